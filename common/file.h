@@ -1,0 +1,19 @@
+/* Whole files, anywhere. For those of the state directory, see common/state.h. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/diag.h"
+
+/* Appends the contents. More than `limit` bytes is an error (EFBIG). `path` is relative to
+ * `directory`, which may be AT_FDCWD. On failure errno tells why. */
+bool file_read(int directory, const char *path, size_t limit, struct buffer *out,
+               struct diag *diag);
+/* The same from a descriptor, which `name` stands for in the diagnostic. */
+bool file_read_fd(int fd, const char *name, size_t limit, struct buffer *out, struct diag *diag);
+
+/* Writes everything to a blocking descriptor. On failure errno tells why. */
+bool file_write_fd(int fd, struct slice bytes);
+
+/* The path of a data file or folder of the package, such as "presets": beside the running
+ * program's installation, or in its source tree. The caller frees it. NULL if it is nowhere. */
+char *file_find_data(const char *name);

@@ -1,0 +1,66 @@
+/* Every reason for which a flow is refused or ends badly. This one table feeds the answer to the
+ * client, the log and the metrics. */
+#pragma once
+
+#include "common/slice.h"
+
+/* Identifier, name, HTTP status, and the Proxy-Status error type of RFC 9209. */
+#define REASONS(X)                                                                                 \
+    X(NOT_ALLOWED, "not_allowed", 403, "http_request_denied")                                      \
+    X(BLOCKED, "blocked", 403, "http_request_denied")                                              \
+    X(PRIVATE_ADDRESS, "private_address", 403, "destination_ip_prohibited")                        \
+    X(HOST_MISMATCH, "host_mismatch", 403, "http_request_denied")                                  \
+    X(PROTOCOL_NOT_ALLOWED, "protocol_not_allowed", 403, "http_request_denied")                    \
+    X(BUDGET_EXHAUSTED, "budget_exhausted", 403, "http_request_denied")                            \
+    X(REVOKED, "revoked", 403, "http_request_denied")                                              \
+    X(PAUSED, "paused", 403, "http_request_denied")                                                \
+    X(UNKNOWN_CLIENT, "unknown_client", 403, "http_request_denied")                                \
+    X(TOKEN_REQUIRED, "token_required", 407, "http_request_denied")                                \
+    X(APPROVAL_DENIED, "approval_denied", 403, "http_request_denied")                              \
+    X(APPROVAL_TIMEOUT, "approval_timeout", 403, "http_request_denied")                            \
+    X(SECRET_REQUIRED, "secret_required", 403, "http_request_denied")                              \
+    X(LEAK_DETECTED, "leak_detected", 403, "http_request_denied")                                  \
+    X(BAD_REQUEST, "bad_request", 400, "http_request_error")                                       \
+    X(HEAD_TOO_LARGE, "head_too_large", 431, "http_request_error")                                 \
+    X(DNS_FAILED, "dns_failed", 502, "dns_error")                                                  \
+    X(CONNECT_FAILED, "connect_failed", 502, "destination_unavailable")                            \
+    X(ORIGIN_CERTIFICATE, "origin_certificate", 502, "tls_certificate_error")                      \
+    X(ORIGIN_CLOSED, "origin_closed", 502, "connection_terminated")                                \
+    X(BAD_RESPONSE, "bad_response", 502, "http_protocol_error")                                    \
+    X(CLIENT_REJECTED_CA, "client_rejected_ca", 400, "tls_alert_received")                         \
+    X(CLIENT_CLOSED, "client_closed", 400, "http_request_error")                                   \
+    X(TIMEOUT, "timeout", 504, "http_response_timeout")                                            \
+    X(LOG_UNAVAILABLE, "log_unavailable", 503, "proxy_internal_error")                             \
+    X(SIGNER_UNAVAILABLE, "signer_unavailable", 503, "proxy_internal_error")                       \
+    X(OVERLOADED, "overloaded", 503, "connection_limit_reached")                                   \
+    X(SHUTTING_DOWN, "shutting_down", 503, "proxy_internal_error")
+
+#define REASON_ENUMERATOR(id, name, status, error) REASON_##id,
+enum reason { REASON_NONE, REASONS(REASON_ENUMERATOR) REASON_COUNT };
+#undef REASON_ENUMERATOR
+
+/* "" for REASON_NONE. */
+const char *reason_name(enum reason reason);
+/* REASON_NONE if there is no such name. */
+enum reason reason_from_name(struct slice name);
+unsigned reason_status(enum reason reason);
+const char *reason_proxy_error(enum reason reason);
+
+/* True if the proxy chose to refuse, false if something failed. */
+bool reason_is_refusal(enum reason reason);
+
+/* A reason in words. Both texts are printable ASCII, and `fix` is safe to paste into a shell. */
+struct refusal {
+    enum reason reason;
+    char message[512]; /* "evil.test is not allowed" */
+    char fix[768];     /* "egressctl allow-host evil.test", or "" if no command would help */
+};
+
+/* Sets the reason and the message, made printable, and clears the fix. Returns false. */
+bool refusal_set(struct refusal *refusal, enum reason reason, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Sets the fix to egressctl with these arguments, and with -s unless the sandbox is the default.
+ * The caller quotes the arguments. A fix that would not fit is left out rather than cut. */
+void refusal_suggest(struct refusal *refusal, const char *sandbox, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));

@@ -1,0 +1,73 @@
+/* Borrowed bytes that carry their length. A slice need not end in NUL; a zeroed one is empty. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct slice {
+    const char *data;
+    size_t length;
+};
+
+#define SLICE(literal) ((struct slice){"" literal, sizeof(literal) - 1})
+/* The arguments of a "%.*s" conversion. */
+#define SLICE_ARGS(slice) (int)(slice).length, (slice).data ? (slice).data : ""
+
+/* NULL gives the empty slice. */
+static inline struct slice slice_of(const char *text)
+{
+    return (struct slice){text, text ? strlen(text) : 0};
+}
+
+/* The first `count` bytes, or all if there are fewer. */
+static inline struct slice slice_take(struct slice slice, size_t count)
+{
+    return (struct slice){slice.data, count < slice.length ? count : slice.length};
+}
+
+/* What follows the first `count` bytes. */
+static inline struct slice slice_skip(struct slice slice, size_t count)
+{
+    if (count > slice.length)
+        count = slice.length;
+    return count ? (struct slice){slice.data + count, slice.length - count} : slice;
+}
+
+static inline bool slice_equals(struct slice a, struct slice b)
+{
+    return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
+}
+
+static inline bool slice_starts_with(struct slice slice, struct slice prefix)
+{
+    return slice_equals(slice_take(slice, prefix.length), prefix);
+}
+
+static inline char ascii_lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+static inline bool slice_equals_nocase(struct slice a, struct slice b)
+{
+    if (a.length != b.length)
+        return false;
+    for (size_t i = 0; i < a.length; i++)
+        if (ascii_lower(a.data[i]) != ascii_lower(b.data[i]))
+            return false;
+    return true;
+}
+
+/* Without spaces, tabs, CR and LF at either end. */
+struct slice slice_trim(struct slice slice);
+
+/* Returns what precedes the first `separator` (all, if there is none) and moves `rest` past it. */
+struct slice slice_split(struct slice *rest, char separator);
+
+/* Decimal digits and nothing else, without overflow. */
+bool slice_to_number(struct slice slice, uint64_t *number);
+
+/* A NUL-terminated copy, which the caller frees. */
+char *slice_dup(struct slice slice);

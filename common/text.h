@@ -1,0 +1,23 @@
+/* Encodings that keep untrusted bytes harmless where they are shown, and base64. Each appends. */
+#pragma once
+
+#include "common/buffer.h"
+
+/* A JSON string with its quotes, in printable ASCII; invalid UTF-8 becomes U+FFFD. */
+void text_json(struct buffer *out, struct slice bytes);
+
+/* For a terminal: every byte outside printable ASCII becomes \xNN. */
+void text_printable(struct buffer *out, struct slice bytes);
+
+/* One word of a POSIX shell command, quoted only if it needs to be. */
+void text_shell_word(struct buffer *out, struct slice bytes);
+
+void text_hex(struct buffer *out, struct slice bytes);
+void text_base64(struct buffer *out, struct slice bytes);
+/* Padding is optional. On false, `out` may hold a part of the result. */
+bool text_from_base64(struct buffer *out, struct slice text);
+/* Decodes %XX; a % that is not followed by two hex digits stays. */
+void text_from_percent(struct buffer *out, struct slice text);
+
+/* The value of a hex digit, or -1. */
+int text_hex_digit(char c);

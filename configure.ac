@@ -1,0 +1,32 @@
+AC_PREREQ([2.69])
+AC_INIT([egressd], [0.1.0])
+AC_CONFIG_SRCDIR([common/slice.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_SYS_LARGEFILE
+PKG_PROG_PKG_CONFIG
+
+PKG_CHECK_MODULES([DEPS], [openssl >= 3.0 libevent_core >= 2.1 libcares >= 1.18 libpcre2-8
+                           jansson >= 2.14 libnghttp2 >= 1.52 libidn2 libpsl libseccomp libmnl zlib])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+dnl Distributions backport these limits, so a version number does not tell.
+saved_LIBS=$LIBS
+LIBS="$DEPS_LIBS $LIBS"
+AC_CHECK_FUNCS([nghttp2_option_set_stream_reset_rate_limit nghttp2_option_set_max_continuations])
+LIBS=$saved_LIBS
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings fatal])])
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AC_SUBST([WARNING_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,5 @@
+#include "ctl/groups.h"
+
+const struct command review_commands[] = {
+    {0},
+};

@@ -1,0 +1,5 @@
+#include "ctl/groups.h"
+
+const struct command rule_commands[] = {
+    {0},
+};

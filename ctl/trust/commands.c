@@ -1,0 +1,5 @@
+#include "ctl/groups.h"
+
+const struct command trust_commands[] = {
+    {0},
+};

@@ -1,0 +1,7 @@
+/* Logs the packets that a sandbox's firewall rejected. */
+#pragma once
+
+#include "proxy/core/worker.h"
+
+/* Reads a bounded number of the messages that wait on a LISTENER_PACKETS. */
+void packets_read(struct worker *worker, const struct listener *listener);

@@ -1,0 +1,43 @@
+/* Names to addresses, through c-ares and a bounded cache. One for each worker. */
+#pragma once
+
+#include "common/host.h"
+#include "proxy/io/loop.h"
+
+enum { LOOKUP_ADDRESSES_MAX = 16 };
+
+struct resolver;
+
+/* Embedded, zeroed, in whoever asks. */
+struct lookup {
+    void (*done)(struct lookup *lookup);
+    struct address addresses[LOOKUP_ADDRESSES_MAX]; /* both families, in no set order */
+    size_t count;
+    const char *error; /* static text, if `count` is 0 */
+
+    /* The resolver's own. */
+    struct query *query;
+    struct task task;
+    TAILQ_ENTRY(lookup) link;
+};
+
+/* The resolver opens no file itself: it is given the text of the system's. */
+struct resolver_config {
+    const struct endpoint *servers; /* if there are none, those of `resolv_conf` */
+    size_t server_count;
+    struct slice resolv_conf, hosts;
+    int64_t timeout_ms; /* for a whole lookup */
+};
+
+struct resolver *resolver_new(struct loop *loop);
+/* Every lookup must have ended or been cancelled. */
+void resolver_free(struct resolver *resolver);
+
+/* Called before the first lookup and whenever a file changes. Copies what it keeps. */
+void resolver_configure(struct resolver *resolver, const struct resolver_config *config);
+
+/* Calls lookup->done once, and never from inside this call. No search domain is tried, and
+ * `localhost` and the names under it are loopback without a query. */
+void resolver_lookup(struct resolver *resolver, const struct host *name, struct lookup *lookup);
+/* Harmless if the lookup has ended or never began. */
+void resolver_cancel(struct resolver *resolver, struct lookup *lookup);

@@ -1,0 +1,64 @@
+/* A snapshot of every sandbox and listener. The proxy's main thread builds one for each change and
+ * hands it to the workers, which only read it. Nothing in it may be used after the next one has
+ * been adopted: ids are what last. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "rules/judge.h"
+
+/* What outlives the snapshots of one sandbox. */
+struct sandbox_life {
+    atomic_size_t clients; /* its open connections */
+    struct account *account;
+    struct names *names; /* NULL until it has a DNS or transparent listener */
+};
+
+struct sandbox {
+    uint64_t id; /* never used again, even for a sandbox of the same name */
+    const char *name;
+    const struct sandbox *parent;
+    struct ruleset rules;
+    const char *paused_by;         /* its own name or an ancestor's; NULL if it is not paused */
+    const struct secrets *secrets; /* NULL if it has none */
+    struct sandbox_life *life;     /* valid as long as a snapshot holds the sandbox */
+};
+
+enum listener_kind {
+    LISTENER_PROXY,
+    LISTENER_TRANSPARENT,
+    LISTENER_DNS_UDP,
+    LISTENER_DNS_TCP,
+    LISTENER_PACKETS, /* NFLOG */
+};
+
+struct listener {
+    uint64_t id;
+    enum listener_kind kind;
+    int fd;                           /* non-blocking; closed once no snapshot holds it */
+    const struct sandbox **sandboxes; /* those that share it */
+    size_t sandbox_count;
+};
+
+struct world {
+    const struct listener *listeners; /* by rising id */
+    size_t listener_count;
+    const struct sandbox **sandboxes; /* by rising id */
+    size_t sandbox_count;
+    struct machine machine;
+};
+
+/* NULL if it is gone. */
+const struct sandbox *world_sandbox(const struct world *world, uint64_t id);
+const struct listener *world_listener(const struct world *world, uint64_t id);
+
+/* What a client presented. Without a way to present any, as for captured traffic, pass NULL. */
+struct credentials {
+    struct slice user, token;
+};
+
+/* The sandbox of a client. If there is none, `*reason` is REASON_TOKEN_REQUIRED or
+ * REASON_UNKNOWN_CLIENT. */
+const struct sandbox *listener_identify(const struct listener *listener,
+                                        const struct address *client,
+                                        const struct credentials *credentials, enum reason *reason);

@@ -1,0 +1,73 @@
+/* The decision: policy and facts in, verdict out. No I/O and no clock, and safe from any thread. */
+#pragma once
+
+#include "common/reason.h"
+#include "rules/policy.h"
+
+enum { RULE_ID_SIZE = 16 };
+
+enum action { ACTION_DENY, ACTION_ASK, ACTION_TCP, ACTION_BYPASS, ACTION_ALLOW };
+
+struct destination {
+    struct host host;
+    uint16_t port;
+    /* Set if the client gave only this address at first, and `host` is what it named later. */
+    struct address given;
+};
+
+struct request_facts {
+    struct slice method;
+    struct slice path; /* as sent, without the query */
+    bool has_body, has_upgrade, has_method_override;
+};
+
+struct question {
+    const struct ruleset *rules;
+    const struct destination *destination;
+    const struct request_facts *request; /* NULL asks about the connection */
+    int64_t now_ms;                      /* wall clock, for rules that expire */
+};
+
+/* A plain value that points into no policy. A zeroed verdict denies. */
+struct verdict {
+    enum action action;
+    enum reason reason;      /* why it is denied, or would be */
+    char rule[RULE_ID_SIZE]; /* the id of the rule that decided; "" for the default policy */
+    bool would_block;        /* let through only by `policy audit` */
+    bool allow_private;      /* the built-in blocks of private addresses are lifted */
+    bool dial_given;         /* an address rule admits destination.given: dial that */
+};
+
+/* What the built-in address rules need to know about this machine. */
+struct machine {
+    const struct address *addresses; /* its own */
+    size_t address_count;
+    const struct endpoint *listeners; /* the daemon's, which nothing may reach */
+    size_t listener_count;
+    struct cidr synthetic; /* the range that the DNS listener answers from */
+};
+
+/* Judges a connection or a request by the name, and by nothing that it resolves to.
+ *
+ * For a connection, ACTION_ALLOW and ACTION_ASK mean "decrypt it and ask about each request".
+ * ACTION_TCP and ACTION_BYPASS are never given where a method, path or ask rule covers the
+ * destination: that is a denial. For a request, ACTION_TCP and ACTION_BYPASS are never given: a
+ * cleartext request to such a destination gets ACTION_ALLOW. */
+struct verdict judge(const struct question *question);
+
+/* Judges one address of a destination that got `verdict`; literal addresses must pass here too.
+ * Returns `verdict` as it is, or a denial. */
+struct verdict judge_address(const struct question *question, const struct verdict *verdict,
+                             const struct address *address, const struct machine *machine);
+
+/* False if no name at all could be let through on `port`. */
+bool judge_port_has_names(const struct ruleset *rules, uint16_t port, int64_t now_ms);
+
+/* True if something could be let through, or held for approval, on some port of `host`. */
+bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, int64_t now_ms);
+
+/* Puts a denial into words, with the narrowest command that would lift it. `address` and `machine`
+ * are those given to judge_address() if the denial came from there, else NULL. */
+void judge_explain(const struct question *question, const struct verdict *verdict,
+                   const struct address *address, const struct machine *machine,
+                   struct refusal *refusal);
