@@ -47,3 +47,37 @@ struct record {
     struct slice user;   /* who made a change or a decision */
     uint64_t count;      /* how many like it this record stands for, if more than one */
 };
+
+enum {
+    RECORD_VERSION = 1,
+    EVENT_COUNT = EVENT_DAEMON + 1,
+    OUTCOME_COUNT = OUTCOME_WOULD_BLOCK + 1,
+    /* Longer texts are cut to these lengths in the log. */
+    RECORD_WORD_MAX = 256,
+    RECORD_PROSE_MAX = 2048, /* detail and fix */
+    RECORD_PATH_MAX = 4096,
+    /* No line that record_format() makes is longer, whatever has to be escaped. */
+    RECORD_LINE_MAX = 64 * 1024,
+};
+
+/* The names that the log uses; "" for the zero of all but events. */
+const char *event_name(enum record_event event);
+const char *via_name(enum via via);
+const char *mode_name(enum mode mode);
+const char *outcome_name(enum outcome outcome);
+
+/* Appends the members from "event" on as JSON, each after a comma. */
+void record_format(const struct record *record, struct buffer *out);
+
+/* How many occurrences the record stands for: at least one. */
+static inline uint64_t record_weight(const struct record *record)
+{
+    return record->count ? record->count : 1;
+}
+
+/* True if its bytes are in no other record, so that adding such records up gives the total. */
+static inline bool record_owns_bytes(const struct record *record)
+{
+    return record->event == EVENT_REQUEST ||
+           (record->event == EVENT_CLOSE && slice_equals(record->kind, SLICE("tunnel")));
+}

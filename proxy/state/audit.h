@@ -25,7 +25,11 @@ void audit_free(struct audit *audit);
 /* Queues a copy of the record, to be sent within a few milliseconds. */
 void audit_emit(struct audit *audit, const struct record *record);
 
-/* The same, but sent at the end of this turn and acknowledged. Returns its ticket, never 0. */
+/* Sends what is queued now, for a caller about to tell the supervisor that a change is complete. */
+void audit_flush(struct audit *audit);
+
+/* Like audit_emit(), but sent at the end of this turn and acknowledged. Returns its ticket,
+ * never 0. */
 uint64_t audit_emit_ahead(struct audit *audit, const struct record *record);
 
 /* True if the record of that ticket is known to be written (or counted as a gap, if the settings
