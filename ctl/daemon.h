@@ -1,15 +1,38 @@
-/* egressctl's side of the control socket. */
+/* egressctl's side of the control socket. The requests, by "op":
+ *
+ *   reload   Rereads the files of "sandbox", or of all and the CA. See ctl/change.h.
+ *   status   What `egressctl status --json` prints.
+ *   ports    The open ports of "sandbox": {"listen": [...], "transparent": [...], "dns": [...]}.
+ *   hold     Keeps an on-demand daemon running for as long as this connection lasts.
+ *   attach   Makes a temporary sandbox that "extends" another, with a "name" (else one is made
+ *            up), a "policy" and "secrets" (objects; both may be left out). "listeners" gives the
+ *            kind of each descriptor sent: "proxy", "transparent", "dns-udp", "dns-tcp" or
+ *            "packets", bound and listening. The reply, {"name": ...}, comes when every worker
+ *            serves it. The sandbox and its folder last as long as this connection.
+ *   detach   Cuts the flows of this connection's sandbox, and replies when their records are in
+ *            the log. The folder stays, so that its usage can be read, until the connection ends.
+ *
+ * Any other goes to the proxy process; see proxy/admin/queries.c. */
 #pragma once
 
 #include <jansson.h>
 
-#include "common/state.h"
+#include "common/sandbox.h"
 
 /* A connection to the daemon of this state directory. Returns -1 on failure, with errno ENOENT or
  * ECONNREFUSED if none runs. */
 int daemon_connect(const struct state *state, struct diag *diag);
 
+/* The same, but starts an on-demand daemon if none runs, and returns when it is ready. It runs at
+ * least until the connection is closed, which no other process may therefore inherit. */
+int daemon_hold(const struct state *state, struct diag *diag);
+
 /* Sends {"op": ...} with these descriptors and drops the reference. Returns the reply, or NULL
- * with the daemon's error. */
+ * with the daemon's error; errno is then ECONNRESET if the daemon went away instead. */
 json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_count,
                     struct diag *diag);
+
+/* The sandbox's first proxy port, whose address may be 0.0.0.0 or [::]. If a daemon listens for
+ * it, sets `*open`; otherwise this is where one would. */
+bool daemon_proxy_address(const struct state *state, const struct sandbox_spec *spec,
+                          struct endpoint *address, bool *open, struct diag *diag);

@@ -1,0 +1,9 @@
+/* The system's hashed folders of trusted roots, for a process that will not be able to open files.
+ * Their bytes are read at once, which is cheap; a root is parsed when a chain first needs it. */
+#pragma once
+
+#include <openssl/x509_vfy.h>
+
+/* Has `store` look in `folders`, a list with colons as in SSL_CERT_DIR. Returns the number of
+ * certificate files found there. */
+size_t roots_add_folders(X509_STORE *store, const char *folders);
