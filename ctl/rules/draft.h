@@ -1,0 +1,23 @@
+/* A policy as JSON, while it is being changed. Nothing here touches the disk. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/buffer.h"
+#include "rules/judge.h"
+
+/* A policy without rules or a default. */
+json_t *draft_new(void);
+
+/* Adds an array of rules as policy.json spells them. Each replaces the one with the same pattern,
+ * methods and paths. If `replaced` is an array, it receives those that lost their effect so. */
+bool draft_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag);
+
+/* Adds a grant, which lets requests like this one past ask rules. `expires_ms` is on the wall
+ * clock, or 0 for never. `note` may be NULL. */
+bool draft_grant(json_t *policy, const struct host *host, uint16_t port,
+                 const struct request_facts *request, int64_t expires_ms, const char *note,
+                 struct diag *diag);
+
+/* Appends the text of policy.json, one rule a line. */
+void draft_format(const json_t *policy, struct buffer *out);
