@@ -1,0 +1,84 @@
+#include "common/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/units.h"
+
+enum { READ_SIZE = 16384 };
+
+bool file_read_fd(int fd, const char *name, size_t limit, struct buffer *out, struct diag *diag)
+{
+    char shown[SIZE_TEXT_SIZE];
+
+    for (size_t total = 0; total <= limit;) {
+        size_t size = total ? total : READ_SIZE;
+        ssize_t got;
+
+        if (size > limit - total)
+            size = limit - total + 1;
+        got = read(fd, buffer_reserve(out, size), size);
+        if (got == 0)
+            return true;
+        if (got < 0 && errno != EINTR)
+            return diag_errno(diag, "cannot read %s", name);
+        if (got > 0) {
+            buffer_commit(out, (size_t)got);
+            total += (size_t)got;
+        }
+    }
+    errno = EFBIG;
+    return diag_set(diag, "%s is larger than the limit of %s", name, size_format(limit, shown));
+}
+
+bool file_read(int directory, const char *path, size_t limit, struct buffer *out, struct diag *diag)
+{
+    int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return diag_errno(diag, "cannot read %s", path);
+
+    bool done = file_read_fd(fd, path, limit, out, diag);
+
+    close(fd);
+    return done;
+}
+
+bool file_write_fd(int fd, struct slice bytes)
+{
+    while (bytes.length) {
+        ssize_t written = write(fd, bytes.data, bytes.length);
+
+        if (written < 0 && errno != EINTR)
+            return false;
+        if (written > 0)
+            bytes = slice_skip(bytes, (size_t)written);
+    }
+    return true;
+}
+
+/* Takes over `path`, and returns it only if it exists. */
+static char *if_present(char *path)
+{
+    if (access(path, R_OK) == 0)
+        return path;
+    free(path);
+    return NULL;
+}
+
+char *file_find_data(const char *name)
+{
+    char *program = realpath("/proc/self/exe", NULL), *found = NULL;
+    char *slash = program ? strrchr(program, '/') : NULL;
+
+    if (slash) {
+        *slash = '\0';
+        found = if_present(xasprintf("%s/egressd-data/%s", program, name));
+        if (!found)
+            found = if_present(xasprintf("%s/../share/%s/%s", program, PACKAGE, name));
+    }
+    free(program);
+    return found ? found : if_present(xasprintf("%s/%s", PKGDATADIR, name));
+}

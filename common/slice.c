@@ -1,0 +1,51 @@
+#include "common/slice.h"
+
+#include "common/alloc.h"
+
+static bool is_space(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+struct slice slice_trim(struct slice slice)
+{
+    while (slice.length && is_space(slice.data[0]))
+        slice = slice_skip(slice, 1);
+    while (slice.length && is_space(slice.data[slice.length - 1]))
+        slice.length--;
+    return slice;
+}
+
+struct slice slice_split(struct slice *rest, char separator)
+{
+    const char *found = rest->length ? memchr(rest->data, separator, rest->length) : NULL;
+    struct slice first = found ? slice_take(*rest, (size_t)(found - rest->data)) : *rest;
+
+    *rest = slice_skip(*rest, first.length + 1);
+    return first;
+}
+
+bool slice_to_number(struct slice slice, uint64_t *number)
+{
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < slice.length; i++) {
+        char c = slice.data[i];
+
+        if (c < '0' || c > '9' || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, c - '0', &value))
+            return false;
+    }
+    *number = value;
+    return slice.length > 0;
+}
+
+char *slice_dup(struct slice slice)
+{
+    char *text = xmalloc(slice.length + 1);
+
+    if (slice.length)
+        memcpy(text, slice.data, slice.length);
+    text[slice.length] = '\0';
+    return text;
+}
