@@ -52,3 +52,17 @@ struct command {
 const char *flag_value(const struct invocation *invocation, const char *name);
 bool flag_given(const struct invocation *invocation, const char *name);
 bool argument_is(const struct argument *argument, const char *name);
+
+/* Every command, in the order of the help: pass 0, 1, 2... until it returns NULL. `heading`, if
+ * given, receives the title of the command's group. */
+const struct command *command_at(size_t index, const char **heading);
+/* NULL if there is none of exactly this name. */
+const struct command *command_named(struct slice name);
+/* True if the command's name is `words`, or goes on from them: "ca" and "ca export". */
+bool command_is_under(const struct command *command, struct slice words);
+/* The command's own flags, likewise by index. One that takes a value may be given once, unless it
+ * `repeats`. */
+const struct flag *command_flag_at(const struct command *command, size_t index);
+
+enum { GLOBAL_SANDBOX, GLOBAL_STATE, GLOBAL_JSON, GLOBAL_HELP, GLOBAL_VERSION };
+extern const struct flag global_flags[];

@@ -1,13 +1,69 @@
-/* The limits of a policy. */
+/* The limits of a policy: what each one caps, for which hosts, and over which window.
+ *
+ *     "limits": {"upload": "10MB", "scoped": [{"host": "a.test", "per": "day", "requests": 100}]}
+ */
 #pragma once
 
 #include <jansson.h>
 
 #include "common/diag.h"
+#include "rules/pattern.h"
 
-struct limit_set;
+#define LIMIT_NONE UINT64_MAX
+
+enum { LIMIT_SCOPES_MAX = 64, LIMIT_TEXT_SIZE = 32 };
+
+enum limit_kind {
+    LIMIT_BYTES,
+    LIMIT_UPLOAD,
+    LIMIT_DOWNLOAD,
+    LIMIT_REQUESTS,
+    LIMIT_DURATION,    /* milliseconds */
+    LIMIT_CONNECTIONS, /* requests and tunnels at one time */
+    LIMIT_RATE,        /* bytes a second */
+    LIMIT_KINDS,
+};
+
+enum limit_window { WINDOW_NONE, WINDOW_HOUR, WINDOW_DAY };
+
+/* The limits that share a host pattern and a window, and so share their counters. */
+struct limit_scope {
+    struct pattern *host; /* NULL for the whole sandbox */
+    enum limit_window window;
+    uint64_t key;               /* names its counters; 0 for the whole sandbox without a window */
+    uint64_t caps[LIMIT_KINDS]; /* LIMIT_NONE where there is none */
+};
+
+/* No two scopes have one key, and each has some cap. */
+struct limit_set {
+    struct limit_scope *scopes;
+    size_t count;
+};
 
 /* Reads the value of a policy's "limits" key, which may be NULL for none. The diagnostic names
  * the key at fault. */
 struct limit_set *limit_set_compile(const json_t *limits, struct diag *diag);
 void limit_set_free(struct limit_set *set);
+/* NULL if there is no such scope. */
+const struct limit_scope *limit_set_find(const struct limit_set *set, uint64_t key);
+
+/* Sets one cap, or lifts it if `cap` is LIMIT_NONE. `host` may be NULL. */
+void limit_set_put(struct limit_set *set, const struct pattern *host, enum limit_window window,
+                   enum limit_kind kind, uint64_t cap);
+/* The value for "limits". Caps are spelled as people type them, or else are plain numbers. */
+json_t *limit_set_to_json(const struct limit_set *set, bool spelled);
+
+uint64_t limit_scope_key(const struct pattern *host, enum limit_window window);
+
+/* The name of its key and of its flag. */
+const char *limit_kind_name(enum limit_kind kind);
+/* "none" gives LIMIT_NONE. */
+bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag);
+/* Exact: limit_parse() gives the same number back. */
+const char *limit_format(enum limit_kind kind, uint64_t cap, char text[LIMIT_TEXT_SIZE]);
+
+/* "hour" or "day"; "" for WINDOW_NONE. */
+const char *limit_window_name(enum limit_window window);
+bool limit_window_parse(struct slice text, enum limit_window *window, struct diag *diag);
+/* 0 for WINDOW_NONE. */
+int64_t limit_window_ms(enum limit_window window);

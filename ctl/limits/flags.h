@@ -1,0 +1,13 @@
+/* The flags that set limits: those of `limit`, and the --max-* flags of `run`. */
+#pragma once
+
+#include "ctl/command.h"
+#include "rules/limit.h"
+
+extern const struct flag limit_flags[];
+extern const struct flag limit_max_flags[];
+
+/* Reads the --max-* flags into the "limits" key of `policy`, a JSON object, if any was given.
+ * `*duration_ms` gets --max-duration, or -1. False for a bad value. */
+bool limit_flags_apply_max(const struct invocation *invocation, json_t *policy,
+                           int64_t *duration_ms, struct diag *diag);

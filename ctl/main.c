@@ -1,0 +1,87 @@
+/* egressctl: reads the command line, readies the state directory and runs one command. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "common/sandbox.h"
+#include "ctl/cmdline.h"
+#include "ctl/help/help.h"
+#include "ctl/output.h"
+
+/* Otherwise a file of the state directory could take the number of a closed stream, and be
+ * printed into. Using the stand-in fails, as using the closed stream would have. */
+static bool occupy_standard_streams(void)
+{
+    for (int fd = 0; fd <= 2; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == 0 ? O_WRONLY : O_RDONLY) != fd)
+            return false;
+    return true;
+}
+
+static bool prepare(struct cmdline *line, struct diag *diag)
+{
+    struct invocation *invocation = &line->invocation;
+    struct sandbox_spec spec;
+
+    if (!state_open(&invocation->state, line->state_path, diag))
+        return false;
+    /* A sandbox whose file is damaged still exists, so that commands can mend or remove it. */
+    return sandbox_exists(&invocation->state, invocation->sandbox) ||
+           sandbox_load(&invocation->state, invocation->sandbox, &spec, diag);
+}
+
+static int run_command(struct cmdline *line)
+{
+    struct invocation *invocation = &line->invocation;
+    struct diag diag;
+    int status;
+
+    if (!sandbox_name_check(invocation->sandbox, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+    if (invocation->command->stateless || prepare(line, &diag))
+        status = invocation->command->run(invocation);
+    else
+        status = fail(EXIT_REFUSED, "%s", diag.text);
+    if (invocation->state.path)
+        state_close(&invocation->state);
+    return status;
+}
+
+static int dispatch(struct cmdline *line)
+{
+    if (line->version) {
+        puts("egressctl " PACKAGE_VERSION);
+        return EXIT_DONE;
+    }
+    if (line->help || !line->invocation.command) {
+        help_print(line->help ? stdout : stderr, buffer_text(&line->words));
+        return line->help ? EXIT_DONE : EXIT_USAGE;
+    }
+    return run_command(line);
+}
+
+/* `egressctl export > file` on a full disk must not look like a success. */
+static int finish_output(int status)
+{
+    errno = 0;
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    return fail(status ? status : EXIT_REFUSED, "cannot write to standard output: %s",
+                errno ? strerror(errno) : "the output is incomplete");
+}
+
+int main(int argc, char **argv)
+{
+    struct cmdline line;
+    struct diag diag;
+    int status;
+
+    if (argc < 1 || !occupy_standard_streams())
+        return EXIT_REFUSED;
+    if (cmdline_parse(&line, argv + 1, &diag))
+        status = dispatch(&line);
+    else
+        status = fail(EXIT_USAGE, "%s", diag.text);
+    cmdline_free(&line);
+    return finish_output(status);
+}
