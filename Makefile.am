@@ -1,7 +1,7 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -DPKGDATADIR='"$(pkgdatadir)"' \
 	$(DEPS_CFLAGS) $(CMOCKA_CFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS)
-AM_LDFLAGS = -Wl,--as-needed
+AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
+AM_LDFLAGS = -Wl,--as-needed $(HARDENING_LDFLAGS)
 ARFLAGS = cr
 
 bin_PROGRAMS = egressd egressctl
@@ -19,6 +19,8 @@ egressctl_SOURCES = ctl/main.c
 egressctl_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS)
 
 include sources.am
+
+DISTCLEANFILES = egressd-data
 
 if HAVE_CMOCKA
 AM_DEFAULT_SOURCE_EXT = .c

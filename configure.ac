@@ -28,5 +28,37 @@ WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-
 AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 AC_SUBST([WARNING_CFLAGS])
 
+dnl TRY_FLAGS(VARIABLE, FLAGS, [PROLOGUE], [ELSE]) adds FLAGS if a program links with them in silence.
+AC_DEFUN([TRY_FLAGS], [
+    AC_MSG_CHECKING([whether $2 works])
+    saved_CFLAGS=$CFLAGS
+    CFLAGS="$CFLAGS -Werror $2"
+    AC_LINK_IFELSE([AC_LANG_PROGRAM([$3])], [works=yes], [works=no])
+    CFLAGS=$saved_CFLAGS
+    AC_MSG_RESULT([$works])
+    AS_IF([test $works = yes], [$1="[$]$1 $2"], [$4])])
+
+dnl Fortified calls need the optimiser, and they bypass the sanitizers' interceptors.
+m4_define([CAN_FORTIFY], [[
+#include <string.h>
+#if !defined __OPTIMIZE__ || defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+#error
+#endif]])
+TRY_FLAGS([HARDENING_CFLAGS], [-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3], [CAN_FORTIFY],
+          [TRY_FLAGS([HARDENING_CFLAGS], [-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2], [CAN_FORTIFY])])
+TRY_FLAGS([HARDENING_CFLAGS], [-fstack-protector-strong])
+TRY_FLAGS([HARDENING_CFLAGS], [-fstack-clash-protection])
+TRY_FLAGS([HARDENING_CFLAGS], [-fcf-protection], [],
+          [TRY_FLAGS([HARDENING_CFLAGS], [-mbranch-protection=standard])])
+TRY_FLAGS([HARDENING_CFLAGS], [-fPIE])
+TRY_FLAGS([HARDENING_LDFLAGS], [-fPIE -pie])
+TRY_FLAGS([HARDENING_LDFLAGS], [[-Wl,-z,relro,-z,now]])
+TRY_FLAGS([HARDENING_LDFLAGS], [[-Wl,-z,noexecstack]])
+AC_SUBST([HARDENING_CFLAGS])
+AC_SUBST([HARDENING_LDFLAGS])
+
+dnl Programs that are not installed find their data files through this link.
+AC_CONFIG_COMMANDS([data-link], [ln -sfn "$srcdir/rules" egressd-data])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

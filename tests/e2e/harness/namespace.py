@@ -1,0 +1,130 @@
+"""Moves this process into a network and a mount namespace from which nothing leads out."""
+
+import atexit
+import ctypes
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+
+RESOLVER = "127.0.0.53"
+# The whole /24 and /64 are routed to loopback but are on no interface, so they pass for public.
+PUBLIC_V4, PUBLIC_V6 = "203.0.113.10", "2001:db8:113::10"
+# These are on an interface.
+OWN_V4, OWN_V6 = "192.0.2.1", "2001:db8:2::1"
+# Packets for this /24 and /64 vanish without an answer.
+SILENT_V4, SILENT_V6 = "198.51.100.10", "2001:db8:100::10"
+
+NETWORK = f"""
+link set lo up
+address add {OWN_V4}/32 dev lo
+address add {OWN_V6}/128 dev lo nodad
+route add local 203.0.113.0/24 dev lo src {OWN_V4}
+route add local 2001:db8:113::/64 dev lo
+link add silent type veth peer name silent-peer
+link set silent arp off addrgenmode none
+link set silent-peer addrgenmode none
+link set silent up
+link set silent-peer up
+route add 198.51.100.0/24 dev silent
+route add 2001:db8:100::/64 dev silent
+"""
+
+SYSTEM_FILES = {
+    "resolv.conf": f"nameserver {RESOLVER}\n",
+    "hosts": "127.0.0.1 localhost\n::1 localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"
+                     "services: files\nprotocols: files\n",
+}
+
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"
+KEPT_VARIABLES = ("PYTEST_", "PYTHONDONTWRITEBYTECODE", "GCOV_", "COLUMNS")
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "exitcode=99",
+    "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
+    "TSAN_OPTIONS": "exitcode=99",
+}
+
+CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+MS_BIND, MS_REC, MS_PRIVATE, MNT_DETACH = 0x1000, 0x4000, 0x40000, 2
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def check(result, what):
+    if result != 0:
+        raise OSError(ctypes.get_errno(), f"{what}: {os.strerror(ctypes.get_errno())}")
+
+
+def mount(source, target, kind="", flags=0, options=""):
+    check(libc.mount(os.fsencode(source), os.fsencode(target), kind.encode(),
+                     ctypes.c_ulong(flags), options.encode()), f"mount {target}")
+
+
+def has_many_users():
+    """False in a user namespace that maps only one."""
+    return Path("/proc/self/uid_map").read_text().split()[2] != "1"
+
+
+def unshare():
+    # A process with threads cannot make a user namespace. xdist's workers have threads, but they
+    # are root by then: they inherit the namespace of their controller.
+    uid, gid = os.geteuid(), os.getegid()
+    if uid != 0:
+        check(libc.unshare(CLONE_NEWUSER), "the tests need root or user namespaces")
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"0 {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"0 {gid} 1")
+    check(libc.unshare(CLONE_NEWNET | CLONE_NEWNS), "the tests need namespaces of their own")
+    mount("none", "/", flags=MS_REC | MS_PRIVATE)
+
+
+def make_work_folder():
+    work = Path(tempfile.mkdtemp(prefix="egress-", dir="/tmp"))
+    mount("tmpfs", work, "tmpfs", options="mode=755")
+    atexit.register(work.rmdir)
+    atexit.register(libc.umount2, bytes(work), MNT_DETACH)
+    return work
+
+
+def replace_system_files(work):
+    # The sockets of nscd and systemd-resolved would carry lookups out of the namespace.
+    mount("tmpfs", "/run", "tmpfs", options="mode=755")
+    for name, text in SYSTEM_FILES.items():
+        target = Path("/etc", name).resolve()
+        if target.is_relative_to("/run"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+        if target.exists():
+            (work / name).write_text(text)
+            mount(work / name, target, flags=MS_BIND)
+
+
+def install_programs(build, work):
+    """Copies them to where any user can run them, and no rebuild changes them."""
+    (work / "bin").mkdir()
+    for name in ("egressd", "egressctl"):
+        if (build / name).exists():
+            shutil.copyfile(build / name, work / "bin" / name)
+            (work / "bin" / name).chmod(0o755)
+    shutil.copytree(ROOT / "rules", work / "bin" / "egressd-data",
+                    ignore=shutil.ignore_patterns("*.[ch]"))
+
+
+def enter():
+    """Returns a folder in memory that all users can read, and that goes with this process."""
+    build = Path(os.environ.get("EGRESS_BUILD", ROOT / "build")).resolve()
+    kept = {name: value for name, value in os.environ.items() if name.startswith(KEPT_VARIABLES)}
+    os.umask(0o022)
+    unshare()
+    work = make_work_folder()
+    os.environ.clear()
+    os.environ.update(kept, **SANITIZER_OPTIONS, PATH=f"{work}/bin:{SYSTEM_PATH}", HOME=str(work),
+                      LANG="C.UTF-8", EGRESS_BUILD=str(build))
+    subprocess.run(["ip", "-batch", "-"], input=NETWORK, text=True, check=True)
+    replace_system_files(work)
+    install_programs(build, work)
+    return work

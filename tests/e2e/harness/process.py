@@ -1,0 +1,43 @@
+"""Running a program to its end."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+
+from .waiting import PATIENCE
+
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
+
+
+class Result(subprocess.CompletedProcess):
+    def json(self):
+        return json.loads(self.stdout)
+
+    def json_lines(self):
+        return [json.loads(line) for line in self.stdout.splitlines()]
+
+
+def as_user(user):
+    """The arguments with which subprocess runs a program under that uid."""
+    return {} if user is None else {"user": user, "group": user, "extra_groups": []}
+
+
+def run(*command, status=0, input=None, env=None, user=None, text=True, timeout=2 * PATIENCE,
+        **options):
+    """Fails unless it exits with `status`; None takes any. `env` adds to the environment."""
+    command = [word if isinstance(word, bytes) else str(word) for word in command]
+    if text and isinstance(input, bytes):
+        input = input.decode(errors="surrogateescape")
+    if input is None:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(command, input=input, env={**os.environ, **(env or {})},
+                          capture_output=True, timeout=timeout,
+                          errors="surrogateescape" if text else None, **as_user(user), **options)
+    errors = done.stderr if text else done.stderr.decode(errors="replace")
+    shown = shlex.join(map(os.fsdecode, command))
+    assert not SANITIZER_REPORT.search(errors), f"{shown}:\n{errors}"
+    assert status in (None, done.returncode), (
+        f"{shown} exited with {done.returncode}, not {status}:\n{done.stdout[-2000:]}\n{errors}")
+    return Result(command, done.returncode, done.stdout, done.stderr)
