@@ -4,7 +4,10 @@
 #include "common/host.h"
 #include "proxy/io/loop.h"
 
-enum { LOOKUP_ADDRESSES_MAX = 16 };
+enum {
+    LOOKUP_ADDRESSES_MAX = 16,
+    RESOLVER_QUERIES_MAX = 2048, /* names being looked up; a lookup of one more fails at once */
+};
 
 struct resolver;
 

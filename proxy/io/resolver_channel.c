@@ -1,0 +1,144 @@
+#include "proxy/io/resolver_channel.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "common/alloc.h"
+
+/* The wait doubles with each try, so tries begin after 0, 1, 3 and 7 tenths of the timeout. */
+enum { TRIES = 4, FIRST_WAIT_SHARE = 10, FIRST_WAIT_MIN_MS = 250, FIRST_WAIT_MAX_MS = 1000 };
+
+struct watch {
+    struct event *event;
+    LIST_ENTRY(watch) link;
+};
+
+struct resolver_channel {
+    ares_channel ares;
+    struct loop *loop;
+    struct timer retry;
+    LIST_HEAD(, watch) watches;
+};
+
+static void schedule_retry(struct resolver_channel *channel)
+{
+    struct timeval wait;
+
+    if (ares_timeout(channel->ares, NULL, &wait))
+        timer_set(&channel->retry, (int64_t)wait.tv_sec * 1000 + wait.tv_usec / 1000 + 1);
+    else
+        timer_stop(&channel->retry);
+}
+
+static void on_retry(struct timer *timer)
+{
+    struct resolver_channel *channel = CONTAINER_OF(timer, struct resolver_channel, retry);
+
+    ares_process_fd(channel->ares, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    schedule_retry(channel);
+}
+
+static void on_ready(evutil_socket_t fd, short events, void *argument)
+{
+    struct resolver_channel *channel = argument;
+
+    ares_process_fd(channel->ares, events & EV_READ ? fd : ARES_SOCKET_BAD,
+                    events & EV_WRITE ? fd : ARES_SOCKET_BAD);
+    schedule_retry(channel);
+}
+
+static void on_socket_state(void *argument, ares_socket_t fd, int readable, int writable)
+{
+    struct resolver_channel *channel = argument;
+    short events = (short)((readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
+    struct watch *watch;
+
+    LIST_FOREACH (watch, &channel->watches, link) {
+        if (event_get_fd(watch->event) == fd) {
+            LIST_REMOVE(watch, link);
+            event_free(watch->event);
+            free(watch);
+            break;
+        }
+    }
+    if (!events)
+        return;
+
+    watch = xmalloc(sizeof(*watch));
+    watch->event = must(
+        event_new(loop_base(channel->loop), fd, (short)(events | EV_PERSIST), on_ready, channel));
+    LIST_INSERT_HEAD(&channel->watches, watch, link);
+    event_add(watch->event, NULL); /* if this fails, the question times out */
+}
+
+/* Where it cannot open /dev/urandom, c-ares before 1.19.1 keys its query ids from rand(). */
+static void seed_query_ids(void)
+{
+    unsigned seed;
+
+    if (getrandom(&seed, sizeof(seed), 0) == sizeof(seed))
+        srand(seed);
+}
+
+static int first_wait_ms(int64_t timeout_ms)
+{
+    int64_t wait_ms = timeout_ms / FIRST_WAIT_SHARE;
+
+    if (wait_ms < FIRST_WAIT_MIN_MS)
+        return FIRST_WAIT_MIN_MS;
+    return wait_ms > FIRST_WAIT_MAX_MS ? FIRST_WAIT_MAX_MS : (int)wait_ms;
+}
+
+struct resolver_channel *resolver_channel_new(struct loop *loop, const char *servers,
+                                              int64_t timeout_ms)
+{
+    struct resolver_channel *channel = xcalloc(1, sizeof(*channel));
+    char only_dns[] = "b";
+    struct ares_options options = {
+        .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
+        .timeout = first_wait_ms(timeout_ms),
+        .tries = TRIES,
+        .lookups = only_dns,
+        .sock_state_cb = on_socket_state,
+        .sock_state_cb_data = channel,
+    };
+    /* 1.18 ignores ARES_FLAG_NOSEARCH, so it is given an empty list of domains as well. */
+    int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
+                ARES_OPT_SOCK_STATE_CB | ARES_OPT_DOMAINS | ARES_OPT_NDOTS | ARES_OPT_SERVERS |
+                ARES_OPT_NOROTATE;
+#ifdef ARES_OPT_QUERY_CACHE
+    given |= ARES_OPT_QUERY_CACHE; /* with a lifetime of 0: its own cache has no size limit */
+#endif
+
+    channel->loop = loop;
+    timer_init(&channel->retry, loop, on_retry);
+    seed_query_ids();
+    if (ares_init_options(&channel->ares, &options, given) != ARES_SUCCESS) {
+        free(channel);
+        return NULL;
+    }
+    if (ares_set_servers_ports_csv(channel->ares, servers) != ARES_SUCCESS) {
+        resolver_channel_free(channel);
+        return NULL;
+    }
+    return channel;
+}
+
+void resolver_channel_free(struct resolver_channel *channel)
+{
+    if (!channel)
+        return;
+    ares_destroy(channel->ares); /* reports each socket as closed, which frees its watch */
+    timer_stop(&channel->retry);
+    free(channel);
+}
+
+void resolver_channel_ask(struct resolver_channel *channel, const char *name, int family,
+                          ares_addrinfo_callback answered, void *argument)
+{
+    /* Sorting would connect a socket to each address before it has been judged. */
+    struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
+
+    ares_getaddrinfo(channel->ares, name, NULL, &hints, answered, argument);
+    schedule_retry(channel);
+}

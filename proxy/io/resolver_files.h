@@ -1,0 +1,9 @@
+/* Reads the text of resolv.conf and of the hosts file. As in libc, a bad line is passed over. */
+#pragma once
+
+#include "common/host.h"
+
+/* Both fill in at most `limit` results, and return how many. */
+size_t resolver_files_servers(struct slice resolv_conf, struct endpoint *servers, size_t limit);
+size_t resolver_files_addresses(struct slice hosts, struct slice name, struct address *addresses,
+                                size_t limit);
