@@ -228,6 +228,13 @@ static struct query *query_new(struct resolver *resolver, const struct host *nam
     return query;
 }
 
+bool resolver_is_localhost(const struct host *name)
+{
+    const char *dot = strrchr(name->text, '.');
+
+    return strcmp(dot ? dot + 1 : name->text, "localhost") == 0;
+}
+
 /* Finds what needs no server. */
 static bool resolve_locally(struct resolver *resolver, const struct host *name,
                             struct resolution *found)
@@ -237,7 +244,7 @@ static bool resolve_locally(struct resolver *resolver, const struct host *name,
 
     if (host_is_address(name)) {
         found->addresses[found->count++] = name->address;
-    } else if (host_is_localhost(name)) {
+    } else if (resolver_is_localhost(name)) {
         found->addresses[found->count++] = (struct address){AF_INET, {127, 0, 0, 1}};
         found->addresses[found->count++] = (struct address){AF_INET6, {[15] = 1}};
     } else if ((cached = resolver_cache_get(&resolver->cache, host_slice(name), now_ms))) {

@@ -44,3 +44,6 @@ void resolver_configure(struct resolver *resolver, const struct resolver_config 
 void resolver_lookup(struct resolver *resolver, const struct host *name, struct lookup *lookup);
 /* Harmless if the lookup has ended or never began. */
 void resolver_cancel(struct resolver *resolver, struct lookup *lookup);
+
+/* True for `localhost` and the names under it (RFC 6761 section 6.3). */
+bool resolver_is_localhost(const struct host *name);

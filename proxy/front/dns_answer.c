@@ -1,0 +1,148 @@
+#include "proxy/front/dns_answer.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "proxy/state/names.h"
+#include "proxy/wire/dns.h"
+
+/* A name's own address never changes, and each connection to it is judged. The sinkhole is not to
+ * be cached at all, so that a rule added after a denial takes effect at once. */
+enum { TTL_SECONDS = 60, EXPLAINED_PORT = 443 };
+
+/* What goes into the reply and into its record. */
+struct decision {
+    struct dns_reply reply;
+    enum outcome outcome;
+    struct verdict verdict;
+    struct refusal refusal;
+};
+
+/* A lookup has no port, so a denial is explained as that of the likeliest connection. */
+static void explain_denial(const struct question *question, struct decision *decision)
+{
+    decision->verdict = judge(question);
+    if (decision->verdict.action == ACTION_DENY)
+        judge_explain(question, &decision->verdict, NULL, NULL, &decision->refusal);
+    else
+        refusal_set(&decision->refusal, REASON_NOT_ALLOWED, "%s is not allowed",
+                    question->destination->host.text);
+}
+
+static bool is_allowed(const struct sandbox *sandbox, const struct host *name,
+                       struct decision *decision)
+{
+    struct destination destination = {.host = *name, .port = EXPLAINED_PORT};
+    struct question question = {&sandbox->rules, &destination, NULL, clock_wall_ms()};
+
+    if (!name->length)
+        return refusal_set(&decision->refusal, REASON_BAD_REQUEST, "that is not a host name");
+    if (sandbox->paused_by) {
+        refusal_set(&decision->refusal, REASON_PAUSED, "the sandbox %s is paused",
+                    sandbox->paused_by);
+        refusal_suggest(&decision->refusal, NULL, "sandbox resume %s", sandbox->paused_by);
+        return false;
+    }
+    if (slice_equals(host_slice(name), SLICE(NAMES_HOST_ALIAS)))
+        host_parse(SLICE("localhost"), &destination.host, NULL);
+    if (judge_name_has_ports(&sandbox->rules, &destination.host, question.now_ms))
+        return true;
+    explain_denial(&question, decision);
+    return false;
+}
+
+static void decide_name(const struct sandbox *sandbox, const struct dns_query *query,
+                        struct decision *decision)
+{
+    struct names *names = sandbox->life->names;
+    struct dns_reply *reply = &decision->reply;
+
+    /* The sandbox's own loopback, which no rule concerns. */
+    if (resolver_is_localhost(&query->name)) {
+        if (query->wants_ipv4)
+            *reply = (struct dns_reply){DNS_NO_ERROR, {AF_INET, {127, 0, 0, 1}}, TTL_SECONDS};
+        return;
+    }
+
+    bool allowed = is_allowed(sandbox, &query->name, decision);
+
+    decision->outcome = allowed ? OUTCOME_ALLOW : OUTCOME_BLOCK;
+    if (!query->wants_ipv4)
+        return;
+    if (allowed && names_assign(names, &query->name, &reply->address)) {
+        reply->ttl_seconds = TTL_SECONDS;
+        return;
+    }
+    reply->address = names_sinkhole(names);
+    if (allowed)
+        refusal_set(&decision->refusal, REASON_OVERLOADED,
+                    "there is no room for another synthetic address, so only HTTP and TLS can "
+                    "reach this name");
+}
+
+static void decide(const struct sandbox *sandbox, const struct dns_query *query,
+                   struct decision *decision)
+{
+    decision->outcome = OUTCOME_BLOCK;
+    decision->reply.code = DNS_REFUSED;
+    if (!sandbox) {
+        refusal_set(&decision->refusal, REASON_UNKNOWN_CLIENT, "the client belongs to no sandbox");
+    } else if (!sandbox->life->names) {
+        refusal_set(&decision->refusal, REASON_DNS_FAILED, "the file of DNS names is unusable");
+    } else if (query->error) {
+        decision->reply.code = query->code;
+        refusal_set(&decision->refusal, REASON_BAD_REQUEST, "%s", query->error);
+    } else {
+        *decision = (struct decision){0};
+        decide_name(sandbox, query, decision);
+    }
+}
+
+static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
+                       const struct endpoint *client, const struct dns_query *query,
+                       const struct decision *decision)
+{
+    char type[DNS_TYPE_TEXT_SIZE];
+    struct buffer detail = {0};
+
+    /* `host` holds canonical names only; anything else that was asked for is shown as text. */
+    buffer_append(&detail, slice_of(decision->refusal.message));
+    if (!query->name.length && query->spelled_length) {
+        buffer_append(&detail, SLICE(": "));
+        text_printable(&detail, (struct slice){query->spelled, query->spelled_length});
+    }
+
+    struct record record = {
+        .event = EVENT_DNS,
+        .sandbox = slice_of(sandbox ? sandbox->name : NULL),
+        .client = *client,
+        .host = host_slice(&query->name),
+        .address = decision->reply.address,
+        .verdict = decision->outcome,
+        .reason = decision->refusal.reason,
+        .rule = slice_of(decision->verdict.rule),
+        .kind = slice_of(query->question.length ? dns_type_name(query->type, type) : NULL),
+        .detail = buffer_slice(&detail),
+        .fix = slice_of(decision->refusal.fix),
+    };
+
+    audit_emit(worker->audit, &record);
+    buffer_free(&detail);
+}
+
+bool dns_answer(struct worker *worker, const struct listener *listener,
+                const struct endpoint *client, struct slice message, struct buffer *reply)
+{
+    struct decision decision = {0};
+    struct dns_query query;
+    enum reason unknown;
+
+    if (!dns_parse_query(message, &query))
+        return false;
+
+    const struct sandbox *sandbox = listener_identify(listener, &client->address, NULL, &unknown);
+
+    decide(sandbox, &query, &decision);
+    log_lookup(worker, sandbox, client, &query, &decision);
+    dns_write_reply(reply, &query, &decision.reply);
+    return true;
+}
