@@ -6,6 +6,8 @@
 #include "common/host.h"
 #include "proxy/io/loop.h"
 
+enum { LEAVES_CACHED_MAX = 2048 };
+
 struct leaves;
 struct leaf;
 
