@@ -21,6 +21,23 @@ egressctl_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS)
 include sources.am
 
 DISTCLEANFILES = egressd-data
+EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE docs rules scripts setup.cfg tests
+
+# Whatever in rules/ is not C is data: the presets, and the patterns to scan for.
+list_data = cd $(srcdir)/rules && find . -type f ! -name '*.[cho]' ! -path '*/.*'
+
+install-data-local:
+	($(list_data)) | while read -r file; do \
+		$(MKDIR_P) "$(DESTDIR)$(pkgdatadir)/$${file%/*}" && \
+		$(INSTALL_DATA) "$(srcdir)/rules/$$file" "$(DESTDIR)$(pkgdatadir)/$$file" || exit; \
+	done
+
+uninstall-local:
+	($(list_data)) | while read -r file; do rm -f "$(DESTDIR)$(pkgdatadir)/$$file"; done
+
+.PHONY: lint-flags
+lint-flags:
+	@echo $(AM_CPPFLAGS) $(AM_CFLAGS)
 
 if HAVE_CMOCKA
 AM_DEFAULT_SOURCE_EXT = .c
