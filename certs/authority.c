@@ -111,7 +111,7 @@ bool authority_bridge(struct authority *successor, const struct authority *old, 
     return true;
 }
 
-static X509 *take_owner(STACK_OF(X509) *pool, const EVP_PKEY *key)
+static X509 *take_owner(STACK_OF(X509) * pool, const EVP_PKEY *key)
 {
     for (int i = 0; i < sk_X509_num(pool); i++)
         if (!key || X509_check_private_key(sk_X509_value(pool, i), key) == 1)
@@ -119,7 +119,7 @@ static X509 *take_owner(STACK_OF(X509) *pool, const EVP_PKEY *key)
     return NULL;
 }
 
-static X509 *take_issuer(STACK_OF(X509) *pool, X509 *subject)
+static X509 *take_issuer(STACK_OF(X509) * pool, X509 *subject)
 {
     if (certificate_is_root(subject))
         return NULL;

@@ -8,9 +8,9 @@ enum { AUTHORITY_MAX_ISSUERS = 8, AUTHORITY_MAX_CHAIN_BYTES = 32 << 10 };
 /* It owns its members. A zeroed one is empty, and may be freed. */
 struct authority {
     X509 *certificate;
-    EVP_PKEY *key;           /* NULL if only the public part was asked for */
-    STACK_OF(X509) *issuers; /* those above it, nearest first, as far as they are known */
-    STACK_OF(X509) *bridges; /* vouch for it in the name of the CAs that it replaced */
+    EVP_PKEY *key;            /* NULL if only the public part was asked for */
+    STACK_OF(X509) * issuers; /* those above it, nearest first, as far as they are known */
+    STACK_OF(X509) * bridges; /* vouch for it in the name of the CAs that it replaced */
 };
 
 /* A new P-256 root, valid for ten years. */

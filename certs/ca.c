@@ -99,11 +99,10 @@ static bool parse_index(struct slice text, struct ca *ca, struct diag *diag)
 
     if (version > FORMAT_VERSION) {
         diag_set(diag, "a newer egressd wrote it (format %lld); upgrade", (long long)version);
-    } else if (!index ||
-               json_unpack_ex(index, &error, 0, "{s:I, s:b, s:i, s:s, s:s, s:s, s:s}", "version",
-                              &version, "imported", &imported, "rotations", &rotations,
-                              "certificate", &certificate, "issuers", &issuers, "bridges", &bridges,
-                              "retired", &retired) != 0) {
+    } else if (!index || json_unpack_ex(index, &error, 0, "{s:I, s:b, s:i, s:s, s:s, s:s, s:s}",
+                                        "version", &version, "imported", &imported, "rotations",
+                                        &rotations, "certificate", &certificate, "issuers",
+                                        &issuers, "bridges", &bridges, "retired", &retired) != 0) {
         diag_set(diag, "it is damaged (%s); restore it, or remove it to get a new CA", error.text);
     } else {
         buffer_append(&ca->certificate, slice_of(certificate));

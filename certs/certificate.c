@@ -65,7 +65,7 @@ static int refuse_passphrase(char *passphrase, int size, int writing, void *aske
     return -1;
 }
 
-static bool parse_der(struct slice text, STACK_OF(X509) *list, struct diag *diag)
+static bool parse_der(struct slice text, STACK_OF(X509) * list, struct diag *diag)
 {
     const uint8_t *next = (const uint8_t *)text.data, *end = next + text.length;
 
@@ -79,7 +79,7 @@ static bool parse_der(struct slice text, STACK_OF(X509) *list, struct diag *diag
     return true;
 }
 
-bool certificates_parse(struct slice text, STACK_OF(X509) *list, struct diag *diag)
+bool certificates_parse(struct slice text, STACK_OF(X509) * list, struct diag *diag)
 {
     if (is_der(text))
         return parse_der(text, list, diag);
@@ -98,7 +98,7 @@ bool certificates_parse(struct slice text, STACK_OF(X509) *list, struct diag *di
     return at_end || diag_set(diag, "certificate %d is damaged or cut short", count + 1);
 }
 
-void certificates_free(STACK_OF(X509) *list)
+void certificates_free(STACK_OF(X509) * list)
 {
     sk_X509_pop_free(list, X509_free);
 }

@@ -9,8 +9,8 @@
 enum { DAY_SECONDS = 24 * 60 * 60, NAME_TEXT_SIZE = 200, FINGERPRINT_TEXT_SIZE = 65 };
 
 /* Appends every certificate of PEM or DER text to `list`. Finding none is no error. */
-bool certificates_parse(struct slice text, STACK_OF(X509) *list, struct diag *diag);
-void certificates_free(STACK_OF(X509) *list);
+bool certificates_parse(struct slice text, STACK_OF(X509) * list, struct diag *diag);
+void certificates_free(STACK_OF(X509) * list);
 void certificate_to_pem(const X509 *certificate, struct buffer *out);
 void certificate_to_der(const X509 *certificate, struct buffer *out);
 

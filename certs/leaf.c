@@ -11,7 +11,7 @@
 #include "certs/der.h"
 
 /* The fields of a TBSCertificate, in order. */
-enum { VERSION, SERIAL, ALGORITHM, ISSUER, VALIDITY, SUBJECT, PUBLIC_KEY, EXTENSIONS, FIELD_COUNT };
+enum { FORMAT, SERIAL, ALGORITHM, ISSUER, VALIDITY, SUBJECT, PUBLIC_KEY, EXTENSIONS, FIELD_COUNT };
 
 EVP_PKEY *leaf_key_load(const struct leaf_key *raw)
 {

@@ -42,7 +42,7 @@ struct leaves {
 
     /* From the signer's greeting; NULL before it. */
     EVP_PKEY *key;
-    STACK_OF(X509) *chain;
+    STACK_OF(X509) * chain;
 
     struct table cached;
     TAILQ_HEAD(, leaf) by_use; /* the least recently used first */
