@@ -25,6 +25,9 @@ enum {
 
 enum port_kind { PORT_PROXY, PORT_TRANSPARENT, PORT_DNS, PORT_KINDS };
 
+/* "listen", "transparent" and "dns": the keys in JSON. */
+extern const char *const port_kind_names[PORT_KINDS];
+
 struct ports {
     struct endpoint at[SANDBOX_PORTS_MAX];
     size_t count;
@@ -47,6 +50,7 @@ struct sandbox_spec {
 
 /* Letters, digits and "-_.", starting with a letter or a digit. */
 bool sandbox_name_check(const char *name, struct diag *diag);
+bool sandbox_is_default(const char *name);
 
 /* sandboxes/NAME/FILE, or the folder if `file` is NULL. */
 const char *sandbox_path(const char *name, const char *file, char path[SANDBOX_PATH_SIZE]);
@@ -69,7 +73,8 @@ bool sandbox_save(const struct state *state, const struct sandbox_spec *spec, st
 bool sandbox_create(const struct state *state, const struct sandbox_spec *spec, struct slice policy,
                     struct diag *diag);
 /* Removes the folder and the sandbox's secrets. */
-bool sandbox_remove(const struct state *state, const char *name, struct diag *diag);
+bool sandbox_remove(const struct state *state, const char *name, enum durability durability,
+                    struct diag *diag);
 
 struct sandbox_list {
     char **names; /* `default`, then the others in order */
@@ -86,6 +91,12 @@ bool sandbox_from_json(const char *name, json_t *json, struct sandbox_spec *spec
 
 /* Adds the endpoint unless it is there. Fails if there is no room. */
 bool ports_add(struct ports *ports, const struct endpoint *endpoint, struct diag *diag);
+/* These two parse what they add, and fit document_each(). */
+bool ports_add_text(void *ports, const char *text, struct diag *diag);
+bool sandbox_add_source(void *sandbox_spec, const char *text, struct diag *diag);
+
+json_t *ports_to_json(const struct ports *ports);
+json_t *sandbox_sources_to_json(const struct sandbox_spec *spec);
 
 /* Fails if the two have a port in common on which their clients could not be told apart. */
 bool sandbox_check_sharing(const struct sandbox_spec *spec, const struct sandbox_spec *other,

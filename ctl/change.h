@@ -12,3 +12,7 @@ int change_begin(const struct state *state, struct diag *diag);
  * them; if none does, says so on standard error. */
 bool change_publish(const struct state *state, const char *sandbox, const char *summary,
                     struct diag *diag);
+
+/* The same for sandbox.json alone, so that a fault in the policy cannot stand in the way. */
+bool change_publish_spec(const struct state *state, const char *sandbox, const char *summary,
+                         struct diag *diag);

@@ -2,6 +2,7 @@
  *
  *   reload   Rereads the files of "sandbox", or of all and the CA. See ctl/change.h.
  *   status   What `egressctl status --json` prints.
+ *   machine  What the address rules know: {"listeners": [...], "synthetic": CIDR}.
  *   ports    The open ports of "sandbox": {"listen": [...], "transparent": [...], "dns": [...]}.
  *   hold     Keeps an on-demand daemon running for as long as this connection lasts.
  *   attach   Makes a temporary sandbox that "extends" another, with a "name" (else one is made
@@ -36,3 +37,16 @@ json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_c
  * it, sets `*open`; otherwise this is where one would. */
 bool daemon_proxy_address(const struct state *state, const struct sandbox_spec *spec,
                           struct endpoint *address, bool *open, struct diag *diag);
+
+/* What the built-in address rules know about the daemon that runs, or else about one started with
+ * the directory's settings file. */
+struct daemon_facts {
+    struct endpoint *listeners; /* the caller frees them */
+    size_t listener_count;
+    struct cidr synthetic;
+};
+
+bool daemon_learn(const struct state *state, struct daemon_facts *facts, struct diag *diag);
+
+/* Says that no daemon runs, and where one does. The caller frees the text. */
+char *daemon_absence(const struct state *state);
