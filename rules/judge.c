@@ -1,0 +1,366 @@
+/* The decision by name: filters, then ownership, then the default. The address step that follows
+ * it is in veto.c. */
+#include "rules/finding.h"
+#include "rules/path.h"
+
+/* What the rules that cover one host and port have to say about one reading of a request. */
+struct survey {
+    const struct inquiry *inquiry;
+    const struct host *host;
+    struct slice reading;
+    const struct ruleset *level;
+
+    unsigned rank;               /* that of the owners */
+    const struct rule *owner;    /* the strongest of them that fits */
+    const struct rule *narrowed; /* one of them that does not fit */
+    bool owner_private;
+
+    const struct rule *block, *ask; /* a filter that fits, or an ancestor's owner */
+    bool ask_private;
+    const struct rule *later_ask; /* a filter that may fit the requests of this connection */
+    const struct rule *grant, *inspector, *runaway, *path_rule;
+};
+
+static bool opens_private(const struct rule *rule)
+{
+    return rule->allow_private || slice_equals(rule->pattern->host, SLICE("localhost"));
+}
+
+static void keep_first(const struct rule **slot, const struct rule *rule)
+{
+    if (!*slot)
+        *slot = rule;
+}
+
+static void survey_filter(struct survey *survey, const struct rule *rule)
+{
+    const struct request_facts *request = survey->inquiry->question.request;
+    bool undecided = !request && rule->scope;
+
+    if (request && !rule_fits(rule, request, survey->reading))
+        return;
+    if (rule->action == RULE_ASK) {
+        keep_first(undecided ? &survey->later_ask : &survey->ask, rule);
+        survey->ask_private |= opens_private(rule);
+    } else if (!undecided) {
+        keep_first(&survey->block, rule);
+    }
+}
+
+static void survey_owner(struct survey *survey, const struct rule *rule)
+{
+    const struct request_facts *request = survey->inquiry->question.request;
+    unsigned rank = pattern_rank(rule->pattern);
+
+    if (rank < survey->rank)
+        return;
+    if (rank > survey->rank) {
+        survey->rank = rank;
+        survey->owner = survey->narrowed = NULL;
+        survey->owner_private = false;
+    }
+    if (request && !rule_fits(rule, request, survey->reading)) {
+        /* One with paths makes for the narrower fix. */
+        if (!survey->narrowed ||
+            (rule->scope->paths.count && !survey->narrowed->scope->paths.count))
+            survey->narrowed = rule;
+        return;
+    }
+    if (!survey->owner || rule->action > survey->owner->action)
+        survey->owner = rule;
+    survey->owner_private |= opens_private(rule);
+}
+
+static void survey_rule(const struct rule *rule, void *context)
+{
+    struct survey *survey = context;
+    const struct request_facts *request = survey->inquiry->question.request;
+
+    if (!inquiry_counts(survey->inquiry, survey->level, rule))
+        return;
+    if (rule->pattern->kind == PATTERN_REGEX) {
+        enum match match =
+            survey->runaway ? MATCH_NO : pattern_match_host(rule->pattern, survey->host);
+        if (match == MATCH_UNKNOWN)
+            survey->runaway = rule;
+        if (match != MATCH_YES)
+            return;
+    }
+    if (rule_inspects(rule))
+        keep_first(&survey->inspector, rule);
+    if (rule->scope && rule->scope->globs.count)
+        keep_first(&survey->path_rule, rule);
+
+    if (rule_is_filter(rule))
+        survey_filter(survey, rule);
+    else if (rule->action != RULE_GRANT)
+        survey_owner(survey, rule);
+    else if (request && rule_fits(rule, request, survey->reading))
+        keep_first(&survey->grant, rule);
+}
+
+/* Ancestors go first. What one of them blocks or asks about stays so, whatever a child adds. */
+static void survey_chain(struct survey *survey, const struct ruleset *level)
+{
+    if (level->parent) {
+        survey_chain(survey, level->parent);
+        const struct rule *owner = survey->owner;
+        if (owner && owner->action == RULE_BLOCK)
+            keep_first(&survey->block, owner);
+        if (owner && owner->action == RULE_ASK) {
+            keep_first(&survey->ask, owner);
+            survey->ask_private |= survey->owner_private;
+        }
+    }
+    survey->level = level;
+    policy_visit(level->policy, survey->host, survey_rule, survey);
+}
+
+static struct survey take_survey(const struct inquiry *inquiry, const struct host *host,
+                                 struct slice reading)
+{
+    struct survey survey = {.inquiry = inquiry, .host = host, .reading = reading};
+
+    survey_chain(&survey, inquiry->question.rules);
+    if (inquiry->added && pattern_match_host(inquiry->added->pattern, host) != MATCH_NO)
+        survey_rule(inquiry->added, &survey);
+    return survey;
+}
+
+static struct finding permit(const struct survey *survey, enum action action, enum ground ground,
+                             const struct rule *rule)
+{
+    struct finding finding = {
+        .verdict = {.action = action, .allow_private = survey->owner_private}};
+
+    finding_settle(&finding, ground, rule);
+    return finding;
+}
+
+static struct finding hold(const struct survey *survey, enum ground ground, const struct rule *rule)
+{
+    struct finding finding = survey->grant
+                                 ? permit(survey, ACTION_ALLOW, GROUND_GRANT, survey->grant)
+                                 : permit(survey, ACTION_ASK, ground, rule);
+
+    finding.verdict.allow_private |= survey->ask_private;
+    return finding;
+}
+
+static struct finding follow_owner(const struct survey *survey)
+{
+    const struct rule *owner = survey->owner;
+
+    if (owner->action == RULE_ASK)
+        return hold(survey, GROUND_OWNER, owner);
+    if (!rule_is_tunnel(owner) || survey->inquiry->question.request)
+        return permit(survey, ACTION_ALLOW, GROUND_OWNER, owner);
+    if (survey->inspector)
+        return finding_denial(REASON_PROTOCOL_NOT_ALLOWED, GROUND_INSPECTED, survey->inspector);
+    return permit(survey, owner->action == RULE_TCP ? ACTION_TCP : ACTION_BYPASS, GROUND_OWNER,
+                  owner);
+}
+
+static struct finding follow_default(const struct survey *survey)
+{
+    enum fallback fallback = ruleset_fallback(survey->inquiry->question.rules);
+
+    if (!survey->narrowed && fallback == FALLBACK_ALLOW)
+        return permit(survey, ACTION_ALLOW, GROUND_DEFAULT, NULL);
+    if (survey->later_ask)
+        return hold(survey, GROUND_FILTER, survey->later_ask);
+    if (!survey->narrowed && fallback == FALLBACK_ASK)
+        return hold(survey, GROUND_DEFAULT, NULL);
+
+    struct finding finding = finding_denial(
+        REASON_NOT_ALLOWED, survey->narrowed ? GROUND_NARROWED : GROUND_DEFAULT, survey->narrowed);
+    if (fallback == FALLBACK_AUDIT) {
+        finding.verdict.action = ACTION_ALLOW;
+        finding.verdict.would_block = true;
+        finding.verdict.allow_private = survey->narrowed && opens_private(survey->narrowed);
+    }
+    return finding;
+}
+
+static enum ground binding_ground(const struct rule *rule)
+{
+    return rule_is_filter(rule) ? GROUND_FILTER : GROUND_INHERITED;
+}
+
+static struct finding weigh(const struct survey *survey)
+{
+    if (survey->runaway)
+        return finding_denial(REASON_BLOCKED, GROUND_REGEX_LIMIT, survey->runaway);
+    if (survey->block)
+        return finding_denial(REASON_BLOCKED, binding_ground(survey->block), survey->block);
+    if (survey->owner && survey->owner->action == RULE_BLOCK)
+        return finding_denial(REASON_BLOCKED, GROUND_OWNER, survey->owner);
+    if (survey->ask)
+        return hold(survey, binding_ground(survey->ask), survey->ask);
+    return survey->owner ? follow_owner(survey) : follow_default(survey);
+}
+
+static struct finding conclude(const struct survey *survey)
+{
+    struct finding finding = weigh(survey);
+
+    finding.owner = survey->owner;
+    return finding;
+}
+
+static unsigned severity(const struct verdict *verdict)
+{
+    if (verdict->action == ACTION_DENY)
+        return verdict->reason == REASON_BLOCKED ? 4 : 3;
+    return verdict->action == ACTION_ASK ? 2 : verdict->would_block;
+}
+
+/* The reading that fares worst decides. */
+static struct finding judge_readings(const struct survey *sent)
+{
+    struct readings readings = {0};
+    struct finding worst = finding_denial(REASON_BLOCKED, GROUND_READINGS, sent->path_rule);
+    bool allow_private = true;
+    size_t count = readings_of_path(&readings, sent->reading) ? readings.count : 0;
+
+    for (size_t i = 0; i < count; i++) {
+        struct survey survey = take_survey(sent->inquiry, sent->host, readings_at(&readings, i));
+        struct finding finding = conclude(&survey);
+        allow_private &= finding.verdict.allow_private;
+        if (i == 0 || severity(&finding.verdict) > severity(&worst.verdict)) {
+            worst = finding;
+            worst.other_reading = i > 0;
+        }
+    }
+    worst.verdict.allow_private &= allow_private;
+    readings_free(&readings);
+    return worst;
+}
+
+static struct finding judge_host(const struct inquiry *inquiry, const struct host *host,
+                                 const struct rule **inspector)
+{
+    const struct request_facts *request = inquiry->question.request;
+    struct slice path = request && request->path.length ? request->path : SLICE("/");
+    struct survey survey = take_survey(inquiry, host, path);
+
+    *inspector = survey.inspector;
+    return survey.path_rule && !path_is_plain(path) ? judge_readings(&survey) : conclude(&survey);
+}
+
+static bool is_tunnel(const struct verdict *verdict)
+{
+    return verdict->action == ACTION_TCP || verdict->action == ACTION_BYPASS;
+}
+
+/* True if an address rule lets the client reach the address that it gave. */
+static bool admits_given(const struct inquiry *inquiry, const struct finding *given)
+{
+    const struct rule *owner = given->owner;
+
+    if (given->verdict.action == ACTION_DENY || !owner || !pattern_is_numeric(owner->pattern) ||
+        owner->action == RULE_ASK)
+        return false;
+    const struct address *address = &inquiry->question.destination->given;
+    return find_address_verdict(inquiry, &given->verdict, address, NULL).verdict.action !=
+           ACTION_DENY;
+}
+
+/* The client gave an address and then named a host. An admitted address stands in for the name's
+ * permission, but not for what restricts the name. */
+static struct finding judge_given(const struct inquiry *inquiry, const struct finding *named,
+                                  const struct rule *name_inspector)
+{
+    const struct rule *inspector;
+    struct host host;
+
+    host_from_address(&inquiry->question.destination->given, &host);
+    struct finding given = judge_host(inquiry, &host, &inspector);
+    given.verdict.dial_given = true;
+    if (!admits_given(inquiry, &given))
+        return *named;
+    if (named->verdict.action == ACTION_DENY && named->ground != GROUND_DEFAULT)
+        return *named;
+    /* A name's tunnel leads to that name, or it would open the whole range undecrypted. */
+    if (is_tunnel(&named->verdict) && !is_tunnel(&given.verdict))
+        return *named;
+    if (is_tunnel(&given.verdict) && name_inspector)
+        return finding_denial(REASON_PROTOCOL_NOT_ALLOWED, GROUND_INSPECTED, name_inspector);
+    if (named->ground != GROUND_DEFAULT && severity(&named->verdict) > severity(&given.verdict)) {
+        struct finding restricted = *named;
+        restricted.verdict.dial_given = true;
+        restricted.verdict.allow_private = given.verdict.allow_private;
+        return restricted;
+    }
+    return given;
+}
+
+struct finding find_verdict(const struct inquiry *inquiry)
+{
+    const struct destination *destination = inquiry->question.destination;
+    const struct rule *inspector;
+    struct finding named = judge_host(inquiry, &destination->host, &inspector);
+
+    if (!destination->given.family ||
+        address_equals(&destination->given, &destination->host.address))
+        return named;
+    return judge_given(inquiry, &named, inspector);
+}
+
+struct verdict judge(const struct question *question)
+{
+    return find_verdict(&(struct inquiry){.question = *question}).verdict;
+}
+
+bool judge_port_has_names(const struct ruleset *rules, uint16_t port, int64_t now_ms)
+{
+    if (ruleset_fallback(rules) != FALLBACK_DENY)
+        return true;
+    for (; rules; rules = rules->parent)
+        if (policy_opens_port(rules->policy, port, now_ms))
+            return true;
+    return false;
+}
+
+struct port_search {
+    struct question question;
+    struct destination destination;
+    uint8_t tried[(UINT16_MAX + 1) / 8];
+    bool found;
+};
+
+static void try_port(struct port_search *search, unsigned port)
+{
+    if (search->found || port > UINT16_MAX || search->tried[port / 8] & 1 << port % 8)
+        return;
+    search->tried[port / 8] |= (uint8_t)(1 << port % 8);
+    search->destination.port = (uint16_t)port;
+    struct verdict verdict = judge(&search->question);
+    /* Where only a tunnel is refused, cleartext requests may pass. */
+    search->found = verdict.action != ACTION_DENY || verdict.reason == REASON_PROTOCOL_NOT_ALLOWED;
+}
+
+/* The verdict can only change at a port where some rule starts or stops. */
+static void try_edges(const struct rule *rule, void *context)
+{
+    const struct port_set *ports = &rule->pattern->ports;
+
+    try_port(context, ports->low);
+    try_port(context, ports->high + 1U);
+    if (ports->only_ends)
+        try_port(context, ports->low + 1U);
+}
+
+bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, int64_t now_ms)
+{
+    struct port_search search = {
+        .question = {.rules = rules, .destination = &search.destination, .now_ms = now_ms},
+        .destination.host = *host,
+    };
+
+    try_port(&search, 443);
+    try_port(&search, 1);
+    for (; rules && !search.found; rules = rules->parent)
+        policy_visit(rules->policy, host, try_edges, &search);
+    return search.found;
+}

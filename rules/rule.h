@@ -1,0 +1,81 @@
+/* One rule: how policy.json spells it, and which requests it fits. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/buffer.h"
+#include "rules/judge.h"
+#include "rules/pattern.h"
+
+enum { RULE_METHODS_MAX = 32, RULE_PATHS_MAX = 256, METHOD_MAX = 32, RULE_NOTE_MAX = 1024 };
+
+/* Among rules that own a destination, the later here wins. A grant owns nothing. */
+enum rule_action { RULE_GRANT, RULE_ALLOW, RULE_BYPASS, RULE_TCP, RULE_ASK, RULE_BLOCK };
+
+struct words {
+    char **at; /* sorted, without repeats */
+    size_t count;
+};
+
+/* What narrows a rule to some requests. An empty list narrows nothing. */
+struct scope {
+    struct words methods;
+    struct words paths; /* globs; for a grant, paths exactly as they are sent */
+    struct words globs; /* every reading of the paths */
+};
+
+struct rule {
+    char id[RULE_ID_SIZE]; /* a digest of the action, the pattern, the methods and the paths */
+    enum rule_action action;
+    bool allow_private;
+    int64_t expires_ms; /* 0 for never */
+    struct pattern *pattern;
+    struct scope *scope;     /* NULL unless it has methods or paths */
+    char *note, *source;     /* or NULL */
+    const struct rule *next; /* in a policy: the next rule for the same hosts */
+};
+
+/* On failure `*key` names the member at fault, or is NULL, and there is nothing to free. */
+bool rule_parse(const json_t *json, struct rule *rule, const char **key, struct diag *diag);
+void rule_clear(struct rule *rule);
+/* The canonical spelling. */
+json_t *rule_to_json(const struct rule *rule);
+
+const char *rule_action_name(enum rule_action action);
+/* The command that adds such a rule: "allow-host". */
+const char *rule_verb(const struct rule *rule);
+/* Appends the rule as the arguments of that command, quoted for a shell, without its expiry. */
+void rule_describe(const struct rule *rule, struct buffer *out);
+
+/* Appends what makes two rules the same rule, so that the newer replaces the older. */
+void rule_identity(const struct rule *rule, struct buffer *out);
+
+static inline bool rule_in_force(const struct rule *rule, int64_t now_ms)
+{
+    return rule->expires_ms == 0 || now_ms < rule->expires_ms;
+}
+
+static inline bool rule_is_tunnel(const struct rule *rule)
+{
+    return rule->action == RULE_BYPASS || rule->action == RULE_TCP;
+}
+
+/* A filter applies to what it fits, however specific other rules are. */
+static inline bool rule_is_filter(const struct rule *rule)
+{
+    return rule->action >= RULE_ASK && (rule->scope || rule->pattern->kind == PATTERN_REGEX);
+}
+
+/* True if it can only do its work on decrypted traffic. */
+static inline bool rule_inspects(const struct rule *rule)
+{
+    return rule->action == RULE_ASK || (rule->scope && rule->action != RULE_GRANT);
+}
+
+/* True for a GET, HEAD or OPTIONS that could send data all the same. */
+bool request_is_disguised(const struct request_facts *request);
+
+/* Whether the rule's methods and paths fit the request, with its path read as `reading`. */
+bool rule_fits(const struct rule *rule, const struct request_facts *request, struct slice reading);
+/* The same over all readings: a filter needs one to fit, and an allow needs every one. */
+bool rule_fits_request(const struct rule *rule, const struct request_facts *request);
