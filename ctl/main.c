@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "certs/ca.h"
 #include "common/sandbox.h"
 #include "ctl/cmdline.h"
 #include "ctl/help/help.h"
@@ -18,6 +19,17 @@ static bool occupy_standard_streams(void)
     return true;
 }
 
+/* A failure is left for the commands that need the CA to report: `sandbox pause` must work. */
+static void create_ca(const struct state *state)
+{
+    struct ca ca = {0};
+    struct diag diag;
+
+    if (!state_exists(state, "ca"))
+        ca_read(state, &ca, &diag);
+    ca_free(&ca);
+}
+
 static bool prepare(struct cmdline *line, struct diag *diag)
 {
     struct invocation *invocation = &line->invocation;
@@ -25,6 +37,7 @@ static bool prepare(struct cmdline *line, struct diag *diag)
 
     if (!state_open(&invocation->state, line->state_path, diag))
         return false;
+    create_ca(&invocation->state);
     /* A sandbox whose file is damaged still exists, so that commands can mend or remove it. */
     return sandbox_exists(&invocation->state, invocation->sandbox) ||
            sandbox_load(&invocation->state, invocation->sandbox, &spec, diag);

@@ -6,9 +6,6 @@
 
 #include "common/units.h"
 
-/* Far more than any machine will move, and small enough that sums and JSON integers hold it. */
-#define LARGEST_CAP (UINT64_C(1) << 60)
-
 static const char *const kind_names[LIMIT_KINDS] = {
     "bytes", "upload", "download", "requests", "duration", "connections", "rate",
 };
@@ -35,6 +32,18 @@ static const struct unit time_units[] = {
 const char *limit_kind_name(enum limit_kind kind)
 {
     return kind_names[kind];
+}
+
+uint64_t limit_used(enum limit_kind kind, struct usage usage)
+{
+    const uint64_t used[LIMIT_KINDS] = {
+        [LIMIT_BYTES] = usage.upload + usage.download,
+        [LIMIT_UPLOAD] = usage.upload,
+        [LIMIT_DOWNLOAD] = usage.download,
+        [LIMIT_REQUESTS] = usage.requests,
+    };
+
+    return used[kind];
 }
 
 const char *limit_window_name(enum limit_window window)
@@ -98,7 +107,7 @@ bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct 
         return true;
     if (!parse_number(kind, text, cap, diag))
         return false;
-    return *cap <= LARGEST_CAP || diag_set(diag, "that is too large; `none` lifts a limit");
+    return *cap <= LIMIT_LARGEST || diag_set(diag, "that is too large; `none` lifts a limit");
 }
 
 const char *limit_format(enum limit_kind kind, uint64_t cap, char text[LIMIT_TEXT_SIZE])

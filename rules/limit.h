@@ -6,10 +6,12 @@
 
 #include <jansson.h>
 
-#include "common/diag.h"
+#include "common/ledger.h"
 #include "rules/pattern.h"
 
 #define LIMIT_NONE UINT64_MAX
+/* Far more than any machine will move, and small enough that sums and JSON integers hold it. */
+#define LIMIT_LARGEST (UINT64_C(1) << 60)
 
 enum { LIMIT_SCOPES_MAX = 64, LIMIT_TEXT_SIZE = 32 };
 
@@ -57,6 +59,8 @@ uint64_t limit_scope_key(const struct pattern *host, enum limit_window window);
 
 /* The name of its key and of its flag. */
 const char *limit_kind_name(enum limit_kind kind);
+/* How much of this kind `usage` holds; 0 for the kinds that it does not count. */
+uint64_t limit_used(enum limit_kind kind, struct usage usage);
 /* "none" gives LIMIT_NONE. */
 bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag);
 /* Exact: limit_parse() gives the same number back. */

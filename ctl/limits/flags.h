@@ -11,3 +11,8 @@ extern const struct flag limit_max_flags[];
  * `*duration_ms` gets --max-duration, or -1. False for a bad value. */
 bool limit_flags_apply_max(const struct invocation *invocation, json_t *policy,
                            int64_t *duration_ms, struct diag *diag);
+
+/* Makes the changes that the flags of `limit` ask for, and describes them in `summary`. False for
+ * bad usage. */
+bool limit_flags_apply(const struct invocation *invocation, struct limit_set *set,
+                       struct buffer *summary, struct diag *diag);

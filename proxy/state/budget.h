@@ -1,17 +1,31 @@
 /* Charges traffic to a sandbox, its ancestors and their limits, exactly, from any worker. */
 #pragma once
 
+#include "proxy/state/account.h"
 #include "proxy/state/world.h"
 
 enum direction { UPLOAD, DOWNLOAD };
 
-/* A sandbox's counters, kept in its usage file. Takes over `fd`. */
-struct account *account_open(int fd, struct diag *diag);
-void account_close(struct account *account);
+enum { METER_INLINE_DIALS = 4 };
 
-/* The limits that bind one request or tunnel. It is embedded in that flow, and starts zeroed. */
+/* One counter that a flow is charged to. */
+struct dial {
+    const struct sandbox *owner;
+    struct counter *counter;
+    const struct limit_scope *scope; /* NULL for totals that nothing limits */
+};
+
+/* The limits that bind one request or tunnel. It is embedded in that flow, starts zeroed, and may
+ * be moved. It must be released or bound again before its snapshot is freed. */
 struct meter {
     const struct sandbox *sandbox;
+
+    /* The meter's own. */
+    pthread_mutex_t *lock; /* NULL if no limit binds it */
+    struct dial near[METER_INLINE_DIALS], *far;
+    size_t dial_count;
+    bool timed, paced; /* some limit needs the clocks; one is a rate */
+    bool admitted, counted;
 };
 
 /* Finds the limits for this destination. Called again with each new snapshot, while the old one is
@@ -21,8 +35,8 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
 /* Gives back the place taken by meter_admit(). Harmless on a zeroed or released meter. */
 void meter_release(struct meter *meter);
 
-/* Lets a flow begin: counts one request, takes a place under each connection limit and starts the
- * clock of --duration. Refuses, and charges nothing, if any limit is used up or `upload` bytes
+/* Lets a flow begin: counts one request and takes a place under each connection limit.
+ * Refuses, and charges nothing, if any limit is used up or `upload` bytes
  * would not fit. */
 bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal);
 /* Takes back the request counted by meter_admit(), for a flow that was then refused unsent. */
@@ -45,5 +59,6 @@ bool meter_take_all(struct meter *meter, enum direction direction, size_t size,
 size_t meter_pace(const struct meter *meter, size_t size, int64_t *wait_ms);
 
 /* Milliseconds until --duration ends the flow, or INT64_MAX. If none are left, returns 0 and fills
- * `refusal`. */
+ * `refusal`. The clock starts with the first byte and can be reset, so ask again when they are up.
+ */
 int64_t meter_time_left(const struct meter *meter, struct refusal *refusal);
