@@ -1,0 +1,51 @@
+/* What the streams of one loop share: scratch space, spare pipes, and the count of bytes that wait
+ * for slow peers. */
+#pragma once
+
+#include "common/buffer.h"
+#include "proxy/io/loop.h"
+
+enum {
+    IO_READ_SIZE = 128 * 1024,
+    IO_RECORD_SIZE = 16384, /* the most plaintext in one TLS record */
+    IO_PIPE_SIZE = 1024 * 1024,
+    IO_SPARE_PIPES = 4,
+};
+
+struct pipe {
+    int fds[2];
+    size_t length; /* of what is in it */
+};
+
+struct io {
+    struct loop *loop;
+    size_t sockets, queued;
+
+    struct pipe *spare_pipes[IO_SPARE_PIPES];
+    size_t spare_pipe_count;
+
+    TAILQ_HEAD(, closing) closing; /* streams that their owners are done with, oldest first */
+    size_t closing_count, flushing_count;
+
+    /* Valid until the next read. A record that began in one read may end in the next, and a
+     * stream may have two layers of them. */
+    char received[IO_READ_SIZE];
+    char decrypted[IO_READ_SIZE + 3 * IO_RECORD_SIZE];
+    struct buffer scratch; /* for text that is written as soon as it is made */
+};
+
+struct io *io_new(struct loop *loop);
+void io_free(struct io *io);
+
+/* The scratch buffer, emptied. */
+struct buffer *io_scratch(struct io *io);
+
+/* Add to, and take from, a buffer that counts in `queued` and holds memory only while in use. */
+void io_queue(struct io *io, struct buffer *queue, struct slice bytes);
+void io_dequeue(struct io *io, struct buffer *queue, size_t size);
+void io_discard(struct io *io, struct buffer *queue);
+
+/* An empty pipe, or NULL if descriptors have run out. */
+struct pipe *io_take_pipe(struct io *io);
+/* Whatever is still in it is lost. */
+void io_return_pipe(struct io *io, struct pipe *pipe);

@@ -1,0 +1,190 @@
+/* The reading side. Events are level-triggered, and a pause takes the read event out of the base
+ * only if it fires, so that a request and its response cost no call to epoll_ctl(). */
+#include "proxy/io/stream_private.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+void stream_watch_reads(struct stream *stream, bool wanted)
+{
+    if (wanted && !stream->reading)
+        event_add(&stream->read_event, NULL);
+    else if (!wanted && stream->reading)
+        event_del(&stream->read_event);
+    stream->reading = wanted;
+}
+
+void stream_note_end(struct stream *stream, enum stream_end end, const char *error)
+{
+    if (stream->end != STREAM_OPEN)
+        return;
+    stream->end = end;
+    if (!stream->error)
+        stream->error = error;
+}
+
+void stream_note_failed_read(struct stream *stream, ssize_t result)
+{
+    if (result < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    /* A failed write may have taken the error that this read would have got. */
+    if (result < 0 || stream->write_failed)
+        stream_note_end(stream, STREAM_BROKEN, strerrordesc_np(result < 0 ? errno : EPIPE));
+    else
+        stream_note_end(stream, stream->ssl ? STREAM_CUT : STREAM_FINISHED,
+                        "the connection was closed");
+}
+
+static bool is_listening(const struct stream *stream)
+{
+    return !stream->paused && !stream->closing && !stream->tls_starting;
+}
+
+/* Returns what the handlers leave. */
+static struct slice offer(struct stream *stream, struct slice bytes)
+{
+    while (bytes.length && is_listening(stream)) {
+        const struct stream_handler *handler = stream->handler;
+        size_t taken = handler->data(stream, bytes);
+
+        if (taken == 0 && handler == stream->handler)
+            break;
+        bytes = slice_skip(bytes, taken);
+    }
+    return bytes;
+}
+
+static void deliver(struct stream *stream, struct slice fresh)
+{
+    if (buffer_length(&stream->in) == 0) {
+        io_queue(stream->io, &stream->in, offer(stream, fresh));
+    } else {
+        io_queue(stream->io, &stream->in, fresh);
+
+        struct slice all = buffer_slice(&stream->in);
+
+        io_dequeue(stream->io, &stream->in, all.length - offer(stream, all).length);
+    }
+    if (stream->end != STREAM_OPEN && !stream->end_told && is_listening(stream)) {
+        stream->end_told = true;
+        stream->handler->ended(stream);
+    }
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    struct stream *stream = argument;
+    struct slice bytes = {stream->io->received, 0};
+
+    (void)what;
+    if (stream->closing) {
+        stream_closing_read(stream);
+        return;
+    }
+    if (stream->paused || stream->end != STREAM_OPEN) {
+        stream_watch_reads(stream, false);
+        return;
+    }
+    if (stream->tls_starting)
+        return;
+    if (!stream->handler->readable || !stream->handler->readable(stream)) {
+        ssize_t got = recv(fd, stream->io->received, sizeof(stream->io->received), 0);
+
+        if (got > 0)
+            bytes.length = (size_t)got;
+        else
+            stream_note_failed_read(stream, got);
+    }
+    deliver(stream, stream->ssl && bytes.length ? stream_decrypt(stream, bytes) : bytes);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    stream_flush(argument);
+}
+
+static void on_flush(struct task *task)
+{
+    stream_flush(CONTAINER_OF(task, struct stream, flush));
+}
+
+/* Feeds the handshake what was read before it began. That is never more than a hello and a read. */
+static void begin_tls(struct stream *stream)
+{
+    struct buffer early = stream->in;
+    struct slice rest = buffer_slice(&early);
+
+    stream->in = (struct buffer){0};
+    stream->tls_starting = false;
+    do {
+        io_queue(stream->io, &stream->in, stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
+        rest = slice_skip(rest, IO_READ_SIZE);
+    } while (rest.length && !stream->closing);
+    io_discard(stream->io, &early);
+}
+
+static void on_wake(struct task *task)
+{
+    struct stream *stream = CONTAINER_OF(task, struct stream, wake);
+
+    if (stream->tls_starting && stream->layered && buffer_length(&stream->in)) {
+        stream->tls_starting = false;
+        io_discard(stream->io, &stream->in);
+        stream_note_end(stream, STREAM_BROKEN, "bytes came before the TLS handshake");
+    } else if (stream->tls_starting) {
+        begin_tls(stream);
+    }
+    deliver(stream, (struct slice){0});
+}
+
+struct stream *stream_new(struct io *io, int fd)
+{
+    struct stream *stream = xcalloc(1, sizeof(*stream));
+    struct event_base *base = loop_base(io->loop);
+
+    stream->io = io;
+    stream->fd = fd;
+    stream->paused = true;
+    stream->wake.run = on_wake;
+    stream->flush.run = on_flush;
+    event_assign(&stream->read_event, base, fd, EV_READ | EV_PERSIST, on_readable, stream);
+    event_assign(&stream->write_event, base, fd, EV_WRITE | EV_PERSIST, on_writable, stream);
+    io->sockets++;
+    return stream;
+}
+
+void stream_give(struct stream *stream, const struct stream_handler *handler, void *owner)
+{
+    stream->handler = handler;
+    stream->owner = owner;
+    stream->end_told = stream->write_failure_told = false;
+    if (stream->write_failed)
+        loop_defer(stream->io->loop, &stream->flush);
+    stream_pause(stream);
+    stream_resume(stream);
+}
+
+void stream_pause(struct stream *stream)
+{
+    stream->paused = true;
+}
+
+void stream_resume(struct stream *stream)
+{
+    if (!stream->paused)
+        return;
+    stream->paused = false;
+    stream_watch_reads(stream, stream->end == STREAM_OPEN);
+    if (buffer_length(&stream->in) || stream->end != STREAM_OPEN)
+        loop_defer(stream->io->loop, &stream->wake);
+}
+
+bool stream_peer_has_left(const struct stream *stream)
+{
+    struct pollfd question = {.fd = stream->fd, .events = POLLRDHUP};
+
+    return stream->end != STREAM_OPEN || poll(&question, 1, 0) > 0;
+}

@@ -1,0 +1,29 @@
+/* What the files of the stream share. */
+#pragma once
+
+#include "proxy/io/stream.h"
+
+/* stream.c */
+void stream_watch_reads(struct stream *stream, bool wanted);
+/* Records the end, unless there is one. The handler is told at the next delivery. */
+void stream_note_end(struct stream *stream, enum stream_end end, const char *error);
+/* The same for a read that returned `result`, 0 or less, unless it only has to be tried again. */
+void stream_note_failed_read(struct stream *stream, ssize_t result);
+
+/* stream_write.c */
+size_t stream_backlog(const struct stream *stream);
+/* Sends what the socket will take now, and waits for room for the rest. */
+void stream_send(struct stream *stream);
+void stream_drop_output(struct stream *stream);
+/* Sends, then tells the handler what came of it. */
+void stream_flush(struct stream *stream);
+
+/* stream_tls.c: these append what they have to send to `out`. */
+struct slice stream_decrypt(struct stream *stream, struct slice ciphertext);
+bool stream_encrypt(struct stream *stream, struct slice plaintext);
+void stream_notify_close(struct stream *stream);
+void stream_free_tls(struct stream *stream);
+
+/* stream_close.c: the events of a stream that is closing. */
+void stream_closing_read(struct stream *stream);
+void stream_closing_flushed(struct stream *stream);

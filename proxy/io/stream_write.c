@@ -1,0 +1,224 @@
+/* The writing side. Small writes gather until the end of the loop's turn, so that a head and its
+ * body share a record and a system call; large ones leave at once, many records to a call. */
+#include "proxy/io/stream_private.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { BACKLOG_LIMIT = 48 * 1024, RECORD_OVERHEAD = 64 };
+
+size_t stream_backlog(const struct stream *stream)
+{
+    return buffer_length(&stream->staged) + buffer_length(&stream->out) +
+           (stream->pipe ? stream->pipe->length : 0);
+}
+
+static void watch_writes(struct stream *stream, bool wanted)
+{
+    if (wanted && !stream->writing)
+        event_add(&stream->write_event, NULL);
+    else if (!wanted && stream->writing)
+        event_del(&stream->write_event);
+    stream->writing = wanted;
+}
+
+static void return_pipe(struct stream *stream)
+{
+    stream->io->queued -= stream->pipe->length;
+    io_return_pipe(stream->io, stream->pipe);
+    stream->pipe = NULL;
+}
+
+void stream_drop_output(struct stream *stream)
+{
+    io_discard(stream->io, &stream->staged);
+    io_discard(stream->io, &stream->out);
+    if (stream->pipe)
+        return_pipe(stream);
+    watch_writes(stream, false);
+}
+
+static void fail_writes(struct stream *stream, const char *error)
+{
+    if (!stream->error)
+        stream->error = error;
+    stream->write_failed = stream->congested = true;
+    stream_drop_output(stream);
+    loop_defer(stream->io->loop, &stream->flush);
+}
+
+static void encrypt(struct stream *stream, struct slice plaintext)
+{
+    if (plaintext.length && !stream_encrypt(stream, plaintext))
+        fail_writes(stream, "TLS failed");
+}
+
+static void seal_staged(struct stream *stream)
+{
+    encrypt(stream, buffer_slice(&stream->staged));
+    io_discard(stream->io, &stream->staged);
+}
+
+/* Whole records are encrypted where they lie; only the ends of `bytes` are copied. */
+static void queue_for_tls(struct stream *stream, struct slice bytes)
+{
+    size_t staged = buffer_length(&stream->staged);
+
+    if (staged + bytes.length >= IO_RECORD_SIZE) {
+        size_t total = staged + bytes.length;
+
+        buffer_reserve(&stream->out, total + (total / IO_RECORD_SIZE + 1) * RECORD_OVERHEAD);
+        if (staged) {
+            io_queue(stream->io, &stream->staged, slice_take(bytes, IO_RECORD_SIZE - staged));
+            bytes = slice_skip(bytes, IO_RECORD_SIZE - staged);
+            seal_staged(stream);
+        }
+
+        size_t whole = bytes.length - bytes.length % IO_RECORD_SIZE;
+
+        encrypt(stream, slice_take(bytes, whole));
+        bytes = slice_skip(bytes, whole);
+    }
+    io_queue(stream->io, &stream->staged, bytes);
+}
+
+/* Returns how many bytes a call that returned `result` moved. */
+static size_t sent_by(struct stream *stream, ssize_t result)
+{
+    if (result < 0 && errno != EAGAIN && errno != EINTR)
+        fail_writes(stream, strerrordesc_np(errno));
+    return result > 0 ? (size_t)result : 0;
+}
+
+static size_t splice_from(struct stream *stream, const struct pipe *pipe, size_t size)
+{
+    return sent_by(stream, splice(pipe->fds[0], NULL, stream->fd, NULL, size, SPLICE_F_NONBLOCK));
+}
+
+void stream_send(struct stream *stream)
+{
+    size_t sent;
+
+    seal_staged(stream);
+    if (stream->pipe && (sent = splice_from(stream, stream->pipe, stream->pipe->length))) {
+        stream->pipe->length -= sent;
+        stream->io->queued -= sent;
+        if (stream->pipe->length == 0)
+            return_pipe(stream);
+    }
+
+    struct slice out = buffer_slice(&stream->out);
+
+    if (!stream->pipe && out.length) {
+        sent = sent_by(stream, send(stream->fd, out.data, out.length, MSG_NOSIGNAL));
+        io_dequeue(stream->io, &stream->out, sent);
+    }
+    watch_writes(stream, stream_backlog(stream) > 0);
+    if (stream->fin_wanted && !stream->fin_sent && !stream->writing) {
+        shutdown(stream->fd, SHUT_WR);
+        stream->fin_sent = true;
+    }
+}
+
+void stream_flush(struct stream *stream)
+{
+    stream_send(stream);
+    if (stream->closing) {
+        stream_closing_flushed(stream);
+    } else if (stream->write_failed) {
+        bool untold = !stream->write_failure_told;
+
+        stream->write_failure_told = true;
+        if (untold && stream->handler && stream->handler->unwritable)
+            stream->handler->unwritable(stream);
+    } else if (stream->congested && !stream->writing) {
+        stream->congested = false;
+        if (stream->handler && stream->handler->drained)
+            stream->handler->drained(stream);
+    }
+}
+
+bool stream_write_parts(struct stream *stream, const struct slice *parts, size_t count)
+{
+    for (size_t i = 0; i < count && !stream->write_failed && !stream->fin_wanted; i++) {
+        if (stream->ssl)
+            queue_for_tls(stream, parts[i]);
+        else
+            io_queue(stream->io, &stream->out, parts[i]);
+    }
+    if (!stream->writing && stream_backlog(stream) >= BACKLOG_LIMIT)
+        stream_send(stream);
+    if (!stream->writing)
+        loop_defer(stream->io->loop, &stream->flush);
+    stream->congested |= stream_backlog(stream) >= BACKLOG_LIMIT;
+    return !stream->congested;
+}
+
+bool stream_write(struct stream *stream, struct slice bytes)
+{
+    return stream_write_parts(stream, &bytes, 1);
+}
+
+void stream_shutdown(struct stream *stream, bool clean)
+{
+    if (stream->fin_wanted)
+        return;
+    seal_staged(stream);
+    if (clean && stream->ssl && !stream->handshaking && !stream->tls_error)
+        stream_notify_close(stream);
+    stream->fin_wanted = true;
+    loop_defer(stream->io->loop, &stream->flush);
+}
+
+bool stream_can_splice(const struct stream *from, const struct stream *to)
+{
+    if (from->ssl || to->ssl || buffer_length(&from->in) || stream_backlog(to) || to->write_failed)
+        return false;
+
+    struct pipe *pipe = io_take_pipe(from->io);
+
+    if (pipe)
+        io_return_pipe(from->io, pipe);
+    return pipe != NULL;
+}
+
+struct pipe *stream_splice_in(struct stream *from, size_t most)
+{
+    struct pipe *pipe = must(io_take_pipe(from->io));
+    ssize_t got = splice(from->fd, NULL, pipe->fds[1], NULL, most, SPLICE_F_NONBLOCK);
+
+    if (got > 0) {
+        pipe->length = (size_t)got;
+        return pipe;
+    }
+    stream_note_failed_read(from, got);
+    io_return_pipe(from->io, pipe);
+    return NULL;
+}
+
+/* The first `size` bytes of a pipe whose others must never leave. */
+static void copy_from_pipe(struct stream *to, struct pipe *pipe, size_t size)
+{
+    ssize_t got = read(pipe->fds[0], buffer_reserve(&to->out, size), size);
+
+    if (got > 0) {
+        buffer_commit(&to->out, (size_t)got);
+        to->io->queued += (size_t)got;
+    }
+    io_return_pipe(to->io, pipe);
+}
+
+bool stream_splice_out(struct stream *to, struct pipe *pipe, size_t size)
+{
+    if (size < pipe->length) {
+        copy_from_pipe(to, pipe, size);
+    } else {
+        to->pipe = pipe;
+        to->io->queued += size;
+    }
+    stream_send(to);
+    to->congested |= to->writing;
+    return !to->congested;
+}
