@@ -27,12 +27,15 @@ struct trust_files {
     struct buffer contents[TRUST_FILE_COUNT];
 };
 
+/* Whether the folder's path can stand in every client's settings. */
+bool trust_place_check(const struct trust_place *place, struct diag *diag);
+
 /* Its name within the folder. */
 const char *trust_file_name(enum trust_file file);
 
 /* Fills a zeroed `files`, which is to be freed even on failure. Creates the CA on first use. The
  * bundle and the Java store come from the state directory, and are built again only if the CA or
- * the system's roots have changed. Starts no thread and reads no key that exists. */
+ * the system's roots have changed. Without `place`, the settings files stay empty. */
 bool trust_files_load(const struct state *state, const struct trust_place *place,
                       struct trust_files *files, struct diag *diag);
 void trust_files_free(struct trust_files *files);

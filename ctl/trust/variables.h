@@ -6,6 +6,9 @@
 #include "common/host.h"
 #include "ctl/trust/files.h"
 
+/* The proxy's URL once more, where it cannot be mistaken for that of another proxy. */
+#define PROXY_VARIABLE "EGRESS_PROXY"
+
 /* How a sandbox's clients reach the proxy. */
 struct proxy_access {
     struct host host;
