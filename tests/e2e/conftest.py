@@ -129,3 +129,8 @@ def front(request, origin):
     near, far = request.param.split("-")
     origin.protocols = ["h2" if far == "h2" else "http/1.1"]
     return near
+
+
+@pytest.fixture
+def a_test_is_allowed(proxy, origin):
+    proxy.ctl("allow-host", "a.test")
