@@ -13,8 +13,8 @@ SCRIPTS = ROOT / "scripts"
 def test_the_demo_shows_each_outcome_and_leaves_nothing(scratch):
     (scratch / "tmp").mkdir()
     programs = os.path.dirname(shutil.which("egressd"))
-    output = run(SCRIPTS / "demo", env={"EGRESS_BUILD": programs, "TMPDIR": f"{scratch}/tmp"}).stdout
-    _, _, allowed, blocked, capped, jailed, log = output.split("\n# ")
+    demo = run(SCRIPTS / "demo", env={"EGRESS_BUILD": programs, "TMPDIR": f"{scratch}/tmp"})
+    _, _, allowed, blocked, capped, jailed, log = demo.stdout.split("\n# ")
     assert "Hello from the origin." in allowed
     assert "403" in blocked and "egressctl allow-host evil.test" in blocked
     assert "budget_exhausted" in capped
