@@ -17,7 +17,8 @@ struct logger;
 struct logger *logger_open(struct loop *loop, const struct state *state,
                            const struct log_settings *log, const struct settings *settings,
                            struct diag *diag);
-/* Writes what the workers have sent first, so stop them before. Harmless on NULL. */
+/* Writes what the workers have sent first, so stop them before. It may turn the loop, to deliver
+ * the last alerts. Harmless on NULL. */
 void logger_close(struct logger *logger);
 
 /* Takes over one end of a SOCK_SEQPACKET pair whose other end goes to audit_new(). The logger
