@@ -64,7 +64,7 @@ static bool keep_flag(struct parser *parser, const struct flag *flag, const char
     if (flag == &global_flags[GLOBAL_SANDBOX])
         return set_once(parser, flag, &invocation->sandbox, value);
     if (flag == &global_flags[GLOBAL_STATE])
-        return set_once(parser, flag, &line->state_path, value);
+        return set_once(parser, flag, &invocation->state_path, value);
     if (flag == &global_flags[GLOBAL_JSON])
         invocation->json = true;
     else if (flag == &global_flags[GLOBAL_HELP])

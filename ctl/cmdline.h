@@ -6,7 +6,6 @@
 struct cmdline {
     struct invocation invocation; /* its command is NULL unless `words` name a whole one */
     struct buffer words;          /* as much of a command's name as was typed: "ca", "ca export" */
-    const char *state_path;
     bool help, version;
     struct argument *arguments; /* what the invocation borrows */
 };

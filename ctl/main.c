@@ -30,12 +30,11 @@ static void create_ca(const struct state *state)
     ca_free(&ca);
 }
 
-static bool prepare(struct cmdline *line, struct diag *diag)
+static bool prepare(struct invocation *invocation, struct diag *diag)
 {
-    struct invocation *invocation = &line->invocation;
     struct sandbox_spec spec;
 
-    if (!state_open(&invocation->state, line->state_path, diag))
+    if (!state_open(&invocation->state, invocation->state_path, diag))
         return false;
     create_ca(&invocation->state);
     /* A sandbox whose file is damaged still exists, so that commands can mend or remove it. */
@@ -43,15 +42,14 @@ static bool prepare(struct cmdline *line, struct diag *diag)
            sandbox_load(&invocation->state, invocation->sandbox, &spec, diag);
 }
 
-static int run_command(struct cmdline *line)
+static int run_command(struct invocation *invocation)
 {
-    struct invocation *invocation = &line->invocation;
     struct diag diag;
     int status;
 
     if (!sandbox_name_check(invocation->sandbox, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
-    if (invocation->command->stateless || prepare(line, &diag))
+    if (invocation->command->stateless || prepare(invocation, &diag))
         status = invocation->command->run(invocation);
     else
         status = fail(EXIT_REFUSED, "%s", diag.text);
@@ -70,7 +68,7 @@ static int dispatch(struct cmdline *line)
         help_print(line->help ? stdout : stderr, buffer_text(&line->words));
         return line->help ? EXIT_DONE : EXIT_USAGE;
     }
-    return run_command(line);
+    return run_command(&line->invocation);
 }
 
 /* `egressctl export > file` on a full disk must not look like a success. */

@@ -1,6 +1,8 @@
 /* Holds a request until a person decides. All of it is called on the request's worker. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/record.h"
 #include "proxy/core/worker.h"
 #include "proxy/wire/http.h"
@@ -24,3 +26,24 @@ void approval_preview(struct approval *approval, struct slice body);
 
 /* The client left, or a rule now decides. Harmless if it is not waiting. */
 void approval_withdraw(struct approval *approval);
+
+/* The queue is one for the whole process. Any thread may list it. */
+
+enum {
+    APPROVALS_MAX = 1024,
+    APPROVALS_MAX_PER_SANDBOX = 64,
+    APPROVAL_PREVIEW_BYTES = 2048,
+    APPROVAL_URL_BYTES = 8192,
+};
+
+/* What `egressctl pending --json` prints, oldest first. */
+json_t *approval_list(void);
+
+struct decision {
+    const char *id, *user;
+    bool approve;
+    bool found; /* set if the request was still waiting */
+};
+
+/* Carries out a struct decision, if that request waits on this worker. For workers_call(). */
+void approval_decide(struct worker *worker, void *decision);

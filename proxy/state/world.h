@@ -21,6 +21,7 @@ struct sandbox {
     struct ruleset rules;
     const char *paused_by;         /* its own name or an ancestor's; NULL if it is not paused */
     const struct secrets *secrets; /* NULL if it has none */
+    const struct formats *formats; /* what leak scanning looks for; the same for all */
     struct sandbox_life *life;     /* valid as long as a snapshot holds the sandbox */
 };
 
