@@ -23,9 +23,9 @@ struct argument {
 
 struct invocation {
     const struct command *command;
-    struct state state;  /* open, unless the command is stateless */
+    struct state state;     /* open, unless the command is stateless */
     const char *state_path; /* as given with --state, or NULL */
-    const char *sandbox; /* a valid name; it exists, unless the command is stateless */
+    const char *sandbox;    /* a valid name; it exists, unless the command is stateless */
     bool sandbox_given, json;
     const struct argument *arguments; /* in the order typed, without the global options */
     size_t argument_count;

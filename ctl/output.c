@@ -61,6 +61,15 @@ int fail(int status, const char *format, ...)
     return status;
 }
 
+void notice(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    complain("", format, arguments);
+    va_end(arguments);
+}
+
 void warning(const char *format, ...)
 {
     va_list arguments;

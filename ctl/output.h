@@ -9,6 +9,8 @@
 
 /* Prints "egressctl: ..." on standard error and returns `status`. */
 int fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The same, for what is no fault. */
+void notice(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Prints "egressctl: warning: ..." on standard error. */
 void warning(const char *format, ...) PRINTF_LIKE(1, 2);
 

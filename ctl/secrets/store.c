@@ -76,8 +76,10 @@ static bool check_owned(const struct pattern *pattern, struct diag *diag)
     bool shared = list && psl_is_public_suffix2(list, domain, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE);
 
     if (shared)
-        diag_set(diag, "anyone can get a name under %s, and would be handed the secret; name the "
-                       "hosts of its service", domain);
+        diag_set(diag,
+                 "anyone can get a name under %s, and would be handed the secret; name the "
+                 "hosts of its service",
+                 domain);
     psl_free(list);
     free(domain);
     return !shared;
@@ -110,8 +112,8 @@ static bool add_hosts(json_t *hosts, struct slice list, struct diag *diag)
                   diag_set(diag, "a secret can have at most %d hosts", SECRET_HOSTS_MAX));
 }
 
-bool secret_document_put(json_t *document, const char *name, struct slice value, const json_t *hosts,
-                         bool required, struct diag *diag)
+bool secret_document_put(json_t *document, const char *name, struct slice value,
+                         const json_t *hosts, bool required, struct diag *diag)
 {
     json_t *entries = json_object_get(document, "secrets");
     const json_t *old = json_object_get(json_object_get(entries, name), "placeholder");
@@ -129,10 +131,10 @@ bool secret_document_put(json_t *document, const char *name, struct slice value,
             buffer_append(&placeholder, slice_of(json_string_value(old)));
         else
             placeholder_make(&placeholder, value);
-        json_object_set_new(entries, name,
-                            must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
-                                           buffer_text(&placeholder), "hosts", canonical, "require",
-                                           required)));
+        json_object_set_new(
+            entries, name,
+            must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
+                           buffer_text(&placeholder), "hosts", canonical, "require", required)));
     }
     buffer_free(&placeholder);
     json_decref(canonical);
@@ -155,20 +157,24 @@ static bool grant_variable(json_t *document, const char *name, const char *host,
     const char *value = getenv(name);
 
     if (!value)
-        return diag_set(diag, "%s is neither a stored secret nor set in the environment; store it "
-                              "with `egressctl secret set %s --host HOST`", name, name);
+        return diag_set(diag,
+                        "%s is neither a stored secret nor set in the environment; store it "
+                        "with `egressctl secret set %s --host HOST`",
+                        name, name);
 
     char *known = host ? NULL : preset_secret_host(name);
 
     if (!host && !known)
         return diag_set(diag, "say which host %s is for: --secret %s=HOST", name, name);
 
-    json_t *hosts = must(earlier ? json_deep_copy(json_object_get(earlier, "hosts")) : json_array());
+    json_t *hosts =
+        must(earlier ? json_deep_copy(json_object_get(earlier, "hosts")) : json_array());
 
     json_array_append_new(hosts, message_string(host ? host : known));
 
-    bool ok = secret_document_put(document, name, slice_trim(slice_of(value)), hosts, false, diag) ||
-              diag_prefix(diag, "%s", name);
+    bool ok =
+        secret_document_put(document, name, slice_trim(slice_of(value)), hosts, false, diag) ||
+        diag_prefix(diag, "%s", name);
 
     json_decref(hosts);
     free(known);
@@ -184,8 +190,10 @@ static bool check_stored_host(const json_t *entry, const char *name, const char 
 
     if (pattern)
         pattern_free(pattern);
-    return same || diag_set(diag, "%s is stored for other hosts (see `egressctl secret ls`); write "
-                                  "--secret %s alone, or change it with `secret set`", name, name);
+    return same || diag_set(diag,
+                            "%s is stored for other hosts (see `egressctl secret ls`); write "
+                            "--secret %s alone, or change it with `secret set`",
+                            name, name);
 }
 
 bool secret_document_grant(json_t *document, const struct state *state, const char *sandbox,
@@ -195,7 +203,8 @@ bool secret_document_grant(json_t *document, const struct state *state, const ch
     char *name = slice_dup((struct slice){flag, strcspn(flag, "=")});
     struct secrets *stored =
         secret_check_name(name, diag) ? secret_store_load(state, sandbox, diag) : NULL;
-    json_t *entry = stored ? json_object_get(json_object_get(stored->document, "secrets"), name) : NULL;
+    json_t *entry =
+        stored ? json_object_get(json_object_get(stored->document, "secrets"), name) : NULL;
     bool ok = stored != NULL;
 
     if (ok && !entry)

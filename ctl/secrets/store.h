@@ -5,7 +5,8 @@
 #include "rules/secrets/secrets.h"
 
 /* An empty set if there is no file. Its `document` is the file's JSON. */
-struct secrets *secret_store_load(const struct state *state, const char *sandbox, struct diag *diag);
+struct secrets *secret_store_load(const struct state *state, const char *sandbox,
+                                  struct diag *diag);
 /* Checks, saves and publishes `document`. The caller holds the lock of change_begin(). */
 bool secret_store_save(const struct state *state, const char *sandbox, const json_t *document,
                        const char *summary, struct diag *diag);
@@ -14,8 +15,8 @@ bool secret_store_save(const struct state *state, const char *sandbox, const jso
 json_t *secret_document_new(void);
 /* Adds or replaces a secret; one that is replaced keeps its placeholder. `hosts` is an array of
  * patterns as typed. */
-bool secret_document_put(json_t *document, const char *name, struct slice value, const json_t *hosts,
-                         bool required, struct diag *diag);
+bool secret_document_put(json_t *document, const char *name, struct slice value,
+                         const json_t *hosts, bool required, struct diag *diag);
 /* Sets NAME to its placeholder in `variables`, an object, for each secret. */
 void secret_document_variables(const json_t *document, json_t *variables);
 

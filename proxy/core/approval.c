@@ -26,7 +26,7 @@ struct pending {
     int64_t asked_ms, expires_ms;
     enum framing framing;
     uint64_t length;
-    bool websocket, overrides_method;
+    bool websocket;
     TAILQ_ENTRY(pending) link;
 };
 
@@ -49,7 +49,8 @@ static void excerpt(const struct pending *pending, struct slice text, size_t lim
     buffer_append(shown, slice_take(text, limit + SECRET_LONGEST));
     for (; sandbox; sandbox = sandbox->parent) {
         buffer_clear(&masked);
-        if (sandbox->secrets && mask_text(sandbox->secrets, UINT64_MAX, buffer_slice(shown), &masked)) {
+        if (sandbox->secrets &&
+            mask_text(sandbox->secrets, UINT64_MAX, buffer_slice(shown), &masked)) {
             buffer_clear(shown);
             buffer_append(shown, buffer_slice(&masked));
         }
@@ -98,7 +99,6 @@ static void describe(struct pending *pending, const struct record *about, bool t
     pending->framing = request->framing;
     pending->length = request->length;
     pending->websocket = request->websocket;
-    pending->overrides_method = http_overrides_method(request);
     buffer_free(&url);
 }
 
@@ -284,13 +284,14 @@ static json_t *pending_to_json(const struct pending *pending)
     char asked[TIME_TEXT_SIZE], expires[TIME_TEXT_SIZE];
 
     return must(json_pack(
-        "{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:o, s:b, s:b, s:s, s:s}", "id", pending->id,
+        "{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:o, s:b, s:s, s:s}", "id", pending->id,
         "sandbox", to_json(about->sandbox), "method", to_json(about->method), "url",
         to_json(pending->url), "preview", to_json(buffer_slice(&pending->preview)), "length",
-        pending->framing == FRAMING_MARKED ? json_null() : json_integer((json_int_t)pending->length),
+        pending->framing == FRAMING_MARKED ? json_null()
+                                           : json_integer((json_int_t)pending->length),
         "host", to_json(about->host), "port", about->port, "path", to_json(about->path),
-        "websocket", pending->websocket, "overrides_method", pending->overrides_method, "time",
-        time_format(pending->asked_ms, asked), "expires", time_format(pending->expires_ms, expires)));
+        "websocket", pending->websocket, "time", time_format(pending->asked_ms, asked), "expires",
+        time_format(pending->expires_ms, expires)));
 }
 
 json_t *approval_list(void)

@@ -155,7 +155,8 @@ bool inspect_response(struct inspection *inspection, struct http_head *response,
     if (!inspection->secrets)
         return true;
     if (response->status == 101)
-        inspection->frames = (struct frames){.filter = mask_payload, .context = &inspection->masker};
+        inspection->frames =
+            (struct frames){.filter = mask_payload, .context = &inspection->masker};
     /* A client would send the cookie back, and be refused for it. */
     if (inspection->required)
         http_fields_remove(&response->fields, SLICE("set-cookie"));
@@ -215,8 +216,8 @@ struct slice inspect_finding(const struct inspection *inspection)
 
 bool inspect_hides_path(const struct inspection *inspection)
 {
-    return inspection &&
-           (inspection->value_in_url || (inspection->leaks && leaks_found_in_url(inspection->leaks)));
+    return inspection && (inspection->value_in_url ||
+                          (inspection->leaks && leaks_found_in_url(inspection->leaks)));
 }
 
 void inspect_free(struct inspection *inspection)

@@ -11,9 +11,9 @@
 struct leaks {
     struct watchlist list;
     struct body_scan body;
-    struct frames frames;                 /* in use once it has a filter */
-    char blocker[SANDBOX_NAME_MAX + 1];   /* the sandbox whose policy says `block`, or "" */
-    bool holds;                           /* undecided bytes wait; `log` never delays any */
+    struct frames frames;               /* in use once it has a filter */
+    char blocker[SANDBOX_NAME_MAX + 1]; /* the sandbox whose policy says `block`, or "" */
+    bool holds;                         /* undecided bytes wait; `log` never delays any */
     bool in_url;
     char finding[FINDING_SIZE + 32];
 };
@@ -90,8 +90,8 @@ bool leaks_check_fields(struct leaks *leaks, const struct http_fields *fields,
         buffer_append_byte(&text, '\n');
         buffer_append(&text, field->value);
         buffer_append_byte(&text, '\n');
-        if (!swap_decode_basic(field->value, &text) &&
-            field->value.length && memchr(field->value.data, '%', field->value.length))
+        if (!swap_decode_basic(field->value, &text) && field->value.length &&
+            memchr(field->value.data, '%', field->value.length))
             text_from_percent(&text, field->value);
         buffer_append_byte(&text, '\n');
     }
@@ -107,7 +107,8 @@ bool leaks_check_head(struct leaks *leaks, const struct http_head *request, stru
         leaks->body.coding = BODY_DEFLATED;
     else if (http_is_grpc(request))
         leaks->body.coding = BODY_GRPC;
-    buffer_printf(&url, "%.*s\n%.*s\n", SLICE_ARGS(request->authority), SLICE_ARGS(request->target));
+    buffer_printf(&url, "%.*s\n%.*s\n", SLICE_ARGS(request->authority),
+                  SLICE_ARGS(request->target));
     text_from_percent(&url, request->target);
 
     bool ok = check_text(leaks, &url, "the URL", refusal);
@@ -136,7 +137,8 @@ bool leaks_check_data(struct leaks *leaks, struct slice *bytes, bool last, struc
         return true;
     if (framed ? !frames_feed(&leaks->frames, *bytes, last, &clear)
                : !body_scan_feed(&leaks->body, *bytes, last, &clear))
-        return found(leaks, leaks->body.scanner.finding, framed ? "a WebSocket message" : "the body", refusal);
+        return found(leaks, leaks->body.scanner.finding,
+                     framed ? "a WebSocket message" : "the body", refusal);
     if (leaks->holds)
         *bytes = clear;
     return true;

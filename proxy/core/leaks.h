@@ -11,7 +11,8 @@ struct leaks *leaks_new(const struct sandbox *sandbox, const struct destination 
 void leaks_free(struct leaks *leaks);
 
 /* These return false, with the refusal, only if there is a finding and the sandbox blocks. */
-bool leaks_check_head(struct leaks *leaks, const struct http_head *request, struct refusal *refusal);
+bool leaks_check_head(struct leaks *leaks, const struct http_head *request,
+                      struct refusal *refusal);
 bool leaks_check_fields(struct leaks *leaks, const struct http_fields *fields,
                         struct refusal *refusal);
 /* Replaces `*bytes` with those that may be forwarded now. */

@@ -27,7 +27,8 @@ static bool ends_message(struct body_scan *scan, struct slice bytes)
 
 static bool give_up(struct body_scan *scan)
 {
-    snprintf(scan->scanner.finding, FINDING_SIZE, "a compressed body beyond the bounds of the scan");
+    snprintf(scan->scanner.finding, FINDING_SIZE,
+             "a compressed body beyond the bounds of the scan");
     return false;
 }
 
@@ -64,7 +65,8 @@ static bool scan_inflated(struct body_scan *scan, struct slice bytes, bool *brok
 }
 
 /* Compressed bytes are let through once all that they inflate to is clear. */
-static bool feed_deflated(struct body_scan *scan, struct slice bytes, bool last, struct slice *clear)
+static bool feed_deflated(struct body_scan *scan, struct slice bytes, bool last,
+                          struct slice *clear)
 {
     struct scanner *scanner = &scan->scanner;
     struct slice unused;

@@ -23,8 +23,8 @@ struct body_scan {
     enum body_coding coding;
 
     z_stream inflater;
-    struct buffer held;            /* compressed bytes; the first `released` were last let through */
-    size_t released, marked;       /* `marked` of them are clear once `mark` inflated bytes are */
+    struct buffer held;      /* compressed bytes; the first `released` were last let through */
+    size_t released, marked; /* `marked` of them are clear once `mark` inflated bytes are */
     uint64_t mark, taken, yielded; /* the last two count bytes into and out of the inflater */
 
     uint64_t frame_left; /* of the gRPC message, once its prefix is read */

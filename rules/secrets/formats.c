@@ -7,7 +7,8 @@
 #include "common/file.h"
 #include "rules/source.h"
 
-/* Where the group or the class that opens at `at` ends, or the escape or character that is there. */
+/* Where the group or the class that opens at `at` ends, or the escape or character that is there.
+ */
 static size_t skip_item(struct slice regex, size_t at)
 {
     unsigned depth = 0;
@@ -50,7 +51,8 @@ static void find_opening(struct slice regex, struct buffer *out)
     if (slice_starts_with(regex, SLICE("\\b")) || slice_starts_with(regex, SLICE("(?<!")))
         regex = slice_skip(regex, skip_item(regex, 0));
     while (regex.length) {
-        size_t escaped = regex.length > 1 && regex.data[0] == '\\' && strchr(".+-/$", regex.data[1]);
+        size_t escaped =
+            regex.length > 1 && regex.data[0] == '\\' && strchr(".+-/$", regex.data[1]);
         char c = regex.data[escaped];
 
         regex = slice_skip(regex, escaped + 1);
@@ -85,7 +87,8 @@ static bool compile_regex(struct formats *formats, struct format *format, struct
     pcre2_pattern_info(format->code, PCRE2_INFO_MAXLOOKBEHIND, &lookbehind);
     pcre2_pattern_info(format->code, PCRE2_INFO_MATCHEMPTY, &matches_empty);
     if (lookbehind > FORMAT_LOOKBEHIND_MAX)
-        return diag_set(diag, "the expression looks back more than %d bytes", FORMAT_LOOKBEHIND_MAX);
+        return diag_set(diag, "the expression looks back more than %d bytes",
+                        FORMAT_LOOKBEHIND_MAX);
     if (matches_empty)
         return diag_set(diag, "the expression matches empty text, and so every request");
     /* Where executable memory is forbidden this fails, and the interpreter does the work. */

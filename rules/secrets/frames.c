@@ -17,8 +17,9 @@ static size_t length_size(const uint8_t *head)
 
 static bool head_is_whole(const struct frames *frames)
 {
-    return frames->head_length >= 2 && frames->head_length == 2 + length_size(frames->head) +
-                                                              (frames->head[1] & MASKED ? KEY_SIZE : 0);
+    return frames->head_length >= 2 &&
+           frames->head_length ==
+               2 + length_size(frames->head) + (frames->head[1] & MASKED ? KEY_SIZE : 0);
 }
 
 /* Moves `ready` over the framing, and over as much payload as the filter has returned. */
@@ -94,7 +95,8 @@ static struct slice unmask(struct frames *frames, struct slice payload)
 
 static bool read_payload(struct frames *frames, struct slice *bytes)
 {
-    struct slice payload = slice_take(*bytes, frames->left < SIZE_MAX ? (size_t)frames->left : SIZE_MAX);
+    struct slice payload =
+        slice_take(*bytes, frames->left < SIZE_MAX ? (size_t)frames->left : SIZE_MAX);
     bool masked = frames->head[1] & MASKED, final = frames->head[0] & FINAL;
     /* A ping between two fragments is no part of their message. */
     bool aside = (frames->head[0] & CONTROL) && frames->in_message;

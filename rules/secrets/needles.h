@@ -1,4 +1,5 @@
-/* Looks for many fixed strings at once. Once sealed, a set is only read, so threads may share it. */
+/* Looks for many fixed strings at once. Once sealed, a set is only read, so threads may share it.
+ */
 #pragma once
 
 #include "common/slice.h"
@@ -36,7 +37,8 @@ struct search {
     uint32_t gram;
 };
 
-/* The next occurrence of any needle, overlapping ones included, in no exact order; NULL at the end. */
+/* The next occurrence of any needle, overlapping ones included, in no exact order; NULL at the end.
+ */
 const struct needle *needles_next(const struct needles *set, struct search *search);
 
 /* The length of the longest end of `text` that more bytes could turn into `needle`. */

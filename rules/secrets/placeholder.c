@@ -11,10 +11,18 @@ enum { FEWEST_RANDOM = 14, SHORTEST_HEX = 32 };
 /* Only these are copied: the start of an unknown kind of key may be as secret as the rest. A prefix
  * stands before any that it begins with. */
 static const char *const public_prefixes[] = {
-    "sk-ant-api03-", "sk-ant-oat01-", "sk-ant-admin01-", "sk-ant-", "sk-proj-", "sk-svcacct-",
-    "sk-admin-", "sk-or-v1-", "sk-", "sk_live_", "sk_test_", "rk_live_", "rk_test_", "github_pat_",
-    "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "xoxb-", "xoxp-", "xapp-", "npm_", "pypi-",
-    "hf_", "gsk_", "xai-", "dop_v1_", "AKIA", "ASIA", "AIza", "ya29.", "SG.", "Bearer ",
+    "sk-ant-api03-", "sk-ant-oat01-", "sk-ant-admin01-",
+    "sk-ant-",       "sk-proj-",      "sk-svcacct-",
+    "sk-admin-",     "sk-or-v1-",     "sk-",
+    "sk_live_",      "sk_test_",      "rk_live_",
+    "rk_test_",      "github_pat_",   "ghp_",
+    "gho_",          "ghu_",          "ghs_",
+    "ghr_",          "glpat-",        "xoxb-",
+    "xoxp-",         "xapp-",         "npm_",
+    "pypi-",         "hf_",           "gsk_",
+    "xai-",          "dop_v1_",       "AKIA",
+    "ASIA",          "AIza",          "ya29.",
+    "SG.",           "Bearer ",
 };
 
 static struct slice public_prefix(struct slice value)

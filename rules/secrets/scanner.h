@@ -33,7 +33,8 @@ struct scanner {
     char finding[FINDING_SIZE]; /* "the secret NAME" or "the pattern NAME"; never the match */
     size_t held;                /* how many of the bytes fed are not yet clear */
 
-    struct buffer window; /* a little of what is clear, for patterns to look back at; then the rest */
+    struct buffer
+        window; /* a little of what is clear, for patterns to look back at; then the rest */
     pcre2_match_data *match;
     pcre2_match_context *limits;
 };

@@ -11,8 +11,9 @@ bool secret_check_name(const char *name, struct diag *diag)
 
     if (length > 0 && length <= SECRET_NAME_MAX && !name[length] && (*name < '0' || *name > '9'))
         return true;
-    return diag_set(diag, "a secret is named like its environment variable, such as API_KEY: up to "
-                          "%d letters, digits and underscores, not starting with a digit",
+    return diag_set(diag,
+                    "a secret is named like its environment variable, such as API_KEY: up to "
+                    "%d letters, digits and underscores, not starting with a digit",
                     SECRET_NAME_MAX);
 }
 
@@ -27,8 +28,10 @@ bool secret_check_value(struct slice value, struct diag *diag)
             return diag_set(diag, "the value has a line break inside, which no header can carry; "
                                   "give the key alone, on one line");
         if (byte < ' ' || byte == 0x7f)
-            return diag_set(diag, "byte %zu of the value is a control character, which no header "
-                                  "can carry", i + 1);
+            return diag_set(diag,
+                            "byte %zu of the value is a control character, which no header "
+                            "can carry",
+                            i + 1);
     }
     if (value.length < SECRET_SHORTEST || value.length > SECRET_LONGEST)
         return diag_set(diag, "the value must be from %d to %d bytes long", SECRET_SHORTEST,
@@ -89,8 +92,10 @@ static bool read_document(struct secrets *secrets, struct diag *diag)
     const char *name;
 
     if (version > SECRETS_VERSION)
-        return diag_set(diag, "the file has version %" JSON_INTEGER_FORMAT ", and this release "
-                              "reads %d; upgrade egressd", version, SECRETS_VERSION);
+        return diag_set(diag,
+                        "the file has version %" JSON_INTEGER_FORMAT ", and this release "
+                        "reads %d; upgrade egressd",
+                        version, SECRETS_VERSION);
     if (version < 1 || !json_is_object(entries) || json_object_size(secrets->document) != 2)
         return diag_set(diag, "expected {\"version\": 1, \"secrets\": {...}}");
     if (json_object_size(entries) > SECRETS_MAX)
@@ -120,8 +125,10 @@ struct secrets *secrets_compile(struct slice text, struct diag *diag)
         json_loadb(text.data ? text.data : "", text.length, JSON_REJECT_DUPLICATES, &error);
     /* The parser's own message would quote the text near the fault. */
     if (!secrets->document)
-        diag_set(diag, "line %d, column %d: not valid JSON; mend the file, or delete it and set "
-                       "the secrets again", error.line, error.column);
+        diag_set(diag,
+                 "line %d, column %d: not valid JSON; mend the file, or delete it and set "
+                 "the secrets again",
+                 error.line, error.column);
     else if (read_document(secrets, diag))
         return secrets;
     secrets_free(secrets);
@@ -162,7 +169,7 @@ uint64_t secrets_for(const struct secrets *secrets, const struct host *host, uin
 }
 
 const struct needle *secrets_search(const struct secrets *secrets, uint64_t chosen,
-                                        struct search *search)
+                                    struct search *search)
 {
     const struct needle *needle;
 

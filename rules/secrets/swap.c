@@ -10,19 +10,21 @@ enum {
 };
 
 static const char *const credential_words[] = {
-    "auth", "token", "secret", "passw", "cookie", "credential", "apikey", "accesskey",
-    "subscriptionkey", "applicationkey", "functionskey", "licensekey",
+    "auth",   "token",     "secret",          "passw",          "cookie",       "credential",
+    "apikey", "accesskey", "subscriptionkey", "applicationkey", "functionskey", "licensekey",
 };
 
 static const char *const credential_parameters[] = {
-    "key", "apikey", "token", "accesstoken", "authtoken", "apitoken", "privatetoken", "oauthtoken",
-    "jobtoken", "auth", "authorization", "password", "clientsecret", "subscriptionkey", "sig",
-    "signature", "xamzcredential", "xgoogcredential", "awsaccesskeyid",
+    "key",           "apikey",         "token",           "accesstoken",     "authtoken",
+    "apitoken",      "privatetoken",   "oauthtoken",      "jobtoken",        "auth",
+    "authorization", "password",       "clientsecret",    "subscriptionkey", "sig",
+    "signature",     "xamzcredential", "xgoogcredential", "awsaccesskeyid",
 };
 
 static const char *find(struct slice text, struct slice part)
 {
-    return text.length < part.length ? NULL : memmem(text.data, text.length, part.data, part.length);
+    return text.length < part.length ? NULL
+                                     : memmem(text.data, text.length, part.data, part.length);
 }
 
 bool swap_decode_basic(struct slice value, struct buffer *out)
@@ -40,7 +42,8 @@ static const struct secret *find_first(const struct secrets *secrets, uint64_t c
     const struct secret *first = NULL;
 
     for (size_t i = 0; i < secrets->count; i++) {
-        const char *at = secret_is_chosen(chosen, i) ? find(text, secrets->list[i].placeholder) : NULL;
+        const char *at =
+            secret_is_chosen(chosen, i) ? find(text, secrets->list[i].placeholder) : NULL;
 
         if (at && (!first || (size_t)(at - text.data) < *offset)) {
             first = &secrets->list[i];
