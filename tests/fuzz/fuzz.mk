@@ -1,0 +1,17 @@
+# Read after the Makefile of a build with clang, by scripts/fuzz.
+
+llhttp_flags = -I/usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
+llhttp_objects = $(addprefix fuzz/llhttp_,api.o http.o llhttp.o)
+parser_layers = libwire.a librules.a libcommon.a
+
+# The oracle is not under test: it gets no sanitizer, only the counters that guide the search.
+fuzz/llhttp_%.o: /usr/share/llhttp/%.c
+	@mkdir -p fuzz
+	$(CC) -w -fPIE -fsanitize-coverage=inline-8bit-counters,pc-table $(llhttp_flags) -c -o $@ $<
+
+fuzz/http1: $(llhttp_objects)
+
+fuzz/%: $(srcdir)/tests/fuzz/%.c $(srcdir)/tests/fuzz/fuzz.h $(parser_layers)
+	@mkdir -p fuzz
+	$(COMPILE) $(llhttp_flags) -fsanitize=fuzzer -o $@ $(filter %.c %.o,$^) $(layers) \
+		$(parser_layers) $(DEPS_LIBS)
