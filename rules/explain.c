@@ -131,9 +131,7 @@ static bool offer(const struct denial *denial, json_t *json, const struct rule *
         buffer_printf(
             &command, " --for %s",
             duration_format((added.expires_ms - question->now_ms + 999) / 1000 * 1000, duration));
-    /* A name may start with a hyphen, and must not be taken for a flag. */
-    if (!json || added.pattern->text[0] != '-')
-        refusal_suggest(denial->refusal, level->sandbox, "%s", buffer_text(&command));
+    refusal_suggest(denial->refusal, level->sandbox, "%s", buffer_text(&command));
 done:
     rule_clear(&added);
     json_decref(json);

@@ -147,18 +147,13 @@ static struct finding hold(const struct survey *survey, enum ground ground, cons
     return finding;
 }
 
-static struct finding follow_owner(const struct survey *survey)
+static struct finding follow_tunnel(const struct survey *survey)
 {
-    const struct rule *owner = survey->owner;
+    enum action action = survey->owner->action == RULE_TCP ? ACTION_TCP : ACTION_BYPASS;
 
-    if (owner->action == RULE_ASK)
-        return hold(survey, GROUND_OWNER, owner);
-    if (!rule_is_tunnel(owner) || survey->inquiry->question.request)
-        return permit(survey, ACTION_ALLOW, GROUND_OWNER, owner);
     if (survey->inspector)
         return finding_denial(REASON_PROTOCOL_NOT_ALLOWED, GROUND_INSPECTED, survey->inspector);
-    return permit(survey, owner->action == RULE_TCP ? ACTION_TCP : ACTION_BYPASS, GROUND_OWNER,
-                  owner);
+    return permit(survey, action, GROUND_OWNER, survey->owner);
 }
 
 static struct finding follow_default(const struct survey *survey)
@@ -195,9 +190,15 @@ static struct finding weigh(const struct survey *survey)
         return finding_denial(REASON_BLOCKED, binding_ground(survey->block), survey->block);
     if (survey->owner && survey->owner->action == RULE_BLOCK)
         return finding_denial(REASON_BLOCKED, GROUND_OWNER, survey->owner);
+    if (survey->owner && rule_is_tunnel(survey->owner) && !survey->inquiry->question.request)
+        return follow_tunnel(survey);
     if (survey->ask)
         return hold(survey, binding_ground(survey->ask), survey->ask);
-    return survey->owner ? follow_owner(survey) : follow_default(survey);
+    if (!survey->owner)
+        return follow_default(survey);
+    if (survey->owner->action == RULE_ASK)
+        return hold(survey, GROUND_OWNER, survey->owner);
+    return permit(survey, ACTION_ALLOW, GROUND_OWNER, survey->owner);
 }
 
 static struct finding conclude(const struct survey *survey)

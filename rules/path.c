@@ -180,13 +180,13 @@ bool readings_of_glob(struct readings *readings, struct slice glob, struct diag 
 {
     /* An encoded star must not turn into a wildcard. */
     if (!readings_find(readings, glob, (const char *const[]){"*", "*/\\;%"}))
-        return diag_set(diag, "the path \"%s\" can be read in too many ways; simplify it",
+        return diag_set(diag, "the path '%s' can be read in too many ways; simplify it",
                         source_excerpt(glob).text);
     for (size_t i = 0; i < readings->count; i++) {
         struct slice reading = readings_at(readings, i);
         if (has_dot_segment(reading) || memchr(reading.data, '\0', reading.length))
             return diag_set(diag,
-                            "the path \"%s\" holds a . or .. segment, or %%00; write the path "
+                            "the path '%s' holds a . or .. segment, or %%00; write the path "
                             "that it leads to",
                             source_excerpt(glob).text);
     }
@@ -199,14 +199,14 @@ bool glob_spell(struct slice text, struct buffer *out, struct diag *diag)
 
     text = slice_trim(text);
     if (!slice_starts_with(text, SLICE("/")) && !slice_starts_with(text, SLICE("**")))
-        return diag_set(diag, "the path \"%s\" must start with /, as in /v1/**",
+        return diag_set(diag, "the path '%s' must start with /, as in /v1/**",
                         source_excerpt(text).text);
     if (text.data[0] != '/')
         buffer_append_byte(out, '/');
     for (size_t i = 0; i < text.length; i++) {
         int byte = (uint8_t)text.data[i], escaped = escape_at(text, i);
         if (byte == '?' || byte == '#')
-            return diag_set(diag, "paths are matched without the query; end \"%s\" before the %c",
+            return diag_set(diag, "paths are matched without the query; end '%s' before the %c",
                             source_excerpt(text).text, byte);
         if (escaped >= 0)
             i += 2;

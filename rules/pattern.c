@@ -48,7 +48,7 @@ static bool parse_ports(struct slice text, struct parts *parts, struct diag *dia
         !port_parse(low.length == text.length ? low : high, &ports->high) ||
         ports->low > ports->high)
         return diag_set(diag,
-                        "\"%s\" is not a port; write one from 1 to 65535, a rising range such as "
+                        "'%s' is not a port; write one from 1 to 65535, a rising range such as "
                         "8000-8999, or *",
                         source_excerpt(text).text);
     if (ports->low == ports->high)
@@ -265,8 +265,15 @@ static bool check_text(struct slice text, struct diag *diag)
         return diag_set(diag, "a pattern may be at most %d bytes long", PATTERN_MAX);
     for (size_t i = 0; i < text.length; i++)
         if ((uint8_t)text.data[i] < ' ')
-            return diag_set(diag, "\"%s\" holds a control character", source_excerpt(text).text);
+            return diag_set(diag, "'%s' holds a control character", source_excerpt(text).text);
     return true;
+}
+
+static bool diag_opens_with(const struct diag *diag, struct slice text)
+{
+    struct slice quoted = slice_skip(slice_of(diag->text), 1);
+
+    return slice_equals(slice_split(&quoted, '\''), text);
 }
 
 struct pattern *pattern_parse(struct slice text, enum pattern_ports ports, struct diag *diag)
@@ -279,8 +286,8 @@ struct pattern *pattern_parse(struct slice text, enum pattern_ports ports, struc
     if (text.data[0] == '~' ? parse_regex(text, &parts, diag) : parse_location(text, &parts, diag))
         return assemble(&parts, ports);
     /* What precedes an @ may be a password. */
-    if (!has_byte(text, '@'))
-        diag_prefix(diag, "bad pattern \"%s\"", source_excerpt(text).text);
+    if (diag && !has_byte(text, '@') && !diag_opens_with(diag, text))
+        diag_prefix(diag, "bad pattern '%s'", source_excerpt(text).text);
     return NULL;
 }
 
@@ -361,18 +368,19 @@ bool pattern_contains_hosts(const struct pattern *outer, const struct pattern *i
     return false;
 }
 
-static bool port_sets_meet(const struct port_set *a, const struct port_set *b)
+uint16_t port_set_shared(const struct port_set *a, const struct port_set *b)
 {
-    if (a->only_ends)
-        return port_set_has(b, a->low) || port_set_has(b, a->high);
-    if (b->only_ends)
-        return port_set_has(a, b->low) || port_set_has(a, b->high);
-    return a->low <= b->high && b->low <= a->high;
+    const uint16_t ends[] = {a->high, b->high, a->low, b->low};
+
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        if (port_set_has(a, ends[i]) && port_set_has(b, ends[i]))
+            return ends[i];
+    return 0;
 }
 
 bool pattern_overlaps(const struct pattern *a, const struct pattern *b)
 {
-    return port_sets_meet(&a->ports, &b->ports) &&
+    return port_set_shared(&a->ports, &b->ports) &&
            (pattern_contains_hosts(a, b) || pattern_contains_hosts(b, a));
 }
 

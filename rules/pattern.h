@@ -69,3 +69,5 @@ static inline bool port_set_has(const struct port_set *set, uint16_t port)
 }
 
 bool port_set_contains(const struct port_set *outer, const struct port_set *inner);
+/* A port that is in both, or 0. */
+uint16_t port_set_shared(const struct port_set *a, const struct port_set *b);

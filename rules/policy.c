@@ -67,7 +67,7 @@ bool fallback_parse(struct slice text, enum fallback *fallback, struct diag *dia
     int choice = choose(text, fallback_names, COUNT_OF(fallback_names));
 
     if (choice < 0)
-        return diag_set(diag, "\"%s\" is not a default policy; write deny, allow, ask or audit",
+        return diag_set(diag, "'%s' is not a default policy; write deny, allow, ask or audit",
                         source_excerpt(text).text);
     *fallback = (enum fallback)choice;
     return true;
@@ -134,7 +134,7 @@ static bool read_setting(const char *key, const json_t *value, struct policy *po
     if (strcmp(key, "version") == 0 || strcmp(key, "limits") == 0 || strcmp(key, "$schema") == 0)
         return true;
     return diag_set(diag,
-                    "unknown key \"%s\"; a policy has version, default, rules, limits, scan "
+                    "unknown key '%s'; a policy has version, default, rules, limits, scan "
                     "and deny_at",
                     source_excerpt(slice_of(key)).text);
 }

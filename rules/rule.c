@@ -74,7 +74,7 @@ static bool read_action(const json_t *value, struct rule *rule, struct diag *dia
             return true;
         }
     }
-    return diag_set(diag, "unknown action \"%s\"; write allow, block, ask, bypass or tcp",
+    return diag_set(diag, "unknown action '%s'; write allow, block, ask, bypass or tcp",
                     source_excerpt(text).text);
 }
 
@@ -137,7 +137,7 @@ static bool add_method(struct slice text, struct rule *rule, struct diag *diag)
         method[i] = (char)(letter ? c - ('a' - 'A') : c);
     }
     if (!valid)
-        return diag_set(diag, "\"%s\" is not a method such as GET or POST",
+        return diag_set(diag, "'%s' is not a method such as GET or POST",
                         source_excerpt(text).text);
     words_add(&rule->scope->methods, (struct slice){method, text.length});
     return true;
@@ -273,7 +273,7 @@ static bool read_members(const json_t *json, struct rule *rule, const char **key
     *key = unknown_key(json);
     if (*key)
         return diag_set(diag,
-                        "unknown key \"%s\"; a rule has action, host or cidr, methods, "
+                        "unknown key '%s'; a rule has action, host or cidr, methods, "
                         "paths, private, expires, note and source",
                         source_excerpt(slice_of(*key)).text);
     if (!json_object_get(json, "action"))

@@ -43,7 +43,6 @@ static const struct {
     {V4(32, 192, 0, 0, 192), &metadata},     /* Oracle */
     {V6(128, 0), &unspecified},
     {V6(128, [15] = 1), &loopback},
-    {V6(48, 0, 0x64, 0xff, 0x9b, 0, 1), &private_network}, /* local NAT64, RFC 8215 */
     {V6(7, 0xfc), &private_network},
     {V6(10, 0xfe, 0x80), &link_local},
     {V6(10, 0xfe, 0xc0), &private_network},

@@ -7,6 +7,8 @@
 #include "ctl/command.h"
 
 extern const struct flag rule_flags[];
+/* Parts of that table: the options of a rule, and those that a preset takes too. */
+extern const struct flag rule_option_flags[], preset_option_flags[];
 
 /* Applies the invocation's rule flags to `policy` (see ctl/rules/draft.h) in the order typed, and
  * ignores its other arguments. `parent` names the sandbox that the policy extends, or is NULL.

@@ -12,5 +12,8 @@ json_t *preset_names(struct diag *diag);
  * preset that follows a tool's settings this runs the tool, and fails if that is not installed. */
 json_t *preset_load(const char *name, struct diag *diag);
 
+/* The same as its file has it, so without running any tool: good for all but the rules. */
+json_t *preset_read(const char *name, struct diag *diag);
+
 /* The host that some preset gives the key in this variable, or NULL. The caller frees it. */
 char *preset_secret_host(const char *variable);

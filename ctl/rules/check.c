@@ -1,0 +1,330 @@
+/* `check`: puts one destination to the code that the daemon enforces with, and tells each step. */
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/interfaces.h"
+#include "common/text.h"
+#include "ctl/daemon.h"
+#include "ctl/output.h"
+#include "ctl/rules/commands.h"
+#include "ctl/rules/store.h"
+#include "rules/finding.h"
+
+enum { MATCHES_SHOWN = 20 };
+
+struct check {
+    struct destination destination;
+    struct request_facts request;
+    char method[METHOD_MAX + 1];
+    bool cleartext;
+    struct address address; /* none if it would take a lookup */
+
+    struct inquiry inquiry;
+    struct machine machine;
+    struct verdict verdict;
+    struct refusal refusal;
+    json_t *steps;
+    size_t matches;
+};
+
+static bool read_scheme(struct slice *target, struct check *check, struct diag *diag)
+{
+    struct slice rest = *target, scheme = slice_split(&rest, ':');
+
+    if (!slice_starts_with(rest, SLICE("//")))
+        return true;
+    *target = slice_skip(rest, 2);
+    check->request.has_upgrade |=
+        slice_equals_nocase(scheme, SLICE("ws")) || slice_equals_nocase(scheme, SLICE("wss"));
+    check->cleartext =
+        slice_equals_nocase(scheme, SLICE("http")) || slice_equals_nocase(scheme, SLICE("ws"));
+    return check->cleartext || slice_equals_nocase(scheme, SLICE("https")) ||
+           slice_equals_nocase(scheme, SLICE("wss")) ||
+           diag_quote(diag, scheme,
+                      "is not http, https, ws or wss; for other protocols give HOST:PORT");
+}
+
+static bool read_target(const char *text, struct check *check, struct diag *diag)
+{
+    struct destination *destination = &check->destination;
+    struct slice rest = slice_trim(slice_of(text));
+    struct address bare;
+
+    if (!read_scheme(&rest, check, diag))
+        return false;
+    struct slice authority = slice_take(rest, strcspn(rest.data, "/?#"));
+    rest = slice_skip(rest, authority.length);
+    check->request.path = slice_take(rest, strcspn(rest.data, "?#"));
+    while (memchr(authority.data, '@', authority.length))
+        slice_split(&authority, '@');
+
+    if (address_parse(authority, &bare))
+        host_from_address(&bare, &destination->host);
+    else if (!authority_parse(authority, &destination->host, &destination->port, diag))
+        return false;
+    if (!destination->port)
+        destination->port = check->cleartext ? 80 : 443;
+    return true;
+}
+
+static bool read_method(const char *text, struct check *check, struct diag *diag)
+{
+    size_t length =
+        strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_");
+
+    if (!length || text[length] || length > METHOD_MAX)
+        return diag_quote(diag, slice_of(text), "is not one method such as GET or POST");
+    for (size_t i = 0; i < length; i++)
+        check->method[i] = (char)toupper((unsigned char)text[i]);
+    check->request.method = (struct slice){check->method, length};
+    return true;
+}
+
+static bool read_address(const char *text, struct check *check, struct diag *diag)
+{
+    const struct host *host = &check->destination.host;
+    struct host given;
+
+    check->address = host->address;
+    if (!text && slice_equals(host_slice(host), SLICE("localhost")))
+        text = "127.0.0.1";
+    if (!text)
+        return true;
+    if (!host_parse(slice_of(text), &given, NULL) || !host_is_address(&given))
+        return diag_quote(diag, slice_of(text), "is not an IP address, which --address needs");
+    if (host_is_address(host) && !host_equals(host, &given))
+        return diag_set(diag, "--address is what a name resolves to, but %s is an address already",
+                        host->text);
+    check->address = given.address;
+    return true;
+}
+
+static bool read_arguments(const struct invocation *invocation, struct check *check,
+                           struct diag *diag)
+{
+    const char *method = flag_value(invocation, "method");
+
+    check->request.has_body = flag_given(invocation, "body");
+    return read_target(invocation->operands[0], check, diag) &&
+           read_method(method ? method : "GET", check, diag) &&
+           read_address(flag_value(invocation, "address"), check, diag);
+}
+
+/* Adds a step that says `what` about a rule, which may be NULL. */
+static void add_step(struct check *check, const char *step, const struct rule *rule,
+                     const char *what)
+{
+    const struct ruleset *rules = check->inquiry.question.rules;
+    struct buffer text = {0}, printable = {0};
+
+    if (rule) {
+        const struct ruleset *level = ruleset_holding(rules, rule);
+        buffer_printf(&text, "%s `", rule->id);
+        rule_describe(rule, &text);
+        buffer_printf(&text, "`%s%s ", level == rules ? "" : " of ",
+                      level == rules ? "" : level->sandbox);
+    }
+    buffer_append(&text, slice_of(what));
+    text_printable(&printable, buffer_slice(&text));
+    json_array_append_new(check->steps,
+                          json_pack("{ss ss* ss}", "step", step, "rule", rule ? rule->id : NULL,
+                                    "text", buffer_text(&printable)));
+    buffer_free(&printable);
+    buffer_free(&text);
+}
+
+static void tell_match(const struct rule *rule, void *context)
+{
+    struct check *check = context;
+    const char *what = "matches";
+
+    if (pattern_match_host(rule->pattern, &check->destination.host) == MATCH_NO ||
+        check->matches++ >= MATCHES_SHOWN)
+        return;
+    if (!rule_in_force(rule, check->inquiry.question.now_ms))
+        what = "has expired";
+    else if (!port_set_has(&rule->pattern->ports, check->destination.port))
+        what =
+            rule->pattern->ports.only_ends ? "is for ports 80 and 443 only" : "is for other ports";
+    else if (!rule_fits_request(rule, &check->request))
+        what = "covers the host, but does not fit the request";
+    add_step(check, "rules", rule, what);
+}
+
+static void tell_finding(struct check *check, const char *step, const struct finding *finding)
+{
+    static const char *const grounds[] = {
+        [GROUND_OWNER] = "decides: no rule is more specific, and none as specific is stronger",
+        [GROUND_FILTER] = "decides: it is a filter, and comes before all others",
+        [GROUND_INHERITED] = "decides: a parent's blocks and asks bind its children",
+        [GROUND_NARROWED] = "owns the host, so a request must fit it or another as specific",
+        [GROUND_GRANT] = "decides: it answers the ask in advance",
+        [GROUND_INSPECTED] = "must see the requests, so the tunnel is refused",
+        [GROUND_REGEX_LIMIT] = "hit the match limit, which denies",
+        [GROUND_READINGS] = "has paths, and this path has too many readings to judge",
+        [GROUND_ADDRESS] = "decides about the address",
+    };
+    char address[ADDRESS_TEXT_SIZE], *text;
+
+    if (finding->rule)
+        text = xstrdup(grounds[finding->ground]);
+    else if (strcmp(step, "address") == 0)
+        text = xasprintf("%s is %s", address_format(&check->address, address),
+                         finding->builtin ? finding->builtin->name : "not blocked");
+    else
+        text = xasprintf("no rule owns it, so the default applies: %s",
+                         fallback_name(ruleset_fallback(check->inquiry.question.rules)));
+    if (finding->other_reading)
+        add_step(check, "path", NULL, "a server may read it as another path, which fares worse");
+    add_step(check, step, finding->rule, text);
+    free(text);
+}
+
+/* In the daemon's order: the connection, the request inside it, and the address. */
+static void judge_target(struct check *check)
+{
+    struct question *question = &check->inquiry.question;
+    const struct address *address = NULL;
+
+    for (const struct ruleset *level = question->rules; level; level = level->parent)
+        policy_visit(level->policy, &check->destination.host, tell_match, check);
+    question->request = check->cleartext ? &check->request : NULL;
+    struct finding finding = find_verdict(&check->inquiry);
+    if (!question->request &&
+        (finding.verdict.action == ACTION_ALLOW || finding.verdict.action == ACTION_ASK)) {
+        question->request = &check->request;
+        finding = find_verdict(&check->inquiry);
+    }
+    tell_finding(check, "decision", &finding);
+    check->verdict = finding.verdict;
+
+    if (check->verdict.action != ACTION_DENY && check->address.family) {
+        finding = find_address_verdict(&check->inquiry, &check->verdict, &check->address,
+                                       &check->machine);
+        tell_finding(check, "address", &finding);
+        check->verdict = finding.verdict;
+        address = check->verdict.action == ACTION_DENY ? &check->address : NULL;
+    } else if (check->verdict.action != ACTION_DENY) {
+        add_step(check, "address", NULL,
+                 "is checked once the name is resolved; try one with --address IP");
+    }
+    if (check->verdict.reason != REASON_NONE)
+        judge_explain(question, &check->verdict, address, &check->machine, &check->refusal);
+}
+
+static void heed_pause(struct check *check, const struct sandbox_spec *spec)
+{
+    check->verdict = (struct verdict){.reason = REASON_PAUSED};
+    refusal_set(&check->refusal, REASON_PAUSED, "the sandbox %s is paused", spec->name);
+    refusal_suggest(&check->refusal, DEFAULT_SANDBOX, "sandbox resume %s", spec->name);
+    add_step(check, "sandbox", NULL, check->refusal.message);
+}
+
+static const char *mode_name(const struct check *check)
+{
+    switch (check->verdict.action) {
+    case ACTION_DENY:
+        return NULL;
+    case ACTION_TCP:
+        return "tcp";
+    case ACTION_BYPASS:
+        return "bypass";
+    default:
+        return check->cleartext ? "plain" : "intercept";
+    }
+}
+
+static const char *verdict_name(const struct verdict *verdict)
+{
+    if (verdict->action == ACTION_DENY)
+        return "block";
+    if (verdict->action == ACTION_ASK)
+        return "ask";
+    return verdict->would_block ? "would_block" : "allow";
+}
+
+static const char *or_null(const char *text)
+{
+    return text[0] ? text : NULL;
+}
+
+static void print_for_people(const struct check *check, bool allowed)
+{
+    const struct verdict *verdict = &check->verdict;
+    char authority[AUTHORITY_TEXT_SIZE];
+    const char *start = colour(stdout, allowed                         ? COLOUR_GREEN
+                                       : verdict->action == ACTION_ASK ? COLOUR_YELLOW
+                                                                       : COLOUR_RED);
+    json_t *step;
+    size_t i;
+
+    authority_format(&check->destination.host, check->destination.port, authority);
+    printf("%s%s%s: ", start, verdict_name(verdict), colour(stdout, COLOUR_NONE));
+    if (verdict->reason != REASON_NONE)
+        printf("%s (%s)\n", check->refusal.message, reason_name(verdict->reason));
+    else if (verdict->action == ACTION_ASK)
+        printf("%s is held for approval\n", authority);
+    else
+        printf("%s is allowed (%s)\n", authority, mode_name(check));
+    json_array_foreach (check->steps, i, step)
+        printf("  %-9s %s\n", json_string_value(json_object_get(step, "step")),
+               json_string_value(json_object_get(step, "text")));
+    if (check->refusal.fix[0])
+        printf("  %-9s %s\n", "fix", check->refusal.fix);
+}
+
+static int print_result(const struct check *check, bool as_json)
+{
+    const struct verdict *verdict = &check->verdict;
+    bool allowed = verdict->action != ACTION_DENY && verdict->action != ACTION_ASK;
+
+    if (as_json)
+        print_json(
+            json_pack("{ss sb ss* ss* ss* ss ss si ss* ss* sO}", "verdict", verdict_name(verdict),
+                      "allowed", allowed, "reason", or_null(reason_name(verdict->reason)), "rule",
+                      or_null(verdict->rule), "mode", mode_name(check), "sandbox",
+                      check->inquiry.question.rules->sandbox, "host", check->destination.host.text,
+                      "port", check->destination.port, "message", or_null(check->refusal.message),
+                      "fix", or_null(check->refusal.fix), "steps", check->steps));
+    else
+        print_for_people(check, allowed);
+    return allowed ? EXIT_DONE : EXIT_REFUSED;
+}
+
+int run_check(struct invocation *invocation)
+{
+    const struct state *state = &invocation->state;
+    struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
+    struct check check = {0};
+    struct daemon_facts facts = {0};
+    struct address *own = NULL;
+    struct diag diag;
+    size_t own_count;
+    int status;
+
+    if (!read_arguments(invocation, &check, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+    size_t depth = sandbox_load_chain(state, invocation->sandbox, chain, &diag);
+    struct ruleset *rules = depth ? store_ruleset(state, invocation->sandbox, NULL, &diag) : NULL;
+    if (!rules || !daemon_learn(state, &facts, &diag) ||
+        !interfaces_addresses(&own, &own_count, &diag)) {
+        status = fail(EXIT_REFUSED, "%s", diag.text);
+        goto done;
+    }
+    check.inquiry.question = (struct question){rules, &check.destination, NULL, clock_wall_ms()};
+    check.machine =
+        (struct machine){own, own_count, facts.listeners, facts.listener_count, facts.synthetic};
+    check.steps = must(json_array());
+    judge_target(&check);
+    for (size_t i = 0; i < depth; i++)
+        if (chain[i].paused)
+            heed_pause(&check, &chain[i]);
+    status = print_result(&check, invocation->json);
+done:
+    json_decref(check.steps);
+    store_ruleset_free(rules);
+    free(facts.listeners);
+    free(own);
+    return status;
+}

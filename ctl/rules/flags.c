@@ -1,0 +1,65 @@
+#include "ctl/rules/flags.h"
+
+#include "ctl/output.h"
+#include "ctl/rules/advice.h"
+#include "ctl/rules/plan.h"
+#include "ctl/rules/store.h"
+
+#define REPEATED(name, value, help)                                                                \
+    {                                                                                              \
+        name, value, help, .repeats = true                                                         \
+    }
+
+#define LIFE_OPTIONS                                                                               \
+    REPEATED("private", NULL, "also reach loopback, private and this machine's addresses"),        \
+        REPEATED("for", "DURATION", "let the rule expire after this long"),                        \
+        REPEATED("note", "TEXT", "keep a remark with the rule")
+
+#define RULE_OPTIONS                                                                               \
+    REPEATED("method", "METHODS", "only these methods, such as GET,HEAD"),                         \
+        REPEATED("path", "GLOB", "only these paths; * stays within a segment, ** does not"),       \
+        LIFE_OPTIONS,                                                                              \
+        REPEATED("from", "FILE", "also take patterns from a list; - is standard input")
+
+const struct flag preset_option_flags[] = {LIFE_OPTIONS, {0}};
+
+const struct flag rule_option_flags[] = {RULE_OPTIONS, {0}};
+
+const struct flag rule_flags[] = {
+    {"policy", "deny|allow|ask|audit", "what happens when no rule matches", .repeats = false},
+    REPEATED("preset", "NAME", "add a ready-made set of rules"),
+    REPEATED("allow-host", "PATTERN", "allow HTTP and HTTPS, judged request by request"),
+    REPEATED("block-host", "PATTERN", "refuse"),
+    REPEATED("bypass-host", "PATTERN", "allow TLS without decrypting it"),
+    REPEATED("ask-host", "PATTERN", "hold each request for approval"),
+    REPEATED("allow-tcp", "TARGET:PORT", "allow raw bytes"),
+    REPEATED("allow-cidr", "CIDR", "allow a range of addresses"),
+    REPEATED("block-cidr", "CIDR", "refuse a range of addresses"),
+    REPEATED("bypass-cidr", "CIDR", "allow TLS to a range without decrypting it"),
+    RULE_OPTIONS,
+    {0},
+};
+
+static int advise(const struct state *state, const char *parent, const json_t *policy,
+                  const json_t *added)
+{
+    struct diag diag;
+    struct ruleset *rules = store_ruleset_under(state, parent, policy, &diag);
+    bool ok = rules && advice_give(rules, added, &diag);
+
+    store_ruleset_free(rules);
+    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+}
+
+int rule_flags_apply(const struct invocation *invocation, const char *parent, json_t *policy)
+{
+    struct plan plan;
+    int status = plan_read_flags(&plan, invocation);
+
+    if (status == EXIT_DONE)
+        status = plan_apply(&plan, policy, NULL);
+    if (status == EXIT_DONE && json_array_size(plan.rules))
+        status = advise(&invocation->state, parent, policy, plan.rules);
+    plan_free(&plan);
+    return status;
+}

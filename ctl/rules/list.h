@@ -1,0 +1,18 @@
+/* Lists of patterns, as people type and save them. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/diag.h"
+
+/* Appends the contents of a file, or of standard input for "-". */
+bool list_read_input(const char *path, struct buffer *bytes, struct diag *diag);
+/* What to call that input in a diagnostic. */
+const char *list_input_name(const char *path);
+
+typedef bool list_taker(struct slice entry, void *context, struct diag *diag);
+
+/* Calls `take` for each entry of a list file. The diagnostic names the line. */
+bool list_each_in_file(struct slice bytes, list_taker *take, void *context, struct diag *diag);
+
+/* The same for one word of a command line, where only commas separate entries. */
+bool list_each_in_word(struct slice word, list_taker *take, void *context, struct diag *diag);

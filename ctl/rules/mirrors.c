@@ -1,0 +1,198 @@
+#include "ctl/rules/mirrors.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/document.h"
+#include "common/file.h"
+#include "rules/pattern.h"
+
+enum { ANSWER_MAX = 4 << 20, MIRRORS_MAX = 256 };
+
+/* Starts the tool in /, because a sandbox may have written settings into the working directory.
+ * Returns an errno value. */
+static int start(const char *const *command, int output, pid_t *child)
+{
+    posix_spawn_file_actions_t actions;
+
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addchdir_np(&actions, "/");
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    int error = posix_spawnp(child, command[0], &actions, NULL, (char *const *)command, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
+/* On failure errno is ENOENT if the tool is not installed. */
+static bool ask(const char *const *command, struct buffer *answer, struct diag *diag)
+{
+    int ends[2], status = -1;
+    pid_t child;
+
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return diag_errno(diag, "cannot run %s", command[0]);
+    int error = start(command, ends[1], &child);
+    close(ends[1]);
+    bool ok = !error && file_read_fd(ends[0], command[0], ANSWER_MAX, answer, diag);
+    close(ends[0]);
+    if (error) {
+        errno = error;
+        return diag_errno(diag, "cannot run %s to read its settings", command[0]);
+    }
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    errno = EIO;
+    return ok && (status == 0 ||
+                  diag_set(diag, "`%s %s` failed; run it to see why", command[0], command[1]));
+}
+
+static void add_url(json_t *mirrors, struct slice url)
+{
+    struct slice path = slice_trim(url), scheme = slice_split(&path, ':');
+
+    if (!slice_equals_nocase(scheme, SLICE("http")) && !slice_equals_nocase(scheme, SLICE("https")))
+        return;
+    path = slice_skip(path, 2);
+    struct slice authority = slice_split(&path, '/');
+    while (authority.length && memchr(authority.data, '@', authority.length))
+        slice_split(&authority, '@');
+    int depth = 0;
+    while (path.length)
+        depth += slice_split(&path, '/').length > 0;
+
+    char *origin = xasprintf("%.*s://%.*s", SLICE_ARGS(scheme), SLICE_ARGS(authority));
+    struct pattern *pattern = pattern_parse(slice_of(origin), PATTERN_WEB_PORTS, NULL);
+    if (pattern && (pattern->kind == PATTERN_NAME || pattern->kind == PATTERN_ADDRESS)) {
+        json_t *mirror = must(json_pack("{ss si}", "host", pattern->text, "depth", depth));
+        bool known = json_array_size(mirrors) == MIRRORS_MAX;
+        for (size_t i = 0; !known && i < json_array_size(mirrors); i++)
+            known = json_equal(json_array_get(mirrors, i), mirror);
+        if (!known)
+            json_array_append(mirrors, mirror);
+        json_decref(mirror);
+    }
+    pattern_free(pattern);
+    free(origin);
+}
+
+static json_t *ask_json(const char *const *command, struct diag *diag)
+{
+    struct buffer answer = {0};
+    json_t *json = NULL;
+
+    if (ask(command, &answer, diag) && !(json = document_parse(buffer_slice(&answer), NULL))) {
+        diag_set(diag, "`%s %s` did not answer in JSON", command[0], command[1]);
+        errno = EIO;
+    }
+    buffer_free(&answer);
+    return json;
+}
+
+static bool find_npm(json_t *mirrors, struct diag *diag)
+{
+    static const char *const command[] = {
+        "npm", "config", "list", "--json", "--global", "--no-update-notifier", NULL};
+    json_t *settings = ask_json(command, diag), *value;
+    const char *key;
+
+    if (!settings)
+        return false;
+    json_object_foreach (settings, key, value) {
+        struct slice name = slice_of(key);
+        if (key[0] == '@')
+            slice_split(&name, ':');
+        if (slice_equals(name, SLICE("registry")))
+            add_url(mirrors, slice_of(json_string_value(value)));
+    }
+    json_decref(settings);
+    return true;
+}
+
+/* apt-transport-mirror(1): a URL a line, each with optional metadata after a tab. */
+static bool add_mirror_list(json_t *mirrors, struct slice name, struct diag *diag)
+{
+    struct buffer list = {0};
+
+    while (name.length && name.data[name.length - 1] == '/')
+        name.length--;
+    char *path = slice_dup(name);
+    bool ok = file_read(AT_FDCWD, path, ANSWER_MAX, &list, diag);
+    for (struct slice rest = buffer_slice(&list); rest.length;) {
+        struct slice line = slice_split(&rest, '\n');
+        add_url(mirrors, slice_split(&line, '\t'));
+    }
+    buffer_free(&list);
+    free(path);
+    return ok;
+}
+
+static bool find_apt(json_t *mirrors, struct diag *diag)
+{
+    static const char *const command[] = {"apt-get",  "indextargets", "--no-release-info",
+                                          "--format", "$(REPO_URI)",  NULL};
+    struct slice listed = SLICE("mirror+file:");
+    struct buffer answer = {0};
+    bool ok = ask(command, &answer, diag);
+
+    for (struct slice rest = buffer_slice(&answer); ok && rest.length;) {
+        struct slice line = slice_split(&rest, '\n');
+        if (slice_starts_with(line, listed))
+            ok = add_mirror_list(mirrors, slice_skip(line, listed.length), diag);
+        else
+            add_url(mirrors, line);
+    }
+    buffer_free(&answer);
+    return ok;
+}
+
+static bool find_conda(json_t *mirrors, struct diag *diag)
+{
+    static const char *const programs[] = {"conda", "mamba", "micromamba"};
+
+    for (size_t i = 0; i < COUNT_OF(programs); i++) {
+        json_t *info = ask_json((const char *const[]){programs[i], "info", "--json", NULL}, diag);
+        if (!info && errno == ENOENT)
+            continue;
+        if (!info)
+            return false;
+        const json_t *channels = json_object_get(info, "channels");
+        for (size_t j = 0; j < json_array_size(channels); j++)
+            add_url(mirrors, slice_of(json_string_value(json_array_get(channels, j))));
+        json_decref(info);
+        return true;
+    }
+    return diag_set(diag, "none of conda, mamba and micromamba is installed");
+}
+
+static bool find(const char *tool, json_t *mirrors, struct diag *diag)
+{
+    if (strcmp(tool, "npm") == 0)
+        return find_npm(mirrors, diag);
+    if (strcmp(tool, "apt") == 0)
+        return find_apt(mirrors, diag);
+    if (strcmp(tool, "conda") == 0)
+        return find_conda(mirrors, diag);
+    return diag_quote(diag, slice_of(tool), "is not a tool whose settings can be read");
+}
+
+json_t *mirrors_find(const char *tool, struct diag *diag)
+{
+    json_t *mirrors = must(json_array());
+    struct diag cause;
+
+    if (find(tool, mirrors, &cause)) {
+        if (json_array_size(mirrors))
+            return mirrors;
+        diag_set(&cause, "%s is not set up with any HTTP or HTTPS server", tool);
+    }
+    diag_set(diag, "%s. To name the server yourself: egressctl allow-host HOST --method GET,HEAD",
+             cause.text);
+    json_decref(mirrors);
+    return NULL;
+}
