@@ -11,6 +11,7 @@
 #include "ctl/rules/list.h"
 #include "ctl/rules/plan.h"
 #include "ctl/rules/store.h"
+#include "ctl/secrets/store.h"
 #include "rules/rule.h"
 #include "rules/source.h"
 
@@ -114,6 +115,33 @@ static void report(const struct invocation *invocation, const struct edit *edit,
     buffer_free(&lines);
 }
 
+static bool adds_tunnel(const json_t *added)
+{
+    bool found = false;
+
+    for (size_t i = 0; !found && i < json_array_size(added); i++) {
+        struct rule rule;
+        found = rule_parse(json_array_get(added, i), &rule, NULL, NULL) && rule_is_tunnel(&rule);
+        rule_clear(&rule);
+    }
+    return found;
+}
+
+static bool check_secrets(const struct edit *edit, const struct ruleset *rules, struct diag *diag)
+{
+    struct secrets *secrets = secret_store_load(edit->state, edit->sandbox, diag);
+    bool ok = secrets != NULL;
+
+    for (size_t i = 0; ok && i < secrets->count; i++) {
+        const struct secret *secret = &secrets->list[i];
+        for (size_t j = 0; ok && j < secret->host_count; j++)
+            ok = advice_check_secret(rules, secret->hosts[j], diag) ||
+                 diag_prefix(diag, "secret %s", secret->name);
+    }
+    secrets_free(secrets);
+    return ok;
+}
+
 static int advise(const struct edit *edit, const json_t *added)
 {
     struct diag diag;
@@ -121,7 +149,8 @@ static int advise(const struct edit *edit, const json_t *added)
     if (!json_array_size(added))
         return EXIT_DONE;
     struct ruleset *rules = store_ruleset(edit->state, edit->sandbox, edit->policy, &diag);
-    bool ok = rules && advice_give(rules, added, &diag);
+    bool ok = rules && (!adds_tunnel(added) || check_secrets(edit, rules, &diag)) &&
+              advice_give(rules, added, &diag);
     store_ruleset_free(rules);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }

@@ -9,6 +9,7 @@
 #include "ctl/output.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/store.h"
+#include "ctl/secrets/store.h"
 #include "rules/finding.h"
 
 enum { MATCHES_SHOWN = 20 };
@@ -213,6 +214,19 @@ static void judge_target(struct check *check)
         judge_explain(question, &check->verdict, address, &check->machine, &check->refusal);
 }
 
+static void heed_secrets(struct check *check, const struct secrets *secrets)
+{
+    const struct destination *destination = &check->destination;
+
+    if ((check->verdict.action != ACTION_TCP && check->verdict.action != ACTION_BYPASS) ||
+        !secrets_for(secrets, &destination->host, destination->port))
+        return;
+    check->verdict = (struct verdict){.reason = REASON_PROTOCOL_NOT_ALLOWED};
+    refusal_set(&check->refusal, REASON_PROTOCOL_NOT_ALLOWED,
+                "%s cannot be tunnelled, because a secret is bound to it", destination->host.text);
+    add_step(check, "secrets", NULL, check->refusal.message);
+}
+
 static void heed_pause(struct check *check, const struct sandbox_spec *spec)
 {
     check->verdict = (struct verdict){.reason = REASON_PAUSED};
@@ -307,7 +321,8 @@ int run_check(struct invocation *invocation)
         return fail(EXIT_USAGE, "%s", diag.text);
     size_t depth = sandbox_load_chain(state, invocation->sandbox, chain, &diag);
     struct ruleset *rules = depth ? store_ruleset(state, invocation->sandbox, NULL, &diag) : NULL;
-    if (!rules || !daemon_learn(state, &facts, &diag) ||
+    struct secrets *secrets = rules ? secret_store_load(state, invocation->sandbox, &diag) : NULL;
+    if (!secrets || !daemon_learn(state, &facts, &diag) ||
         !interfaces_addresses(&own, &own_count, &diag)) {
         status = fail(EXIT_REFUSED, "%s", diag.text);
         goto done;
@@ -317,12 +332,14 @@ int run_check(struct invocation *invocation)
         (struct machine){own, own_count, facts.listeners, facts.listener_count, facts.synthetic};
     check.steps = must(json_array());
     judge_target(&check);
+    heed_secrets(&check, secrets);
     for (size_t i = 0; i < depth; i++)
         if (chain[i].paused)
             heed_pause(&check, &chain[i]);
     status = print_result(&check, invocation->json);
 done:
     json_decref(check.steps);
+    secrets_free(secrets);
     store_ruleset_free(rules);
     free(facts.listeners);
     free(own);
