@@ -1,6 +1,6 @@
 # Read after the Makefile of a build with clang, by scripts/fuzz.
 
-llhttp_flags = -I/usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
+llhttp_flags = -isystem /usr/share/include -isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
 llhttp_objects = $(addprefix fuzz/llhttp_,api.o http.o llhttp.o)
 parser_layers = libwire.a librules.a libcommon.a
 

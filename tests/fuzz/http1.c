@@ -2,7 +2,7 @@
  * llhttp frames it as we do, and does the same for the bytes that we would forward. */
 #include "tests/fuzz/fuzz.h"
 
-#include <llhttp.h>
+#include <llhttp/llhttp.h>
 
 #include "proxy/wire/http1.h"
 #include "proxy/wire/http1_body.h"
