@@ -11,7 +11,6 @@
 
 #include "common/file.h"
 #include "common/text.h"
-#include "ctl/cmdline.h"
 #include "ctl/output.h"
 #include "ctl/trust/access.h"
 #include "ctl/trust/commands.h"
@@ -26,8 +25,7 @@ static bool access_from_state(struct invocation *invocation, struct sandbox_spec
     bool open;
 
     /* If our daemon is not there, whatever has its port must not be taken for it. */
-    return state_open(state, CONTAINER_OF(invocation, struct cmdline, invocation)->state_path,
-                      diag) &&
+    return state_open(state, invocation->state_path, diag) &&
            sandbox_load(state, invocation->sandbox, spec, diag) &&
            access_for_sandbox(state, spec, proxy, &bound, &open, diag) &&
            (open || diag_set(diag, "no daemon serves the sandbox %s of %s; start egressd",
@@ -232,8 +230,7 @@ int run_connect(struct invocation *invocation)
     authority_format(&host, port, target);
     signal(SIGPIPE, SIG_IGN);
 
-    if (url && *url && !invocation->sandbox_given &&
-        !CONTAINER_OF(invocation, struct cmdline, invocation)->state_path)
+    if (url && *url && !invocation->sandbox_given && !invocation->state_path)
         ok = access_from_url(url, &proxy, &storage, &diag) || diag_prefix(&diag, PROXY_VARIABLE);
     else
         ok = access_from_state(invocation, &spec, &proxy, &diag);
