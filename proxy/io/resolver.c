@@ -197,21 +197,22 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
 /* The query may be gone when this returns. */
 static void query_ask(struct query *query)
 {
-    static const int families[] = {AF_INET, AF_INET6};
     struct resolver_channel *channel = query->resolver->channel;
     struct host name = query->name;
 
     query->found = (struct resolution){0};
     query->ttl_ms = TTL_MAX_MS;
     query->answers = 0;
-    query->pending = COUNT_OF(families);
-    timer_set(&query->timer, query->deadline_ms - loop_now_ms(query->resolver->loop));
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        if (channel)
-            resolver_channel_ask(channel, name.text, families[i], on_answer, query);
-        else
-            on_answer(query, ARES_ENOTINITIALIZED, 0, NULL);
+    if (!channel) {
+        query->found.error = "the resolver could not be set up";
+        query_settle(query);
+        query_free(query);
+        return;
     }
+    query->pending = 2;
+    timer_set(&query->timer, query->deadline_ms - loop_now_ms(query->resolver->loop));
+    resolver_channel_ask(channel, name.text, AF_INET, on_answer, query);
+    resolver_channel_ask(channel, name.text, AF_INET6, on_answer, query);
 }
 
 static struct query *query_new(struct resolver *resolver, const struct host *name)

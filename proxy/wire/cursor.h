@@ -47,6 +47,12 @@ static inline uint16_t cursor_u16(struct cursor *cursor)
     return (uint16_t)cursor_number(cursor, 2);
 }
 
+/* True if the next byte has arrived and is not `expected`. */
+static inline bool cursor_differs(struct cursor *cursor, uint8_t expected)
+{
+    return cursor_u8(cursor) != expected && !cursor->overrun;
+}
+
 /* Bytes that follow their length, which is `width` bytes wide. */
 static inline struct slice cursor_vector(struct cursor *cursor, size_t width)
 {

@@ -6,6 +6,8 @@
 /* RFC 8446 sections 4 and 5.1, RFC 6066 section 3, RFC 7301 section 3.1. */
 enum {
     RECORD_HANDSHAKE = 22,
+    VERSION_MAJOR = 3,
+    VERSION_MINOR_MAX = 4,
     RECORD_HEADER_SIZE = 5,
     RECORD_BODY_MAX = 16384,
     HANDSHAKE_CLIENT_HELLO = 1,
@@ -159,12 +161,11 @@ static enum parse join_message(struct slice bytes, struct buffer *message, struc
 enum parse hello_detect(struct slice bytes)
 {
     struct cursor cursor = cursor_of(bytes);
-    bool fits = cursor_u8(&cursor) == RECORD_HANDSHAKE && cursor_u8(&cursor) == 3 &&
-                cursor_u8(&cursor) <= 4;
 
-    if (cursor.overrun)
-        return PARSE_MORE;
-    return fits ? PARSE_DONE : PARSE_ERROR;
+    if (cursor_differs(&cursor, RECORD_HANDSHAKE) || cursor_differs(&cursor, VERSION_MAJOR) ||
+        cursor_u8(&cursor) > VERSION_MINOR_MAX)
+        return PARSE_ERROR;
+    return cursor.overrun ? PARSE_MORE : PARSE_DONE;
 }
 
 enum parse hello_parse(struct slice bytes, struct hello *hello)

@@ -5,12 +5,6 @@
 enum { LOGIN_VERSION = 1, COMMAND_CONNECT = 1 };
 enum address_type { ADDRESS_IPV4 = 1, ADDRESS_NAME = 3, ADDRESS_IPV6 = 4 };
 
-/* True if the next byte has arrived and is not `expected`. */
-static bool next_differs(struct cursor *cursor, uint8_t expected)
-{
-    return cursor_u8(cursor) != expected && !cursor->overrun;
-}
-
 static enum parse finish(struct slice bytes, const struct cursor *cursor, size_t *used)
 {
     if (cursor->overrun)
@@ -24,7 +18,7 @@ enum parse socks5_parse_greeting(struct slice bytes, struct socks5_greeting *gre
     struct cursor cursor = cursor_of(bytes);
 
     *greeting = (struct socks5_greeting){0};
-    if (next_differs(&cursor, SOCKS5_VERSION)) {
+    if (cursor_differs(&cursor, SOCKS5_VERSION)) {
         greeting->error = "only version 5 of SOCKS is supported";
         return PARSE_ERROR;
     }
@@ -48,7 +42,7 @@ enum parse socks5_parse_login(struct slice bytes, struct socks5_login *login, si
     struct cursor cursor = cursor_of(bytes);
 
     *login = (struct socks5_login){0};
-    if (next_differs(&cursor, LOGIN_VERSION)) {
+    if (cursor_differs(&cursor, LOGIN_VERSION)) {
         login->error = "the SOCKS5 password message has an unknown version";
         return PARSE_ERROR;
     }
@@ -71,7 +65,7 @@ enum parse socks5_parse_request(struct slice bytes, struct socks5_request *reque
     struct slice name = {0};
 
     *request = (struct socks5_request){0};
-    if (next_differs(&cursor, SOCKS5_VERSION))
+    if (cursor_differs(&cursor, SOCKS5_VERSION))
         return refuse(request, SOCKS5_FAILED, "the SOCKS5 request has an unknown version");
     uint8_t command = cursor_u8(&cursor);
     cursor_u8(&cursor); /* reserved */

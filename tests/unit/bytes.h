@@ -15,19 +15,27 @@
 /* Defines a test that needs no fixture. */
 #define TEST(name) static void name(void **state_ __attribute__((unused)))
 
+/* The analyser does not know that fail_msg() never returns. */
+#define require(condition, ...)                                                                    \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fail_msg(__VA_ARGS__);                                                                 \
+            abort();                                                                               \
+        }                                                                                          \
+    } while (0)
+
 #define assert_slice(actual, expected)                                                             \
     do {                                                                                           \
         struct slice actual_ = (actual), expected_ = (expected);                                   \
-        if (!slice_equals(actual_, expected_))                                                     \
-            fail_msg("'%.*s' (%zu bytes) is not '%.*s' (%zu bytes)", SLICE_ARGS(actual_),          \
-                     actual_.length, SLICE_ARGS(expected_), expected_.length);                     \
+        require(slice_equals(actual_, expected_), "'%.*s' (%zu bytes) is not '%.*s' (%zu bytes)",  \
+                SLICE_ARGS(actual_), actual_.length, SLICE_ARGS(expected_), expected_.length);     \
     } while (0)
 
 #define assert_contains(text, part)                                                                \
     do {                                                                                           \
         const char *text_ = (text);                                                                \
-        if (!text_ || !strstr(text_, part))                                                        \
-            fail_msg("'%s' does not contain '%s'", text_ ? text_ : "(null)", part);                \
+        require(text_ &&strstr(text_, part), "'%s' does not contain '%s'",                         \
+                text_ ? text_ : "(null)", part);                                                   \
     } while (0)
 
 #define assert_address(address, expected)                                                          \
