@@ -1,0 +1,11 @@
+/* Whether rules can hold a subject at all, and what they would leave open. */
+#pragma once
+
+#include "ctl/firewall/subject.h"
+
+/* Fails for a resolved subject that could undo its confinement, or that rules would not see.
+ * `state` is NULL if no state directory is used. */
+bool vet_subject(const struct subject *subject, const struct state *state, struct diag *diag);
+
+/* Prints a warning for each way out that exists here and that no rule can close. */
+void vet_warn(const struct subject *subject, const struct state *state);
