@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/document.h"
 #include "ctl/daemon.h"
 
 static const struct address loopback[] = {{AF_INET, {127, 0, 0, 1}}, {AF_INET6, {[15] = 1}}};
@@ -138,10 +139,7 @@ static bool find_proxy_ports(const struct state *state, const struct sandbox_spe
 
     json_t *reply = daemon_call(
         connection, json_pack("{s:s, s:s}", "op", "ports", "sandbox", spec->name), NULL, 0, diag);
-    json_t *list = json_object_get(reply, "listen");
-    bool ok = reply != NULL;
-    for (size_t i = 0; ok && i < json_array_size(list); i++)
-        ok = ports_add_text(ports, json_string_value(json_array_get(list, i)), diag);
+    bool ok = reply && document_each(reply, "listen", ports_add_text, ports, diag);
     json_decref(reply);
     close(connection);
     return ok;

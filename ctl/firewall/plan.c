@@ -164,9 +164,10 @@ static void hook_sources(struct plan *plan)
     }
     if (!v4)
         hook_guest(plan, (struct filter){.family = AF_INET}, false);
-    hook_guest(plan,
-               (struct filter){.family = AF_INET6, .source = v6 ? link_local : (struct cidr){0}},
-               false);
+    if (v6)
+        hook_guest(plan, (struct filter){.source = link_local}, false);
+    else
+        hook_guest(plan, (struct filter){.family = AF_INET6}, false);
 }
 
 static void add_guard(struct plan *plan, const struct exits *exits)
