@@ -7,12 +7,12 @@
 
 enum { LABEL_VERSION = 1 };
 
-const char *label_format(const struct plan *plan, size_t rule_count, char label[LABEL_SIZE])
+const char *label_format(const struct scheme *scheme, size_t rule_count, char label[LABEL_SIZE])
 {
     struct buffer text = {0};
 
     buffer_printf(&text, LABEL_START "%d:%zu:%" PRIu64 ":%s:%s", LABEL_VERSION, rule_count,
-                  plan->subject->cgroup_inode, plan->sandbox, plan->subject->text);
+                  scheme->subject->cgroup_inode, scheme->sandbox, scheme->subject->text);
     snprintf(label, LABEL_SIZE, "%.*s", LABEL_SIZE - 1, buffer_text(&text));
     buffer_free(&text);
     for (char *c = label; (c = strchr(c, '\\'));)

@@ -2,7 +2,7 @@
  * kernel's tables are the only record of what is applied. */
 #pragma once
 
-#include "ctl/firewall/plan.h"
+#include "ctl/firewall/scheme.h"
 
 enum { LABEL_SIZE = 128 }; /* the longest comment that nft takes */
 
@@ -29,9 +29,9 @@ struct backend {
     const char *tool; /* without which it is of no use */
 
     /* Appends the rules as its tools read them. */
-    void (*show)(const struct plan *plan, struct buffer *out);
+    void (*show)(const struct scheme *scheme, struct buffer *out);
     /* Puts them in the place of the subject's earlier ones, which stay if it fails. */
-    bool (*apply)(const struct plan *plan, struct diag *diag);
+    bool (*apply)(const struct scheme *scheme, struct diag *diag);
     bool (*remove)(const char *id, struct diag *diag);
     /* Adds its firewalls. */
     bool (*survey)(struct survey *survey, struct diag *diag);
@@ -40,7 +40,7 @@ struct backend {
 extern const struct backend nft_backend, iptables_backend;
 
 /* The comment for the rules in the kernel's own chains. It needs no escaping. */
-const char *label_format(const struct plan *plan, size_t rule_count, char label[LABEL_SIZE]);
+const char *label_format(const struct scheme *scheme, size_t rule_count, char label[LABEL_SIZE]);
 
 /* The entry with the id that `text` starts with, added if it is new. NULL if there is no id. */
 struct installed *survey_entry(struct survey *survey, const struct backend *backend,

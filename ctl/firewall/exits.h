@@ -1,7 +1,7 @@
 /* Finding the ports through which a confined subject may leave. */
 #pragma once
 
-#include "ctl/firewall/plan.h"
+#include "ctl/firewall/scheme.h"
 
 /* Reads the flags. If they name the ports of a daemon whose state directory is out of reach,
  * `exits->transparent` is set. */

@@ -166,23 +166,23 @@ static bool leave(const struct job *job, const char *sandbox, struct diag *diag)
     return publish(job, &spec, "remove", diag);
 }
 
-static bool load_plan(const struct job *job, struct diag *diag)
+static bool load_scheme(const struct job *job, struct diag *diag)
 {
-    struct plan plan;
+    struct scheme scheme;
 
-    plan_make(&plan, &job->subject, job->invocation->sandbox, &job->exits);
-    bool ok = job->backend->apply(&plan, diag);
-    plan_free(&plan);
+    scheme_make(&scheme, &job->subject, job->invocation->sandbox, &job->exits);
+    bool ok = job->backend->apply(&scheme, diag);
+    scheme_free(&scheme);
     return ok;
 }
 
 static bool load_rules(struct job *job, struct diag *diag)
 {
-    if (load_plan(job, diag))
+    if (load_scheme(job, diag))
         return true;
     if (job->exits.log_group) {
         job->exits.log_group = 0;
-        if (load_plan(job, NULL)) {
+        if (load_scheme(job, NULL)) {
             warning("the kernel lacks NFLOG, so rejected packets are not logged");
             return true;
         }
@@ -256,20 +256,20 @@ static bool show(struct job *job, struct diag *diag)
 {
     const struct backend *backend = job->named;
     struct buffer text = {0};
-    struct plan plan;
+    struct scheme scheme;
 
     if (!open_state(job, false, diag) || !prepare(job, diag))
         return false;
     if (!backend)
         backend = is_installed(&nft_backend) ? &nft_backend : &iptables_backend;
-    plan_make(&plan, &job->subject, job->invocation->sandbox, &job->exits);
-    backend->show(&plan, &text);
+    scheme_make(&scheme, &job->subject, job->invocation->sandbox, &job->exits);
+    backend->show(&scheme, &text);
     if (job->invocation->json)
         print_json(json_pack("{s:s, s:s, s:s}", "subject", job->subject.text, "backend",
                              backend->name, "rules", buffer_text(&text)));
     else
         fputs(buffer_text(&text), stdout);
-    plan_free(&plan);
+    scheme_free(&scheme);
     buffer_free(&text);
     return true;
 }

@@ -58,18 +58,18 @@ struct filter {
 };
 
 /* It borrows the subject and the sandbox's name. */
-struct plan {
+struct scheme {
     const struct subject *subject;
     const char *sandbox;
     struct filter *filters;
     size_t count;
 };
 
-void plan_make(struct plan *plan, const struct subject *subject, const char *sandbox,
-               const struct exits *exits);
-void plan_free(struct plan *plan);
+void scheme_make(struct scheme *scheme, const struct subject *subject, const char *sandbox,
+                 const struct exits *exits);
+void scheme_free(struct scheme *scheme);
 
-bool plan_uses(const struct plan *plan, enum chain chain);
+bool scheme_uses(const struct scheme *scheme, enum chain chain);
 
 static inline bool chain_is_ours(enum chain chain)
 {
