@@ -24,7 +24,7 @@ struct group {
 };
 
 struct source {
-    char *sandbox;
+    char *key; /* a letter for the allowance, then the sandbox */
     int64_t credit, credited_ms;
     bool merging;
     struct group *groups; /* NULL if nothing waits; one more than the most, for all the rest */
@@ -65,7 +65,7 @@ static void source_free(void *value)
     struct source *source = value;
 
     clear_groups(source);
-    free(source->sandbox);
+    free(source->key);
     free(source);
 }
 
@@ -75,13 +75,20 @@ void flood_free(struct flood *flood)
     free(flood);
 }
 
-/* A refusal, or a client that never named a destination; never what accounts for bytes. */
+/* No budget limits these either. They have an allowance of their own. */
+static bool is_free_lookup(const struct record *record)
+{
+    return record->event == EVENT_DNS && record->verdict != OUTCOME_BLOCK;
+}
+
+/* A refusal, a lookup, or a client that never named a destination; never what accounts for bytes.
+ */
 static bool can_merge(const struct record *record)
 {
     bool refused = record->verdict == OUTCOME_BLOCK;
     bool aimless = record->verdict == OUTCOME_NONE && record->host.length == 0;
 
-    return (refused || aimless) && (int)record->event < TRAFFIC_EVENTS &&
+    return (refused || aimless || is_free_lookup(record)) && (int)record->event < TRAFFIC_EVENTS &&
            !(record_owns_bytes(record) && (record->bytes_up || record->bytes_down));
 }
 
@@ -93,25 +100,25 @@ static void add_credit(struct source *source, int64_t now_ms)
     source->credit = source->credit + seconds < CREDIT_MAX ? source->credit + seconds : CREDIT_MAX;
 }
 
-static struct source *find_source(struct flood *flood, struct slice sandbox, int64_t now_ms)
+static struct source *find_source(struct flood *flood, const struct record *record, int64_t now_ms)
 {
-    char name[SANDBOX_NAME_MAX + 1];
+    char key[SANDBOX_NAME_MAX + 2];
 
-    (void)snprintf(name, sizeof(name), "%.*s", SLICE_ARGS(sandbox));
+    (void)snprintf(key, sizeof(key), "%c%.*s", is_free_lookup(record) ? 'l' : 'r',
+                   SLICE_ARGS(record->sandbox));
 
-    struct source *source = table_get(&flood->sources, slice_of(name));
+    struct source *source = table_get(&flood->sources, slice_of(key));
 
     if (source)
         return source;
     /* Temporary sandboxes come and go, so now and then every allowance starts afresh. */
-    if (flood->sources.count >= SANDBOXES_MAX) {
+    if (flood->sources.count >= (size_t)2 * SANDBOXES_MAX) {
         flood_release(flood, now_ms, true);
         table_free(&flood->sources, source_free);
     }
     source = xmalloc(sizeof(*source));
-    *source =
-        (struct source){.sandbox = xstrdup(name), .credit = CREDIT_MAX, .credited_ms = now_ms};
-    table_put(&flood->sources, slice_of(source->sandbox), source);
+    *source = (struct source){.key = xstrdup(key), .credit = CREDIT_MAX, .credited_ms = now_ms};
+    table_put(&flood->sources, slice_of(source->key), source);
     return source;
 }
 
@@ -146,7 +153,7 @@ bool flood_absorb(struct flood *flood, const struct record *record, int64_t now_
     if (!can_merge(record))
         return false;
 
-    struct source *source = find_source(flood, record->sandbox, now_ms);
+    struct source *source = find_source(flood, record, now_ms);
 
     add_credit(source, now_ms);
     source->merging = source->credit <= RESERVE + (source->merging ? RESUME : 0);
@@ -170,7 +177,7 @@ static void release_group(struct flood *flood, const struct source *source,
     for (int event = 0; event < TRAFFIC_EVENTS; event++) {
         struct record record = {
             .event = event,
-            .sandbox = slice_of(source->sandbox),
+            .sandbox = slice_of(source->key + 1),
             .host = slice_of(group->host),
             .port = group->port,
             .verdict = group->verdict,

@@ -1,5 +1,6 @@
-/* Merges a flood of denials from one sandbox into counted records. Each sandbox has an allowance
- * that ordinary use never reaches; beyond it, its denials make about one record a second. */
+/* Merges a flood of denials or lookups from one sandbox into counted records. Each sandbox has an
+ * allowance that ordinary use never reaches; beyond it, its denials make about one record a second.
+ */
 #pragma once
 
 #include "common/record.h"
