@@ -39,8 +39,9 @@ uninstall-local:
 lint-flags:
 	@echo $(AM_CPPFLAGS) $(AM_CFLAGS)
 
-if HAVE_CMOCKA
 AM_DEFAULT_SOURCE_EXT = .c
+
+if HAVE_CMOCKA
 LDADD = $(noinst_LIBRARIES) $(DEPS_LIBS) $(CMOCKA_LIBS)
 check_PROGRAMS = $(unit_tests)
 TESTS = $(unit_tests)

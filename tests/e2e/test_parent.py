@@ -114,7 +114,7 @@ def test_it_is_given_only_checked_addresses(egress, plain_parent, resolver):
 def test_it_may_be_the_one_to_resolve(egress, plain_parent, resolver):
     egress.ctl("allow-host", "*")
     proxy = egress.start("--upstream-proxy", f"http://{PARENT}",
-                         settings={"upstream_proxy_resolves": True})
+                         settings={"upstream_resolves": True})
     assert proxy.get("https://127.0.0.1/").reason == "private_address"
     assert proxy.get("https://a.test/").status == 200
     assert plain_parent.targets == ["a.test:443"]

@@ -105,13 +105,18 @@ def replace_system_files(work):
 
 def install_programs(build, work):
     """Copies them to where any user can run them, and no rebuild changes them."""
+    shutil.copytree(ROOT / "rules", work / "rules", ignore=shutil.ignore_patterns("*.[ch]"))
     (work / "bin").mkdir()
+    if any(build.glob("*/*.gcno")):
+        # A confined process can write its coverage counts only below its program's folder.
+        mount(build, work / "bin", flags=MS_BIND)
+        os.environ["GCOV_ERROR_FILE"] = "/dev/null"
+        return
+    (work / "bin/egressd-data").symlink_to("../rules")
     for name in ("egressd", "egressctl"):
         if (build / name).exists():
             shutil.copyfile(build / name, work / "bin" / name)
             (work / "bin" / name).chmod(0o755)
-    shutil.copytree(ROOT / "rules", work / "bin" / "egressd-data",
-                    ignore=shutil.ignore_patterns("*.[ch]"))
 
 
 def enter():
