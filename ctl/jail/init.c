@@ -1,0 +1,99 @@
+#include "ctl/jail/init.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ctl/jail/environment.h"
+#include "ctl/jail/intercom.h"
+#include "ctl/jail/job.h"
+#include "ctl/jail/lockdown.h"
+#include "ctl/jail/namespaces.h"
+#include "ctl/jail/network.h"
+
+enum { INTERCOM_FD = STDERR_FILENO + 1 };
+
+static bool send_listeners(const struct network *network, struct diag *diag)
+{
+    json_t *kinds = must(json_array());
+
+    for (size_t i = 0; i < network->count; i++)
+        json_array_append_new(kinds, json_string(network->kinds[i]));
+    return intercom_send(INTERCOM_FD,
+                         json_pack("{sssosb}", "op", "network", "listeners", kinds, "redirected",
+                                   network->redirected),
+                         network->fds, network->count) ||
+           diag_errno(diag, "cannot pass the listeners out of the jail");
+}
+
+/* Any other descriptor, the caller's or this process's own, could lead to what is hidden. */
+static bool send_ready_and_close_the_rest(const struct terminal *terminal, struct diag *diag)
+{
+    int ends[] = {terminal->master, terminal->slave};
+
+    return (intercom_send(INTERCOM_FD, json_pack("{ss}", "op", "ready"), ends,
+                          terminal->master >= 0 ? COUNT_OF(ends) : 0) &&
+            close_range(INTERCOM_FD + 1, ~0U, 0) == 0) ||
+           diag_errno(diag, "cannot close the jail's descriptors");
+}
+
+/* The network comes first, so that the daemon can take it up while the rest is built. */
+static bool build(const struct blueprint *blueprint, struct diag *diag)
+{
+    const struct setup *setup = blueprint->setup;
+    struct terminal *terminal = blueprint->terminal;
+    struct network network;
+
+    /* In the caller's session, kill(0, ...) would reach the caller's processes. */
+    if (setsid() < 0)
+        return diag_errno(diag, "cannot start a session");
+    return namespaces_adopt(&setup->user, diag) && lockdown_lend_network_powers(diag) &&
+           network_build(&network, setup->user.gid, diag) && send_listeners(&network, diag) &&
+           view_build(setup, blueprint->trust, diag) &&
+           (!terminal_is_present(terminal) ||
+            terminal_make_inner(terminal, setup->user.uid, diag)) &&
+           lockdown_apply(setup, diag) && send_ready_and_close_the_rest(terminal, diag);
+}
+
+/* If `egressctl run` is gone before the request for SIGKILL is made, the intercom says so. */
+static int init_main(const struct blueprint *blueprint)
+{
+    mode_t callers_mask = umask(022);
+    struct message start;
+    struct diag diag;
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (!build(blueprint, &diag)) {
+        json_t *failure = message_error("%s", diag.text);
+
+        json_object_set_new(failure, "op", json_string("failed"));
+        intercom_send(INTERCOM_FD, failure, NULL, 0);
+        return EXIT_NO_JAIL;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
+    umask(callers_mask);
+    if (!intercom_receive(INTERCOM_FD, &start))
+        return EXIT_NO_JAIL;
+    environment_apply(blueprint->variables);
+    environment_apply(json_object_get(start.json, "variables"));
+    return job_run(blueprint->setup, INTERCOM_FD);
+}
+
+bool init_spawn(const struct blueprint *blueprint, struct jail *jail, struct diag *diag)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return diag_errno(diag, "cannot make a socket pair");
+    jail->init = namespaces_fork(&blueprint->setup->user, diag);
+    if (jail->init == 0) {
+        close(ends[0]);
+        _exit(dup2(ends[1], INTERCOM_FD) < 0 ? EXIT_NO_JAIL : init_main(blueprint));
+    }
+    close(ends[1]);
+    jail->intercom = ends[0];
+    return jail->init > 0;
+}

@@ -1,0 +1,16 @@
+/* The few requests to the kernel that set up the loopback interface. On failure errno tells why. */
+#pragma once
+
+#include "common/address.h"
+
+enum route {
+    ROUTE_OUTWARD, /* other addresses are foreign, for a firewall to redirect or reject */
+    ROUTE_LOCAL,   /* every address is this host's own */
+};
+
+bool netlink_raise_loopback(void);
+bool netlink_add_address(const struct address *address);
+bool netlink_add_default_route(const struct address *source, enum route route);
+
+/* A socket that receives the first bytes of each packet logged to this NFLOG group, or -1. */
+int netlink_packet_log(uint16_t group);

@@ -1,0 +1,104 @@
+#include "ctl/jail/network.h"
+
+#include <stdio.h>
+
+#include "ctl/jail/namespaces.h"
+#include "ctl/jail/netlink.h"
+#include "ctl/jail/redirect.h"
+
+/* What is captured where no firewall can redirect: ssh, HTTP and HTTPS. */
+static const uint16_t common_ports[] = {22, 80, 443};
+
+static struct address parsed(const char *text)
+{
+    struct address address = {0};
+
+    address_parse(slice_of(text), &address);
+    return address;
+}
+
+static void add_listener(struct network *network, const char *kind, int fd)
+{
+    network->kinds[network->count] = kind;
+    network->fds[network->count++] = fd;
+}
+
+static bool listen_at(struct network *network, const char *kind, int type, const char *address,
+                      uint16_t port, struct diag *diag)
+{
+    struct endpoint endpoint = {parsed(address), port};
+    struct sockaddr_storage storage;
+    socklen_t size = endpoint_to_sockaddr(&endpoint, &storage);
+    int fd = socket(storage.ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1;
+
+    if (fd < 0)
+        return diag_errno(diag, "cannot make a socket in the jail");
+    add_listener(network, kind, fd);
+    if (storage.ss_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
+    if (bind(fd, (struct sockaddr *)&storage, size) != 0 ||
+        (type == SOCK_STREAM && listen(fd, SOMAXCONN) != 0))
+        return diag_errno(diag, "cannot listen on %s port %u in the jail", address, port);
+    return true;
+}
+
+static bool listen_on_loopback(struct network *network, const char *kind, int type, uint16_t port,
+                               struct diag *diag)
+{
+    return listen_at(network, kind, type, "127.0.0.1", port, diag) &&
+           (!network->ipv6 || listen_at(network, kind, type, "::1", port, diag));
+}
+
+static bool capture_by_redirect(struct network *network, struct diag *diag)
+{
+    int packets = netlink_packet_log(JAIL_PACKET_GROUP);
+
+    if (packets >= 0)
+        add_listener(network, "packets", packets);
+    return listen_on_loopback(network, "transparent", SOCK_STREAM, JAIL_TRANSPARENT_PORT, diag);
+}
+
+static bool capture_common_ports(struct network *network, struct diag *diag)
+{
+    for (size_t i = 0; i < COUNT_OF(common_ports); i++)
+        if (!listen_at(network, "transparent", SOCK_STREAM, "0.0.0.0", common_ports[i], diag) ||
+            (network->ipv6 &&
+             !listen_at(network, "transparent", SOCK_STREAM, "::", common_ports[i], diag)))
+            return false;
+    return true;
+}
+
+/* The command has no capabilities, yet may serve on any port, and ping: that is then logged.
+ * These are conveniences, so may fail. */
+static void permit_unprivileged_use(gid_t group)
+{
+    char range[24];
+
+    snprintf(range, sizeof range, "%u %u", group, group);
+    namespaces_set("/proc/sys/net/ipv4/ping_group_range", range);
+    namespaces_set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
+bool network_build(struct network *network, gid_t group, struct diag *diag)
+{
+    struct address v4 = parsed(JAIL_ADDRESS_V4), v6 = parsed(JAIL_ADDRESS_V6);
+    enum coverage coverage;
+    enum route route;
+
+    *network = (struct network){0};
+    if (!netlink_raise_loopback() || !netlink_add_address(&v4))
+        return diag_errno(diag, "cannot set up the jail's network interface");
+    coverage = redirect_load();
+    network->redirected = coverage != REDIRECT_NONE;
+    network->ipv6 = coverage != REDIRECT_IPV4 && netlink_add_address(&v6);
+    route = network->redirected ? ROUTE_OUTWARD : ROUTE_LOCAL;
+    if (!netlink_add_default_route(&v4, route) ||
+        (network->ipv6 && !netlink_add_default_route(&v6, route)))
+        return diag_errno(diag, "cannot add the jail's default routes");
+    permit_unprivileged_use(group);
+    return listen_at(network, "proxy", SOCK_STREAM, "127.0.0.1", JAIL_PROXY_PORT, diag) &&
+           listen_on_loopback(network, "dns-udp", SOCK_DGRAM, JAIL_DNS_PORT, diag) &&
+           listen_on_loopback(network, "dns-tcp", SOCK_STREAM, JAIL_DNS_PORT, diag) &&
+           (network->redirected ? capture_by_redirect(network, diag)
+                                : capture_common_ports(network, diag));
+}

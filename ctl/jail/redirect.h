@@ -1,0 +1,9 @@
+/* The jail's firewall: DNS and outward TCP go to the listeners, and the rest is logged and
+ * rejected. It makes programs work and refusals visible. It is not what confines them, as there is
+ * no interface for a packet to leave by. */
+#pragma once
+
+enum coverage { REDIRECT_NONE, REDIRECT_IPV4, REDIRECT_ALL };
+
+/* Loads it with nft, or else with iptables. */
+enum coverage redirect_load(void);
