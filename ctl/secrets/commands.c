@@ -1,5 +1,112 @@
+#include "ctl/secrets/commands.h"
+
 #include "ctl/groups.h"
 
+static const struct flag set_flags[] = {
+    {.name = "host",
+     .value = "PATTERN...",
+     .help = "the hosts that may receive the value",
+     .repeats = true},
+    {.name = "from-env", .value = "VAR", .help = "take the value from this environment variable"},
+    {.name = "from-file", .value = "FILE", .help = "take the value from this file"},
+    {.name = "require",
+     .help =
+         "refuse requests to those hosts that lack the placeholder, or carry other credentials"},
+    {0},
+};
+
+static const struct flag pending_flags[] = {
+    {.name = "watch", .letter = 'w', .help = "keep running, and prompt for each request"},
+    {0},
+};
+
+static const struct flag approve_flags[] = {
+    {.name = "for",
+     .value = "TIME",
+     .help = "also admit the same host, method and path for this long"},
+    {.name = "always", .help = "also admit them until the grant is removed"},
+    {0},
+};
+
 const struct command secret_commands[] = {
+    {
+        .name = "secret set",
+        .operands = "NAME",
+        .min_operands = 1,
+        .max_operands = OPERANDS_ANY,
+        .summary = "Keep a key outside the sandbox, which gets a placeholder",
+        .details = "`env` and `run --secret` put the placeholder in the variable NAME. The proxy "
+                   "swaps it for the value in request headers, only towards the secret's hosts and "
+                   "only over verified TLS, and masks the value in their responses. A secret "
+                   "allows no host by itself.\n\n"
+                   "The value is read from standard input unless a flag names its source. Setting "
+                   "a secret again keeps its placeholder, and without --host also its hosts.",
+        .examples =
+            "egressctl secret set API_KEY --host api.example.com --from-env API_KEY\n"
+            "gh auth token | egressctl secret set GH_TOKEN --host github.com api.github.com",
+        .flags = {set_flags},
+        .run = run_secret_set,
+    },
+    {
+        .name = "secret ls",
+        .summary = "List the secrets, without their values",
+        .examples = "egressctl secret ls",
+        .run = run_secret_ls,
+    },
+    {
+        .name = "secret rm",
+        .operands = "NAME...",
+        .min_operands = 1,
+        .max_operands = OPERANDS_ANY,
+        .summary = "Forget a secret; its placeholder stops working",
+        .examples = "egressctl secret rm API_KEY",
+        .run = run_secret_rm,
+    },
+    {
+        .name = "scan",
+        .operands = "[off|log|block]",
+        .max_operands = 1,
+        .summary = "Look for keys and tokens in what the sandbox sends",
+        .details =
+            "URLs, headers, bodies and WebSocket messages are checked for stored secrets, private "
+            "keys and well-known tokens. `log` notes a finding in the request's record; `block` "
+            "stops the request before the match is forwarded. Tunnels are not scanned, and a "
+            "sandbox that means to hide a key can encode it in a way that no scanner knows.\n\n"
+            "Your own patterns go in leak-patterns.txt in the state directory, one a line: NAME "
+            "HOSTS REGEX.",
+        .examples = "egressctl scan block",
+        .run = run_scan,
+    },
+    {
+        .name = "pending",
+        .summary = "Show the requests that wait for approval",
+        .details = "Requests are held by `ask-host` and `policy ask`. Those of every sandbox are "
+                   "shown, unless -s names one. With --watch and --json, each new one is printed "
+                   "on a line, and nothing is asked.",
+        .examples = "egressctl pending\negressctl pending --watch",
+        .flags = {pending_flags},
+        .run = run_pending,
+    },
+    {
+        .name = "approve",
+        .operands = "ID",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Let one waiting request through",
+        .details = "A grant, stored by --for or --always, beats ask rules and nothing else. "
+                   "`rules` lists it and `remove` deletes it.",
+        .examples = "egressctl approve 3f9c01ab\negressctl approve 3f9c01ab --for 10m",
+        .flags = {approve_flags},
+        .run = run_approve,
+    },
+    {
+        .name = "deny",
+        .operands = "ID",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Refuse one waiting request",
+        .examples = "egressctl deny 3f9c01ab",
+        .run = run_deny,
+    },
     {0},
 };

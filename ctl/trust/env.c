@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "ctl/output.h"
+#include "ctl/secrets/store.h"
 #include "ctl/trust/access.h"
 #include "ctl/trust/commands.h"
 
@@ -135,7 +136,12 @@ static json_t *collect(const struct invocation *invocation, const struct proxy_a
     if (seen->port)
         proxy.port = seen->port;
 
-    json_t *variables = trust_variables(&proxy, place, diag);
+    struct secrets *secrets = secret_store_load(&invocation->state, invocation->sandbox, diag);
+    json_t *variables = secrets ? trust_variables(&proxy, place, diag) : NULL;
+
+    if (variables)
+        secret_document_variables(secrets->document, variables);
+    secrets_free(secrets);
     return variables;
 }
 

@@ -1,0 +1,60 @@
+/* `scan`. */
+#include <stdlib.h>
+
+#include "ctl/output.h"
+#include "ctl/rules/store.h"
+#include "ctl/secrets/commands.h"
+#include "rules/secrets/formats.h"
+
+static const char *const mode_names[] = {
+    [SCAN_OFF] = "off",
+    [SCAN_LOG] = "log",
+    [SCAN_BLOCK] = "block",
+};
+
+/* Faulty patterns are reported now, and not when the first request depends on them. */
+static bool set_mode(const struct invocation *invocation, enum scan_mode mode, struct diag *diag)
+{
+    char *summary = xasprintf("scan %s", mode_names[mode]);
+    struct buffer patterns = {0};
+    struct edit edit;
+    bool ok = edit_begin(&edit, &invocation->state, invocation->sandbox, diag) &&
+              (mode == SCAN_OFF || formats_read(&invocation->state, &patterns, diag));
+
+    if (ok && mode == SCAN_OFF)
+        json_object_del(edit.policy, "scan");
+    else if (ok)
+        json_object_set_new(edit.policy, "scan", json_string(mode_names[mode]));
+    ok = ok && edit_commit(&edit, summary, diag);
+    edit_end(&edit);
+    buffer_free(&patterns);
+    free(summary);
+    return ok;
+}
+
+int run_scan(struct invocation *invocation)
+{
+    const char *word = invocation->operands[0];
+    enum scan_mode mode = SCAN_OFF;
+    struct ruleset *rules;
+    struct diag diag;
+
+    while (word && !slice_equals_nocase(slice_of(word), slice_of(mode_names[mode])))
+        if (mode++ == SCAN_BLOCK)
+            return fail(EXIT_USAGE, "`scan` takes off, log or block");
+    if ((word && !set_mode(invocation, mode, &diag)) ||
+        !(rules = store_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
+        return fail(EXIT_REFUSED, "%s", diag.text);
+
+    enum scan_mode binding = ruleset_scan_mode(rules);
+
+    if (binding != policy_scan_mode(rules->policy))
+        notice("a sandbox that this one extends is set to `%s`, which binds it",
+               mode_names[binding]);
+    if (invocation->json)
+        print_json(json_pack("{s:s}", "scan", mode_names[binding]));
+    else
+        printf("scan %s\n", mode_names[binding]);
+    store_ruleset_free(rules);
+    return EXIT_DONE;
+}
