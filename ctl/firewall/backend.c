@@ -7,6 +7,13 @@
 
 enum { LABEL_VERSION = 1 };
 
+/* The tools disagree on how to quote a backslash, and no subject has a question mark. */
+static void substitute(char *text, char old, char new)
+{
+    while ((text = strchr(text, old)))
+        *text = new;
+}
+
 const char *label_format(const struct scheme *scheme, size_t rule_count, char label[LABEL_SIZE])
 {
     struct buffer text = {0};
@@ -15,8 +22,7 @@ const char *label_format(const struct scheme *scheme, size_t rule_count, char la
                   scheme->subject->cgroup_inode, scheme->sandbox, scheme->subject->text);
     snprintf(label, LABEL_SIZE, "%.*s", LABEL_SIZE - 1, buffer_text(&text));
     buffer_free(&text);
-    for (char *c = label; (c = strchr(c, '\\'));)
-        *c = '?';
+    substitute(label, '\\', '?');
     return label;
 }
 
@@ -51,6 +57,7 @@ bool installed_note_rule(struct installed *installed, struct slice text, struct 
 
     struct slice rest = slice_skip(text, (size_t)(start - text.data) + strlen(LABEL_START));
     struct slice label = slice_split(&rest, '"');
+    installed->subject_cut = strlen(LABEL_START) + label.length == LABEL_SIZE - 1;
     if (!slice_to_number(slice_split(&label, ':'), &version) || version > LABEL_VERSION)
         return diag_set(diag, "a newer egressctl applied the firewall %s; use that", installed->id);
     slice_to_number(slice_split(&label, ':'), &count);
@@ -60,5 +67,6 @@ bool installed_note_rule(struct installed *installed, struct slice text, struct 
     struct slice sandbox = slice_split(&label, ':');
     snprintf(installed->sandbox, sizeof installed->sandbox, "%.*s", SLICE_ARGS(sandbox));
     snprintf(installed->subject, sizeof installed->subject, "%.*s", SLICE_ARGS(label));
+    substitute(installed->subject, '?', '\\');
     return true;
 }

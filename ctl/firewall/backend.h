@@ -17,6 +17,7 @@ struct installed {
     uint64_t cgroup_inode;
     char sandbox[SANDBOX_NAME_MAX + 1];
     char subject[LABEL_SIZE];
+    bool subject_cut; /* the label had no room for all of it */
 };
 
 struct survey {

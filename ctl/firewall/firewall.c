@@ -106,6 +106,7 @@ static bool look_around(struct job *job, struct diag *diag)
         *diag = trouble;
         if (backend == job->named || job->survey.count > known)
             return false;
+        warning("any rules in %s cannot be seen: %s", backend->name, trouble.text);
     }
     for (size_t i = 0; i < job->survey.count; i++)
         if (is_subjects(job, &job->survey.items[i]))
@@ -283,7 +284,7 @@ static const char *condition(const struct job *job, const struct installed *inst
     if (!installed->rules_applied || installed->rules_found != installed->rules_applied)
         return "damaged";
     /* Rules hold on to a cgroup, not to its name. A listing has that name from the label. */
-    if (installed->cgroup_inode) {
+    if (installed->cgroup_inode && (now.kind || !installed->subject_cut)) {
         if (!now.kind)
             snprintf(now.cgroup, sizeof now.cgroup, "%.*s",
                      SLICE_ARGS(slice_skip(slice_of(installed->subject), strlen("cgroup /"))));

@@ -266,25 +266,17 @@ def test_of_the_hosts_ports_only_the_sandboxs_own_is_open(proxy, origin, serve, 
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_inbound_connections_are_answered_only_on_request(egress, authority, guest, backend):
-    def connect_from_world():
-        with inside("world"), socket.socket() as sock:
-            sock.setblocking(False)
-            sock.connect_ex((GUEST[0], server.port))
-            wait_for(lambda: server.connections or "1" in refused(), "the guest's answer")
-        return len(server.connections)
-
-    def refused():
-        return re.findall(r"packets (\d)", run("nft", "list", "table", "probe").stdout)
-
+def test_inbound_connections_are_answered_only_on_request(proxy, authority, watcher, backend):
     with inside("guest"):
         server = Server(authority, echo, [0])
-    run("nft", "-f", "-", input="table probe { chain out { type filter hook output priority 0; "
-        f"ip daddr {GUEST[0]} tcp flags rst counter; }}; }}")
+    firewall(proxy, "apply", *GUESTS, backend=backend)
     with contextlib.closing(server):
-        firewall(egress, "apply", *GUESTS, backend=backend)
-        assert connect_from_world() == 0
-        firewall(egress, "apply", *GUESTS, "--allow-inbound")
+        with inside("world"), socket.socket() as knock:
+            knock.setblocking(False)
+            knock.connect_ex((GUEST[0], server.port))
+            assert proxy.record("packet", kind="tcp", address=WORLD[0])
+        assert server.saw_nothing() and watcher.take() == set()
+        firewall(proxy, "apply", *GUESTS, "--allow-inbound")
         with inside("world"):
             assert Wire.connect(GUEST[0], server.port).send("hi").read(2) == b"hi"
 
