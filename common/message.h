@@ -16,7 +16,7 @@ enum {
     MESSAGE_VERSION = 1,
     MESSAGE_HEAD_SIZE = 16,
     MESSAGE_PART_MAX = 64 << 20, /* for the JSON, and again for the bytes */
-    MESSAGE_FDS_MAX = 16,
+    MESSAGE_FDS_MAX = 64,
 };
 
 /* Owns all of its members. A zeroed one is empty. */

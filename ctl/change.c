@@ -10,7 +10,7 @@
 #include "common/message.h"
 #include "ctl/daemon.h"
 
-/* A daemon may start or stop between any two steps, and its proxy process may be replaced. */
+/* A daemon may start or stop between any two steps. */
 enum { ATTEMPTS = 5 };
 
 enum delivery { DELIVERED, FAILED, TRY_AGAIN };
@@ -26,17 +26,10 @@ int change_begin(const struct state *state, struct diag *diag)
     return state_lock(state, "change.lock", true, diag);
 }
 
-static enum delivery tell_daemon(const struct change *change, int connection, struct diag *diag)
+static json_t *request_for(const struct change *change)
 {
-    json_t *request =
-        json_pack("{ss ss* so sb}", "op", "reload", "sandbox", change->sandbox, "summary",
-                  message_string(change->summary), "spec_only", change->spec_only);
-    json_t *reply = daemon_call(connection, request, NULL, 0, diag);
-    enum delivery delivery = reply ? DELIVERED : errno == ECONNRESET ? TRY_AGAIN : FAILED;
-
-    json_decref(reply);
-    close(connection);
-    return delivery;
+    return json_pack("{ss ss* so sb}", "op", "reload", "sandbox", change->sandbox, "summary",
+                     message_string(change->summary), "spec_only", change->spec_only);
 }
 
 /* The daemon's lock shows that none is still finishing requests under the old rules. */
@@ -69,12 +62,10 @@ static bool publish(const struct change *change, struct diag *diag)
     enum delivery delivery = TRY_AGAIN;
 
     for (int attempt = 0; attempt < ATTEMPTS && delivery == TRY_AGAIN; attempt++) {
-        int connection = daemon_connect(change->state, diag);
+        json_t *reply = daemon_ask(change->state, request_for(change), diag);
 
-        if (connection >= 0)
-            delivery = tell_daemon(change, connection, diag);
-        else
-            delivery = errno == ENOENT || errno == ECONNREFUSED ? log_alone(change, diag) : FAILED;
+        delivery = reply ? DELIVERED : errno == ENOENT ? log_alone(change, diag) : FAILED;
+        json_decref(reply);
     }
     return delivery == DELIVERED;
 }

@@ -15,7 +15,7 @@
 /* What an on-demand daemon prints, for want of a terminal. */
 #define ON_DEMAND_OUTPUT "on-demand.txt"
 
-enum { REPLY_SECONDS = 60, HOLD_ATTEMPTS = 20, HELD_FD = 3 };
+enum { REPLY_SECONDS = 60, ASK_ATTEMPTS = 3, HOLD_ATTEMPTS = 20, HELD_FD = 3 };
 
 static bool is_absent(int error)
 {
@@ -70,6 +70,25 @@ done:
     json_decref(request);
     errno = error;
     return result;
+}
+
+json_t *daemon_ask(const struct state *state, json_t *request, struct diag *diag)
+{
+    json_t *reply = NULL;
+    int error = ECONNRESET;
+
+    for (int attempt = 0; attempt < ASK_ATTEMPTS && !reply && error == ECONNRESET; attempt++) {
+        int connection = control_connect(state, diag);
+
+        if (connection >= 0)
+            reply = daemon_call(connection, json_incref(request), NULL, 0, diag);
+        error = is_absent(errno) ? ENOENT : errno;
+        if (connection >= 0)
+            close(connection);
+    }
+    json_decref(request);
+    errno = error;
+    return reply;
 }
 
 /* The egressd that was installed or built with this program. */
@@ -171,19 +190,11 @@ int daemon_hold(const struct state *state, struct diag *diag)
 static json_t *ask_or_read(const struct state *state, json_t *request, bool *live,
                            struct diag *diag)
 {
-    int connection = control_connect(state, diag);
+    json_t *json = daemon_ask(state, request, diag);
     struct buffer text = {0};
-    json_t *json = NULL;
-    int error = errno;
 
-    if (connection >= 0) {
-        json = daemon_call(connection, json_incref(request), NULL, 0, diag);
-        error = errno;
-        close(connection);
-    }
-    json_decref(request);
     *live = json != NULL;
-    if (json || (!is_absent(error) && error != ECONNRESET))
+    if (json || errno != ENOENT)
         return json;
     if (!state_read(state, SETTINGS_FILE, DOCUMENT_MAX_BYTES, &text, diag))
         json = errno == ENOENT ? json_object() : NULL;
@@ -276,6 +287,21 @@ bool daemon_learn(const struct state *state, struct daemon_facts *facts, struct 
         *facts = (struct daemon_facts){0};
     }
     return learnt;
+}
+
+char *daemon_policy_file(const struct state *state, const char *sandbox)
+{
+    bool live;
+    json_t *json = sandbox_is_default(sandbox)
+                       ? ask_or_read(state, json_pack("{ss}", "op", "machine"), &live, NULL)
+                       : NULL;
+    const char *named = message_text(json, "policy_file");
+    char *path = !*named         ? NULL
+                 : *named == '/' ? xstrdup(named)
+                                 : xasprintf("%s/%s", state->path, named);
+
+    json_decref(json);
+    return path;
 }
 
 char *daemon_absence(const struct state *state)

@@ -1,5 +1,87 @@
 #include "ctl/groups.h"
+#include "ctl/sandbox/sandbox.h"
+
+static const struct flag create_flags[] = {
+    {.name = "listen",
+     .value = "ADDR:PORT",
+     .help = "its proxy port; default a free one on 127.0.0.1",
+     .repeats = true},
+    {.name = "source",
+     .value = "CIDR",
+     .help = "admit only clients from this range",
+     .repeats = true},
+    {.name = "token", .help = "admit only clients with a password, which is made up and printed"},
+    {.name = "extends", .value = "NAME", .help = "add to that sandbox's rules, and be bound by it"},
+    {0},
+};
 
 const struct command sandbox_commands[] = {
+    {
+        .name = "sandbox create",
+        .operands = "NAME",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Make a sandbox with rules, limits and a port of its own",
+        .details = "A new sandbox denies everything, unless it extends another. It keeps its port "
+                   "across restarts.\n\n"
+                   "Sandboxes can share a port if each has a token or a source range. A client "
+                   "must satisfy all that its sandbox declares.",
+        .examples = "egressctl sandbox create build --extends default\n"
+                    "egressctl sandbox create vm1 --listen 10.0.0.1:3128 --source 10.0.0.11\n"
+                    "egressctl sandbox create agent --listen 127.0.0.1:3200 --token",
+        .flags = {create_flags},
+        .run = sandbox_command_create,
+    },
+    {
+        .name = "sandbox ls",
+        .summary = "List the sandboxes",
+        .examples = "egressctl sandbox ls\negressctl sandbox ls --json",
+        .run = sandbox_command_list,
+    },
+    {
+        .name = "sandbox rm",
+        .operands = "NAME",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Cut a sandbox's flows, and delete its rules, usage and secrets",
+        .details = "Its records stay in the log. A sandbox that another extends cannot be removed.",
+        .examples = "egressctl sandbox rm build",
+        .run = sandbox_command_remove,
+    },
+    {
+        .name = "sandbox pause",
+        .operands = "NAME",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Cut all of a sandbox's traffic at once",
+        .details = "This binds the sandboxes that extend it too, and holds across restarts.",
+        .examples = "egressctl sandbox pause default",
+        .run = sandbox_command_pause,
+    },
+    {
+        .name = "sandbox resume",
+        .operands = "NAME",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Let a paused sandbox's traffic through again",
+        .examples = "egressctl sandbox resume default",
+        .run = sandbox_command_resume,
+    },
+    {
+        .name = "reload",
+        .summary = "Put files that were edited by hand into force",
+        .details = "The daemon rereads every sandbox, the CA and the alerts; with -s, that sandbox "
+                   "alone. A file with a fault is named, and what it said before stays in force. "
+                   "Changes to egressd.json take a restart.",
+        .examples = "egressctl reload\negressctl -s build reload",
+        .run = sandbox_command_reload,
+    },
+    {
+        .name = "status",
+        .summary = "Show the daemon's ports, connections, confinement and faults",
+        .details = "The exit status is 1 if no daemon runs.",
+        .examples = "egressctl status\negressctl status --json",
+        .run = sandbox_command_status,
+    },
     {0},
 };

@@ -11,7 +11,7 @@
 struct sandbox_life {
     atomic_size_t clients; /* its open connections */
     struct account *account;
-    struct names *names; /* NULL until it has a DNS or transparent listener */
+    _Atomic(struct names *) names; /* NULL until it has a DNS or transparent listener */
 };
 
 struct sandbox {
@@ -23,6 +23,11 @@ struct sandbox {
     const struct secrets *secrets; /* NULL if it has none */
     const struct formats *formats; /* what leak scanning looks for; the same for all */
     struct sandbox_life *life;     /* valid as long as a snapshot holds the sandbox */
+
+    /* What a client must have, besides the port. */
+    struct slice token;
+    const struct cidr *sources;
+    size_t source_count;
 };
 
 enum listener_kind {
@@ -31,13 +36,18 @@ enum listener_kind {
     LISTENER_DNS_UDP,
     LISTENER_DNS_TCP,
     LISTENER_PACKETS, /* NFLOG */
+    LISTENER_KINDS,
 };
+
+/* As control messages spell them. An unknown name gives LISTENER_KINDS. */
+const char *listener_kind_name(enum listener_kind kind);
+enum listener_kind listener_kind_from_name(const char *name);
 
 struct listener {
     uint64_t id;
     enum listener_kind kind;
     int fd;                           /* non-blocking; closed once no snapshot holds it */
-    const struct sandbox **sandboxes; /* those that share it */
+    const struct sandbox **sandboxes; /* those that share it; none, if they cannot be served */
     size_t sandbox_count;
 };
 

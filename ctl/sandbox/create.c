@@ -1,0 +1,168 @@
+#include "ctl/sandbox/sandbox.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "common/text.h"
+#include "ctl/change.h"
+#include "ctl/output.h"
+
+enum { TOKEN_BYTES = 24 };
+
+static bool make_token(struct sandbox_spec *spec, struct diag *diag)
+{
+    char random[TOKEN_BYTES];
+    struct buffer hex = {0};
+
+    if (getrandom(random, sizeof(random), 0) != sizeof(random))
+        return diag_errno(diag, "cannot make a token");
+    text_hex(&hex, (struct slice){random, sizeof(random)});
+    snprintf(spec->token, sizeof(spec->token), "%s", buffer_text(&hex));
+    buffer_free(&hex);
+    return true;
+}
+
+static bool read_arguments(const struct invocation *invocation, struct sandbox_spec *spec,
+                           struct diag *diag)
+{
+    const char *name = invocation->operands[0], *parent = flag_value(invocation, "extends");
+
+    if (!sandbox_name_check(name, diag) || (parent && !sandbox_name_check(parent, diag)))
+        return false;
+    snprintf(spec->name, sizeof(spec->name), "%s", name);
+    snprintf(spec->extends, sizeof(spec->extends), "%s", parent ? parent : "");
+    for (size_t i = 0; i < invocation->argument_count; i++) {
+        const struct argument *argument = &invocation->arguments[i];
+
+        if (argument_is(argument, "listen") &&
+            !ports_add_text(&spec->ports[PORT_PROXY], argument->value, diag))
+            return diag_prefix(diag, "--listen");
+        if (argument_is(argument, "source") && !sandbox_add_source(spec, argument->value, diag))
+            return diag_prefix(diag, "--source");
+    }
+    return spec->ports[PORT_PROXY].count ||
+           ports_add_text(&spec->ports[PORT_PROXY], "127.0.0.1:0", diag);
+}
+
+static bool check_parent(const struct state *state, const char *parent, struct diag *diag)
+{
+    struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
+    size_t depth = sandbox_load_chain(state, parent, chain, diag);
+
+    if (depth == SANDBOX_DEPTH_MAX)
+        return diag_set(diag, "a sandbox can have at most %d ancestors; extend one further up",
+                        SANDBOX_DEPTH_MAX - 1);
+    if (depth && chain[0].temporary)
+        return diag_set(diag, "the sandbox %s ends with its run, so none can extend it", parent);
+    return depth > 0;
+}
+
+static bool check_neighbours(const struct state *state, const struct sandbox_spec *spec,
+                             struct diag *diag)
+{
+    struct sandbox_list list;
+    struct sandbox_spec other;
+    bool fits = sandbox_list(state, &list, diag) &&
+                (list.count < SANDBOXES_MAX ||
+                 diag_set(diag, "there can be at most %d sandboxes; remove one", SANDBOXES_MAX));
+
+    for (size_t i = 0; fits && i < list.count; i++)
+        if (strcmp(list.names[i], spec->name) != 0 &&
+            sandbox_load_in_full(state, list.names[i], &other, NULL))
+            fits = sandbox_check_sharing(spec, &other, diag);
+    sandbox_list_free(&list);
+    return fits;
+}
+
+static bool pick_ports(const struct state *state, struct ports *ports, struct diag *diag)
+{
+    for (size_t i = 0; i < ports->count; i++)
+        if (!ports->at[i].port && !(ports->at[i].port = sandbox_pick_port(state, diag)))
+            return false;
+    return true;
+}
+
+static void summarise(const struct invocation *invocation, struct buffer *summary)
+{
+    buffer_printf(summary, "sandbox create");
+    for (size_t i = 0; i < invocation->argument_count; i++) {
+        const struct argument *argument = &invocation->arguments[i];
+
+        if (argument->flag)
+            buffer_printf(summary, " --%s", argument->flag->name);
+        if (!argument->flag || argument->flag->value)
+            buffer_printf(summary, " %s", argument->value);
+    }
+}
+
+static bool create(const struct invocation *invocation, struct sandbox_spec *spec,
+                   struct diag *diag)
+{
+    const struct state *state = &invocation->state;
+    struct buffer summary = {0};
+
+    if ((flag_given(invocation, "token") && !make_token(spec, diag)) ||
+        (*spec->extends && !check_parent(state, spec->extends, diag)) ||
+        !check_neighbours(state, spec, diag) ||
+        !pick_ports(state, &spec->ports[PORT_PROXY], diag) ||
+        !sandbox_create(state, spec, SLICE(""), diag))
+        return false;
+    summarise(invocation, &summary);
+
+    bool published = change_publish(state, spec->name, buffer_text(&summary), diag);
+
+    if (!published && sandbox_remove(state, spec->name, STATE_DURABLE, NULL))
+        change_publish(state, spec->name, "undo of a change that failed", NULL);
+    buffer_free(&summary);
+    return published;
+}
+
+static void announce(const struct invocation *invocation, const struct sandbox_spec *spec)
+{
+    const struct ports *ports = &spec->ports[PORT_PROXY];
+    char address[ENDPOINT_TEXT_SIZE];
+
+    for (size_t i = 0; i < ports->count && !*spec->token && !spec->source_count; i++)
+        if (!address_is_loopback(&ports->at[i].address))
+            warning("whoever can reach %s gets this sandbox's rules; --token or --source "
+                    "narrows that",
+                    endpoint_format(&ports->at[i], address));
+    endpoint_format(&ports->at[0], address);
+
+    char *url = *spec->token ? xasprintf("http://%s:%s@%s", spec->name, spec->token, address)
+                             : xasprintf("http://%s", address);
+
+    if (invocation->json) {
+        json_t *json = sandbox_describe(spec);
+
+        json_object_update_new(
+            json, json_pack("{ss ss?}", "proxy", url, "token", *spec->token ? spec->token : NULL));
+        print_json(json);
+    } else {
+        printf("Created the sandbox %s, with the proxy %s\n"
+               "  Allow a host:   egressctl -s %s allow-host example.com\n"
+               "  Its variables:  egressctl -s %s env\n",
+               spec->name, url, spec->name, spec->name);
+    }
+    free(url);
+}
+
+int sandbox_command_create(struct invocation *invocation)
+{
+    struct sandbox_spec spec = {0};
+    struct diag diag;
+
+    if (!read_arguments(invocation, &spec, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+
+    int lock = change_begin(&invocation->state, &diag);
+    bool created = lock >= 0 && create(invocation, &spec, &diag);
+
+    if (lock >= 0)
+        close(lock);
+    if (!created)
+        return fail(EXIT_REFUSED, "%s", diag.text);
+    announce(invocation, &spec);
+    return EXIT_DONE;
+}

@@ -1,0 +1,130 @@
+#include "ctl/sandbox/sandbox.h"
+
+#include <unistd.h>
+
+#include "common/message.h"
+#include "ctl/daemon.h"
+#include "ctl/output.h"
+
+bool sandbox_load_in_full(const struct state *state, const char *name, struct sandbox_spec *spec,
+                          struct diag *diag)
+{
+    struct endpoint address;
+    bool open;
+
+    if (!sandbox_load(state, name, spec, diag))
+        return false;
+    if (sandbox_is_default(name) && daemon_proxy_address(state, spec, &address, &open, NULL))
+        ports_add(&spec->ports[PORT_PROXY], &address, NULL);
+    return true;
+}
+
+json_t *sandbox_describe(const struct sandbox_spec *spec)
+{
+    const struct ports *proxy = &spec->ports[PORT_PROXY];
+    json_t *ports = must(json_object());
+    char first[ENDPOINT_TEXT_SIZE];
+
+    for (size_t kind = 0; kind < PORT_KINDS; kind++)
+        json_object_set_new(ports, port_kind_names[kind], ports_to_json(&spec->ports[kind]));
+    return must(json_pack("{ss ss? so so sb ss? sb sb}", "name", spec->name, "listen",
+                          proxy->count ? endpoint_format(&proxy->at[0], first) : NULL, "ports",
+                          ports, "sources", sandbox_sources_to_json(spec), "has_token",
+                          *spec->token, "extends", *spec->extends ? spec->extends : NULL, "paused",
+                          spec->paused, "temporary", spec->temporary));
+}
+
+/* NULL for what a daemon that was killed has left of a run. */
+static json_t *describe_named(const struct state *state, const char *name, bool daemon_runs)
+{
+    struct sandbox_spec spec, chain[SANDBOX_DEPTH_MAX];
+    struct diag diag;
+    size_t depth = sandbox_load_in_full(state, name, &spec, &diag)
+                       ? sandbox_load_chain(state, name, chain, &diag)
+                       : 0;
+
+    if (!depth) {
+        warning("%s", diag.text);
+        return json_pack("{ss so}", "name", name, "fault", message_string(diag.text));
+    }
+    if (spec.temporary && !daemon_runs)
+        return NULL;
+
+    json_t *json = sandbox_describe(&spec);
+    size_t first = 0;
+
+    while (first < depth && !chain[first].paused)
+        first++;
+    json_object_set_new(json, "paused_by",
+                        first < depth ? json_string(chain[first].name) : json_null());
+    return json;
+}
+
+static void add_list_cell(struct grid *grid, const char *start, const json_t *list,
+                          const char *otherwise)
+{
+    struct buffer text = {0};
+
+    buffer_printf(&text, "%s", start);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        buffer_printf(&text, "%s%s", buffer_length(&text) ? ", " : "",
+                      json_string_value(json_array_get(list, i)));
+    grid_cell(grid, COLOUR_NONE, "%s", buffer_length(&text) ? buffer_text(&text) : otherwise);
+    buffer_free(&text);
+}
+
+static void add_row(struct grid *grid, const json_t *json)
+{
+    const char *name = message_text(json, "name"), *pauser = message_text(json, "paused_by");
+    const char *parent = message_text(json, "extends");
+    bool temporary = json_is_true(json_object_get(json, "temporary"));
+
+    grid_cell(grid, COLOUR_BOLD, "%s", name);
+    if (json_object_get(json, "fault"))
+        grid_cell(grid, COLOUR_RED, "damaged");
+    else if (strcmp(pauser, name) == 0)
+        grid_cell(grid, COLOUR_YELLOW, "paused");
+    else if (*pauser)
+        grid_cell(grid, COLOUR_YELLOW, "paused by %s", pauser);
+    else
+        grid_cell(grid, COLOUR_GREEN, "active");
+    add_list_cell(grid, "", json_object_get(json_object_get(json, "ports"), "listen"), "-");
+    add_list_cell(grid, json_is_true(json_object_get(json, "has_token")) ? "token" : "",
+                  json_object_get(json, "sources"), temporary ? "its run" : "any");
+    grid_cell(grid, COLOUR_NONE, "%s", *parent ? parent : "-");
+}
+
+int sandbox_command_list(struct invocation *invocation)
+{
+    static const char *const headings[] = {"NAME", "STATE", "PROXY", "CLIENTS", "EXTENDS", NULL};
+    struct sandbox_list list;
+    struct diag diag;
+
+    if (!sandbox_list(&invocation->state, &list, &diag))
+        return fail(EXIT_REFUSED, "%s", diag.text);
+
+    int connection = daemon_connect(&invocation->state, NULL);
+    json_t *rows = must(json_array());
+
+    if (connection >= 0)
+        close(connection);
+    for (size_t i = 0; i < list.count; i++) {
+        json_t *row = describe_named(&invocation->state, list.names[i], connection >= 0);
+
+        if (row)
+            json_array_append_new(rows, row);
+    }
+    sandbox_list_free(&list);
+    if (invocation->json) {
+        print_json(rows);
+        return EXIT_DONE;
+    }
+
+    struct grid *grid = grid_new(headings);
+
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        add_row(grid, json_array_get(rows, i));
+    grid_print(grid, stdout);
+    json_decref(rows);
+    return EXIT_DONE;
+}

@@ -1,0 +1,58 @@
+#include "ctl/sandbox/sandbox.h"
+
+#include <unistd.h>
+
+#include "ctl/change.h"
+#include "ctl/daemon.h"
+#include "ctl/output.h"
+#include "ctl/rules/store.h"
+
+static bool check_sandbox(const struct state *state, const char *name, struct diag *diag)
+{
+    struct ruleset *rules = store_ruleset(state, name, NULL, diag);
+
+    if (rules)
+        store_ruleset_free(rules);
+    return rules != NULL;
+}
+
+/* With no daemon to find a fault in the files, it would show only at the next start. */
+static bool check_unless_running(const struct state *state, const char *name, struct diag *diag)
+{
+    int connection = daemon_connect(state, NULL);
+    struct sandbox_list list;
+
+    if (connection >= 0) {
+        close(connection);
+        return true;
+    }
+    if (name)
+        return check_sandbox(state, name, diag);
+
+    bool sound = sandbox_list(state, &list, diag);
+
+    for (size_t i = 0; sound && i < list.count; i++)
+        sound = check_sandbox(state, list.names[i], diag);
+    sandbox_list_free(&list);
+    return sound;
+}
+
+int sandbox_command_reload(struct invocation *invocation)
+{
+    const struct state *state = &invocation->state;
+    const char *name = invocation->sandbox_given ? invocation->sandbox : NULL;
+    struct diag diag;
+    int lock = change_begin(state, &diag);
+    bool reloaded = lock >= 0 && check_unless_running(state, name, &diag) &&
+                    change_publish(state, name, "reload", &diag);
+
+    if (lock >= 0)
+        close(lock);
+    if (!reloaded)
+        return fail(EXIT_REFUSED, "%s", diag.text);
+    if (invocation->json)
+        print_json(json_pack("{ss}", "result", "reloaded"));
+    else
+        puts("Reloaded.");
+    return EXIT_DONE;
+}

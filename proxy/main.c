@@ -1,0 +1,66 @@
+/* egressd: reads its settings and becomes the supervisor. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proxy/supervisor/service.h"
+#include "proxy/supervisor/supervisor.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* Otherwise a file of the state directory could take the number of a closed stream. */
+static bool fill_standard_streams(void)
+{
+    int fd;
+
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    return fd >= 0 && close(fd) == 0;
+}
+
+static int fail(const struct config *config, int status, const struct diag *diag)
+{
+    fprintf(stderr, "egressd: %s\n", diag->text);
+    if (config->first_client >= 0) {
+        json_t *reply = message_error("cannot start a daemon: %s", diag->text);
+
+        message_send(config->first_client, reply, NULL, 0);
+        json_decref(reply);
+    }
+    return status;
+}
+
+static int run(struct config *config)
+{
+    struct state state;
+    struct diag diag;
+
+    service_prepare();
+    if (!state_open(&state, config->state_path, &diag))
+        return fail(config, EXIT_FAILURE, &diag);
+
+    bool ran = config_read_file(config, &state, &diag) && supervisor_run(&state, config, &diag);
+
+    state_close(&state);
+    return ran ? EXIT_SUCCESS : fail(config, EXIT_FAILURE, &diag);
+}
+
+int main(int argc, char **argv)
+{
+    struct config config;
+    struct diag diag;
+    int status = EXIT_SUCCESS;
+
+    if (argc < 1 || !fill_standard_streams())
+        return EXIT_FAILURE;
+    if (!config_read_flags(&config, argv + 1, &diag))
+        status = fail(&config, EXIT_USAGE, &diag);
+    else if (config.help)
+        config_print_help(stdout);
+    else if (config.version)
+        puts("egressd " PACKAGE_VERSION);
+    else
+        status = run(&config);
+    config_free(&config);
+    return status;
+}

@@ -1,0 +1,53 @@
+/* The first process of egressd. It owns the state directory, the control socket, the listeners and
+ * the log, and keeps the signer and the proxy process running. It has one thread, and it never
+ * waits for another process, since connections wait for it to write their records. */
+#pragma once
+
+#include "proxy/supervisor/children.h"
+#include "proxy/supervisor/clients.h"
+#include "proxy/supervisor/logger.h"
+#include "proxy/supervisor/registry.h"
+#include "proxy/supervisor/watch.h"
+
+enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_STOPPING };
+
+struct supervisor {
+    struct state *state;
+    struct config *config;
+    struct loop *loop;
+    struct logger *logger;
+    struct link link;
+    struct registry registry;
+    struct children children;
+    struct clients clients;
+    struct watch watch;
+    enum phase phase;
+    int64_t started_ms;
+    int lock;
+
+    /* The supervisor's own. */
+    struct buffer formats; /* the last good patterns for leak scanning */
+    int signals;
+    struct event signal_event;
+    bool reload_wanted; /* SIGHUP came while it started */
+    struct diag *failure;
+    bool failed;
+};
+
+/* Runs the daemon until it is told to stop. Returns false if it could not start. */
+bool supervisor_run(struct state *state, struct config *config, struct diag *diag);
+
+/* Rereads every sandbox, the CA, the alerts and the system's files. */
+void supervisor_reload(struct supervisor *supervisor, struct job *job);
+/* Sends a new proxy process all that the last one knew. */
+void supervisor_brief_proxy(struct supervisor *supervisor);
+
+void supervisor_stop(struct supervisor *supervisor);
+/* Ends a start that cannot succeed. Later on it only reports the fault. */
+void supervisor_fail(struct supervisor *supervisor, const char *fault);
+
+/* A job that nobody waits for: its fault is reported. */
+struct job *supervisor_chore(struct supervisor *supervisor);
+/* Writes a `daemon` record, and says the same on standard error. */
+void supervisor_report(struct supervisor *supervisor, const char *kind, const char *format, ...)
+    PRINTF_LIKE(3, 4);
