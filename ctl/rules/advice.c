@@ -18,6 +18,7 @@ struct adviser {
     struct table added; /* ids */
     psl_ctx_t *suffixes;
     size_t warnings, restrictions;
+    struct buffer remaining; /* the last list of wider permissions that was printed */
 };
 
 /* A rule as the command that adds it, and where it is from if that is an ancestor. */
@@ -266,10 +267,12 @@ static void tell_what_remains(struct adviser *adviser, const struct rule *rule)
         buffer_printf(&list, "\nand %zu more", found - REMAINING_MAX);
     if (fallback == FALLBACK_ALLOW || fallback == FALLBACK_AUDIT)
         buffer_printf(&list, "\n`policy %s`", fallback_name(fallback));
-    if (buffer_length(&list))
+    if (buffer_length(&list) &&
+        !slice_equals(buffer_slice(&list), buffer_slice(&adviser->remaining)))
         warning("beside %s, these wider permissions remain:%s", label_of(adviser->rules, rule).text,
                 buffer_text(&list));
-    buffer_free(&list);
+    buffer_free(&adviser->remaining);
+    adviser->remaining = list;
 }
 
 static void warn_about(struct adviser *adviser, const struct rule *rule)
@@ -304,6 +307,7 @@ bool advice_give(const struct ruleset *rules, const json_t *added, struct diag *
             warn_about(&adviser, &own[i]);
     if (adviser.warnings > WARNINGS_MAX)
         warning("and %zu more warnings", adviser.warnings - WARNINGS_MAX);
+    buffer_free(&adviser.remaining);
     psl_free(adviser.suffixes);
     table_free(&adviser.added, free);
     return ok;
