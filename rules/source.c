@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/document.h"
 #include "common/text.h"
 
 enum encoding { UTF8, UTF16_LITTLE, UTF16_BIG };
@@ -80,17 +81,7 @@ json_t *source_parse_json(struct slice text, struct diag *diag)
         diag_set(diag, "the file is empty; it should hold a JSON object");
         return NULL;
     }
-    json_error_t error;
-    json_t *json = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error);
-    if (json_is_object(json))
-        return json;
-    if (json)
-        diag_set(diag, "line 1, column 1: expected a JSON object, which starts with {");
-    else
-        diag_set(diag, "line %d, column %d: not valid JSON: %s", error.line, error.column,
-                 source_excerpt(slice_of(error.text)).text);
-    json_decref(json);
-    return NULL;
+    return document_parse(text, diag);
 }
 
 /* jansson keeps no positions, so the text is walked again when there is something to blame. */

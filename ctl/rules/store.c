@@ -1,16 +1,26 @@
 #include "ctl/rules/store.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/sandbox.h"
 #include "ctl/change.h"
+#include "ctl/daemon.h"
 #include "ctl/rules/draft.h"
 #include "rules/source.h"
 
-static bool read_file(const struct state *state, const char *sandbox, struct buffer *bytes,
-                      bool *exists, struct diag *diag)
+/* The bytes of the file that holds a sandbox's policy. */
+struct policy_file {
+    char *path;
+    struct buffer bytes;
+    bool exists;
+};
+
+static bool read_own_file(const struct state *state, const char *sandbox, struct buffer *bytes,
+                          bool *exists, struct diag *diag)
 {
     char path[SANDBOX_PATH_SIZE];
 
@@ -19,11 +29,28 @@ static bool read_file(const struct state *state, const char *sandbox, struct buf
     return *exists || errno == ENOENT;
 }
 
-static void blame_file(const struct state *state, const char *sandbox, struct diag *diag)
+static char *own_path(const struct state *state, const char *sandbox)
 {
     char path[SANDBOX_PATH_SIZE];
 
-    diag_prefix(diag, "%s/%s", state->path, sandbox_path(sandbox, SANDBOX_POLICY_FILE, path));
+    return xasprintf("%s/%s", state->path, sandbox_path(sandbox, SANDBOX_POLICY_FILE, path));
+}
+
+/* The daemon's --policy-file takes the place of the sandbox's own. */
+static bool file_load(struct policy_file *file, const struct state *state, const char *sandbox,
+                      struct diag *diag)
+{
+    *file = (struct policy_file){.path = daemon_policy_file(state, sandbox), .exists = true};
+    if (file->path)
+        return file_read(AT_FDCWD, file->path, POLICY_MAX_BYTES, &file->bytes, diag);
+    file->path = own_path(state, sandbox);
+    return read_own_file(state, sandbox, &file->bytes, &file->exists, diag);
+}
+
+static void file_unload(struct policy_file *file)
+{
+    free(file->path);
+    buffer_free(&file->bytes);
 }
 
 json_t *store_parse(struct slice bytes, struct diag *diag)
@@ -47,40 +74,32 @@ json_t *store_parse(struct slice bytes, struct diag *diag)
     return json;
 }
 
-static json_t *read_json(const struct state *state, const char *sandbox, struct buffer *bytes,
-                         bool *exists, struct diag *diag)
-{
-    if (!read_file(state, sandbox, bytes, exists, diag))
-        return NULL;
-    json_t *json = *exists ? store_parse(buffer_slice(bytes), diag) : draft_new();
-    if (!json)
-        blame_file(state, sandbox, diag);
-    return json;
-}
-
 json_t *store_read(const struct state *state, const char *sandbox, struct diag *diag)
 {
-    struct buffer bytes = {0};
-    bool exists;
-    json_t *json = read_json(state, sandbox, &bytes, &exists, diag);
+    struct policy_file file;
+    json_t *json = NULL;
 
-    buffer_free(&bytes);
+    if (file_load(&file, state, sandbox, diag)) {
+        json = file.exists ? store_parse(buffer_slice(&file.bytes), diag) : draft_new();
+        if (!json)
+            diag_prefix(diag, "%s", file.path);
+    }
+    file_unload(&file);
     return json;
 }
 
 static struct policy *read_compiled(const struct state *state, const char *sandbox,
                                     struct diag *diag)
 {
-    struct buffer bytes = {0};
+    struct policy_file file;
     struct policy *policy = NULL;
-    bool exists;
 
-    if (read_file(state, sandbox, &bytes, &exists, diag)) {
-        policy = exists ? policy_compile(buffer_slice(&bytes), diag) : policy_empty();
+    if (file_load(&file, state, sandbox, diag)) {
+        policy = file.exists ? policy_compile(buffer_slice(&file.bytes), diag) : policy_empty();
         if (!policy)
-            blame_file(state, sandbox, diag);
+            diag_prefix(diag, "%s", file.path);
     }
-    buffer_free(&bytes);
+    file_unload(&file);
     return policy;
 }
 
@@ -132,32 +151,47 @@ void store_ruleset_free(struct ruleset *rules)
     }
 }
 
-static bool take_lock(struct edit *edit, const struct state *state, const char *sandbox,
-                      struct diag *diag)
+static bool check_editable(const struct state *state, const char *sandbox, struct diag *diag)
 {
     struct sandbox_spec spec;
 
-    *edit = (struct edit){.state = state, .sandbox = sandbox, .lock = change_begin(state, diag)};
     /* It may have been removed while this command waited for the lock. */
-    return edit->lock >= 0 &&
-           (sandbox_exists(state, sandbox) || sandbox_load(state, sandbox, &spec, diag));
-}
+    if (!sandbox_exists(state, sandbox))
+        return sandbox_load(state, sandbox, &spec, diag);
 
-bool edit_begin(struct edit *edit, const struct state *state, const char *sandbox,
-                struct diag *diag)
-{
-    if (take_lock(edit, state, sandbox, diag))
-        edit->policy = read_json(state, sandbox, &edit->original, &edit->existed, diag);
-    return edit->policy != NULL;
+    char *fixed = daemon_policy_file(state, sandbox);
+    if (!fixed)
+        return true;
+    diag_set(diag,
+             "the daemon takes this sandbox's policy from %s (--policy-file); edit that file and "
+             "run `egressctl reload`",
+             fixed);
+    free(fixed);
+    return false;
 }
 
 bool edit_begin_with(struct edit *edit, const struct state *state, const char *sandbox,
                      json_t *policy, struct diag *diag)
 {
-    bool locked = take_lock(edit, state, sandbox, diag);
+    *edit = (struct edit){
+        .policy = policy, .state = state, .sandbox = sandbox, .lock = change_begin(state, diag)};
+    return edit->lock >= 0 && check_editable(state, sandbox, diag) &&
+           read_own_file(state, sandbox, &edit->original, &edit->existed, diag);
+}
 
-    edit->policy = policy;
-    return locked && read_file(state, sandbox, &edit->original, &edit->existed, diag);
+bool edit_begin(struct edit *edit, const struct state *state, const char *sandbox,
+                struct diag *diag)
+{
+    if (!edit_begin_with(edit, state, sandbox, NULL, diag))
+        return false;
+    edit->policy = edit->existed ? store_parse(buffer_slice(&edit->original), diag) : draft_new();
+    if (edit->policy)
+        return true;
+
+    char *path = own_path(state, sandbox);
+    diag_prefix(diag, "%s", path);
+    free(path);
+    return false;
 }
 
 static void roll_back(const struct edit *edit, const char *path, struct diag *diag)

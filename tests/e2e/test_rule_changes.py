@@ -134,3 +134,12 @@ def test_every_suggested_fix_lifts_its_denial(proxy, origin, resolver):
         assert len(origin.requests) == arrived
         run(*fix)
         assert box.request(method, url, headers=headers).status == 200, fix
+
+
+def test_commands_read_but_never_change_the_daemons_policy_file(egress, scratch):
+    fixed = scratch / "fixed.json"
+    fixed.write_text('{"rules": [{"action": "allow", "host": "a.test"}]}')
+    egress.start("--policy-file", fixed)
+    egress.ctl("check", "a.test")
+    assert str(fixed) in egress.ctl("allow-host", "b.test", status=1).stderr
+    assert hosts(egress) == {"a.test"}
