@@ -6,6 +6,7 @@
 #include "proxy/state/settings.h"
 #include "proxy/state/world.h"
 
+struct worker;
 struct workers;
 
 /* Live objects, for `status` and the metrics. */
@@ -13,9 +14,8 @@ struct census {
     size_t clients, exchanges, tunnels, sockets, pooled, buffered_bytes;
 };
 
-/* Reads the trusted roots, but for the system's hashed folders, which are read as needed. Starts
- * no thread, so that the process can be confined next. Takes over the audit sockets, one for each
- * worker. */
+/* Reads the trusted roots. Starts no thread, so that the process can be confined next. Takes over
+ * the audit sockets, one for each worker. */
 struct workers *workers_new(const struct settings *settings, const int *audit_fds,
                             struct diag *diag);
 bool workers_start(struct workers *workers, struct diag *diag);
@@ -26,6 +26,10 @@ void workers_adopt(struct workers *workers, const struct world *world);
 /* Takes over the sockets to a new signer, one for each worker. */
 void workers_use_signer(struct workers *workers, const int *fds);
 void workers_use_resolver(struct workers *workers, const struct resolver_config *config);
+
+/* Runs `function` on each worker's thread in turn. */
+void workers_call(struct workers *workers, void (*function)(struct worker *worker, void *argument),
+                  void *argument);
 
 void workers_count(struct workers *workers, struct census *census);
 

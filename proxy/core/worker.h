@@ -7,11 +7,23 @@
 #include "proxy/state/settings.h"
 #include "proxy/state/world.h"
 
+struct exchange;
+
 struct worker {
     struct loop *loop;
+    struct io *io;
+    const struct tls *tls;
     const struct settings *settings;
     const struct world *world;
     struct audit *audit;
     struct resolver *resolver;
     struct leaves *leaves;
+
+    /* The origin layer stands above this one, so it is reached through a pointer. It gives the
+     * exchange an origin leg by exchange_attach(), or fails it. */
+    void (*find_origin)(struct exchange *exchange);
+    struct pool *pool;
+
+    TAILQ_HEAD(, client) clients;
+    size_t client_count, exchange_count, tunnel_count;
 };

@@ -80,12 +80,17 @@ static void run_tasks(struct loop *loop)
     }
 }
 
+void loop_settle(struct loop *loop)
+{
+    while (!TAILQ_EMPTY(&loop->tasks))
+        run_tasks(loop);
+}
+
 void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    while (!TAILQ_EMPTY(&loop->tasks))
-        run_tasks(loop);
+    loop_settle(loop);
     event_del(&loop->bell_event);
     close(loop->bell);
     event_base_free(loop->base);

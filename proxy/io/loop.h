@@ -46,6 +46,8 @@ void loop_call(struct loop *loop, void (*function)(void *argument), void *argume
 /* Queues the task, unless it is queued. It may queue itself again, or free itself. */
 void loop_defer(struct loop *loop, struct task *task);
 void loop_cancel(struct loop *loop, struct task *task);
+/* Runs tasks until there are none. Not for use from a task, or from an object's own callback. */
+void loop_settle(struct loop *loop);
 
 void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct timer *timer));
 /* Replaces any earlier setting. */

@@ -83,6 +83,12 @@ static inline bool stream_is_congested(const struct stream *stream)
     return stream->congested;
 }
 
+/* Whether it holds bytes that the handler has not taken. */
+static inline bool stream_has_unread(const struct stream *stream)
+{
+    return buffer_length(&stream->in) > 0;
+}
+
 /* Asks the kernel whether the peer has closed its side, even behind bytes that are still unread. */
 bool stream_peer_has_left(const struct stream *stream);
 

@@ -168,6 +168,11 @@ SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer
     return ssl;
 }
 
+void tls_stop_keeping_sessions(SSL *ssl)
+{
+    SSL_set_app_data(ssl, NULL);
+}
+
 bool tls_chose_h2(const SSL *ssl)
 {
     const unsigned char *chosen;

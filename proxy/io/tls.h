@@ -22,6 +22,8 @@ SSL *tls_accept(const struct tls *tls, enum alpn protocol);
 SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer,
                  SSL_SESSION **session);
 
+void tls_stop_keeping_sessions(SSL *ssl);
+
 bool tls_chose_h2(const SSL *ssl);
 
 /* Why the peer's certificate was refused, or NULL if it was not. */

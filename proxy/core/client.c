@@ -1,0 +1,260 @@
+#include "proxy/core/client.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "proxy/core/flow.h"
+#include "proxy/core/gate.h"
+
+/* Of every worker. */
+static atomic_size_t total_clients, unknown_clients;
+
+/* Ids start from the clock, so that they stay apart across restarts, and stay below 2^53. */
+static uint64_t next_id(void)
+{
+    static _Atomic uint64_t last;
+    uint64_t none = 0;
+
+    if (atomic_load(&last) == 0)
+        atomic_compare_exchange_strong(&last, &none, (uint64_t)clock_wall_ms() * 100);
+    return atomic_fetch_add(&last, 1) + 1;
+}
+
+static atomic_size_t *count_for(const struct sandbox *sandbox)
+{
+    return sandbox ? &sandbox->life->clients : &unknown_clients;
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct client *client = CONTAINER_OF(timer, struct client, timer);
+
+    if (!client->closed && client->ops->timed_out)
+        client->ops->timed_out(client);
+}
+
+struct client *client_new(struct worker *worker, uint64_t listener_id, int fd,
+                          const struct endpoint *peer)
+{
+    static const struct client_ops nobody;
+    struct client *client = xcalloc(1, sizeof(*client));
+
+    client->worker = worker;
+    client->id = next_id();
+    client->listener_id = listener_id;
+    client->peer = *peer;
+    client->stream = stream_new(worker->io, fd);
+    client->ops = &nobody;
+    client->opened_ms = loop_now_ms(worker->loop);
+    timer_init(&client->timer, worker->loop, on_timer);
+    TAILQ_INIT(&client->flows);
+    TAILQ_INSERT_TAIL(&worker->clients, client, link);
+    worker->client_count++;
+    total_clients++;
+    unknown_clients++;
+    return client;
+}
+
+void client_hand_over(struct client *client, const struct client_ops *ops, void *front,
+                      const struct stream_handler *handler)
+{
+    if (client->ops->release && client->front != front)
+        client->ops->release(client);
+    client->ops = ops;
+    client->front = front;
+    if (handler)
+        stream_give(client->stream, handler, front);
+    else
+        stream_pause(client->stream);
+}
+
+bool client_has_room(const struct client *client, struct refusal *refusal)
+{
+    size_t most = client->worker->settings->limits.connections;
+
+    if (total_clients > most)
+        return refusal_set(refusal, REASON_OVERLOADED,
+                           "the proxy has reached its limit of %zu connections", most);
+    /* Clients that never say who they are must leave room for those that do. */
+    if (!client->sandbox && unknown_clients > most / 4 + 1)
+        return refusal_set(refusal, REASON_OVERLOADED,
+                           "too many connections have not yet named their sandbox");
+    return true;
+}
+
+bool client_identify(struct client *client, const struct credentials *credentials,
+                     struct refusal *refusal)
+{
+    const struct listener *listener = world_listener(client->worker->world, client->listener_id);
+    size_t most = client->worker->settings->limits.sandbox_connections;
+    enum reason reason = REASON_UNKNOWN_CLIENT;
+    const struct sandbox *sandbox =
+        listener ? listener_identify(listener, &client->peer.address, credentials, &reason) : NULL;
+    char address[ADDRESS_TEXT_SIZE];
+
+    if (sandbox != client->sandbox) {
+        (*count_for(client->sandbox))--;
+        client->sandbox = sandbox;
+        client->outcome = OUTCOME_NONE;
+        if (++*count_for(sandbox) > most && sandbox)
+            return refusal_set(refusal, REASON_OVERLOADED,
+                               "sandbox %s has reached its limit of %zu connections", sandbox->name,
+                               most);
+    }
+    if (sandbox)
+        return true;
+    if (reason == REASON_TOKEN_REQUIRED)
+        return refusal_set(refusal, reason,
+                           "this port needs a sandbox's name and token as proxy credentials");
+    return refusal_set(refusal, reason, "no sandbox on this port is for clients from %s",
+                       address_format(&client->peer.address, address));
+}
+
+struct record client_record(const struct client *client, enum record_event event)
+{
+    return (struct record){
+        .event = event,
+        .sandbox = slice_of(client->sandbox ? client->sandbox->name : NULL),
+        .conn = client->id,
+        .client = client->peer,
+        .via = client->via,
+        .host = host_slice(&client->destination.host),
+        .port = client->destination.port,
+        .mode = client->mode,
+        .verdict = client->outcome,
+        .reason = client->reason,
+        .rule = slice_of(client->rule),
+    };
+}
+
+void client_announce(struct client *client, const struct verdict *verdict,
+                     const struct refusal *refusal)
+{
+    client->outcome = refusal ? OUTCOME_BLOCK : gate_outcome(verdict);
+    client->reason = refusal ? refusal->reason : verdict->reason;
+    memcpy(client->rule, verdict->rule, sizeof(client->rule));
+
+    struct record record = client_record(client, EVENT_CONNECT);
+
+    record.address = client->destination.given;
+    if (refusal) {
+        record.detail = slice_of(refusal->message);
+        record.fix = slice_of(refusal->fix);
+        client->ticket = 0;
+        audit_emit(client->worker->audit, &record);
+    } else {
+        client->ticket = audit_emit_ahead(client->worker->audit, &record);
+    }
+}
+
+bool client_is_on_record(struct client *client)
+{
+    if (client->ticket && audit_is_written(client->worker->audit, client->ticket))
+        client->ticket = 0;
+    return client->ticket == 0;
+}
+
+void client_note(struct client *client, const struct refusal *trouble)
+{
+    if (!client->trouble) {
+        client->trouble = xmalloc(sizeof(*trouble));
+        *client->trouble = *trouble;
+    }
+}
+
+static void log_close(const struct client *client)
+{
+    struct record record = client_record(client, EVENT_CLOSE);
+
+    record.address = client->address;
+    record.kind = client->tunnelled ? SLICE("tunnel") : SLICE("");
+    record.bytes_up = client->bytes_up;
+    record.bytes_down = client->bytes_down;
+    record.ms = (uint64_t)(loop_now_ms(client->worker->loop) - client->opened_ms);
+    if (client->trouble) {
+        record.reason = client->trouble->reason;
+        record.detail = slice_of(client->trouble->message);
+        record.fix = slice_of(client->trouble->fix);
+        if (reason_is_refusal(record.reason))
+            record.verdict = OUTCOME_BLOCK;
+    }
+    audit_emit(client->worker->audit, &record);
+}
+
+/* Runs after the tasks that finish its flows, which were queued before it. */
+static void finish(struct task *task)
+{
+    struct client *client = CONTAINER_OF(task, struct client, task);
+    struct worker *worker = client->worker;
+
+    if (client->ops->release)
+        client->ops->release(client);
+    stream_close(client->stream, client->closing);
+    log_close(client);
+    timer_stop(&client->timer);
+    TAILQ_REMOVE(&worker->clients, client, link);
+    worker->client_count--;
+    total_clients--;
+    (*count_for(client->sandbox))--;
+    free(client->trouble);
+    free(client);
+}
+
+static size_t ignore_data(struct stream *stream, struct slice bytes)
+{
+    (void)stream;
+    return bytes.length;
+}
+
+static void ignore_end(struct stream *stream)
+{
+    (void)stream;
+}
+
+void client_close(struct client *client, enum stream_closing how, const struct refusal *why)
+{
+    static const struct stream_handler deaf = {.data = ignore_data, .ended = ignore_end};
+    static const struct refusal left = {REASON_CLIENT_CLOSED, "the client closed the connection",
+                                        ""};
+    struct flow *flow;
+
+    if (client->closed)
+        return;
+    client->closed = true;
+    client->closing = how;
+    if (why)
+        client_note(client, why);
+    TAILQ_FOREACH (flow, &client->flows, link)
+        flow_fail(flow, why ? why : &left);
+    stream_give(client->stream, &deaf, NULL);
+    client->task.run = finish;
+    loop_defer(client->worker->loop, &client->task);
+}
+
+void client_fail(struct client *client, enum stream_closing how, enum reason reason,
+                 const char *message)
+{
+    struct refusal why;
+
+    refusal_set(&why, reason, "%s", message);
+    client_close(client, how, &why);
+}
+
+void client_review(struct client *client)
+{
+    if (client->closed || !client->sandbox)
+        return;
+
+    const struct sandbox *sandbox = world_sandbox(client->worker->world, client->sandbox->id);
+    struct flow *flow;
+
+    if (!sandbox) {
+        client_fail(client, CLOSE_DROP, REASON_REVOKED, "the sandbox was removed");
+    } else if (sandbox->paused_by && !client->sandbox->paused_by) {
+        client_fail(client, CLOSE_DROP, REASON_REVOKED, "the sandbox was paused");
+    } else {
+        client->sandbox = sandbox;
+        TAILQ_FOREACH (flow, &client->flows, link)
+            flow_review(flow);
+    }
+}

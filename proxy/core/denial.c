@@ -1,0 +1,112 @@
+#include "proxy/core/denial.h"
+
+#include "common/text.h"
+#include "proxy/wire/http1.h"
+
+static void add_field(struct denial *denial, struct slice name, struct buffer *value)
+{
+    http_fields_add(&denial->head.fields, name,
+                    http_fields_keep(&denial->head.fields, buffer_slice(value)));
+    buffer_clear(value);
+}
+
+static void add_member(struct buffer *body, const char *name, const char *value)
+{
+    buffer_printf(body, "%c\"%s\":", buffer_length(body) ? ',' : '{', name);
+    text_json(body, slice_of(value));
+}
+
+/* One line of JSON with an `error` key, labelled as text, is what the most tools show. */
+static void make_plain(struct denial *denial, const struct refusal *refusal,
+                       const struct client *client, const struct destination *destination,
+                       const char *error)
+{
+    struct buffer *body = &denial->body, value = {0};
+
+    add_member(body, "error", error);
+    add_member(body, "reason", reason_name(refusal->reason));
+    if (destination->host.length) {
+        add_member(body, "host", destination->host.text);
+        buffer_printf(body, ",\"port\":%u", destination->port);
+    }
+    if (client->sandbox)
+        add_member(body, "sandbox", client->sandbox->name);
+    if (refusal->fix[0])
+        add_member(body, "fix", refusal->fix);
+    buffer_append(body, SLICE("}\n"));
+
+    denial->head.framing = FRAMING_LENGTH;
+    denial->head.length = buffer_length(body);
+    http_fields_add(&denial->head.fields, SLICE("Content-Type"),
+                    SLICE("text/plain; charset=utf-8"));
+    buffer_append_number(&value, denial->head.length);
+    add_field(denial, SLICE("Content-Length"), &value);
+    buffer_free(&value);
+}
+
+/* gRPC shows only its own status, which comes in a 200 without a body. */
+static void make_grpc(struct denial *denial, const struct refusal *refusal, const char *error)
+{
+    struct buffer plain = {0}, value = {0};
+
+    denial->head.status = 200;
+    http_fields_add(&denial->head.fields, SLICE("content-type"), SLICE("application/grpc"));
+    http_fields_add(&denial->head.fields, SLICE("grpc-status"),
+                    reason_is_refusal(refusal->reason) ? SLICE("7") : SLICE("14"));
+    buffer_printf(&plain, refusal->fix[0] ? "%s; to allow it: %s" : "%s%s", error, refusal->fix);
+    for (const char *c = buffer_text(&plain); *c; c++)
+        buffer_append(&value, *c == '%' ? SLICE("%25") : (struct slice){c, 1});
+    add_field(denial, SLICE("grpc-message"), &value);
+    buffer_free(&plain);
+    buffer_free(&value);
+}
+
+void denial_make(struct denial *denial, const struct refusal *refusal, const struct client *client,
+                 const struct destination *destination, const struct http_head *request)
+{
+    struct buffer text = {0};
+
+    *denial =
+        (struct denial){.head = {.version = HTTP_1_1, .status = reason_status(refusal->reason)}};
+    buffer_printf(&text, "%s: %s",
+                  reason_is_refusal(refusal->reason) ? "Blocked by egress policy"
+                                                     : "Egress proxy error",
+                  refusal->message);
+    denial->head.phrase = http_fields_keep(&denial->head.fields, buffer_slice(&text));
+    if (request->version == HTTP_2 && http_is_grpc(request))
+        make_grpc(denial, refusal, buffer_text(&text));
+    else
+        make_plain(denial, refusal, client, destination, buffer_text(&text));
+
+    buffer_clear(&text);
+    buffer_printf(&text, "egressd; error=%s; details=\"%s\"", reason_proxy_error(refusal->reason),
+                  reason_name(refusal->reason));
+    add_field(denial, SLICE("Proxy-Status"), &text);
+    if (refusal->reason == REASON_TOKEN_REQUIRED)
+        http_fields_add(&denial->head.fields, SLICE("Proxy-Authenticate"),
+                        SLICE("Basic realm=\"egressd\""));
+    if (http_method_is(request, SLICE("HEAD"))) {
+        denial->head.framing = FRAMING_NONE;
+        buffer_clear(&denial->body);
+    }
+    buffer_free(&text);
+}
+
+void denial_free(struct denial *denial)
+{
+    http_head_free(&denial->head);
+    buffer_free(&denial->body);
+}
+
+void denial_write_last(const struct refusal *refusal, struct client *client)
+{
+    struct buffer *text = io_scratch(client->worker->io);
+    struct denial denial;
+
+    denial_make(&denial, refusal, client, &client->destination, &(struct http_head){0});
+    denial.head.closes = true;
+    http1_write_response(text, &denial.head, false);
+    buffer_append(text, buffer_slice(&denial.body));
+    stream_write(client->stream, buffer_slice(text));
+    denial_free(&denial);
+}

@@ -1,0 +1,17 @@
+/* The answer that a client gets in place of an origin's. */
+#pragma once
+
+#include "proxy/core/flow.h"
+
+struct denial {
+    struct http_head head;
+    struct buffer body;
+};
+
+/* `request` may be empty, and `destination` may have no host. */
+void denial_make(struct denial *denial, const struct refusal *refusal, const struct client *client,
+                 const struct destination *destination, const struct http_head *request);
+void denial_free(struct denial *denial);
+
+/* Writes one in HTTP/1, straight to the client, as the last thing before it is closed. */
+void denial_write_last(const struct refusal *refusal, struct client *client);

@@ -1,0 +1,295 @@
+#include "proxy/core/dial.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/units.h"
+#include "proxy/core/parent.h"
+#include "proxy/io/race.h"
+
+struct dialer {
+    struct flow *flow;
+    struct dial_order order;
+    const struct parent_proxy *parent; /* NULL to go directly */
+    struct lookup lookup, parent_lookup;
+    size_t next_target; /* of `lookup`, for a parent, which is given them one at a time */
+    struct race race;
+    struct stream *stream;
+    enum { REACHING_PARENT, ASKING_PARENT, SECURING_ORIGIN } stage;
+    size_t scanned;
+    struct timer timer;
+
+    /* Of the first address that was denied. */
+    struct address vetoed;
+    struct verdict veto;
+    struct refusal veto_refusal;
+};
+
+static void reach_parent(struct dialer *dialer);
+
+void dial_cancel(struct dialer *dialer)
+{
+    if (!dialer)
+        return;
+    resolver_cancel(dialer->flow->worker->resolver, &dialer->lookup);
+    resolver_cancel(dialer->flow->worker->resolver, &dialer->parent_lookup);
+    race_cancel(&dialer->race);
+    timer_stop(&dialer->timer);
+    if (dialer->stream)
+        stream_close(dialer->stream, CLOSE_DROP);
+    free(dialer);
+}
+
+/* Succeeds unless the flow has closed. */
+static void conclude(struct dialer *dialer, bool forwarding)
+{
+    struct dial_order order = dialer->order;
+    struct dial_result result = {dialer->stream, forwarding};
+    bool succeeded = !dialer->flow->closed;
+
+    if (succeeded) {
+        stream_pause(dialer->stream);
+        dialer->stream = NULL;
+    }
+    dial_cancel(dialer);
+    order.done(order.owner, succeeded ? &result : NULL);
+}
+
+static void give_up(struct dialer *dialer, enum reason reason, const char *what, const char *cause)
+{
+    const struct destination *destination = &dialer->flow->destination;
+    char authority[AUTHORITY_TEXT_SIZE];
+
+    flow_abort(dialer->flow, reason, "%s %s: %s", what,
+               authority_format(&destination->host, destination->port, authority), cause);
+    conclude(dialer, false);
+}
+
+static bool may_reach(struct dialer *dialer, const struct address *address)
+{
+    struct verdict verdict;
+    struct refusal refusal;
+
+    if (dialer->flow->closed)
+        return false;
+    if (flow_may_reach(dialer->flow, address, &verdict, &refusal))
+        return true;
+    if (dialer->veto_refusal.reason == REASON_NONE) {
+        dialer->veto = verdict;
+        dialer->veto_refusal = refusal;
+        dialer->vetoed = *address;
+    }
+    return false;
+}
+
+static void give_up_vetoed(struct dialer *dialer)
+{
+    if (!dialer->flow->closed) {
+        dialer->flow->verdict = dialer->veto;
+        dialer->flow->address = dialer->vetoed;
+    }
+    flow_fail(dialer->flow, &dialer->veto_refusal);
+    conclude(dialer, false);
+}
+
+static void start_tls(struct dialer *dialer, const struct host *host, enum alpn offer,
+                      SSL_SESSION **session)
+{
+    stream_start_tls(dialer->stream, tls_connect(dialer->flow->worker->tls, host, offer, session));
+}
+
+/* The stream now leads to the origin. */
+static void secure_origin(struct dialer *dialer)
+{
+    dialer->stage = SECURING_ORIGIN;
+    if (dialer->order.tls && !dialer->flow->closed)
+        start_tls(dialer, &dialer->flow->destination.host, dialer->order.offer,
+                  dialer->order.session);
+    else
+        conclude(dialer, false);
+}
+
+static void ask_parent(struct dialer *dialer)
+{
+    struct flow *flow = dialer->flow;
+    struct host target = flow->destination.host;
+
+    /* A URL cannot carry a checked address beside the name, so only a parent that resolves gets
+     * one. */
+    if (flow->closed || (dialer->order.may_forward && !dialer->lookup.count)) {
+        conclude(dialer, true);
+        return;
+    }
+    if (dialer->lookup.count)
+        host_from_address(&flow->address, &target);
+    dialer->stage = ASKING_PARENT;
+    dialer->scanned = 0;
+    parent_write_connect(dialer->stream, dialer->parent, &target, flow->destination.port);
+}
+
+/* Picks the next checked address to hand to the parent. */
+static bool choose_target(struct dialer *dialer)
+{
+    while (dialer->next_target < dialer->lookup.count) {
+        const struct address *address = &dialer->lookup.addresses[dialer->next_target++];
+
+        if (may_reach(dialer, address)) {
+            dialer->flow->address = *address;
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t on_data(struct stream *stream, struct slice bytes)
+{
+    struct dialer *dialer = stream->owner;
+    struct parent_answer answer = parent_read_answer(bytes, &dialer->scanned);
+
+    if (answer.state == PARSE_DONE) {
+        secure_origin(dialer);
+    } else if (answer.state == PARSE_ERROR && answer.status >= 500 && choose_target(dialer)) {
+        stream_close(stream, CLOSE_DROP);
+        dialer->stream = NULL;
+        reach_parent(dialer);
+    } else if (answer.state == PARSE_ERROR) {
+        give_up(dialer, REASON_CONNECT_FAILED, "the upstream proxy would not connect to",
+                answer.problem);
+    }
+    return answer.length;
+}
+
+static void on_secured(struct stream *stream)
+{
+    struct dialer *dialer = stream->owner;
+
+    if (dialer->stage == REACHING_PARENT)
+        ask_parent(dialer);
+    else
+        conclude(dialer, false);
+}
+
+static void on_ended(struct stream *stream)
+{
+    struct dialer *dialer = stream->owner;
+    const char *distrust = stream->ssl ? tls_certificate_problem(stream->ssl) : NULL;
+
+    if (dialer->stage != SECURING_ORIGIN)
+        give_up(dialer, REASON_CONNECT_FAILED, "the upstream proxy failed on the way to",
+                distrust ? distrust : stream->error);
+    else if (distrust)
+        give_up(dialer, REASON_ORIGIN_CERTIFICATE, "cannot trust the certificate of", distrust);
+    else
+        give_up(dialer, REASON_CONNECT_FAILED, "no TLS handshake with", stream->error);
+}
+
+static bool may_try(struct race *race, const struct address *address)
+{
+    struct dialer *dialer = CONTAINER_OF(race, struct dialer, race);
+
+    return dialer->parent ? !dialer->flow->closed : may_reach(dialer, address);
+}
+
+static void on_raced(struct race *race, int fd, const struct address *address)
+{
+    static const struct stream_handler handler = {
+        .data = on_data, .ended = on_ended, .secured = on_secured};
+    struct dialer *dialer = CONTAINER_OF(race, struct dialer, race);
+
+    if (fd < 0 && race->error) {
+        give_up(dialer,
+                race->error == EMFILE || race->error == ENFILE ? REASON_OVERLOADED
+                                                               : REASON_CONNECT_FAILED,
+                dialer->parent ? "cannot reach the upstream proxy for" : "cannot connect to",
+                strerrordesc_np(race->error));
+        return;
+    }
+    if (fd >= 0)
+        dialer->stream = stream_new(dialer->flow->worker->io, fd);
+    /* The policy may have changed while the connection was being made. */
+    if (fd < 0 || !may_try(race, address)) {
+        give_up_vetoed(dialer);
+        return;
+    }
+    stream_give(dialer->stream, &handler, dialer);
+    if (!dialer->parent) {
+        dialer->flow->address = *address;
+        secure_origin(dialer);
+    } else if (dialer->parent->tls) {
+        start_tls(dialer, &dialer->parent->host, ALPN_HTTP1, NULL);
+    } else {
+        ask_parent(dialer);
+    }
+}
+
+static void race_to(struct dialer *dialer, const struct lookup *lookup, uint16_t port)
+{
+    struct worker *worker = dialer->flow->worker;
+
+    timer_set(&dialer->timer, worker->settings->timeouts.connect_ms);
+    race_start(&dialer->race, worker->loop, lookup->addresses, lookup->count, port);
+}
+
+static void on_parent_resolved(struct lookup *lookup)
+{
+    struct dialer *dialer = CONTAINER_OF(lookup, struct dialer, parent_lookup);
+
+    if (lookup->count)
+        race_to(dialer, lookup, dialer->parent->port);
+    else
+        give_up(dialer, REASON_DNS_FAILED, "cannot resolve the upstream proxy for", lookup->error);
+}
+
+static void reach_parent(struct dialer *dialer)
+{
+    dialer->stage = REACHING_PARENT;
+    dialer->parent_lookup = (struct lookup){.done = on_parent_resolved};
+    resolver_lookup(dialer->flow->worker->resolver, &dialer->parent->host, &dialer->parent_lookup);
+}
+
+static void on_resolved(struct lookup *lookup)
+{
+    struct dialer *dialer = CONTAINER_OF(lookup, struct dialer, lookup);
+
+    if (lookup->count == 0)
+        give_up(dialer, REASON_DNS_FAILED, "cannot resolve", lookup->error);
+    else if (!dialer->parent)
+        race_to(dialer, lookup, dialer->flow->destination.port);
+    else if (choose_target(dialer))
+        reach_parent(dialer);
+    else
+        give_up_vetoed(dialer);
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct dialer *dialer = CONTAINER_OF(timer, struct dialer, timer);
+    char patience[DURATION_TEXT_SIZE], cause[DURATION_TEXT_SIZE + 32];
+
+    snprintf(cause, sizeof(cause), "no answer within %s",
+             duration_format(dialer->flow->worker->settings->timeouts.connect_ms, patience));
+    give_up(dialer, REASON_TIMEOUT, "cannot connect to", cause);
+}
+
+struct dialer *dial_start(struct flow *flow, const struct dial_order *order)
+{
+    struct dialer *dialer = xcalloc(1, sizeof(*dialer));
+    struct host target = flow->destination.host;
+
+    if (flow->verdict.dial_given)
+        host_from_address(&flow->destination.given, &target);
+    flow->address = (struct address){0};
+    dialer->flow = flow;
+    dialer->order = *order;
+    dialer->parent = parent_for(flow->worker->settings, &flow->destination);
+    dialer->lookup.done = on_resolved;
+    dialer->race.may_try = may_try;
+    dialer->race.done = on_raced;
+    timer_init(&dialer->timer, flow->worker->loop, on_timeout);
+    if (dialer->parent && dialer->parent->resolves && !host_is_address(&target))
+        reach_parent(dialer);
+    else
+        resolver_lookup(flow->worker->resolver, &target, &dialer->lookup);
+    return dialer;
+}

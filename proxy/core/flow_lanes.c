@@ -1,0 +1,229 @@
+/* Moves a flow's bytes. They pass straight from source to sink when they can, and are held when the
+ * sink is not ready or a rate limit says so. Every byte is charged before it is forwarded. */
+#include "proxy/core/flow_private.h"
+
+#include "common/units.h"
+
+enum {
+    EARLY_BYTES_MAX = 64 * 1024, /* read from a source before its sink is ready */
+    REWIND_MAX = 64 * 1024,
+};
+
+static void pump_later(struct flow *flow)
+{
+    loop_defer(flow->worker->loop, &flow->task);
+}
+
+static void note_moved(struct flow *flow, enum direction direction, size_t size)
+{
+    flow->lanes[direction].bytes += size;
+    flow->moved_ms = loop_now_ms(flow->worker->loop);
+}
+
+bool flow_charge(struct flow *flow, enum direction direction, size_t size)
+{
+    if (!meter_take_all(&flow->meter, direction, size, &flow->refusal))
+        return flow_close(flow);
+    note_moved(flow, direction, size);
+    return true;
+}
+
+size_t flow_spend(struct flow *flow, enum direction direction, size_t size)
+{
+    size_t granted = meter_take(&flow->meter, direction, size, &flow->refusal);
+
+    note_moved(flow, direction, granted);
+    if (granted < size)
+        flow_close(flow);
+    return granted;
+}
+
+static void keep_for_rewind(struct flow *flow, struct lane *lane, struct slice bytes)
+{
+    if (buffer_length(&lane->sent) + bytes.length > REWIND_MAX)
+        flow_forget_upload(flow);
+    else
+        io_queue(flow->worker->io, &lane->sent, bytes);
+}
+
+/* Returns how many bytes went on. */
+static size_t forward(struct flow *flow, enum direction direction, struct slice bytes)
+{
+    struct lane *lane = &flow->lanes[direction];
+    struct leg *sink = flow->sources[!direction];
+    int64_t wait_ms = 0;
+
+    if (!lane->open || bytes.length == 0)
+        return 0;
+
+    size_t due = meter_pace(&flow->meter, bytes.length, &wait_ms);
+
+    if (due < bytes.length)
+        flow_wake_within(flow, wait_ms);
+    if (due == 0)
+        return 0;
+    bytes.length = flow_spend(flow, direction, due);
+    if (lane->rewindable)
+        keep_for_rewind(flow, lane, bytes);
+    if (bytes.length)
+        lane->congested = !sink->ops->data(sink, bytes);
+    return bytes.length;
+}
+
+static bool has_room(const struct lane *lane)
+{
+    return !lane->congested && buffer_length(&lane->held) <= (lane->open ? 0 : EARLY_BYTES_MAX);
+}
+
+static void accept_bytes(struct flow *flow, enum direction direction, struct slice bytes)
+{
+    struct lane *lane = &flow->lanes[direction];
+
+    if (buffer_length(&lane->held) == 0)
+        bytes = slice_skip(bytes, forward(flow, direction, bytes));
+    io_queue(flow->worker->io, &lane->held, bytes);
+    if (!lane->open && direction == UPLOAD && flow->ops->holding)
+        flow->ops->holding(flow);
+}
+
+/* When slow peers hold too much memory between them, those that ask for more are the ones to go. */
+static void stop_source(struct flow *flow, struct lane *lane)
+{
+    size_t most = flow->worker->settings->limits.buffered_bytes;
+    char text[SIZE_TEXT_SIZE];
+
+    lane->stopped = true;
+    if (flow->worker->io->queued > most)
+        flow_abort(flow, REASON_OVERLOADED, "more than %s is waiting for slow peers",
+                   size_format(most, text));
+}
+
+bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
+{
+    struct lane *lane = &flow->lanes[direction];
+
+    if (flow->closed)
+        return false;
+    if (lane->ended)
+        return true;
+    if (flow->inspection && !inspect_data(flow->inspection, direction, &bytes, &flow->refusal))
+        return flow_close(flow);
+    accept_bytes(flow, direction, bytes);
+    if (!has_room(lane))
+        stop_source(flow, lane);
+    return !lane->stopped && !flow->closed;
+}
+
+static void pump(struct flow *flow, enum direction direction)
+{
+    struct lane *lane = &flow->lanes[direction];
+    struct leg *source = flow->sources[direction], *sink = flow->sources[!direction];
+
+    if (!lane->congested)
+        io_dequeue(flow->worker->io, &lane->held,
+                   forward(flow, direction, buffer_slice(&lane->held)));
+    if (flow->closed)
+        return;
+    if (lane->stopped && has_room(lane)) {
+        lane->stopped = false;
+        if (source)
+            source->ops->credit(source);
+    }
+    if (lane->open && lane->ending && !lane->ended && buffer_length(&lane->held) == 0 &&
+        (!lane->trailers.count ||
+         flow_charge(flow, direction, http_fields_size(&lane->trailers)))) {
+        lane->ended = true;
+        sink->ops->end(sink, &lane->trailers, lane->clean);
+    }
+}
+
+void flow_pump(struct flow *flow)
+{
+    for (enum direction direction = UPLOAD; direction <= DOWNLOAD && !flow->closed; direction++)
+        pump(flow, direction);
+    if (flow->lanes[UPLOAD].ended && flow->lanes[DOWNLOAD].ended)
+        flow_close(flow);
+}
+
+void flow_open(struct flow *flow, enum direction direction)
+{
+    flow->lanes[direction].open = true;
+    flow_pump(flow);
+}
+
+void flow_end(struct flow *flow, enum direction direction, struct http_fields *trailers, bool clean)
+{
+    struct lane *lane = &flow->lanes[direction];
+    struct slice rest = {0};
+
+    if (flow->closed || lane->ending)
+        return;
+    if (trailers) {
+        lane->trailers = *trailers;
+        *trailers = (struct http_fields){0};
+    }
+    if (flow->inspection &&
+        !inspect_end(flow->inspection, direction, &lane->trailers, &rest, &flow->refusal)) {
+        flow_close(flow);
+        return;
+    }
+    if (rest.length)
+        accept_bytes(flow, direction, rest);
+    lane->ending = true;
+    lane->clean = clean;
+    lane->stopped = false;
+    flow_pump(flow);
+}
+
+void flow_drained(struct flow *flow, enum direction direction)
+{
+    flow->lanes[direction].congested = false;
+    flow->moved_ms = loop_now_ms(flow->worker->loop);
+    pump_later(flow);
+}
+
+size_t flow_allowance(struct flow *flow, enum direction direction, size_t most)
+{
+    const struct lane *lane = &flow->lanes[direction];
+    int64_t wait_ms;
+
+    if (flow->closed || flow->inspection || !lane->open || !has_room(lane))
+        return 0;
+    return meter_pace(&flow->meter, most, &wait_ms);
+}
+
+void flow_congested(struct flow *flow, enum direction direction)
+{
+    flow->lanes[direction].congested = true;
+    stop_source(flow, &flow->lanes[direction]);
+}
+
+void flow_abandon_upload(struct flow *flow)
+{
+    struct lane *lane = &flow->lanes[UPLOAD];
+
+    io_discard(flow->worker->io, &lane->held);
+    lane->ending = lane->ended = true;
+    pump_later(flow);
+}
+
+bool flow_rewind_upload(struct flow *flow)
+{
+    struct lane *lane = &flow->lanes[UPLOAD];
+    struct io *io = flow->worker->io;
+
+    if (!lane->rewindable)
+        return false;
+    io_queue(io, &lane->sent, buffer_slice(&lane->held));
+    io_discard(io, &lane->held);
+    lane->held = lane->sent;
+    lane->sent = (struct buffer){0};
+    lane->ended = false;
+    return true;
+}
+
+void flow_forget_upload(struct flow *flow)
+{
+    flow->lanes[UPLOAD].rewindable = false;
+    io_discard(flow->worker->io, &flow->lanes[UPLOAD].sent);
+}

@@ -1,0 +1,108 @@
+#include "proxy/core/gate.h"
+
+#include "common/clock.h"
+#include "proxy/core/inspect.h"
+
+/* Some servers read '_' in a field's name as '-'. */
+static bool is_field(struct slice name, struct slice wanted)
+{
+    if (name.length != wanted.length)
+        return false;
+    for (size_t i = 0; i < name.length; i++)
+        if ((name.data[i] == '_' ? '-' : ascii_lower(name.data[i])) != wanted.data[i])
+            return false;
+    return true;
+}
+
+static bool overrides_method(const struct http_fields *fields)
+{
+    for (size_t i = 0; i < fields->count; i++) {
+        struct slice name = fields->items[i].name;
+
+        if (is_field(name, SLICE("x-http-method-override")) ||
+            is_field(name, SLICE("x-http-method")) || is_field(name, SLICE("x-method-override")))
+            return true;
+    }
+    return false;
+}
+
+static struct question ask(const struct client *client, const struct destination *destination,
+                           const struct http_head *request, struct request_facts *facts)
+{
+    if (request)
+        *facts = (struct request_facts){
+            .method = request->method,
+            .path = http_path(request),
+            .has_body = request->framing != FRAMING_NONE,
+            .has_upgrade = request->websocket,
+            .has_method_override = overrides_method(&request->fields),
+        };
+    return (struct question){&client->sandbox->rules, destination, request ? facts : NULL,
+                             clock_wall_ms()};
+}
+
+static struct verdict denial(const struct refusal *refusal)
+{
+    return (struct verdict){.action = ACTION_DENY, .reason = refusal->reason};
+}
+
+struct verdict gate_judge(const struct client *client, const struct destination *destination,
+                          const struct http_head *request, struct refusal *refusal)
+{
+    const struct sandbox *sandbox = client->sandbox;
+    const struct address *literal = &destination->host.address;
+    char address[ADDRESS_TEXT_SIZE];
+    struct request_facts facts;
+
+    if (sandbox->paused_by) {
+        refusal_set(refusal, REASON_PAUSED, "sandbox %s is paused", sandbox->paused_by);
+        refusal_suggest(refusal, NULL, "sandbox resume %s", sandbox->paused_by);
+        return denial(refusal);
+    }
+    if (cidr_contains(&client->worker->world->machine.synthetic, literal) &&
+        client->via == VIA_TRANSPARENT) {
+        refusal_set(refusal, REASON_NOT_ALLOWED,
+                    "%s stands for a name that is not allowed; the dns record before this has it",
+                    address_format(literal, address));
+        return denial(refusal);
+    }
+
+    struct question question = ask(client, destination, request, &facts);
+    struct verdict verdict = judge(&question);
+
+    if (verdict.action == ACTION_DENY)
+        judge_explain(&question, &verdict, NULL, NULL, refusal);
+    else if ((verdict.action == ACTION_TCP || verdict.action == ACTION_BYPASS) &&
+             !inspect_allows_tunnel(sandbox, destination, refusal))
+        verdict = denial(refusal);
+    else if (literal->family)
+        gate_admits(client, destination, request, &verdict, literal, refusal);
+    return verdict;
+}
+
+bool gate_admits(const struct client *client, const struct destination *destination,
+                 const struct http_head *request, struct verdict *verdict,
+                 const struct address *address, struct refusal *refusal)
+{
+    const struct machine *machine = &client->worker->world->machine;
+    struct request_facts facts;
+    struct question question = ask(client, destination, request, &facts);
+
+    *verdict = judge_address(&question, verdict, address, machine);
+    if (verdict->action == ACTION_DENY)
+        judge_explain(&question, verdict, address, machine, refusal);
+    return verdict->action != ACTION_DENY;
+}
+
+bool gate_port_has_names(const struct client *client, uint16_t port)
+{
+    return !client->sandbox->paused_by &&
+           judge_port_has_names(&client->sandbox->rules, port, clock_wall_ms());
+}
+
+enum outcome gate_outcome(const struct verdict *verdict)
+{
+    if (verdict->action == ACTION_DENY)
+        return OUTCOME_BLOCK;
+    return verdict->would_block ? OUTCOME_WOULD_BLOCK : OUTCOME_ALLOW;
+}

@@ -1,0 +1,89 @@
+/* What HTTP/2 on both sides has in common: an nghttp2 session on a stream (the link), and a leg for
+ * each of its streams.
+ *
+ * The socket is never paused for one stream. Each has a window of its own, which opens as its bytes
+ * move on, and the connection's window is opened at once. */
+#pragma once
+
+#include <nghttp2/nghttp2.h>
+
+#include "proxy/core/flow.h"
+
+struct h2_link;
+
+/* Lives until both its flow and its stream have let go of it. */
+struct h2_leg {
+    struct leg leg;
+    struct h2_link *link;
+    int32_t id; /* 0 until the request has been submitted */
+
+    /* Coming in. */
+    struct http_head head;
+    size_t head_size;
+    const char *problem; /* what was wrong with it */
+    bool oversized, has_head, received_all;
+    size_t owed, passed; /* bytes not yet credited; those that moved on since the window grew */
+    int32_t window;
+
+    /* Going out. */
+    struct buffer out;
+    struct http_fields trailers;
+    bool submitted_head, sent_head, congested, ending, sent_all;
+    bool resets; /* we have reset it */
+
+    bool closed;
+    TAILQ_ENTRY(h2_leg) siblings;
+};
+
+/* The first two are called from inside nghttp2, and may not send or free. */
+struct h2_role {
+    enum direction incoming;
+    const struct leg_ops *ops;
+    /* leg->head is complete, unless it is `oversized` or has a `problem`. */
+    void (*head)(struct h2_leg *leg);
+    /* The stream closed before both of its messages were complete. */
+    void (*reset)(struct h2_leg *leg, uint32_t code);
+    /* The link is over, and must be freed. `blamed` says that the peer broke the protocol. */
+    void (*ended)(struct h2_link *link, const char *cause, bool blamed);
+    /* Optional: it has no legs left. */
+    void (*emptied)(struct h2_link *link);
+};
+
+struct h2_link {
+    const struct h2_role *role;
+    struct worker *worker;
+    struct stream *stream;
+    nghttp2_session *session;
+    struct task task;
+    TAILQ_HEAD(, h2_leg) legs;
+    size_t leg_count;
+    bool heard_settings;
+    const char *offence; /* why we are ending it */
+    int64_t reset_debt_ms;
+};
+
+/* The stream must be given this handler, with the link as its owner. */
+extern const struct stream_handler h2_handler;
+
+void h2_link_init(struct h2_link *link, const struct h2_role *role, struct worker *worker,
+                  struct stream *stream);
+/* Sends what it still can, and frees the session and the legs, which must have left their flows. */
+void h2_link_free(struct h2_link *link);
+/* Says that no more streams will be taken. The link ends when those that are open have. */
+void h2_link_go_away(struct h2_link *link);
+/* Has the session's output sent at the end of this turn. */
+void h2_link_wake(struct h2_link *link);
+
+struct h2_leg *h2_leg_new(struct h2_link *link);
+
+static inline struct h2_leg *h2_leg_of(struct leg *leg)
+{
+    return CONTAINER_OF(leg, struct h2_leg, leg);
+}
+
+/* For struct leg_ops. */
+void h2_leg_send_head(struct leg *leg, const struct http_head *head);
+bool h2_leg_send_data(struct leg *leg, struct slice bytes);
+void h2_leg_send_end(struct leg *leg, const struct http_fields *trailers, bool clean);
+void h2_leg_credit(struct leg *leg);
+void h2_leg_release(struct leg *leg, enum ending ending);

@@ -1,0 +1,12 @@
+/* A connection that has just been accepted: finds its sandbox, and how it will name its
+ * destination. */
+#pragma once
+
+#include "proxy/core/client.h"
+
+/* Takes over `fd`, from a proxy or a transparent listener. */
+void greeting_start(struct worker *worker, const struct listener *listener, int fd,
+                    const struct endpoint *peer);
+
+/* The `ended` handler of a stream, owned by its client, that has not yet named a destination. */
+void greeting_ended(struct stream *stream);

@@ -1,0 +1,36 @@
+/* A connection to an origin, as the pool sees it, and the two protocols that one may speak. */
+#pragma once
+
+#include "proxy/core/exchange.h"
+
+struct origin;
+
+struct origin_ops {
+    /* Whether it could take this exchange now. */
+    bool (*has_room)(struct origin *origin, const struct exchange *exchange);
+    /* The leg for one more exchange. */
+    struct leg *(*lend)(struct origin *origin);
+    /* Closes it while it is idle. */
+    void (*close)(struct origin *origin);
+    bool multiplexes;
+};
+
+struct origin {
+    const struct origin_ops *ops;
+    bool reused;
+
+    /* The pool's own. */
+    struct site *site;
+    struct address address;
+    bool idle, offered;
+    struct timer timer;
+    TAILQ_ENTRY(origin) site_link, idle_link;
+};
+
+/* Each takes over the stream. */
+struct origin *h1_origin_new(struct worker *worker, struct stream *stream, bool forwarding);
+struct origin *h2_origin_new(struct worker *worker, struct stream *stream);
+
+/* For those two to call: it serves no exchange; it is about to be freed. */
+void pool_rest(struct origin *origin);
+void pool_forget(struct origin *origin);

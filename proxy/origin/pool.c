@@ -1,0 +1,233 @@
+#include "proxy/origin/pool.h"
+
+#include <stdlib.h>
+
+#include "proxy/io/tls.h"
+#include "proxy/origin/site.h"
+
+enum { UNUSED_SITES_MAX = 1024 };
+
+static struct slice key_bytes(const struct site_key *key, size_t size)
+{
+    return (struct slice){(const char *)key, size};
+}
+
+/* Without TLS there is nothing to negotiate with, and the origin gets what the client spoke. */
+static enum alpn protocols_for(const struct exchange *exchange)
+{
+    if (exchange->request.websocket)
+        return exchange->tls ? ALPN_HTTP1 : ALPN_NONE;
+    if (exchange->needs_http1 || exchange->flow.client->signed_in)
+        return ALPN_HTTP1;
+    if (exchange->tls)
+        return ALPN_EITHER;
+    return exchange->request.version == HTTP_2 ? ALPN_H2 : ALPN_HTTP1;
+}
+
+static size_t make_key(struct site_key *key, struct exchange *exchange)
+{
+    const struct destination *destination = &exchange->flow.destination;
+    struct client *client = exchange->flow.client;
+
+    client->signed_in |= http_signs_in_connection(&exchange->request);
+    memset(key, 0, offsetof(struct site_key, host));
+    key->sandbox_id = client->sandbox->id;
+    key->client_id = client->signed_in ? client->id : 0;
+    key->port = destination->port;
+    key->tls = exchange->tls;
+    key->offer = (uint8_t)protocols_for(exchange);
+    if (exchange->flow.verdict.dial_given)
+        key->given = destination->given;
+    memcpy(key->host, destination->host.text, destination->host.length);
+    return offsetof(struct site_key, host) + destination->host.length;
+}
+
+struct site *site_hold(struct pool *pool, struct exchange *exchange)
+{
+    struct site_key key;
+    size_t size = make_key(&key, exchange);
+    struct site *site = table_get(&pool->sites, key_bytes(&key, size));
+
+    if (!site) {
+        site = xcalloc(1, sizeof(*site));
+        site->pool = pool;
+        site->key_size = size;
+        site->dials_freely = key.offer != ALPN_EITHER && key.offer != ALPN_H2;
+        memcpy(&site->key, &key, size);
+        TAILQ_INIT(&site->offered);
+        TAILQ_INIT(&site->followers);
+        table_put(&pool->sites, key_bytes(&site->key, size), site);
+    } else if (site->users == 0) {
+        TAILQ_REMOVE(&pool->unused, site, unused_link);
+        pool->unused_count--;
+    }
+    site->users++;
+    return site;
+}
+
+static void free_unused(struct site *site)
+{
+    struct pool *pool = site->pool;
+
+    TAILQ_REMOVE(&pool->unused, site, unused_link);
+    pool->unused_count--;
+    table_remove(&pool->sites, key_bytes(&site->key, site->key_size));
+    SSL_SESSION_free(site->session);
+    free(site);
+}
+
+void site_drop(struct site *site)
+{
+    struct pool *pool = site->pool;
+
+    if (--site->users)
+        return;
+    TAILQ_INSERT_TAIL(&pool->unused, site, unused_link);
+    if (++pool->unused_count > UNUSED_SITES_MAX || !site->session)
+        free_unused(site->session ? TAILQ_FIRST(&pool->unused) : site);
+}
+
+static void set_offered(struct origin *origin, bool offered)
+{
+    if (offered && !origin->offered)
+        TAILQ_INSERT_HEAD(&origin->site->offered, origin, site_link);
+    else if (!offered && origin->offered)
+        TAILQ_REMOVE(&origin->site->offered, origin, site_link);
+    origin->offered = offered;
+}
+
+static void stop_resting(struct origin *origin)
+{
+    struct pool *pool = origin->site->pool;
+
+    if (origin->idle) {
+        TAILQ_REMOVE(&pool->idle, origin, idle_link);
+        pool->idle_count--;
+    }
+    origin->idle = false;
+}
+
+static void lend(struct origin *origin, struct exchange *exchange)
+{
+    stop_resting(origin);
+    set_offered(origin, origin->ops->multiplexes);
+    exchange_attach(exchange, origin->ops->lend(origin), &origin->address);
+}
+
+bool site_lend(struct site *site, struct exchange *exchange)
+{
+    struct origin *origin;
+    struct verdict verdict;
+    struct refusal refusal;
+
+    TAILQ_FOREACH (origin, &site->offered, site_link) {
+        /* The rules may have changed since it was dialled, or differ for this request. */
+        if (origin->ops->has_room(origin, exchange) &&
+            (!origin->address.family ||
+             flow_may_reach(&exchange->flow, &origin->address, &verdict, &refusal))) {
+            origin->reused = true;
+            lend(origin, exchange);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void on_idle_too_long(struct timer *timer)
+{
+    struct origin *origin = CONTAINER_OF(timer, struct origin, timer);
+
+    if (origin->idle)
+        origin->ops->close(origin);
+}
+
+void site_add(struct site *site, struct origin *origin, struct exchange *exchange)
+{
+    site->users++;
+    origin->site = site;
+    origin->address = exchange->flow.address;
+    timer_init(&origin->timer, site->pool->worker->loop, on_idle_too_long);
+    lend(origin, exchange);
+}
+
+void pool_rest(struct origin *origin)
+{
+    struct pool *pool = origin->site->pool;
+    const struct settings *settings = pool->worker->settings;
+
+    if (origin->idle)
+        return;
+    origin->idle = true;
+    TAILQ_INSERT_TAIL(&pool->idle, origin, idle_link);
+    set_offered(origin, true);
+    timer_set(&origin->timer, settings->timeouts.pool_idle_ms);
+    if (++pool->idle_count > settings->limits.pooled_connections)
+        TAILQ_FIRST(&pool->idle)->ops->close(TAILQ_FIRST(&pool->idle));
+}
+
+void pool_forget(struct origin *origin)
+{
+    stop_resting(origin);
+    set_offered(origin, false);
+    timer_stop(&origin->timer);
+    site_drop(origin->site);
+}
+
+static void close_idle(struct pool *pool, bool all)
+{
+    for (struct origin *origin = TAILQ_FIRST(&pool->idle), *next; origin; origin = next) {
+        const struct sandbox *sandbox =
+            all ? NULL : world_sandbox(pool->worker->world, origin->site->key.sandbox_id);
+
+        next = TAILQ_NEXT(origin, idle_link);
+        if (!sandbox || sandbox->paused_by)
+            origin->ops->close(origin);
+    }
+}
+
+void pool_review(struct pool *pool)
+{
+    close_idle(pool, false);
+}
+
+size_t pool_idle_count(const struct pool *pool)
+{
+    return pool->idle_count;
+}
+
+struct pool *pool_new(struct worker *worker)
+{
+    struct pool *pool = xcalloc(1, sizeof(*pool));
+
+    pool->worker = worker;
+    TAILQ_INIT(&pool->unused);
+    TAILQ_INIT(&pool->idle);
+    return pool;
+}
+
+static void close_all(struct pool *pool)
+{
+    struct site *site;
+
+    /* Closing a connection may free its site, and so change the table. */
+    for (size_t cursor = 0; (site = table_next(&pool->sites, &cursor));) {
+        struct origin *origin = TAILQ_FIRST(&site->offered);
+
+        if (origin) {
+            origin->ops->close(origin);
+            cursor = 0;
+        }
+    }
+}
+
+void pool_free(struct pool *pool)
+{
+    close_idle(pool, true);
+    close_all(pool);
+    for (struct site *site = TAILQ_FIRST(&pool->unused), *next; site; site = next) {
+        next = TAILQ_NEXT(site, unused_link);
+        free_unused(site);
+    }
+    table_free(&pool->sites, NULL);
+    free(pool);
+}
