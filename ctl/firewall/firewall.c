@@ -97,7 +97,7 @@ static bool look_around(struct job *job, struct diag *diag)
         const struct backend *backend = backends[i];
         size_t known = job->survey.count;
 
-        if (backend != job->named && !is_installed(backend))
+        if (!is_installed(backend) && backend != job->named)
             continue;
         if (backend->survey(&job->survey, &trouble)) {
             job->backend = job->backend ? job->backend : backend;

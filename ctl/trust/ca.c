@@ -101,24 +101,31 @@ static char *make_folder(const char *given, struct diag *diag)
     return absolute;
 }
 
+static bool holds_key(const struct state *state, const char *folder)
+{
+    struct stat status, keys;
+
+    return strcmp(folder, state->path) == 0 ||
+           (stat(folder, &status) == 0 && fstatat(state->fd, "ca", &keys, 0) == 0 &&
+            keys.st_dev == status.st_dev && keys.st_ino == status.st_ino);
+}
+
 static bool export_to(const struct state *state, const char *folder,
                       const struct trust_place *place, struct diag *diag)
 {
     struct trust_files files = {0};
-    struct stat status, keys;
-    int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = (directory >= 0 && fstat(directory, &status) == 0) ||
-              diag_errno(diag, "cannot open the folder %s", folder);
 
-    ok = ok && trust_files_load(state, place, &files, diag);
-    if (ok && (strcmp(folder, state->path) == 0 ||
-               (fstatat(state->fd, "ca", &keys, 0) == 0 && keys.st_dev == status.st_dev &&
-                keys.st_ino == status.st_ino)))
-        ok = diag_set(diag, "%s holds the CA's key, so it must not be mounted; choose another",
-                      folder);
-    ok = ok && (trust_files_write(&files, directory, diag) || diag_prefix(diag, "%s", folder));
-    if (directory >= 0)
-        close(directory);
+    if (holds_key(state, folder))
+        return diag_set(diag, "%s holds the CA's key, so it must not be mounted; choose another",
+                        folder);
+
+    int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return diag_errno(diag, "cannot open the folder %s", folder);
+
+    bool ok = trust_files_load(state, place, &files, diag) &&
+              (trust_files_write(&files, directory, diag) || diag_prefix(diag, "%s", folder));
+    close(directory);
     trust_files_free(&files);
     return ok;
 }

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import ipaddress
 import os
 import socket
 import struct
@@ -31,8 +32,9 @@ address add {GATEWAY[1]}/64 dev bridge0 nodad
 address add fe80::1/64 dev bridge0 nodad
 link set bridge0 up
 """
+PING_GROUPS = "ipv4/ping_group_range"
 SETTINGS = {"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1",
-            "ipv6/conf/default/accept_dad": "0"}
+            "ipv6/conf/default/accept_dad": "0", PING_GROUPS: "0 0"}
 
 
 def ip(script, *flags):
@@ -91,14 +93,13 @@ def in_cgroup(folder):
 @contextlib.contextmanager
 def network():
     uplink = "192.0.2.65", "2001:db8:a::1"
-    pings = {"ipv4/ping_group_range": "0 0"}
-    old = {name: set_setting(name, value) for name, value in {**SETTINGS, **pings}.items()}
+    old = {name: set_setting(name, value) for name, value in SETTINGS.items()}
     try:
         ip(LINKS + attachment("uplink", uplink, WORLD))
         for name in "world", "guest":
             with inside(name):
                 set_setting("ipv6/conf/eth0/accept_dad", "0")
-                set_setting(*next(iter(pings.items())))
+                set_setting(PING_GROUPS, SETTINGS[PING_GROUPS])
         ip(attachment("eth0", WORLD, uplink), "-n", "world")
         ip(attachment("eth0", GUEST, GATEWAY) + f"address add {NEIGHBOUR[0]}/26 dev eth0\n"
            f"address add {NEIGHBOUR[1]}/64 dev eth0 nodad preferred_lft 0\n", "-n", "guest")
@@ -129,7 +130,7 @@ class Watcher:
             protocol, address, rest = packet[6], packet[24:40], packet[40:]
         else:
             return
-        address = socket.inet_ntop(socket.AF_INET if len(address) == 4 else socket.AF_INET6, address)
+        address = str(ipaddress.ip_address(address))
         if address not in WORLD:
             return
         if protocol in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
