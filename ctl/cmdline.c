@@ -83,6 +83,8 @@ static bool take_flag(struct parser *parser, const struct flag *flag, const char
         return diag_set(parser->diag, "--%s takes no value", flag->name);
     if (!flag->value || attached)
         return keep_flag(parser, flag, attached ? attached : "");
+    if (!*parser->next)
+        parser->line->unfinished = flag;
     if (!*parser->next || strncmp(*parser->next, "--", 2) == 0)
         return diag_set(parser->diag, "--%s needs a value: --%s %s", flag->name, flag->name,
                         flag->value);

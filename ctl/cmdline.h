@@ -7,7 +7,8 @@ struct cmdline {
     struct invocation invocation; /* its command is NULL unless `words` name a whole one */
     struct buffer words;          /* as much of a command's name as was typed: "ca", "ca export" */
     bool help, version;
-    struct argument *arguments; /* what the invocation borrows */
+    const struct flag *unfinished; /* the one that ends the line and lacks its value, if any */
+    struct argument *arguments;    /* what the invocation borrows */
 };
 
 /* `argv` ends with NULL, lacks the program's name, and must outlive `line`. Call cmdline_free()

@@ -15,6 +15,7 @@
 #include "ctl/review/blocked.h"
 #include "ctl/rules/draft.h"
 #include "ctl/rules/flags.h"
+#include "ctl/secrets/store.h"
 
 struct run {
     const struct invocation *invocation;
@@ -79,6 +80,24 @@ static int spawn_jail(struct run *run)
     struct diag diag;
 
     return init_spawn(&blueprint, &run->jail, &diag) ? EXIT_DONE : not_run(&diag);
+}
+
+/* After the jail's first process is made, so that no stored value is in its memory. */
+static int grant_secrets(struct run *run)
+{
+    const struct invocation *invocation = run->invocation;
+    struct diag diag;
+
+    if (!flag_given(invocation, "secret"))
+        return EXIT_DONE;
+    run->secrets = secret_document_new();
+    for (size_t i = 0; i < invocation->argument_count; i++)
+        if (argument_is(&invocation->arguments[i], "secret") &&
+            !secret_document_grant(run->secrets, &invocation->state, invocation->sandbox,
+                                   invocation->arguments[i].value, &diag))
+            return fail(EXIT_USAGE, "--secret: %s", diag.text);
+    secret_document_variables(run->secrets, run->placeholders);
+    return EXIT_DONE;
 }
 
 /* The caller frees the message, even on failure. */
@@ -197,8 +216,8 @@ static void run_free(struct run *run)
 
 int run_jailed(struct invocation *invocation)
 {
-    static int (*const steps[])(struct run *) = {prepare_jail, spawn_jail, prepare_sandbox,
-                                                 run_command};
+    static int (*const steps[])(struct run *) = {prepare_jail, spawn_jail, grant_secrets,
+                                                 prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
         .quiet = flag_given(invocation, "quiet"),

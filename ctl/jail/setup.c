@@ -12,6 +12,9 @@
 #include "ctl/jail/sockets.h"
 
 const struct flag setup_flags[] = {
+    {"secret", "NAME[=HOST]",
+     "give the command a placeholder for a stored secret, or for your variable NAME",
+     .repeats = true},
     {"env", "NAME", "keep this variable although it looks like a credential", .repeats = true},
     {"hide", "PATH", "make this file or folder appear empty", .repeats = true},
     {"read-only", "PATH", "let the command read this file or folder, but not change it",

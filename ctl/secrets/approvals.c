@@ -1,8 +1,6 @@
 #include "ctl/secrets/approvals.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/message.h"
@@ -11,25 +9,9 @@
 #include "ctl/rules/draft.h"
 #include "ctl/rules/store.h"
 
-/* Drops the reference to `request`. */
-static json_t *call(const struct state *state, json_t *request, struct diag *diag)
-{
-    int connection = daemon_connect(state, diag), error = errno;
-    json_t *reply = NULL;
-
-    if (connection >= 0) {
-        reply = daemon_call(connection, json_incref(request), NULL, 0, diag);
-        error = errno == ECONNRESET ? ECONNRESET : EIO;
-        close(connection);
-    }
-    json_decref(request);
-    errno = error;
-    return reply;
-}
-
 json_t *approvals_list(const struct state *state, const char *sandbox, struct diag *diag)
 {
-    json_t *reply = call(state, must(json_pack("{s:s}", "op", "pending")), diag), *entry;
+    json_t *reply = daemon_ask(state, must(json_pack("{s:s}", "op", "pending")), diag), *entry;
     size_t index;
 
     if (!reply)
@@ -55,7 +37,7 @@ json_t *approvals_find(const json_t *list, const char *id)
 static bool decide(const struct state *state, const char *op, const char *id, struct diag *diag)
 {
     json_t *reply =
-        call(state, must(json_pack("{s:s, s:o}", "op", op, "id", message_string(id))), diag);
+        daemon_ask(state, must(json_pack("{s:s, s:o}", "op", op, "id", message_string(id))), diag);
     bool done = reply != NULL;
 
     json_decref(reply);

@@ -64,7 +64,7 @@ static json_t *fetch(const struct invocation *invocation, bool *absent, struct d
     json_t *list = approvals_list(&invocation->state,
                                   invocation->sandbox_given ? invocation->sandbox : NULL, diag);
 
-    *absent = !list && (errno == ENOENT || errno == ECONNREFUSED || errno == ECONNRESET);
+    *absent = !list && (errno == ENOENT || errno == ECONNRESET);
     return *absent ? must(json_array()) : list;
 }
 

@@ -211,8 +211,10 @@ bool secret_document_grant(json_t *document, const struct state *state, const ch
         ok = grant_variable(document, name, host, diag);
     else if (ok && host)
         ok = check_stored_host(entry, name, host, diag);
-    if (ok && entry)
+    if (ok && entry) {
+        json_object_set_new(entry, "borrowed", json_true());
         json_object_set(json_object_get(document, "secrets"), name, entry);
+    }
     secrets_free(stored);
     free(name);
     return ok;

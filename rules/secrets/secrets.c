@@ -60,12 +60,13 @@ struct pattern *secret_parse_host(struct slice text, struct diag *diag)
 static bool read_secret(struct secret *secret, json_t *entry, struct diag *diag)
 {
     json_t *hosts, *host;
-    int required = 0;
+    int required = 0, borrowed = 0;
     size_t index;
 
-    if (json_unpack(entry, "{s:s%, s:s%, s:o, s?b !}", "value", &secret->value.data,
+    if (json_unpack(entry, "{s:s%, s:s%, s:o, s?b, s?b !}", "value", &secret->value.data,
                     &secret->value.length, "placeholder", &secret->placeholder.data,
-                    &secret->placeholder.length, "hosts", &hosts, "require", &required) < 0)
+                    &secret->placeholder.length, "hosts", &hosts, "require", &required, "borrowed",
+                    &borrowed) < 0)
         return diag_set(diag, "expected the keys value, placeholder, hosts and require");
     secret->required = required;
     if (!secret_check_value(secret->value, diag))

@@ -2,6 +2,7 @@
  *
  *     {"version": 1, "secrets": {NAME: {"value", "placeholder", "hosts": [...], "require"}}}
  *
+ * Those that a run takes from the store are also marked "borrowed".
  * A set never changes, so threads may share it. No diagnostic quotes a value. */
 #pragma once
 
