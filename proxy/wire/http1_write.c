@@ -25,21 +25,24 @@ static void write_joined_cookies(struct buffer *out, const struct http_fields *f
             buffer_append(out, fields->items[i].value);
         }
     }
-    if (written)
-        buffer_append(out, SLICE("\r\n"));
+    buffer_append(out, SLICE("\r\n"));
 }
 
 /* `expects_body`: without a length, the receiver would wait for a body or refuse the message. */
 static void write_fields(struct buffer *out, const struct http_head *head, bool expects_body)
 {
     const struct http_fields *fields = &head->fields;
-    bool join_cookies = head->version == HTTP_2 && !head->status;
+    const struct http_field *first_cookie =
+        head->version == HTTP_2 && !head->status ? http_fields_find(fields, SLICE("cookie")) : NULL;
 
-    for (size_t i = 0; i < fields->count; i++)
-        if (!join_cookies || !slice_equals(fields->items[i].name, SLICE("cookie")))
-            write_field(out, fields->items[i].name, fields->items[i].value);
-    if (join_cookies)
-        write_joined_cookies(out, fields);
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct http_field *field = &fields->items[i];
+
+        if (field == first_cookie)
+            write_joined_cookies(out, fields);
+        else if (!first_cookie || !slice_equals(field->name, SLICE("cookie")))
+            write_field(out, field->name, field->value);
+    }
 
     if (head->framing == FRAMING_MARKED)
         buffer_append(out, SLICE("Transfer-Encoding: chunked\r\n"));
