@@ -26,6 +26,11 @@ static bool opens_private(const struct rule *rule)
     return rule->allow_private || slice_equals(rule->pattern->host, SLICE("localhost"));
 }
 
+static bool has_globs(const struct rule *rule)
+{
+    return rule->scope && rule->scope->globs.count;
+}
+
 static void keep_first(const struct rule **slot, const struct rule *rule)
 {
     if (!*slot)
@@ -61,8 +66,7 @@ static void survey_owner(struct survey *survey, const struct rule *rule)
     }
     if (request && !rule_fits(rule, request, survey->reading)) {
         /* One with paths makes for the narrower fix. */
-        if (!survey->narrowed ||
-            (rule->scope->paths.count && !survey->narrowed->scope->paths.count))
+        if (!survey->narrowed || (has_globs(rule) && !has_globs(survey->narrowed)))
             survey->narrowed = rule;
         return;
     }
@@ -88,7 +92,7 @@ static void survey_rule(const struct rule *rule, void *context)
     }
     if (rule_inspects(rule))
         keep_first(&survey->inspector, rule);
-    if (rule->scope && rule->scope->globs.count)
+    if (has_globs(rule))
         keep_first(&survey->path_rule, rule);
 
     if (rule_is_filter(rule))
