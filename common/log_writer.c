@@ -319,20 +319,31 @@ void log_writer_check(struct log_writer *writer)
         begin_file(writer, "reopened", NULL);
 }
 
+static bool rename_and_begin(struct log_writer *writer, const char *name, struct diag *diag)
+{
+    int directory = writer->place.directory;
+
+    if (faccessat(directory, name, F_OK, 0) == 0)
+        return diag_set(diag, "%s is in the way", name);
+    if (renameat(directory, writer->place.name, directory, name) != 0)
+        return diag_errno(diag, "cannot rename %s", writer->place.path);
+    if (begin_file(writer, "rotated", diag))
+        return true;
+    (void)renameat(directory, name, directory, writer->place.name);
+    return false;
+}
+
 /* The queue is empty. If this fails, the file goes on growing, and it is tried again later. */
 static void rotate(struct log_writer *writer)
 {
-    int directory = writer->place.directory;
     char *name = log_place_rotated_name(&writer->place, writer->chain.seq);
+    struct diag diag;
 
     if (writer->rotate_at)
-        writer->rotate_at = writer->size + writer->settings->rotate_bytes / 8;
-    if (!name_means_our_file(writer))
-        begin_file(writer, "reopened", NULL);
-    else if (faccessat(directory, name, F_OK, 0) != 0 &&
-             renameat(directory, writer->place.name, directory, name) == 0 &&
-             !begin_file(writer, "rotated", NULL))
-        (void)renameat(directory, name, directory, writer->place.name);
+        writer->rotate_at = writer->size + writer->settings->rotate_bytes / 4;
+    if (name_means_our_file(writer) ? !rename_and_begin(writer, name, &diag)
+                                    : !begin_file(writer, "reopened", &diag))
+        log_writer_remark(writer, "rotation_failed", 0, "%s", diag.text);
     free(name);
 }
 
