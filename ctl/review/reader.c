@@ -102,8 +102,8 @@ struct reader *reader_open(const struct state *state, struct diag *diag)
     struct log_note *note = &reader->note;
 
     *reader = (struct reader){.last_fd = -1, .earlier_fd = -1};
-    if (log_note_read(state, note, &reader->failure) &&
-        log_place_open(&reader->place, state, note->stream ? NULL : note->file, &reader->failure) &&
+    if (log_note_read(state, note, diag) &&
+        log_place_open(&reader->place, state, note->stream ? NULL : note->file, diag) &&
         list_files(reader)) {
         enter_file(reader, 0);
         return reader;
