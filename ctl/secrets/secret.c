@@ -155,16 +155,16 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     if (lock < 0 || !(stored = secret_store_load(state, invocation->sandbox, diag)) ||
         !(rules = store_ruleset(state, invocation->sandbox, NULL, diag)))
         goto out;
-    status = EXIT_USAGE;
-    if (!put(invocation, stored, value, hosts, diag))
+    if (!put(invocation, stored, value, hosts, diag)) {
+        status = EXIT_USAGE;
         goto out;
+    }
     entry = json_object_get(entries_of(stored), name);
     if (!check_hosts(rules, json_object_get(entry, "hosts"), diag))
         goto out;
     buffer_printf(&summary, "secret set %s%s --host ", name,
                   is_required(entry) ? " --require" : "");
     append_hosts(&summary, entry);
-    status = EXIT_REFUSED;
     if (!secret_store_save(state, invocation->sandbox, stored->document, buffer_text(&summary),
                            diag))
         goto out;

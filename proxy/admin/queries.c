@@ -1,6 +1,7 @@
 #include "proxy/admin/queries.h"
 
 #include "common/message.h"
+#include "proxy/core/approval.h"
 
 static json_t *answer_census(const struct query_context *context, const json_t *request)
 {
@@ -15,11 +16,37 @@ static json_t *answer_census(const struct query_context *context, const json_t *
                      (json_int_t)census.buffered_bytes);
 }
 
+static json_t *answer_pending(const struct query_context *context, const json_t *request)
+{
+    (void)context;
+    (void)request;
+    return json_pack("{so}", "pending", approval_list());
+}
+
+static json_t *answer_decision(const struct query_context *context, const json_t *request)
+{
+    struct decision decision = {
+        .id = message_text(request, "id"),
+        .user = message_text(request, "user"),
+        .approve = strcmp(message_text(request, "op"), "approve") == 0,
+    };
+
+    workers_call(context->workers, approval_decide, &decision);
+    if (decision.found)
+        return json_object();
+    return message_error("no request %.40s is waiting: it was decided, it timed out, or its client "
+                         "left; `egressctl pending` lists those that are",
+                         decision.id);
+}
+
 static const struct {
     const char *op;
     json_t *(*answer)(const struct query_context *context, const json_t *request);
 } queries[] = {
     {"census", answer_census},
+    {"pending", answer_pending},
+    {"approve", answer_decision},
+    {"deny", answer_decision},
 };
 
 json_t *queries_answer(const struct query_context *context, const json_t *request)

@@ -20,8 +20,8 @@ struct pending {
     struct worker *worker;
     struct timer timer;
     struct record about;
-    struct http_fields texts; /* holds the text of `about` and `url` */
-    struct slice url;
+    struct http_fields texts; /* holds the text of `about`, `url` and `path` */
+    struct slice url, path;
     struct buffer preview;
     int64_t asked_ms, expires_ms;
     enum framing framing;
@@ -95,7 +95,8 @@ static void describe(struct pending *pending, const struct record *about, bool t
         buffer_printf(&url, ":%u", about->port);
     buffer_append(&url, request->target);
     pending->url = keep_excerpt(pending, buffer_slice(&url));
-    pending->about.path = keep_excerpt(pending, http_path(request));
+    pending->path = keep_excerpt(pending, http_path(request));
+    pending->about.path = keep_excerpt(pending, about->path);
     pending->framing = request->framing;
     pending->length = request->length;
     pending->websocket = request->websocket;
@@ -289,7 +290,7 @@ static json_t *pending_to_json(const struct pending *pending)
         to_json(pending->url), "preview", to_json(buffer_slice(&pending->preview)), "length",
         pending->framing == FRAMING_MARKED ? json_null()
                                            : json_integer((json_int_t)pending->length),
-        "host", to_json(about->host), "port", about->port, "path", to_json(about->path),
+        "host", to_json(about->host), "port", about->port, "path", to_json(pending->path),
         "websocket", pending->websocket, "time", time_format(pending->asked_ms, asked), "expires",
         time_format(pending->expires_ms, expires)));
 }

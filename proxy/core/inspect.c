@@ -7,11 +7,18 @@
 #include "rules/secrets/mask.h"
 #include "rules/secrets/swap.h"
 
+/* A field's value before and after the swap. The head keeps both texts. */
+struct swap {
+    struct slice given, sent;
+};
+
 struct inspection {
     struct leaks *leaks;     /* NULL unless the sandbox scans */
     struct secrets *secrets; /* held; NULL unless some are bound to the destination */
     uint64_t chosen;
     const struct secret *required; /* the first of those that was set with --require */
+    struct swap *swaps;
+    size_t swap_count;
     struct masker masker;
     struct frames frames; /* in use once it has a filter */
     struct buffer scratch;
@@ -42,29 +49,33 @@ static bool check_no_foreign(const struct inspection *inspection, const struct h
                                  inspection->required->name, place);
 }
 
-/* Returns the secrets that were swapped in. */
-static uint64_t swap_fields(struct inspection *inspection, struct http_fields *fields)
+/* False if there was no placeholder. */
+static bool swap_fields(struct inspection *inspection, struct http_fields *fields)
 {
-    uint64_t swapped = 0;
-
     for (size_t i = 0; i < fields->count; i++) {
+        struct swap swap = {.given = fields->items[i].value};
+
         buffer_clear(&inspection->scratch);
-
-        uint64_t here = swap_value(inspection->secrets, inspection->chosen, fields->items[i].value,
-                                   &inspection->scratch);
-
-        if (here)
-            fields->items[i].value = http_fields_keep(fields, buffer_slice(&inspection->scratch));
-        swapped |= here;
+        if (!swap_value(inspection->secrets, inspection->chosen, swap.given, &inspection->scratch))
+            continue;
+        swap.sent = fields->items[i].value =
+            http_fields_keep(fields, buffer_slice(&inspection->scratch));
+        inspection->swaps =
+            xreallocarray(inspection->swaps, inspection->swap_count + 1, sizeof swap);
+        inspection->swaps[inspection->swap_count++] = swap;
     }
-    return swapped;
+    return inspection->swap_count > 0;
 }
 
-static bool inject(struct inspection *inspection, bool tls, struct http_head *request,
-                   struct refusal *refusal)
+static bool inject(struct inspection *inspection, const struct secrets *secrets, uint64_t chosen,
+                   bool tls, struct http_head *request, struct refusal *refusal)
 {
-    const struct secret *required = inspection->required;
+    const struct secret *required = find_required(secrets, chosen);
 
+    inspection->secrets = secrets_hold(secrets);
+    inspection->chosen = chosen;
+    inspection->required = required;
+    inspection->masker = (struct masker){.secrets = secrets, .chosen = chosen};
     if (required && !tls)
         return refusal_set(refusal, REASON_SECRET_REQUIRED,
                            "this host needs the secret %s, which is sent only over https",
@@ -78,6 +89,8 @@ static bool inject(struct inspection *inspection, bool tls, struct http_head *re
     /* Also without a placeholder: the origin may show what an earlier request gave it. */
     http_fields_remove(&request->fields, SLICE("accept-encoding"));
     http_fields_add(&request->fields, SLICE("Accept-Encoding"), SLICE("identity"));
+    if (request->websocket)
+        http_fields_remove(&request->fields, SLICE("sec-websocket-extensions"));
     if (http_is_grpc(request)) {
         http_fields_remove(&request->fields, SLICE("grpc-accept-encoding"));
         http_fields_add(&request->fields, SLICE("grpc-accept-encoding"), SLICE("identity"));
@@ -112,16 +125,34 @@ bool inspect_request(struct inspection **out, const struct sandbox *sandbox,
     inspection->value_in_url = value_in_url;
     if (leaks && !leaks_check_head(leaks, request, refusal))
         return false;
-    /* Compressed messages could be neither scanned nor masked. */
-    if (request->websocket && (chosen || leaks))
+    if (leaks && request->websocket) /* compressed messages could not be scanned */
         http_fields_remove(&request->fields, SLICE("sec-websocket-extensions"));
-    if (!chosen)
-        return true;
-    inspection->secrets = secrets_hold(sandbox->secrets);
-    inspection->chosen = chosen;
-    inspection->required = find_required(sandbox->secrets, chosen);
-    inspection->masker = (struct masker){.secrets = sandbox->secrets, .chosen = chosen};
-    return inject(inspection, tls, request, refusal);
+    return !chosen || inject(inspection, sandbox->secrets, chosen, tls, request, refusal);
+}
+
+static void take_back(struct inspection *inspection, struct http_fields *fields)
+{
+    for (size_t i = 0; i < fields->count; i++)
+        for (size_t j = 0; j < inspection->swap_count; j++)
+            if (fields->items[i].value.data == inspection->swaps[j].sent.data)
+                fields->items[i].value = inspection->swaps[j].given;
+    secrets_free(inspection->secrets);
+    inspection->secrets = NULL;
+    inspection->required = NULL;
+    inspection->swap_count = 0;
+}
+
+bool inspect_renew(struct inspection **inspection, const struct sandbox *sandbox,
+                   const struct destination *destination, bool tls, struct http_head *request,
+                   struct refusal *refusal)
+{
+    uint64_t chosen = secrets_for(sandbox->secrets, &destination->host, destination->port);
+
+    if (*inspection)
+        take_back(*inspection, &request->fields);
+    else if (chosen)
+        *inspection = xcalloc(1, sizeof **inspection);
+    return !chosen || inject(*inspection, sandbox->secrets, chosen, tls, request, refusal);
 }
 
 static void mask_in_head(struct inspection *inspection, struct http_fields *owner,
@@ -229,6 +260,7 @@ void inspect_free(struct inspection *inspection)
     masker_free(&inspection->masker);
     buffer_free(&inspection->scratch);
     secrets_free(inspection->secrets);
+    free(inspection->swaps);
     free(inspection);
 }
 

@@ -15,6 +15,12 @@ bool inspect_request(struct inspection **inspection, const struct sandbox *sandb
                      const struct destination *destination, bool tls, struct http_head *request,
                      struct refusal *refusal);
 
+/* For a request that has waited for approval, just before it leaves: puts in the secrets that the
+ * sandbox has by now, in place of those that it had. */
+bool inspect_renew(struct inspection **inspection, const struct sandbox *sandbox,
+                   const struct destination *destination, bool tls, struct http_head *request,
+                   struct refusal *refusal);
+
 /* Runs for each response head, interim ones too. After a 101, the data is WebSocket frames. */
 bool inspect_response(struct inspection *inspection, struct http_head *response,
                       struct refusal *refusal);
