@@ -19,7 +19,7 @@ static char *find_in(struct slice folders, const char *name)
         struct slice folder = slice_split(&folders, ':');
         char *path = xasprintf("%.*s/%s", SLICE_ARGS(folder), name);
 
-        if (slice_starts_with(folder, SLICE("/")) && access(path, X_OK) == 0)
+        if (folder.length && path[0] == '/' && access(path, X_OK) == 0)
             return path;
         free(path);
     }

@@ -2,13 +2,11 @@
 
 #include <errno.h>
 #include <libmnl/libmnl.h>
-#include <linux/netfilter/nfnetlink.h>
-#include <linux/netfilter/nfnetlink_log.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <unistd.h>
 
-enum { LOOPBACK_INDEX = 1, LOGGED_BYTES = 128 };
+enum { LOOPBACK_INDEX = 1 };
 
 /* Room for any of these requests, and for the answer, which repeats it. */
 union packet {
@@ -26,7 +24,6 @@ static void *begin(union packet *packet, uint16_t type, uint16_t flags, size_t h
     return mnl_nlmsg_put_extra_header(&packet->header, header_size);
 }
 
-/* The kernel answers before send() returns, so the socket need not block. */
 static bool ask(int fd, union packet *packet)
 {
     ssize_t size;
@@ -83,26 +80,4 @@ bool netlink_add_default_route(const struct address *source, enum route route)
     mnl_attr_put_u32(&packet.header, RTA_OIF, LOOPBACK_INDEX);
     mnl_attr_put(&packet.header, RTA_PREFSRC, address_bits(source) / 8, source->bytes);
     return ask_routing(&packet);
-}
-
-int netlink_packet_log(uint16_t group)
-{
-    union packet packet;
-    struct nfgenmsg *log =
-        begin(&packet, NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG, 0, sizeof *log);
-    struct nfulnl_msg_config_cmd command = {NFULNL_CFG_CMD_BIND};
-    struct nfulnl_msg_config_mode mode = {htonl(LOGGED_BYTES), NFULNL_COPY_PACKET, 0};
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_NETFILTER);
-
-    log->version = NFNETLINK_V0;
-    log->res_id = htons(group);
-    mnl_attr_put(&packet.header, NFULA_CFG_CMD, sizeof command, &command);
-    mnl_attr_put(&packet.header, NFULA_CFG_MODE, sizeof mode, &mode);
-    /* Otherwise packets wait in the kernel for a second, and miss the closing summary. */
-    mnl_attr_put_u32(&packet.header, NFULA_CFG_QTHRESH, htonl(1));
-    if (fd >= 0 && !ask(fd, &packet)) {
-        close(fd);
-        return -1;
-    }
-    return fd;
 }

@@ -11,6 +11,3 @@ enum route {
 bool netlink_raise_loopback(void);
 bool netlink_add_address(const struct address *address);
 bool netlink_add_default_route(const struct address *source, enum route route);
-
-/* A socket that receives the first bytes of each packet logged to this NFLOG group, or -1. */
-int netlink_packet_log(uint16_t group);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/nflog.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/netlink.h"
 #include "ctl/jail/redirect.h"
@@ -51,7 +52,7 @@ static bool listen_on_loopback(struct network *network, const char *kind, int ty
 
 static bool capture_by_redirect(struct network *network, struct diag *diag)
 {
-    int packets = netlink_packet_log(JAIL_PACKET_GROUP);
+    int packets = nflog_open(JAIL_PACKET_GROUP);
 
     if (packets >= 0)
         add_listener(network, "packets", packets);
