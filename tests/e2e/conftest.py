@@ -10,6 +10,7 @@ import pytest
 
 from harness import PATIENCE, Wire, namespace
 from harness.authority import Authority
+from harness.jail import Jail
 from harness.origin import Origin
 from harness.proxy import Proxy
 from harness.resolver import Resolver
@@ -134,3 +135,9 @@ def front(request, origin):
 @pytest.fixture
 def a_test_is_allowed(proxy, origin):
     proxy.ctl("allow-host", "a.test")
+
+
+@pytest.fixture
+def jail(egress):
+    """`egressctl run` as an ordinary user, whose daemon is running."""
+    return Jail(egress).start()

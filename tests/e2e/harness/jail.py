@@ -1,0 +1,119 @@
+"""`egressctl run` as an ordinary user, and the same user outside it for the controls."""
+
+import fcntl
+import os
+import select
+import struct
+import termios
+from pathlib import Path
+
+from . import namespace
+from .process import run
+from .waiting import PATIENCE
+
+USER = 4321  # in no user database
+PYTHON = ("/usr/bin/python3", "-IS", "-c")
+
+
+class Jail:
+    """The user owns the test's folder and the state directory. No daemon runs until start()."""
+
+    def __init__(self, daemon):
+        self.daemon, self.folder = daemon, daemon.folder
+        daemon.write_settings({"workers": 2, "resolvers": [namespace.RESOLVER],
+                               "upstream_ca": [str(daemon.authority.path)]})
+        if namespace.has_many_users():
+            self.become = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+        else:
+            self.become = ["unshare", f"--map-user={USER}", f"--map-group={USER}"]
+        self.give(self.folder, self.folder / "home", daemon.state, daemon.state / "egressd.json")
+
+    def give(self, *paths):
+        if namespace.has_many_users():
+            for path in paths:
+                os.chown(path, USER, USER, follow_symlinks=False)
+
+    def write(self, name, text):
+        """A file of the user's, with its folders."""
+        path = self.folder / name
+        self.outside("sh", "-c", 'mkdir -p "${0%/*}" && cat > "$0"', path, input=text)
+        return path
+
+    def start(self):
+        self.daemon.start(wrapper=self.become, bare=True)
+        return self
+
+    def outside(self, *command, **options):
+        return run(*self.become, *command, **options)
+
+    def ctl(self, *words, **options):
+        return self.outside("egressctl", *words, **options)
+
+    def command(self, *command, flags=()):
+        return [*self.become, "egressctl", "run", *flags, "--", *command]
+
+    def run(self, *command, flags=(), **options):
+        return run(*self.command(*command, flags=flags), **options)
+
+    def sh(self, script, **options):
+        return self.run("sh", "-c", script, **options)
+
+    def python(self, script, **options):
+        return self.run(*PYTHON, script, **options)
+
+    def spawn(self, script, flags=(), **options):
+        """Starts a shell script, and waits for the line `ready` from it."""
+        process = self.daemon.spawn(*self.command("sh", "-c", script, flags=flags), **options)
+        assert process.stdout.readline() == "ready\n", process.stderr.read()
+        return process
+
+
+class Replaced:
+    """Shows other contents at a system file's path, within this process's mount namespace."""
+
+    def __init__(self, replacement, path):
+        self.replacement, self.path = replacement, Path(path).resolve()
+
+    def __enter__(self):
+        namespace.mount(self.replacement, self.path, flags=namespace.MS_BIND)
+
+    def __exit__(self, *_):
+        namespace.libc.umount2(bytes(self.path), namespace.MNT_DETACH)
+
+
+class Terminal:
+    """A pseudo-terminal on which a command leads the session."""
+
+    def __init__(self, daemon, *command):
+        self.master, self.slave = os.openpty()
+        self.screen, self.position = b"", 0
+        self.resize(24, 80)
+        self.first_modes = self.modes()
+        self.process = daemon.spawn("setsid", "--ctty", *command, stdin=self.slave,
+                                    stdout=self.slave, stderr=self.slave,
+                                    env={"TERM": "xterm", "PS1": "prompt> "})
+
+    def modes(self):
+        return termios.tcgetattr(self.slave)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, text):
+        """Waits for text that comes after what was last expected."""
+        while (at := self.screen.find(text.encode(), self.position)) < 0:
+            assert select.select([self.master], [], [], PATIENCE)[0], f"no {text!r}: {self.screen}"
+            self.screen += os.read(self.master, 65536)
+        self.position = at + len(text.encode())
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def close(self):
+        if self.master is not None:
+            os.close(self.slave)
+            os.close(self.master)
+            self.master = None
