@@ -32,7 +32,7 @@ def test_an_installed_copy_finds_its_data(scratch):
     (prefix / "bin").mkdir()
     installed = shutil.copy(shutil.which("egressctl"), prefix / "bin")
     assert "pypi.org" in run(installed, "preset", "show", "pypi").stdout
-    for path in (ROOT / "rules").rglob("*"):
+    for path in filter(Path.is_file, (ROOT / "rules").rglob("*")):
         copy = prefix / "share/egressd" / path.relative_to(ROOT / "rules")
         assert copy.exists() == (path.suffix not in (".c", ".h")), path
 

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
 
 HELLO = "hello from a.test\n"
 DENIAL = "Blocked by egress policy: evil.test is not allowed"
+FIX = "egressctl allow-host evil.test"
 
 
 def python(proxy, program):
@@ -35,7 +36,7 @@ def test_the_first_steps_of_the_readme(proxy, origin, resolver):
         curl -sS https://example.com/
         curl -sS https://evil.test/
     """).stdout
-    assert "hello from example.com" in output and "egressctl allow-host evil.test" in output
+    assert "hello from example.com" in output and FIX in output
     assert resolver.names == {"example.com"}
     proxy.record("request", host="evil.test")
     log = proxy.ctl("log").stdout
@@ -187,7 +188,7 @@ def test_grpc(proxy, grpc_server):
             error = failing.unary_unary("/Test/Fail").future(b"").exception()
             print(error.code().name, error.details())
     """).splitlines() == ["1000000", "one", "two", "[] OK", "NOT_FOUND no such thing",
-                          f"PERMISSION_DENIED {DENIAL}"]
+                          f"PERMISSION_DENIED {DENIAL}; to allow it: {FIX}"]
     proxy.record("request", path="/Test/Chat")
 
 

@@ -171,6 +171,7 @@ def test_of_mixed_addresses_only_the_public_ones_are_dialled(proxy, origin, reso
     assert [connection.address for connection in origin.connections] == [PUBLIC_V4]
 
 
+@pytest.mark.egressd("--listen", "127.0.0.1:3128", "--listen", "[::1]:3128")
 def test_the_proxys_own_port_is_out_of_reach(proxy, origin, resolver):
     resolver.set("self.test", "127.0.0.1")
     proxy.ctl("allow-host", "localhost:*", "self.test:*", "127.0.0.1:*", "--private")

@@ -28,7 +28,6 @@ MALFORMED_REQUESTS = {
     "a space in the target": "GET http://a.test/a b HTTP/1.1\r\nHost: a.test\r\n\r\n",
     "a control byte in the target": "GET http://a.test/\x01 HTTP/1.1\r\nHost: a.test\r\n\r\n",
     "no version": "GET http://a.test/\r\n\r\n",
-    "another scheme": "GET ftp://a.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
     "a NUL in the name": "CONNECT a.test\x00.evil.test:443 HTTP/1.1\r\n\r\n",
     "a control byte in the name": "CONNECT a\x07.test:443 HTTP/1.1\r\n\r\n",
     "no port": "CONNECT a.test HTTP/1.1\r\nHost: a.test\r\n\r\n",
@@ -64,6 +63,7 @@ def test_a_malformed_request_gets_400_and_goes_nowhere(proxy, origin, resolver):
         response = read_response(wire)
         assert (response.status, response.reason) == (400, "bad_request"), fault
         assert wire.drain() == b"", fault
+    assert proxy.get("ftp://a.test/", via="http").reason == "protocol_not_allowed"
     assert origin.saw_nothing() and resolver.saw_nothing()
     assert read_response(proxy.raw().send(POST + "Content-Length: 0\r\n\r\n")).status == 200
 
@@ -190,7 +190,8 @@ def test_fields_for_this_hop_stay_here(proxy, origin, url):
     proxy.get(url, headers={"Connection": "keep-alive, X-Hop", "X-Hop": "1", "Keep-Alive": "300",
                             "Proxy-Connection": "keep-alive", "Proxy-Authorization": "Basic YTpi",
                             "X-End": "2"})
-    assert {name.lower() for name, _ in origin.requests[0].headers} - {"host"} == {"x-end"}
+    received = {(name.lower(), value) for name, value in origin.requests[0].headers}
+    assert received - {("host", "a.test"), ("connection", "keep-alive")} == {("x-end", "2")}
     assert origin.requests[0].target == "/"
 
 
