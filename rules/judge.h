@@ -6,6 +6,9 @@
 
 enum { RULE_ID_SIZE = 16 };
 
+/* What a jail calls the host's localhost. It is judged as "localhost". */
+#define HOST_ALIAS "host.egress.internal"
+
 enum action { ACTION_DENY, ACTION_ASK, ACTION_TCP, ACTION_BYPASS, ACTION_ALLOW };
 
 struct destination {

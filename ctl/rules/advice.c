@@ -226,6 +226,8 @@ static bool is_usual_method(const char *method)
 
 static void warn_of_mistakes(struct adviser *adviser, const struct rule *rule)
 {
+    if (slice_equals(rule->pattern->host, SLICE(HOST_ALIAS)))
+        warn(adviser, rule, "can never match: that name is judged as localhost; use that", NULL);
     if (rule->pattern->kind == PATTERN_REGEX && wants_url(rule->pattern->host))
         warn(adviser, rule, "can never match: an expression sees the name alone, not a URL", NULL);
     for (size_t i = 0; rule->scope && i < rule->scope->methods.count; i++)

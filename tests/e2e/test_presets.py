@@ -97,9 +97,10 @@ def test_npm_installs_but_cannot_publish(proxy, origin, scratch):
         "name": "@a/tiny", "dist-tags": {"latest": "1.0.0"},
         "versions": {"1.0.0": {**manifest, "dist": {"tarball": "https://npm.test/mirror/tiny.tgz"}}}
     }))
-    proxy.run("npm", "install", "@a/tiny", cwd=project)
+    npm = ["npm", "--globalconfig=none", "--fetch-retries=0"]
+    proxy.run(*npm, "install", "@a/tiny", cwd=project)
     assert (project / "node_modules/@a/tiny/package.json").exists()
-    assert "Blocked by egress policy" in proxy.run("npm", "publish", cwd=project, status=1).stderr
+    assert "Blocked by egress policy" in proxy.run(*npm, "publish", cwd=project, status=1).stderr
     assert methods_seen(origin) == {"GET", "POST"}
 
 

@@ -3,7 +3,6 @@
 import json
 import random
 import shlex
-import shutil
 
 import pytest
 
@@ -22,13 +21,15 @@ def test_concurrent_commands_lose_no_rule(proxy, origin):
     assert {proxy.get(f"http://{name}/").status for name in names} == {200}
 
 
-@pytest.mark.parametrize("call", ["write", "fsync", "/^rename", "connect"])
-def test_a_kill_during_a_change_leaves_the_old_policy_or_the_new(proxy, origin, call):
+@pytest.mark.parametrize("call, nth, saved", [
+    ("write", 1, set()), ("fsync", 1, set()), ("/^rename", 1, set()),
+    ("fsync", 2, {"a.test", "b.test"}),
+])
+def test_a_kill_during_a_change_leaves_the_old_policy_or_the_new(proxy, origin, call, nth, saved):
     proxy.ctl("allow-host", "old.test")
-    killed = run("strace", "-o", "/dev/null", "-e", f"inject={call}:signal=KILL",
-                 shutil.which("egressctl"), "allow-host", "a.test", "b.test", status=None)
-    assert killed.returncode == -9
-    assert hosts(proxy) == {"old.test"} | ({"a.test", "b.test"} if call == "connect" else set())
+    run("strace", "-o", "/dev/null", "-e", f"inject={call}:signal=KILL:when={nth}",
+        "egressctl", "allow-host", "a.test", "b.test", status=-9)
+    assert hosts(proxy) == {"old.test"} | saved
 
     proxy.ctl("allow-host", "a.test", "b.test")
     assert proxy.get("http://b.test/").status == 200

@@ -135,6 +135,7 @@ def test_warnings(egress):
     assert not warnings("allow-host", "*.example.com", "*.test", "a.test")
     assert "public suffix" in warnings("allow-host", "*.github.io")
     assert "can never match" in warnings("allow-host", r"~https://a\.test")
+    assert "as localhost" in warnings("allow-host", "host.egress.internal:8080")
     assert "may never match" in warnings("block-host", "z.other", "--method", "GTE")
     assert "`allow-host '*.test'`" in warnings("block-host", "b.test")
     assert "overruled by `block-host b.test`" in warnings("allow-host", "b.test:8443")
@@ -180,7 +181,7 @@ def test_check_explains_each_step(egress):
         result = egress.ctl_json("check", "b.test", "--address", address, status=1)
         assert result["reason"] == "private_address" and words in result["steps"][-1]["text"]
     egress.ctl("allow-host", "localhost:*")
-    egress.ctl("check", "localhost:3129")
+    egress.ctl("check", "host.egress.internal:3129")
     assert "proxy itself" in egress.ctl("check", "localhost:3128", status=1).stdout
 
 
