@@ -50,10 +50,8 @@ static void on_reviewed(struct flow *flow)
 {
     struct exchange *exchange = exchange_around(flow);
 
-    if (exchange->presence && flow->verdict.action == ACTION_ALLOW) {
-        exchange_stop_holding(exchange);
-        exchange_forward(exchange);
-    }
+    if (exchange->presence && flow->verdict.action == ACTION_ALLOW)
+        exchange_let_go(exchange);
 }
 
 static void on_holding(struct flow *flow)

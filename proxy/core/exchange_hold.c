@@ -21,15 +21,28 @@ static void check_presence(struct timer *timer)
         timer_set(timer, PRESENCE_CHECK_MS);
 }
 
+void exchange_let_go(struct exchange *exchange)
+{
+    struct flow *flow = &exchange->flow;
+    struct refusal refusal;
+
+    exchange_stop_holding(exchange);
+    /* A secret may have been replaced or removed while it waited. */
+    if (!inspect_renew(&flow->inspection, flow->client->sandbox, &flow->destination, exchange->tls,
+                       &exchange->request, &refusal))
+        flow_fail(flow, &refusal);
+    else if (flow_may_begin(flow))
+        exchange_forward(exchange);
+}
+
 static void on_decided(struct approval *approval, const struct refusal *refusal)
 {
     struct exchange *exchange = CONTAINER_OF(approval, struct exchange, approval);
 
-    exchange_stop_holding(exchange);
     if (refusal)
         flow_fail(&exchange->flow, refusal);
-    else if (!exchange->flow.closed && flow_may_begin(&exchange->flow))
-        exchange_forward(exchange);
+    else if (!exchange->flow.closed)
+        exchange_let_go(exchange);
 }
 
 void exchange_hold(struct exchange *exchange)

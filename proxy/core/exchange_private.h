@@ -8,6 +8,8 @@ void exchange_forward(struct exchange *exchange);
 
 /* exchange_hold.c */
 void exchange_hold(struct exchange *exchange);
+/* It was approved, or a rule now allows it. */
+void exchange_let_go(struct exchange *exchange);
 void exchange_stop_holding(struct exchange *exchange);
 
 /* exchange_log.c */
