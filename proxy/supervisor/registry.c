@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "common/nflog.h"
+#include "proxy/supervisor/loans.h"
 
 enum { JAIL_SOCKETS_MAX = 16 };
 
@@ -163,6 +164,8 @@ static void reload_texts(struct registry *registry, struct entry *entry, struct 
     if (!entry->attached ||
         state_exists(registry->state, sandbox_secrets_path(entry->spec.name, path)))
         entry_reread(entry, PART_SECRETS, job);
+    else
+        loans_follow(entry, job);
 }
 
 /* Returns the entry if it is to be served. */
@@ -220,8 +223,13 @@ static void report_orphan(const struct registry *registry, const char *name, str
 
 void registry_reload(struct registry *registry, const char *name, bool spec_only, struct job *job)
 {
+    size_t cursor = 0;
+
     reload_entry(registry, name, spec_only, job);
     report_orphan(registry, name, job);
+    for (struct entry *run; !spec_only && (run = table_next(&registry->entries, &cursor));)
+        if (run->attached && !run->dropped && strcmp(run->spec.extends, name) == 0)
+            loans_follow(run, job);
 }
 
 static void forget_the_gone(struct registry *registry, struct job *job)

@@ -284,11 +284,11 @@ static void finish(struct supervisor *supervisor)
     registry_close(&supervisor->registry);
     if (supervisor->phase == PHASE_STOPPING)
         record(supervisor, "stop", supervisor->failed ? supervisor->failure->text : NULL);
-    logger_close(supervisor->logger);
     if (supervisor->signals >= 0) {
         event_del(&supervisor->signal_event);
         close(supervisor->signals);
     }
+    logger_close(supervisor->logger);
     buffer_free(&supervisor->formats);
     loop_free(supervisor->loop);
     close(supervisor->lock);

@@ -1,9 +1,4 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "tests/unit/bytes.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -50,9 +45,8 @@ static bool load(const char *file, char **flags)
 #define FLAGS(...) ((char *[]){__VA_ARGS__, NULL})
 #define NO_FLAGS ((char *[]){NULL})
 
-static void the_defaults_need_no_file(void **unused)
+TEST(the_defaults_need_no_file)
 {
-    (void)unused;
     assert_true(load(NULL, NO_FLAGS));
     assert_int_equal(config.ports[PORT_PROXY].at[0].port, 3128);
     assert_in_range(config.settings.workers, 1, 4);
@@ -62,9 +56,8 @@ static void the_defaults_need_no_file(void **unused)
     assert_true(config.confined);
 }
 
-static void a_flag_replaces_the_files_value(void **unused)
+TEST(a_flag_replaces_the_files_value)
 {
-    (void)unused;
     assert_true(load("{'listen':['127.0.0.1:1','127.0.0.1:2'],'workers':7,'resolvers':'192.0.2.1',"
                      "'log':{'file':'a','queries':true},'timeouts':{'dns':'2s'},"
                      "'limits':{'head_bytes':'8KiB','h2_streams':5}}",
@@ -80,21 +73,20 @@ static void a_flag_replaces_the_files_value(void **unused)
     assert_int_equal(config.settings.limits.h2_streams, 5);
 }
 
-static void the_files_paths_start_from_its_folder(void **unused)
+TEST(the_files_paths_start_from_its_folder)
 {
-    (void)unused;
-    assert_true(load("{'upstream_ca':['a.pem','/b.pem'],'listen':[]}", FLAGS("--policy-file", "p")));
+    assert_true(
+        load("{'upstream_ca':['a.pem','/b.pem'],'listen':[]}", FLAGS("--policy-file", "p")));
     assert_memory_equal(config.settings.upstream_cas[0], state.path, strlen(state.path));
     assert_string_equal(config.settings.upstream_cas[1], "/b.pem");
     assert_string_equal(config.policy_file, "p");
     assert_int_equal(config.ports[PORT_PROXY].count, 0);
 }
 
-static void an_upstream_url_gives_its_parts(void **unused)
+TEST(an_upstream_url_gives_its_parts)
 {
     const struct parent_proxy *parent = &config.settings.parent;
 
-    (void)unused;
     assert_true(load("{'upstream_resolves':true,'no_upstream_proxy':['*.corp.test']}",
                      FLAGS("--upstream-proxy", "HTTPS://me:p%40ss@Proxy.test/")));
     assert_string_equal(parent->host.text, "proxy.test");
@@ -107,7 +99,7 @@ static void an_upstream_url_gives_its_parts(void **unused)
     assert_null(strstr(diag.text, "hunter2"));
 }
 
-static void a_fault_is_named(void **unused)
+TEST(a_fault_is_named)
 {
     const struct {
         const char *file;
@@ -138,11 +130,9 @@ static void a_fault_is_named(void **unused)
         {"{'limits':{'bytes':1}}", NO_FLAGS, "'bytes' is an unknown key"},
     };
 
-    (void)unused;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_false(load(cases[i].file, cases[i].flags));
-        if (!strstr(diag.text, cases[i].fault))
-            fail_msg("expected %s in: %s", cases[i].fault, diag.text);
+        assert_contains(diag.text, cases[i].fault);
     }
 }
 

@@ -1,10 +1,5 @@
 /* Each probe runs in a child of its own: unconfined, where it must work, and then in each role. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "tests/unit/bytes.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
@@ -121,9 +116,8 @@ static void expect(bool (*probe)(void), bool supervisor, bool proxy, bool signer
     assert_int_equal(works(probe, confine, ROLE_SIGNER), signer);
 }
 
-static void either_layer_alone_keeps_the_key_closed(void **unused)
+TEST(either_layer_alone_keeps_the_key_closed)
 {
-    (void)unused;
     assert_true(works(read_key, confine, ROLE_SUPERVISOR));
     for (enum role role = ROLE_PROXY; role <= ROLE_SIGNER; role++) {
         /* An instrumented build leaves files to Landlock. */
@@ -134,25 +128,22 @@ static void either_layer_alone_keeps_the_key_closed(void **unused)
     expect(truncate_key, true, false, false);
 }
 
-static void only_the_proxy_has_the_network_and_no_child_the_control_socket(void **unused)
+TEST(only_the_proxy_has_the_network_and_no_child_the_control_socket)
 {
-    (void)unused;
     expect(make_tcp_socket, true, true, false);
     expect(make_unix_socket, true, false, false);
 }
 
-static void no_role_runs_or_traces_a_program(void **unused)
+TEST(no_role_runs_or_traces_a_program)
 {
     bool instrumented = confine_is_instrumented();
 
-    (void)unused;
     expect(run_program, false, false, false);
     expect(trace, instrumented, instrumented, instrumented);
 }
 
-static void no_child_signals_or_makes_a_process(void **unused)
+TEST(no_child_signals_or_makes_a_process)
 {
-    (void)unused;
     expect(reach_parent, true, false, false);
     assert_true(works(make_thread, confine, ROLE_PROXY));
     if (!confine_is_instrumented())

@@ -1,9 +1,4 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "tests/unit/bytes.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -21,13 +16,12 @@ static struct buffer frame_of(struct slice bytes, size_t fd_count)
     return frame;
 }
 
-static void a_frame_is_partial_until_its_last_byte(void **unused)
+TEST(a_frame_is_partial_until_its_last_byte)
 {
     struct buffer frame = frame_of(SLICE("a\0b"), 2);
     size_t length = buffer_length(&frame), size;
     struct message message;
 
-    (void)unused;
     buffer_append(&frame, SLICE("the next frame"));
     for (size_t i = 0; i < length; i++) {
         assert_int_equal(message_decode(slice_take(buffer_slice(&frame), i), &message, &size, NULL),
@@ -44,7 +38,7 @@ static void a_frame_is_partial_until_its_last_byte(void **unused)
     buffer_free(&frame);
 }
 
-static void bad_frames_say_what_is_wrong(void **unused)
+TEST(bad_frames_say_what_is_wrong)
 {
     const struct {
         struct slice input;
@@ -61,14 +55,13 @@ static void bad_frames_say_what_is_wrong(void **unused)
     struct diag diag;
     size_t size;
 
-    (void)unused;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(message_decode(cases[i].input, &message, &size, &diag), MESSAGE_BROKEN);
-        assert_non_null(strstr(diag.text, cases[i].fault));
+        assert_contains(diag.text, cases[i].fault);
     }
 }
 
-static void descriptors_stay_with_their_own_message(void **unused)
+TEST(descriptors_stay_with_their_own_message)
 {
     struct buffer plain = frame_of(SLICE(""), 0), laden = frame_of(SLICE(""), 1);
     struct message_reader reader = {0};
@@ -76,7 +69,6 @@ static void descriptors_stay_with_their_own_message(void **unused)
     int pair[2], pipe_ends[2];
     char byte;
 
-    (void)unused;
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
     assert_int_equal(pipe(pipe_ends), 0);
     message_send_part(pair[0], buffer_slice(&plain), NULL, 0);
@@ -102,11 +94,10 @@ static void descriptors_stay_with_their_own_message(void **unused)
     buffer_free(&laden);
 }
 
-static void an_error_survives_invalid_text(void **unused)
+TEST(an_error_survives_invalid_text)
 {
     json_t *reply = message_error("cannot read %s", "caf\xe9");
 
-    (void)unused;
     assert_string_equal(message_text(reply, "error"), "cannot read caf\xef\xbf\xbd");
     json_decref(reply);
 }

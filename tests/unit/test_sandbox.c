@@ -1,9 +1,4 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "tests/unit/bytes.h"
 
 #include "common/document.h"
 #include "common/sandbox.h"
@@ -28,24 +23,25 @@ static bool parse(const char *quoted, struct sandbox_spec *spec, struct diag *di
     return parsed;
 }
 
-static void a_name_is_never_a_path(void **unused)
+TEST(a_name_is_never_a_path)
 {
     static const char *const bad[] = {
-        "",      ".",  "..",   "../x",  "a/b",
-        ".hide", "-s", "a b",  "a\nb",  "caf\xc3\xa9",
-        "a:b",   "0123456789012345678901234567890123456789012345678901234567890123"};
+        "",     ".",
+        "..",   "../x",
+        "a/b",  ".hide",
+        "-s",   "a b",
+        "a\nb", "caf\xc3\xa9",
+        "a:b",  "0123456789012345678901234567890123456789012345678901234567890123"};
 
-    (void)unused;
     assert_true(sandbox_name_check("Build_7.x-y", NULL));
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_false(sandbox_name_check(bad[i], NULL));
 }
 
-static void a_spec_survives_its_own_json(void **unused)
+TEST(a_spec_survives_its_own_json)
 {
     struct sandbox_spec spec, again;
 
-    (void)unused;
     assert_true(parse("\xef\xbb\xbf{'version':1,'listen':'127.0.0.1:9','dns':['[::1]:53'],\r\n"
                       "'transparent':['0.0.0.0:8'],'sources':['10.0.0.0/8'],'token':'" TOKEN_A "',"
                       "'extends':'base','packet_group':7,'paused':true,'temporary':true}",
@@ -65,7 +61,7 @@ static void a_spec_survives_its_own_json(void **unused)
     json_decref(json);
 }
 
-static void a_bad_spec_names_its_fault(void **unused)
+TEST(a_bad_spec_names_its_fault)
 {
     static const char *const cases[][2] = {
         {"{'version':2,'later':1}", "newer"},
@@ -86,15 +82,13 @@ static void a_bad_spec_names_its_fault(void **unused)
     struct sandbox_spec spec;
     struct diag diag;
 
-    (void)unused;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_false(parse(cases[i][0], &spec, &diag));
-        if (!strstr(diag.text, cases[i][1]))
-            fail_msg("%s gave: %s", cases[i][0], diag.text);
+        assert_contains(diag.text, cases[i][1]);
     }
 }
 
-static void a_port_is_shared_only_if_clients_can_be_told_apart(void **unused)
+TEST(a_port_is_shared_only_if_clients_can_be_told_apart)
 {
 #define PORT "{'listen':'127.0.0.1:9'"
     static const struct {
@@ -116,7 +110,6 @@ static void a_port_is_shared_only_if_clients_can_be_told_apart(void **unused)
 #undef PORT
     struct sandbox_spec a, b;
 
-    (void)unused;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(parse(cases[i].a, &a, NULL) && parse(cases[i].b, &b, NULL));
         if (sandbox_check_sharing(&a, &b, NULL) != cases[i].fits ||
@@ -140,7 +133,7 @@ static const char *identify(const struct listener *listener, const char *source,
     return found ? found->name : reason_name(reason);
 }
 
-static void every_identifier_must_hold(void **unused)
+TEST(every_identifier_must_hold)
 {
     const struct cidr ten = {{AF_INET, {10}}, 8}, eleven = {{AF_INET, {11}}, 8};
     const struct sandbox ranged = {.name = "ranged", .sources = &ten, .source_count = 1};
@@ -150,7 +143,6 @@ static void every_identifier_must_hold(void **unused)
     const struct sandbox *sharers[] = {&ranged, &both, &keyed};
     struct listener port = {.kind = LISTENER_PROXY, .sandboxes = sharers, .sandbox_count = 3};
 
-    (void)unused;
     assert_string_equal(identify(&port, "10.0.0.1", NULL, NULL), "ranged");
     assert_string_equal(identify(&port, "10.0.0.1", "keyed", TOKEN_A), "keyed");
     assert_string_equal(identify(&port, "10.0.0.1", "keyed", "wrong"), "token_required");
