@@ -136,7 +136,6 @@ def test_a_pending_approval_is_announced_as_inert_text(proxy, origin):
     proxy.open("https://a.test/").start("GET", "/<!channel>&").end()
     [post] = wait_for(lambda: posts(origin), "the webhook")
     assert "GET a.test/&lt;!channel&gt;&amp; waits for approval" in post.json()["text"]
-    proxy.ctl("deny", proxy.ctl_json("pending")[0]["id"])
 
 
 @pytest.mark.parametrize("url, cause", [
@@ -215,10 +214,10 @@ def fetch(path, method="GET"):
 @pytest.mark.egressd("--metrics", "127.0.0.1:9100")
 def test_metrics_pass_promtool_and_take_no_label_from_a_sandbox(proxy, origin):
     idle = [socket.create_connection(("127.0.0.1", 9100)) for _ in range(20)]
-    proxy.ctl("allow-host", "a.test", "localhost:9100")
+    proxy.ctl("allow-host", "a.test", "127.0.0.1:9100")
     proxy.get("https://a.test/bytes/5000").body
     proxy.get("https://evil.test/")
-    assert proxy.get("http://localhost:9100/metrics").status == 403
+    assert proxy.get("http://127.0.0.1:9100/metrics").status == 403
     requests = proxy.wait_for_records(3, "request")
     _, text = fetch("/metrics")
     run("promtool", "check", "metrics", input=text)

@@ -212,7 +212,7 @@ def test_a_pipe_that_nobody_reads_stops_traffic_but_not_the_daemon(egress, origi
         wait_for(lambda: not refused_for_the_log(egress), "traffic to resume")
         egress.stop()
         reader.join()
-    assert_chained(lines)
+    assert_chained(b"".join(lines).splitlines())
     assert [json.loads(line)["kind"] for line in lines if b'"event":"daemon"' in line] == [
         "start", "log_unavailable", "log_available", "stop"]
 
