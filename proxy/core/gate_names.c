@@ -6,7 +6,7 @@
 
 static void translate_alias(struct host *host)
 {
-    if (slice_equals(host_slice(host), SLICE(NAMES_HOST_ALIAS)))
+    if (slice_equals(host_slice(host), SLICE(HOST_ALIAS)))
         host_parse(SLICE("localhost"), host, NULL);
 }
 

@@ -42,7 +42,7 @@ static bool is_allowed(const struct sandbox *sandbox, const struct host *name,
         refusal_suggest(&decision->refusal, NULL, "sandbox resume %s", sandbox->paused_by);
         return false;
     }
-    if (slice_equals(host_slice(name), SLICE(NAMES_HOST_ALIAS)))
+    if (slice_equals(host_slice(name), SLICE(HOST_ALIAS)))
         host_parse(SLICE("localhost"), &destination.host, NULL);
     if (judge_name_has_ports(&sandbox->rules, &destination.host, question.now_ms))
         return true;

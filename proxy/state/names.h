@@ -4,9 +4,6 @@
 
 #include "common/host.h"
 
-/* The name by which a sandbox reaches the `localhost` of the machine that runs the proxy. */
-#define NAMES_HOST_ALIAS "host.egress.internal"
-
 enum { NAMES_MAX = 65536, NAMES_FILE_MAX = 4 << 20 };
 
 /* Takes over `fd`, the sandbox's names file, which may be empty and is open to read and write. It

@@ -166,7 +166,15 @@ static bool is_known_leeway(const struct message *ours, struct slice input, size
 
 static void compare(const struct message *ours, struct slice input, enum kind kind, bool forwarded)
 {
-    struct opinion theirs = ask_llhttp(input, kind);
+    struct buffer copy = {0};
+
+    /* llhttp does not take a tab after a value for white space, as RFC 9110 section 5.5 does. */
+    buffer_append(&copy, input);
+    for (size_t i = 0; !forwarded && i < ours->head_size; i++)
+        if (copy.data[i] == '\t')
+            copy.data[i] = ' ';
+
+    struct opinion theirs = ask_llhttp(buffer_slice(&copy), kind);
 
     if (forwarded || theirs.result != PARSE_ERROR || !is_known_leeway(ours, input, theirs.size)) {
         REQUIRE(theirs.result == PARSE_DONE);
@@ -174,6 +182,7 @@ static void compare(const struct message *ours, struct slice input, enum kind ki
         REQUIRE(buffers_equal(&theirs.body, &ours->body));
     }
     buffer_free(&theirs.body);
+    buffer_free(&copy);
 }
 
 static void check_forwarded(const struct message *first, enum kind kind)

@@ -98,6 +98,14 @@ TEST(what_concerns_one_hop_goes_no_further)
         POST "Content-Length: 3\r\n\r\n");
 }
 
+TEST(white_space_that_others_misread_is_not_forwarded)
+{
+    assert_string_equal(request(SLICE(POST "Transfer-Encoding:\tChunked\t\r\n\r\n")),
+                        POST "Transfer-Encoding: chunked\r\n\r\n");
+    assert_string_equal(request(SLICE(POST "Content-Length:\t3\t\r\n\r\n")),
+                        POST "Content-Length: 3\r\n\r\n");
+}
+
 TEST(only_a_bare_get_may_upgrade_and_only_to_websocket)
 {
     assert_string_equal(request(SLICE(GET "Upgrade: WebSocket\r\nConnection: x, upgrade\r\n\r\n")),
@@ -246,6 +254,7 @@ int main(void)
                                   tear_down),
         cmocka_unit_test_teardown(a_url_becomes_a_path_and_a_host, tear_down),
         cmocka_unit_test_teardown(what_concerns_one_hop_goes_no_further, tear_down),
+        cmocka_unit_test_teardown(white_space_that_others_misread_is_not_forwarded, tear_down),
         cmocka_unit_test_teardown(only_a_bare_get_may_upgrade_and_only_to_websocket, tear_down),
         cmocka_unit_test_teardown(a_request_with_two_readings_is_refused, tear_down),
         cmocka_unit_test_teardown(the_number_of_fields_is_bounded, tear_down),
