@@ -18,11 +18,11 @@ struct needles {
     size_t count;
 
     struct gram *grams;
-    uint32_t *buckets;
+    uint16_t *buckets;
     size_t stride;
 };
 
-/* Copies `text`, unless this owner has it already. */
+/* Copies `text`, unless this owner has it already. A set takes up to UINT16_MAX. */
 void needles_add(struct needles *set, struct slice text, unsigned owner);
 /* Builds the index. Nothing may be added afterwards. */
 void needles_seal(struct needles *set);

@@ -1,0 +1,165 @@
+#!/usr/bin/python3
+"""What secrets and leak scanning cost the proxy, in its own CPU time. The goals: injection adds
+at most 10% to a small request, and scanning handles 300 MB per CPU-second in constant memory."""
+
+import argparse
+import base64
+import contextlib
+import gzip
+import json
+import random
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+
+from harness import ROOT, namespace, run  # noqa: E402
+from harness.authority import Authority  # noqa: E402
+from harness.http1 import Http1Stream  # noqa: E402
+from harness.proxy import Proxy  # noqa: E402
+from harness.resolver import Resolver  # noqa: E402
+from harness.server import Server  # noqa: E402
+
+INJECTION_GOAL, SCAN_GOAL, GROWTH_GOAL_KIB = 1.10, 300, 2048
+BLOCK = 4_000_000
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {{}}
+http {{
+    access_log off; keepalive_requests 10000000;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 443 ssl; listen [::]:443 ssl;
+        ssl_certificate {pem}; ssl_certificate_key {pem};
+        return 200 "{body}";
+    }}
+}}
+"""
+
+
+def cpu_seconds(process):
+    tasks = Path(f"/proc/{process.pid}/task").iterdir()
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def cost(process, work):
+    before = cpu_seconds(process)
+    work()
+    return cpu_seconds(process) - before
+
+
+def sandbox(proxy, name, *commands):
+    proxy.sandbox(name)
+    for command in (["allow-host", "a.test:*"], *commands):
+        value = "sk-ant-api03-" + random.randbytes(48).hex()
+        proxy.ctl("-s", name, *command, input=value)
+    return proxy.env(name)
+
+
+def measure_injection(proxy, process, rounds, count):
+    """Microseconds for a kept-alive GET of 1 KiB. The two sandboxes take turns."""
+    secret = sandbox(proxy, "secret", ["secret", "set", "KEY", "--host", "a.test"])
+    plain = {**sandbox(proxy, "plain"), "KEY": secret["KEY"]}
+
+    def fetch(env):
+        run("curl", "-fsS", "-H", f"Authorization: Bearer {env['KEY']}",
+            f"https://a.test/[1-{count}]", env=env)
+
+    pairs = [[cost(process, lambda: fetch(env)) / count * 1e6 for env in (plain, secret)]
+             for _ in range(rounds + 1)][1:]
+    return {"plain_us": statistics.median(without for without, _ in pairs),
+            "secret_us": statistics.median(with_ for _, with_ in pairs),
+            "ratio": statistics.median(with_ / without for without, with_ in pairs)}
+
+
+def swallow(wire):
+    stream = Http1Stream(wire)
+    stream.next_request()
+    while stream.read_some():
+        pass
+    stream.respond("taken")
+
+
+def corpora():
+    """Blocks to send. Each gives the scanner BLOCK bytes."""
+    source = b"".join(path.read_bytes() for path in sorted(ROOT.glob("proxy/**/*.c")))
+    source = (source * (BLOCK // len(source) + 1))[:BLOCK]
+    noise = b"\0" + random.Random(0).randbytes(BLOCK - 1)
+    return {"source code": source, "base64": base64.b64encode(noise)[:BLOCK], "binary": noise,
+            "gzip of source": gzip.compress(source)}
+
+
+def measure_scan(proxy, process, authority, blocks):
+    """Megabytes per CPU-second of the whole proxy, TLS on both sides included."""
+    secrets = [["secret", "set", f"KEY{n}", "--host", "b.test"] for n in range(4)]
+    ports = {name: int(sandbox(proxy, name, ["scan", name], *secrets)["http_proxy"]
+                       .rstrip("/").rsplit(":", 1)[1]) for name in ("off", "block")}
+    sink = Server(authority, swallow, [8443], [8443])
+
+    def upload(mode, block, count):
+        client = proxy.client(ports[mode])
+        headers = {"Content-Length": len(block) * count}
+        with client.open("https://a.test:8443") as connection:
+            stream = connection.start("POST", "/", headers)
+            for _ in range(count):
+                stream.send(block)
+            assert stream.response().text == "taken"
+
+    def speed(mode, block):
+        return blocks * BLOCK / 1e6 / cost(process, lambda: upload(mode, block, blocks))
+
+    def peak_kib():
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0])
+
+    samples = corpora()
+    for block in samples.values():
+        upload("block", block, 1)
+    before = peak_kib()
+    speeds = {name: {mode: speed(mode, block) for mode in ports} for name, block in samples.items()}
+    sink.close()
+    return {"mb_per_cpu_second": speeds, "growth_kib": peak_kib() - before}
+
+
+def measure(options):
+    work = namespace.enter()
+    authority = Authority(work / "authority")
+    (work / "nginx.conf").write_text(NGINX.format(pem=authority.issue("a.test"), body="x" * 1024))
+    with contextlib.closing(Resolver()), contextlib.closing(Proxy(work, authority)) as proxy:
+        proxy.spawn("nginx", "-p", work, "-c", "nginx.conf", "-e", "stderr",
+                    stderr=subprocess.DEVNULL)
+        process = proxy.start("--workers", "1").child("proxy")
+        return {"injection": measure_injection(proxy, process, options.rounds, options.requests),
+                "scan": measure_scan(proxy, process, authority, options.megabytes * 10**6 // BLOCK)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--requests", type=int, default=1500, help="in each round")
+    parser.add_argument("--megabytes", type=int, default=200, help="of each kind of body")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    results = measure(options)
+    injection, scan = results["injection"], results["scan"]
+    speeds = scan["mb_per_cpu_second"]
+    # What inflating costs is zlib's, and is shown but not judged.
+    slowest = min(speed["block"] for name, speed in speeds.items() if "gzip" not in name)
+    met = (injection["ratio"] <= INJECTION_GOAL and slowest >= SCAN_GOAL
+           and scan["growth_kib"] < GROWTH_GOAL_KIB)
+    if options.json:
+        print(json.dumps({**results, "met": met}))
+        return not met
+    print(f"small request: {injection['plain_us']:.1f} us, with a secret "
+          f"{injection['secret_us']:.1f} us; median ratio {injection['ratio']:.3f}")
+    print(f"{'MB per CPU-second':18} {'scan off':>10} {'scan block':>10}")
+    for name, speed in speeds.items():
+        print(f"{name:18} {speed['off']:10.0f} {speed['block']:10.0f}")
+    print(f"peak memory grew by {scan['growth_kib']} KiB; goals {'met' if met else 'MISSED'}")
+    return not met
+
+
+if __name__ == "__main__":
+    sys.exit(main())
