@@ -1,8 +1,10 @@
 #include "ctl/firewall/exits.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 #include "common/document.h"
+#include "common/nflog.h"
 #include "ctl/daemon.h"
 
 static const struct address loopback[] = {{AF_INET, {127, 0, 0, 1}}, {AF_INET6, {[15] = 1}}};
@@ -133,15 +135,10 @@ static bool find_proxy_ports(const struct state *state, const struct sandbox_spe
     if (!open)
         return true;
 
-    int connection = daemon_connect(state, diag);
-    if (connection < 0)
-        return false;
-
-    json_t *reply = daemon_call(
-        connection, json_pack("{s:s, s:s}", "op", "ports", "sandbox", spec->name), NULL, 0, diag);
+    json_t *reply =
+        daemon_ask(state, json_pack("{s:s, s:s}", "op", "ports", "sandbox", spec->name), diag);
     bool ok = reply && document_each(reply, "listen", ports_add_text, ports, diag);
     json_decref(reply);
-    close(connection);
     return ok;
 }
 
@@ -164,6 +161,29 @@ bool exits_from_sandbox(const struct state *state, const struct subject *subject
         spec->packet_group = exits->transparent;
     exits->log_group = spec->packet_group;
     return true;
+}
+
+bool exits_connect_log(const struct state *state, const struct sandbox_spec *spec,
+                       struct diag *diag)
+{
+    int connection = daemon_connect(state, NULL);
+
+    if (connection < 0)
+        return true;
+
+    /* The kernel refuses a group that is taken, as it is if the daemon has it already. */
+    int fd = nflog_open(spec->packet_group);
+    bool ok = fd >= 0 || errno == EPERM || errno == EBUSY || diag_errno(diag, "cannot open NFLOG");
+    if (fd >= 0) {
+        json_t *request = json_pack("{s:s, s:s}", "op", "packets", "sandbox", spec->name);
+        json_t *reply = daemon_call(connection, request, &fd, 1, diag);
+
+        ok = reply != NULL;
+        json_decref(reply);
+        close(fd);
+    }
+    close(connection);
+    return ok;
 }
 
 void exits_release(struct sandbox_spec *spec)

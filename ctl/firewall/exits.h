@@ -12,5 +12,10 @@ bool exits_from_flags(const struct invocation *invocation, struct exits *exits, 
 bool exits_from_sandbox(const struct state *state, const struct subject *subject,
                         struct sandbox_spec *spec, struct exits *exits, struct diag *diag);
 
-/* Takes those listeners away again. */
+/* Gives a running daemon, which has no privilege left to open it, the socket on which the kernel
+ * reports the sandbox's rejected packets. */
+bool exits_connect_log(const struct state *state, const struct sandbox_spec *spec,
+                       struct diag *diag);
+
+/* Takes the listeners away again. */
 void exits_release(struct sandbox_spec *spec);

@@ -211,6 +211,8 @@ static bool apply(struct job *job, struct diag *diag)
              (strcmp(old->sandbox, sandbox) != 0 && !leave(job, old->sandbox, diag))))
             return diag_prefix(diag, "the new rules are in force, but the old were not cleared");
     }
+    if (job->exits.log_group && !exits_connect_log(job->state, &job->spec, diag))
+        warning("rejected packets are not logged: %s", diag->text);
     vet_warn(&job->subject, job->state);
     if (job->invocation->json)
         print_json(json_pack("{s:s, s:s, s:s, s:i, s:i}", "subject", job->subject.text, "sandbox",

@@ -14,6 +14,12 @@ KEYS = {"p256": ["ec", "-pkeyopt", "group:P-256"], "p384": ["ec", "-pkeyopt", "g
 FIT = ("basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
 
 
+@pytest.fixture
+def proxy(proxy):
+    proxy.children_may_die = True  # a new CA brings a new signer
+    return proxy
+
+
 def make_ca(name, key="p256", issuer=None, extensions=FIT):
     """Writes NAME.crt and NAME.key, and returns the certificate."""
     run("openssl", "req", "-x509", "-config", "/dev/null", "-noenc", "-newkey", *KEYS[key],

@@ -53,7 +53,10 @@ class Subject:
     def echoes(self, address, port, **options):
         try:
             with self.connect(address, port, **options) as wire:
-                return wire.send("\0ping\r\n\r\n").read_some() == b"\0ping\r\n\r\n"
+                wire.send("\0ping\r\n\r\n")
+                with contextlib.suppress(OSError):  # it may have been reset already
+                    wire.finish()
+                return wire.read_some() == b"\0ping\r\n\r\n"
         except ConnectionError:
             return False
 
@@ -188,6 +191,11 @@ def test_only_what_policy_allows_gets_out(proxy, origin, resolver, watcher, subj
     assert subject.run(*curl, "--resolve", f"a.test:443:[{WORLD[1]}]",
                        "https://a.test/").stdout == "hello from a.test\n"
     assert proxy.record("request", host="a.test")["via"] == "transparent"
+
+    proxy.restart()
+    subject.attempt("udp", WORLD[0], 444)
+    assert proxy.record("packet", port=444)
+    assert subject.run(*curl, "https://a.test/").stdout == "hello from a.test\n"
 
     proxy.kill()
     assert subject.escapes(watcher) == set()
