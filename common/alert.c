@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/document.h"
 #include "common/units.h"
 
 enum {
     ALERTS_VERSION = 1,
-    ALERTS_FILE_MAX = 1024 * 1024,
     USUAL_DENIALS = 20,
     MINUTE_MS = 60 * 1000,
     HOUR_MS = 60 * MINUTE_MS,
@@ -152,16 +152,11 @@ bool alert_is_like(const struct alert *a, const struct alert *b)
 
 static bool read_list(json_t *root, struct alert_list *list, struct diag *diag)
 {
-    json_t *entries = NULL, *entry;
-    json_error_t error;
-    json_int_t version = json_integer_value(json_object_get(root, "version"));
+    json_t *entries = json_object_get(root, "alerts"), *entry;
     size_t index;
 
-    if (version > ALERTS_VERSION)
-        return diag_set(diag, "it is from a newer egressd; upgrade this one");
-    if (json_unpack_ex(root, &error, JSON_STRICT, "{sI so}", "version", &version, "alerts",
-                       &entries) != 0)
-        return diag_set(diag, "%s", error.text);
+    if (!document_check_version(root, diag) || !document_check_keys(root, "version, alerts", diag))
+        return false;
     if (!json_is_array(entries) || json_array_size(entries) > ALERTS_MAX)
         return diag_set(diag, "\"alerts\" must be an array of at most %d", ALERTS_MAX);
     json_array_foreach (entries, index, entry) {
@@ -184,20 +179,17 @@ static bool read_list(json_t *root, struct alert_list *list, struct diag *diag)
 bool alert_list_read(const struct state *state, struct alert_list *list, struct diag *diag)
 {
     struct buffer text = {0};
-    json_error_t error;
 
     *list = (struct alert_list){.items = xcalloc(ALERTS_MAX, sizeof(*list->items))};
-    if (!state_read(state, ALERTS_FILE, ALERTS_FILE_MAX, &text, diag)) {
+    if (!state_read(state, ALERTS_FILE, DOCUMENT_MAX_BYTES, &text, diag)) {
         bool missing = errno == ENOENT;
 
         buffer_free(&text);
         return missing;
     }
 
-    json_t *root = json_loads(buffer_text(&text), JSON_REJECT_DUPLICATES, &error);
-    bool read =
-        root ? read_list(root, list, diag)
-             : diag_set(diag, "line %d, column %d: %s", error.line, error.column, error.text);
+    json_t *root = document_parse(buffer_slice(&text), diag);
+    bool read = root && read_list(root, list, diag);
 
     json_decref(root);
     buffer_free(&text);

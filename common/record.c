@@ -74,16 +74,30 @@ static void put_number(struct buffer *out, struct slice key, uint64_t number, bo
     buffer_append_number(out, number < INT64_MAX ? number : INT64_MAX);
 }
 
+/* Without endpoint_format(), whose printf is slow for something done in every record. */
+static void put_client(struct buffer *out, const struct endpoint *client)
+{
+    bool brackets = client->address.family == AF_INET6;
+    char text[ADDRESS_TEXT_SIZE];
+
+    buffer_append(out, KEY("client"));
+    buffer_append(out, brackets ? SLICE("\"[") : SLICE("\""));
+    buffer_append(out, slice_of(address_format(&client->address, text)));
+    buffer_append(out, brackets ? SLICE("]:") : SLICE(":"));
+    buffer_append_number(out, client->port);
+    buffer_append_byte(out, '"');
+}
+
 void record_format(const struct record *record, struct buffer *out)
 {
     bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
-    char text[ENDPOINT_TEXT_SIZE];
+    char text[ADDRESS_TEXT_SIZE];
 
     put_plain(out, KEY("event"), slice_of(event_name(record->event)));
     put_text(out, KEY("sandbox"), record->sandbox, RECORD_WORD_MAX);
     put_number(out, KEY("conn"), record->conn, false);
     if (record->client.address.family)
-        put_plain(out, KEY("client"), slice_of(endpoint_format(&record->client, text)));
+        put_client(out, &record->client);
     put_plain(out, KEY("via"), slice_of(via_name(record->via)));
     put_text(out, KEY("host"), record->host, RECORD_WORD_MAX);
     put_number(out, KEY("port"), record->port, false);

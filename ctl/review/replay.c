@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/document.h"
 #include "common/file.h"
 #include "common/interfaces.h"
 #include "common/sandbox.h"
@@ -231,8 +230,8 @@ static struct policy *read_policy(const char *path, struct diag *diag)
     struct policy *policy = NULL;
 
     if (strcmp(path, "-") == 0
-            ? file_read_fd(STDIN_FILENO, "standard input", DOCUMENT_MAX_BYTES, &text, diag)
-            : file_read(AT_FDCWD, path, DOCUMENT_MAX_BYTES, &text, diag)) {
+            ? file_read_fd(STDIN_FILENO, "standard input", POLICY_MAX_BYTES, &text, diag)
+            : file_read(AT_FDCWD, path, POLICY_MAX_BYTES, &text, diag)) {
         policy = policy_compile(buffer_slice(&text), diag);
         if (!policy)
             diag_prefix(diag, "%s", path);

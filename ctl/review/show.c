@@ -83,12 +83,13 @@ static void add_details(struct buffer *out, const struct log_entry *entry)
     if (record->count > 1)
         buffer_printf(out, "x%" PRIu64 " ", record->count);
     add_word(out, entry->reason);
-    add_word(out, record->kind);
+    if (record->event != EVENT_ALERT)
+        add_word(out, record->kind);
     if (record->status)
         buffer_printf(out, "%u ", record->status);
     add_word(out, record->method);
     add_word(out, record->path);
-    if (record->event == EVENT_CONNECT)
+    if (record->event == EVENT_CONNECT && record->verdict != OUTCOME_BLOCK)
         add_word(out, entry->mode);
     if (record->event == EVENT_CONNECT && record->rule.length) {
         add_word(out, SLICE("by rule"));
@@ -98,6 +99,8 @@ static void add_details(struct buffer *out, const struct log_entry *entry)
         buffer_printf(out, "(%s up, %s down, %s) ", size_format(record->bytes_up, up),
                       size_format(record->bytes_down, down),
                       duration_format((int64_t)(record->ms & INT64_MAX), took));
+    if (record->detail.length && entry->reason.length)
+        add_word(out, SLICE("-"));
     add_word(out, record->detail);
     if (record->user.length) {
         add_word(out, SLICE("by"));

@@ -7,6 +7,8 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/units.h"
+#include "rules/policy.h"
+#include "rules/source.h"
 
 enum { WARNING_PERCENT = 80, LEVELS_MAX = 4 * LIMIT_SCOPES_MAX * LIMIT_KINDS };
 
@@ -85,34 +87,46 @@ void gauge_check_volume(struct gauge *gauge, const struct state *state, const st
     }
 }
 
+static struct limit_set *read_limits(int fd)
+{
+    struct buffer bytes = {0}, decoded = {0};
+    struct slice text;
+    json_t *policy = file_read_fd(fd, "", POLICY_MAX_BYTES, &bytes, NULL) &&
+                             source_decode(buffer_slice(&bytes), &decoded, &text, NULL)
+                         ? source_parse_json(text, NULL)
+                         : NULL;
+    struct limit_set *limits =
+        policy ? limit_set_compile(json_object_get(policy, "limits"), NULL) : NULL;
+
+    json_decref(policy);
+    buffer_free(&decoded);
+    buffer_free(&bytes);
+    return limits;
+}
+
 /* A policy can be large, so it is parsed only when its file has changed. */
 static void refresh_limits(struct gauge *gauge, const struct state *state)
 {
     char path[SANDBOX_PATH_SIZE];
     struct stat status;
-    int fd = state_open_file(state, sandbox_path(gauge->sandbox, SANDBOX_POLICY_FILE, path),
-                             O_RDONLY | O_CLOEXEC, NULL);
+    int fd = gauge->policy_file
+                 ? open(gauge->policy_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+                 : state_open_file(state, sandbox_path(gauge->sandbox, SANDBOX_POLICY_FILE, path),
+                                   O_RDONLY | O_CLOEXEC, NULL);
 
     if (fd < 0)
         return;
-    if (fstat(fd, &status) == 0 &&
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
         (status.st_ino != gauge->policy.st_ino ||
-         memcmp(&status.st_mtim, &gauge->policy.st_mtim, sizeof(status.st_mtim)) != 0)) {
-        struct buffer text = {0};
-
-        file_read_fd(fd, path, (size_t)status.st_size, &text, NULL);
-
-        json_t *policy = json_loads(buffer_text(&text), 0, NULL);
-        struct limit_set *limits =
-            policy ? limit_set_compile(json_object_get(policy, "limits"), NULL) : NULL;
+         status.st_mtim.tv_sec != gauge->policy.st_mtim.tv_sec ||
+         status.st_mtim.tv_nsec != gauge->policy.st_mtim.tv_nsec)) {
+        struct limit_set *limits = read_limits(fd);
 
         if (limits && gauge->limits)
             limit_set_free(gauge->limits);
         gauge->limits = limits ? limits : gauge->limits;
         gauge->policy = status;
         gauge->refusal_raised = false;
-        json_decref(policy);
-        buffer_free(&text);
     }
     close(fd);
 }

@@ -9,9 +9,10 @@
 #include "proxy/supervisor/alert_outbox.h"
 #include "rules/limit.h"
 
-/* What one alert remembers of one sandbox. It starts zeroed, but for the name. */
+/* What one alert remembers of one sandbox. It starts zeroed, but for the first two. */
 struct gauge {
     const char *sandbox;
+    const char *policy_file; /* NULL for the policy in the sandbox's folder */
 
     struct usage base; /* the usage when the present window began */
     int64_t window_ms; /* when that was, on the steady clock; 0 until there is traffic */

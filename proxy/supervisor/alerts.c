@@ -28,6 +28,7 @@ struct watch {
 struct alerts {
     struct post post;
     struct lineages *lineages;
+    const char *policy_file;
     struct watch *watches[ALERTS_MAX];
     size_t count;
     struct timer poll;
@@ -167,6 +168,8 @@ static void check_watch(struct alerts *alerts, struct watch *watch,
 
         struct subject *subject = find_subject(watch, name);
 
+        if (slice_equals(name, SLICE(DEFAULT_SANDBOX)))
+            subject->gauge.policy_file = alerts->policy_file;
         table_remove(&watch->subjects, name);
         table_put(&present, slice_of(subject->name), subject);
         if (watch->alert.kind == ALERT_BUDGET)
@@ -195,6 +198,11 @@ static void check_usage(struct alerts *alerts, struct watch *fresh)
             timer_set(&alerts->poll, POLL_MS + POLL_MS_PER_SANDBOX * (int64_t)sandboxes.count);
     }
     sandbox_list_free(&sandboxes);
+}
+
+void alerts_use_policy_file(struct alerts *alerts, const char *path)
+{
+    alerts->policy_file = path;
 }
 
 void alerts_check_usage(struct alerts *alerts)

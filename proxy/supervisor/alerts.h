@@ -13,6 +13,9 @@ void alerts_close(struct alerts *alerts);
 /* Reads the file. Alerts that are unchanged keep their counts; on failure, all stay. */
 bool alerts_load(struct alerts *alerts, struct diag *diag);
 
+/* Where the limits of `default` are, if not in its folder. The path is borrowed. */
+void alerts_use_policy_file(struct alerts *alerts, const char *path);
+
 void alerts_observe(struct alerts *alerts, const struct record *record);
 
 /* Looks at volumes and budgets now, as is otherwise done every second. */

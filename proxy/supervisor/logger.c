@@ -447,6 +447,11 @@ bool logger_reload_alerts(struct logger *logger, struct diag *diag)
     return alerts_load(logger->alerts, diag);
 }
 
+void logger_use_policy_file(struct logger *logger, const char *path)
+{
+    alerts_use_policy_file(logger->alerts, path);
+}
+
 const char *logger_trouble(const struct logger *logger)
 {
     return logger->flow == FAILING ? logger->trouble.text : NULL;

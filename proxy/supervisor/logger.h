@@ -39,6 +39,9 @@ bool logger_reopen(struct logger *logger, struct diag *diag);
 /* Reads STATE/alerts.json again. On failure the old alerts stay. */
 bool logger_reload_alerts(struct logger *logger, struct diag *diag);
 
+/* Tells the alerts on budgets of --policy-file. The path is borrowed, and may be NULL. */
+void logger_use_policy_file(struct logger *logger, const char *path);
+
 /* Why the log cannot be written, or NULL if it can. */
 const char *logger_trouble(const struct logger *logger);
 

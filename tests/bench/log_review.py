@@ -8,6 +8,8 @@ in the time of --limit. Times are CPU seconds, so that a busy machine changes li
 import argparse
 import hashlib
 import json
+import os
+import pty
 import subprocess
 import sys
 import tempfile
@@ -63,6 +65,18 @@ def measure(*command, runs=1):
     return min(times), output
 
 
+def shows_progress(*command):
+    near, far = pty.openpty()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=far) as process:
+        os.close(far)
+        try:
+            return b"%" in os.read(near, 4096)
+        except OSError:  # it ended without a word
+            return False
+        finally:
+            process.kill()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--egressctl", default=ROOT / "build/egressctl")
@@ -80,16 +94,19 @@ def main():
         # The peak of all children so far; it is never below this script's own size.
         mebibytes = getrusage(RUSAGE_CHILDREN).ru_maxrss / 1024
         assert json.loads(output)["records"] == options.records
+        progress = shows_progress(options.egressctl, "--state", large, "log", "summary")
         jq, _ = measure("jq", "empty", *files)
         verify, _ = log(large, "verify")
         tails = [log(state, "--limit", "20", runs=20)[0] * 1000 for state in (small, large)]
 
-    print(f"log summary     {summary:.2f} s, at most {mebibytes:.0f} MiB")
+    print(f"log summary     {summary:.2f} s, at most {mebibytes:.0f} MiB, "
+          f"{'with' if progress else 'WITHOUT'} a progress line")
     print(f"jq empty        {jq:.2f} s, {jq / summary:.1f} times as long")
     print(f"log verify      {verify:.2f} s")
     print(f"log --limit 20  {tails[0]:.1f} ms on 100 records, "
           f"{tails[1]:.1f} ms on {options.records:,}")
-    return 0 if summary < jq / 3 and mebibytes < 100 and tails[1] < 1.5 * tails[0] else 1
+    met = summary < jq / 3 and mebibytes < 100 and progress and tails[1] < 1.5 * tails[0]
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

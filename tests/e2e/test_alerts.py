@@ -50,7 +50,7 @@ def test_a_bad_alert_is_explained_and_not_stored(egress, words, complaint):
 
 def test_a_damaged_file_leaves_the_old_alerts_in_force(proxy):
     proxy.ctl("alert", "add", "new-host")
-    for text, complaint in (('{"version": 2}', "newer egressd"), ("{,", "line 1, column 2")):
+    for text, complaint in (('{"version": 2}', "version"), ("{,", "line 1, column 2")):
         (proxy.state / "alerts.json").write_text(text)
         assert complaint in proxy.ctl("reload", status=1).stderr
     proxy.get("http://evil.test/")
@@ -128,6 +128,16 @@ def test_a_refusal_by_a_budget_counts_as_100_percent(proxy, origin):
     proxy.ctl("alert", "add", "budget")
     assert proxy.post("https://a.test/", bytes(20_000)).reason == "budget_exhausted"
     assert "stopped by a limit" in details(proxy, 1, "budget")[0]
+
+
+def test_the_budget_of_a_policy_file_is_watched_too(egress, origin, scratch):
+    (scratch / "policy.json").write_text(
+        '{"version": 1, "default": "allow", "limits": {"requests": 1}}', encoding="utf-8-sig")
+    egress.ctl("alert", "add", "budget")
+    egress.start("--policy-file", "policy.json")
+    assert egress.get("http://a.test/").status == 200
+    egress.stop()
+    assert details(egress, 1, "budget") == ["has used 100% of its requests limit of 1"]
 
 
 def test_a_pending_approval_is_announced_as_inert_text(proxy, origin):

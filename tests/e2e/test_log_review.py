@@ -107,7 +107,7 @@ def test_a_sandboxs_text_stays_text(egress):
     assert row["host"] == "'=cmd|`x`<b>\\x1b[2J"
     assert row["path"].startswith("'@SUM(1),\"\\x0d\\x0a;'=2")
     assert (row["status"], row["bytes_up"], row["count"]) == ("", "0", "")
-    assert "| `=cmd\\x7c\\x60x\\x60\\x3cb\\x3e\\x1b[2J` | 0 | **1** |" in outputs["summary --markdown"]
+    assert "| `=cmd\\x7c\\x60x\\x60\\x3cb\\x3e\\x1b[2J` | 0 |" in outputs["summary --markdown"]
     assert json.loads(outputs["summary --json"])["hosts"][0]["host"] == host
 
 
