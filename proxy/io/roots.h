@@ -1,4 +1,4 @@
-/* The system's hashed folders of trusted roots, for a process that will not be able to open files.
+/* The system's trusted roots, for a process that will not be able to open files.
  * Their bytes are read at once, which is cheap; a root is parsed when a chain first needs it. */
 #pragma once
 
@@ -7,3 +7,6 @@
 /* Has `store` look in `folders`, a list with colons as in SSL_CERT_DIR. Returns the number of
  * certificate files found there. */
 size_t roots_add_folders(X509_STORE *store, const char *folders);
+
+/* The same for one file of PEM certificates, as in SSL_CERT_FILE. Once for each store. */
+void roots_add_bundle(X509_STORE *store, const char *path);

@@ -82,7 +82,7 @@ static bool load_roots(SSL_CTX *context, const char *path, struct diag *diag)
     return true;
 }
 
-/* The hashed folder is a hundred times quicker to load than the bundle, which holds the same. */
+/* The system's bundle holds the same as its hashed folder, where it has one. */
 static void load_system_roots(SSL_CTX *context)
 {
     const char *folders = getenv(X509_get_default_cert_dir_env());
@@ -91,7 +91,8 @@ static void load_system_roots(SSL_CTX *context)
                                      folders ? folders : X509_get_default_cert_dir());
 
     if (file || found == 0)
-        load_roots(context, file ? file : X509_get_default_cert_file(), NULL);
+        roots_add_bundle(SSL_CTX_get_cert_store(context),
+                         file ? file : X509_get_default_cert_file());
     ERR_clear_error();
 }
 

@@ -240,8 +240,11 @@ static bool open_log(struct supervisor *supervisor, struct diag *diag)
 
     supervisor->logger =
         logger_open(supervisor->loop, supervisor->state, &config->log, &config->settings, diag);
-    if (!supervisor->logger || !config->metrics.address.family)
-        return supervisor->logger != NULL;
+    if (!supervisor->logger)
+        return false;
+    logger_use_policy_file(supervisor->logger, config->policy_file);
+    if (!config->metrics.address.family)
+        return true;
 
     int fd = sockets_bind(&config->metrics, LISTENER_PROXY, diag);
 

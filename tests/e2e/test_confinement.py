@@ -64,6 +64,18 @@ def test_roots_in_a_hashed_folder_serve_a_process_that_opens_no_file(egress, ori
     assert egress.get("https://self-signed.test/").reason == "origin_certificate"
 
 
+def test_a_root_is_found_in_the_midst_of_a_bundle(egress, origin, authority):
+    others = egress.ctl("ca", "bundle").stdout
+    options = {"bare": True, "env": {"SSL_CERT_DIR": "/nonexistent", "SSL_CERT_FILE": "roots.pem"}}
+    Path("roots.pem").write_text(others)
+    egress.start("--resolver", RESOLVER, **options).ctl("allow-host", "*.test")
+    assert egress.get(URL).reason == "origin_certificate" and not origin.requests
+    Path("roots.pem").write_text(f"{others}# ours\n{authority.path.read_text()}{others}")
+    egress.restart()
+    assert egress.get(URL).status == 200
+    assert egress.get("https://self-signed.test/").reason == "origin_certificate"
+
+
 def test_user_takes_over_after_a_low_port_is_open(egress, origin, other_user):
     egress.ctl("allow-host", "a.test")
     egress.start("--user", other_user, "--listen", "127.0.0.1:81")
