@@ -244,7 +244,7 @@ static int run_replay(const struct invocation *invocation, const struct filter *
                       const struct policy *policy)
 {
     const struct state *state = &invocation->state;
-    struct replay replay = {.rules = {"", policy}, .now_ms = clock_wall_ms()};
+    struct replay replay = {.rules = {.sandbox = "", .policy = policy}, .now_ms = clock_wall_ms()};
     struct sandbox_spec spec;
     struct ruleset *parent = NULL;
     struct address *own = NULL;
