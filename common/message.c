@@ -176,7 +176,8 @@ enum message_status message_read(int socket, struct message_reader *reader, stru
             return MESSAGE_PARTIAL;
         if (got == 0 || (got < 0 && errno != EINTR)) {
             diag_set(diag, "the control connection was closed");
-            return MESSAGE_CLOSED;
+            status = MESSAGE_CLOSED;
+            break;
         }
     }
     /* A receiver that is out of descriptors gets fewer than were sent: the rest stay -1. */

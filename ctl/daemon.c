@@ -22,6 +22,13 @@ static bool is_absent(int error)
     return error == ENOENT || error == ECONNREFUSED;
 }
 
+bool daemon_runs(const struct state *state)
+{
+    int connection = control_connect(state, NULL);
+
+    return connection >= 0 && close(connection) == 0;
+}
+
 int daemon_connect(const struct state *state, struct diag *diag)
 {
     return control_connect(state, diag);
@@ -112,7 +119,8 @@ static _Noreturn void become_daemon(const struct state *state, int held)
     char *arguments[] = {program, "--state", state->path, "--on-demand", "3", NULL};
     char *environment[] = {"PATH=/usr/local/bin:/usr/bin:/bin",
                            libraries ? xasprintf("LD_LIBRARY_PATH=%s", libraries) : NULL, NULL};
-    int output = state_open_file(state, ON_DEMAND_OUTPUT, O_WRONLY | O_CREAT | O_APPEND, NULL);
+    int output =
+        state_open_file(state, ON_DEMAND_OUTPUT, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, NULL);
     int null = open("/dev/null", O_RDWR);
     struct diag diag;
     sigset_t none;

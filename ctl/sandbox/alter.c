@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "ctl/change.h"
+#include "ctl/daemon.h"
 #include "ctl/output.h"
 
 struct alteration {
@@ -35,6 +36,10 @@ static bool apply_removal(const struct state *state, const char *name, struct di
     if (sandbox_is_default(name))
         return diag_set(diag, "the sandbox default always exists; to stop its traffic: "
                               "egressctl sandbox pause default");
+    if (loaded && spec.temporary && daemon_runs(state))
+        return diag_set(diag,
+                        "%s ends with its run; to stop its traffic: egressctl sandbox pause %s",
+                        name, name);
     /* One whose file is damaged can be removed all the same. */
     if (!sandbox_exists(state, name) || !check_childless(state, name, diag) ||
         !sandbox_remove(state, name, STATE_DURABLE, diag))

@@ -1,7 +1,5 @@
 #include "ctl/sandbox/sandbox.h"
 
-#include <unistd.h>
-
 #include "common/message.h"
 #include "ctl/daemon.h"
 #include "ctl/output.h"
@@ -35,7 +33,7 @@ json_t *sandbox_describe(const struct sandbox_spec *spec)
 }
 
 /* NULL for what a daemon that was killed has left of a run. */
-static json_t *describe_named(const struct state *state, const char *name, bool daemon_runs)
+static json_t *describe_named(const struct state *state, const char *name, bool live)
 {
     struct sandbox_spec spec, chain[SANDBOX_DEPTH_MAX];
     struct diag diag;
@@ -47,7 +45,7 @@ static json_t *describe_named(const struct state *state, const char *name, bool 
         warning("%s", diag.text);
         return json_pack("{ss so}", "name", name, "fault", message_string(diag.text));
     }
-    if (spec.temporary && !daemon_runs)
+    if (spec.temporary && !live)
         return NULL;
 
     json_t *json = sandbox_describe(&spec);
@@ -103,13 +101,11 @@ int sandbox_command_list(struct invocation *invocation)
     if (!sandbox_list(&invocation->state, &list, &diag))
         return fail(EXIT_REFUSED, "%s", diag.text);
 
-    int connection = daemon_connect(&invocation->state, NULL);
+    bool live = daemon_runs(&invocation->state);
     json_t *rows = must(json_array());
 
-    if (connection >= 0)
-        close(connection);
     for (size_t i = 0; i < list.count; i++) {
-        json_t *row = describe_named(&invocation->state, list.names[i], connection >= 0);
+        json_t *row = describe_named(&invocation->state, list.names[i], live);
 
         if (row)
             json_array_append_new(rows, row);

@@ -19,13 +19,10 @@ static bool check_sandbox(const struct state *state, const char *name, struct di
 /* With no daemon to find a fault in the files, it would show only at the next start. */
 static bool check_unless_running(const struct state *state, const char *name, struct diag *diag)
 {
-    int connection = daemon_connect(state, NULL);
     struct sandbox_list list;
 
-    if (connection >= 0) {
-        close(connection);
+    if (daemon_runs(state))
         return true;
-    }
     if (name)
         return check_sandbox(state, name, diag);
 

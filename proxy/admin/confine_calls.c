@@ -73,7 +73,7 @@ static bool allow_proxy(scmp_filter_ctx filter)
                  allow_if(filter, SCMP_SYS(clone), seccomp_arch_native() == SCMP_ARCH_S390X,
                           CLONE_THREAD, CLONE_THREAD) &&
                  seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prlimit64), 1,
-                                  SCMP_A2(SCMP_CMP_EQ, 0)) == 0;
+                                  SCMP_A2(SCMP_CMP_EQ, 0, 0)) == 0;
 
     for (size_t i = 0; added && i < COUNT_OF(controls); i++)
         added = allow_if(filter, SCMP_SYS(fcntl), 1, UINT32_MAX, controls[i]) &&

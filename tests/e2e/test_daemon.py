@@ -274,6 +274,7 @@ def test_an_attached_sandbox_lasts_as_long_as_its_connection(proxy, origin):
                                 listeners=["proxy"], policy=json.loads(policy_for("a.test"))
                                 ) == {"name": "job"}
         proxy.ctl("reload")
+        assert "ends with its run" in proxy.ctl("sandbox", "rm", "job", status=1).stderr
         stream = proxy.client(3200).stream(URL + "events")
         assert stream.next_event() == "tick"
     assert stream.was_aborted()
