@@ -11,7 +11,11 @@ fuzz/llhttp_%.o: /usr/share/llhttp/%.c
 
 fuzz/http1: $(llhttp_objects)
 
-fuzz/%: $(srcdir)/tests/fuzz/%.c $(srcdir)/tests/fuzz/fuzz.h $(parser_layers)
+fuzz/connection: layers = $(filter-out libsupervisor.a,$(proxy_layers)) libcerts.a
+fuzz/connection: $(wildcard $(srcdir)/tests/fuzz/rig/*) libcerts.a \
+	$(filter-out libsupervisor.a,$(proxy_layers))
+
+fuzz/%: $(srcdir)/tests/fuzz/%.c $(wildcard $(srcdir)/tests/fuzz/*.h) $(parser_layers)
 	@mkdir -p fuzz
 	$(COMPILE) $(llhttp_flags) -fsanitize=fuzzer -o $@ $(filter %.c %.o,$^) $(layers) \
 		$(parser_layers) $(DEPS_LIBS)
