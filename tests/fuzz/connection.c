@@ -12,6 +12,7 @@
  * server is asked anything, and nothing is left once they have all gone. */
 #include "tests/fuzz/fuzz.h"
 
+#include <nghttp2/nghttp2.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@
 #include "common/clock.h"
 #include "proxy/state/account.h"
 #include "proxy/state/names.h"
+#include "proxy/wire/cursor.h"
 #include "proxy/wire/http1.h"
 #include "rules/secrets/formats.h"
 #include "rules/secrets/secrets.h"
@@ -213,8 +215,23 @@ static void take_step(char letter, struct slice bytes)
     settle();
 }
 
+static void check_no_data_frames(struct slice received)
+{
+    for (struct cursor frames = cursor_of(received); frames.rest.length;) {
+        size_t length = cursor_number(&frames, 3);
+        uint8_t type = cursor_u8(&frames);
+
+        REQUIRE(frames.overrun || type != NGHTTP2_DATA || length == 0);
+        cursor_bytes(&frames, 5 + length); /* flags, stream, payload */
+    }
+}
+
 static void check_only_reads(struct slice received)
 {
+    if (slice_starts_with(received, SLICE(NGHTTP2_CLIENT_MAGIC))) {
+        check_no_data_frames(slice_skip(received, NGHTTP2_CLIENT_MAGIC_LEN));
+        return;
+    }
     for (size_t length, scanned = 0; (length = http1_measure_head(received, &scanned));) {
         struct http_head head = {0};
 
