@@ -190,8 +190,6 @@ static bool read_cap(enum limit_kind kind, const json_t *value, uint64_t *cap, s
 
     if (json_is_string(value))
         return limit_parse(kind, string_of(value), cap, diag);
-    if (json_is_null(value))
-        return limit_parse(kind, SLICE("none"), cap, diag);
     if (!json_is_integer(value) || json_integer_value(value) < 0)
         return diag_set(diag, "expected a whole number of 0 or more, or a string such as \"10MB\"");
     snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));

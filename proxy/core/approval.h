@@ -45,5 +45,6 @@ struct decision {
     bool found; /* set if the request was still waiting */
 };
 
-/* Carries out a struct decision, if that request waits on this worker. For workers_call(). */
-void approval_decide(struct worker *worker, void *decision);
+/* Carries out `argument`, a struct decision, if that request waits on this worker. For
+ * workers_call(). */
+void approval_decide(struct worker *worker, void *argument);

@@ -25,7 +25,7 @@ TEST(reads_every_kind_as_people_write_it)
 {
     struct limit_set *set = compile(
         "{\"rate\": \" 1 mb / S\", \"bytes\": 4096, \"upload\": \"10M\", \"requests\": \"7\","
-        " \"download\": \"1.5GiB\", \"duration\": \"1h30m\", \"connections\": null,"
+        " \"download\": \"1.5GiB\", \"duration\": \"1h30m\", \"connections\": \"None\","
         " \"scoped\": [{\"host\": \"A.Test.\", \"per\": \"Day\", \"requests\": 0},"
         " {\"host\": \"a.test\", \"per\": \"day\", \"upload\": 1001}, {\"bytes\": \"none\"}]}",
         NULL);
@@ -44,6 +44,7 @@ TEST(names_the_key_at_fault)
         {"[]", "limits: expected an object"},
         {"{\"uplaod\": 1}", "limits.uplaod: unknown key"},
         {"{\"upload\": -1}", "limits.upload: expected a whole number"},
+        {"{\"upload\": null}", "limits.upload: expected"},
         {"{\"upload\": 1.5}", "limits.upload: expected"},
         {"{\"upload\": \"ten\"}", "limits.upload: "},
         {"{\"requests\": \"9223372036854775807\"}", "too large"},
