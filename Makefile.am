@@ -21,7 +21,8 @@ egressctl_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS)
 include sources.am
 
 DISTCLEANFILES = egressd-data
-EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE docs rules scripts setup.cfg tests
+EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE SECURITY.md contrib docs rules \
+	scripts setup.cfg tests
 
 # Whatever in rules/ is not C is data: the presets, and the patterns to scan for.
 list_data = cd $(srcdir)/rules && find . -type f ! -name '*.[cho]' ! -path '*/.*'
