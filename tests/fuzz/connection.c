@@ -305,16 +305,16 @@ static void end(void)
     memset(&run, 0, sizeof(run));
 }
 
-static void fuzz(struct slice script)
+static void fuzz(struct slice input)
 {
     begin();
-    for (int steps = 0; steps < STEPS_MAX && script.length; steps++) {
-        const char *mark = memmem(script.data, script.length, "@@", 2);
-        struct slice step = mark ? slice_take(script, (size_t)(mark - script.data)) : script;
+    for (int steps = 0; steps < STEPS_MAX && input.length; steps++) {
+        const char *mark = memmem(input.data, input.length, "@@", 2);
+        struct slice step = mark ? slice_take(input, (size_t)(mark - input.data)) : input;
 
         if (step.length)
             take_step(step.data[0], slice_skip(step, 1));
-        script = slice_skip(script, step.length + 2);
+        input = slice_skip(input, step.length + 2);
     }
     check_origins();
     end();
