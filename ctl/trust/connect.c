@@ -143,29 +143,41 @@ struct pump {
     char chunk[CHUNK_BYTES];
 };
 
+static void pump_write(struct pump *pump, struct slice bytes)
+{
+    struct pollfd writable = {pump->to, POLLOUT, 0};
+
+    while (bytes.length && !pump->write_error) {
+        ssize_t written = write(pump->to, bytes.data, bytes.length);
+
+        if (written >= 0)
+            bytes = slice_skip(bytes, (size_t)written);
+        else if (errno == EAGAIN || errno == EINTR)
+            poll(&writable, 1, -1);
+        else
+            pump->write_error = errno;
+    }
+}
+
+/* Until its source ends, or its destination hangs up. */
 static void *pump_run(void *argument)
 {
     struct pump *pump = argument;
-    struct pollfd readable = {pump->from, POLLIN, 0}, writable = {pump->to, POLLOUT, 0};
-    ssize_t length;
+    struct pollfd ends[] = {{pump->from, POLLIN, 0}, {pump->to, 0, 0}};
 
-    while (!pump->write_error && (length = read(pump->from, pump->chunk, CHUNK_BYTES)) != 0) {
-        if (length < 0 && errno != EAGAIN && errno != EINTR) {
-            pump->read_error = errno;
+    while (!pump->read_error && !pump->write_error) {
+        if (poll(ends, COUNT_OF(ends), -1) > 0 && ends[1].revents) {
+            pump->write_error = EPIPE;
             break;
         }
-        if (length < 0)
-            poll(&readable, 1, -1);
-        for (ssize_t done = 0; done < length && !pump->write_error;) {
-            ssize_t written = write(pump->to, pump->chunk + done, (size_t)(length - done));
 
-            if (written >= 0)
-                done += written;
-            else if (errno == EAGAIN || errno == EINTR)
-                poll(&writable, 1, -1);
-            else
-                pump->write_error = errno;
-        }
+        ssize_t length = read(pump->from, pump->chunk, CHUNK_BYTES);
+        if (length == 0)
+            break;
+        if (length > 0)
+            pump_write(pump, (struct slice){pump->chunk, (size_t)length});
+        else if (errno != EAGAIN && errno != EINTR)
+            pump->read_error = errno;
     }
     shutdown(pump->to, SHUT_WR);
     return NULL;
@@ -185,7 +197,6 @@ static void end_output(void)
 static bool relay(int fd, const char *target, struct diag *diag)
 {
     static struct pump up = {.from = STDIN_FILENO}, down = {.to = STDOUT_FILENO};
-    struct pollfd hang_up = {.fd = fd};
     pthread_t thread;
 
     up.to = down.from = fd;
@@ -196,9 +207,8 @@ static bool relay(int fd, const char *target, struct diag *diag)
     end_output();
 
     /* The host has finished sending, but may still be listening. A person would not wait. */
-    if (!down.read_error && !down.write_error && !isatty(STDIN_FILENO))
-        poll(&hang_up, 1, -1);
-    pthread_cancel(thread);
+    if (down.read_error || down.write_error || isatty(STDIN_FILENO))
+        shutdown(fd, SHUT_RDWR);
     pthread_join(thread, NULL);
 
     if (down.read_error || (up.write_error && up.write_error != EPIPE))

@@ -103,6 +103,14 @@ def test_connect_goes_on_sending_after_the_host_has_finished(proxy, serve):
     assert wait_for(lambda: heard) == [b"late"]
 
 
+def test_connect_ends_when_its_reader_leaves(proxy, serve):
+    port = serve(echo).port
+    proxy.ctl("allow-tcp", f"a.test:{port}")
+    client = proxy.spawn("egressctl", "connect", "a.test", port)
+    client.stdout.close()
+    assert client.wait(PATIENCE) == 0
+
+
 @pytest.mark.parametrize("port", [22, 443])
 def test_connect_shows_the_denial(proxy, serve, resolver, port):
     server = serve(echo, port)

@@ -106,6 +106,7 @@ def network():
         yield
     finally:
         ip("link del uplink\nlink del port0\nlink del bridge0\nnetns del world\nnetns del guest\n")
+        del old[PING_GROUPS]  # a user namespace may have no name for those that it held
         for name, value in old.items():
             set_setting(name, value)
 
