@@ -10,7 +10,7 @@ const struct command jail_commands[] = {
         .operands = "-- COMMAND...",
         .min_operands = 1,
         .max_operands = OPERANDS_ANY,
-        .summary = "run a command whose only way to the network is the proxy",
+        .summary = "Run a command whose only way to the network is the proxy",
         .details =
             "The command gets a network of its own, and a temporary sandbox that adds these flags "
             "to the sandbox given by -s. It needs no root, and starts a daemon if none runs. "

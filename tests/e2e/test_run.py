@@ -10,7 +10,7 @@ import subprocess
 import psutil
 import pytest
 
-from harness import PATIENCE, in_parallel, payload, run, wait_for
+from harness import PATIENCE, in_parallel, namespace, payload, run, wait_for
 from harness.jail import PYTHON, Jail
 from harness.proxy import is_alive
 
@@ -19,6 +19,7 @@ from harness.proxy import is_alive
 def alone(egress):
     """A jail for which no daemon runs."""
     yield Jail(egress)
+    egress.close()
     wait_for(lambda: not daemons(egress), "the on-demand daemon to exit")
 
 
@@ -88,6 +89,16 @@ def test_max_duration_asks_first_and_then_kills(jail):
     jail.sh("exit 3", flags=["--max-duration", "1h"], status=3)
 
 
+def test_max_duration_holds_while_egressctl_is_suspended(jail):
+    process = jail.daemon.spawn(*jail.command("sh", "-c", "echo; exec sleep 600",
+                                              flags=["--max-duration", "500ms"]))
+    process.stdout.readline()
+    process.send_signal(signal.SIGSTOP)
+    assert process.stdout.read() == ""
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(PATIENCE) == 124
+
+
 @pytest.mark.parametrize("killed", [False, True])
 def test_nothing_outlives_it(alone, killed):
     process = alone.spawn("(trap '' TERM HUP; setsid sleep 600 &); echo ready; read go",
@@ -106,7 +117,8 @@ def test_the_on_demand_daemon_is_clean_and_shared(alone, origin):
     first = alone.spawn("echo ready; read go", env={"MY_TOKEN": "hush-hush"})
     supervisor = psutil.Process(alone.ctl("status", "--json").json()["pids"]["supervisor"])
     assert os.getsid(supervisor.pid) != os.getsid(0)
-    assert "MY_TOKEN" not in supervisor.environ()
+    if namespace.has_many_users():  # only real root can look into the daemon
+        assert "MY_TOKEN" not in supervisor.environ()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", 3128))
     second = alone.spawn("echo ready; read go; curl -sS https://a.test/",

@@ -290,3 +290,9 @@ def test_refused_user_namespaces_give_125_and_the_cure(egress):
     assert "refuses user namespaces" in done.stderr
     assert "sysctl user.max_user_namespaces=" in done.stderr
     assert not Path("ran").exists()
+
+
+def test_a_masked_proc_gives_125_and_the_cure(jail):
+    with Replaced("/dev/null", "/proc/uptime"):
+        assert "systempaths=unconfined" in jail.run("touch", "ran", status=125).stderr
+    assert not Path("ran").exists()

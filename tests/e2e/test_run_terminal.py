@@ -12,11 +12,14 @@ from harness.jail import PYTHON, Terminal
 FULL_SCREEN = """
 import curses
 def main(screen):
+    screen.timeout(50)  # or it would miss a resize that comes just before it starts to wait
     key = "none"
     while key != "q":
         screen.clear()
         screen.addstr("size %dx%d key %s." % (*screen.getmaxyx(), key))
-        key = screen.getkey()
+        while (code := screen.getch()) < 0:
+            pass
+        key = curses.keyname(code).decode()
 curses.wrapper(main)
 """
 
