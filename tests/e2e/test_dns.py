@@ -1,5 +1,6 @@
 """The DNS listener, which answers a sandbox from its policy and asks nobody."""
 
+import json
 import socket
 import struct
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from harness import OWN_V4, OWN_V6, PATIENCE, Wire, run, wait_for
 from harness.http1 import Http1Client
+from harness.jail import PYTHON
 
 PORT, TRANSPARENT_PORT, SINKHOLE = 5353, 3129, "198.18.0.1"
 LISTEN = ("--dns", f"127.0.0.1:{PORT}")
@@ -211,3 +213,27 @@ def test_a_damaged_names_file_is_reported_and_kept(egress):
     names.unlink()
     egress.start(*LISTEN)
     assert address_of("a.test") == "198.18.0.2"
+
+
+def test_each_sandbox_has_its_own_names_and_its_own_faults(egress):
+    for port, name in enumerate(["sound", "damaged"], PORT + 1):
+        egress.ctl("sandbox", "create", name)
+        egress.ctl("-s", name, "allow-host", "*.test")
+        spec = egress.state / "sandboxes" / name / "sandbox.json"
+        spec.write_text(json.dumps({**json.loads(spec.read_text()), "dns": [f"127.0.0.1:{port}"]}))
+    spec.with_name("names").write_text("not what it was")
+    egress.ctl("allow-host", "a.test")
+    egress.start(*LISTEN)
+
+    assert address_of("a.test") == address_of("b.test", server=("127.0.0.1", PORT + 1))
+    assert address_of("b.test") == SINKHOLE
+    reply = exchange(question("b.test"), server=("127.0.0.1", PORT + 2))
+    assert reply.header.rcode == dnslib.RCODE.REFUSED
+    assert "sandboxes/damaged/names" in egress.stderr
+
+
+def test_a_rejected_packet_is_logged_under_the_name_that_was_looked_up(jail):
+    send = "import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('a.test', 443))"
+    jail.run(*PYTHON, send, flags=["--allow-host", "a.test"], status=1)
+    record = jail.daemon.record("packet", kind="udp", port=443)
+    assert (record["host"], record["address"]) == ("a.test", "198.18.0.2")
