@@ -63,6 +63,7 @@ static void add_listeners(struct snapshot *snapshot, const struct table *doors,
         snapshot->listeners[world->listener_count++] =
             (struct listener){.id = door->id,
                               .kind = door->kind,
+                              .jailed = !door->address.address.family,
                               .fd = door->fd,
                               .sandboxes = xcalloc(door->users, sizeof(struct sandbox *))};
         if (door->address.address.family)

@@ -49,23 +49,31 @@ static void wind_down(struct client *client)
     client_close(client, CLOSE_CUT, NULL);
 }
 
-/* Where the client meant to go before a firewall redirected it. Without NAT, as under TPROXY or a
- * local route, that is the address at which it arrived. */
-static bool find_original(int fd, const struct endpoint *peer, struct endpoint *original)
+/* Where the client meant to go before a firewall redirected it. A jail may do without NAT, and then
+ * that is the address at which it arrived. Anywhere else, a client that was not redirected is a
+ * stranger who found the port. */
+static bool find_original(const struct client *client, const struct listener *listener, int fd,
+                          struct endpoint *original)
 {
     struct sockaddr_storage storage = {0};
+    struct sockaddr *address = (struct sockaddr *)&storage;
     socklen_t size = sizeof(storage);
 
-    /* IP6T_SO_ORIGINAL_DST has the same number. */
-    if (getsockopt(fd, peer->address.family == AF_INET ? SOL_IP : SOL_IPV6, SO_ORIGINAL_DST,
-                   &storage, &size) != 0 &&
-        getsockname(fd, (struct sockaddr *)&storage, &size) != 0)
+    if (getsockname(fd, address, &size) != 0)
         return false;
-    *original = endpoint_from_sockaddr((struct sockaddr *)&storage);
-    return original->address.family != 0;
+
+    struct endpoint arrival = endpoint_from_sockaddr(address);
+
+    /* IP6T_SO_ORIGINAL_DST has the same number. */
+    size = sizeof(storage);
+    getsockopt(fd, arrival.address.family == AF_INET ? SOL_IP : SOL_IPV6, SO_ORIGINAL_DST, address,
+               &size);
+    *original = endpoint_from_sockaddr(address);
+    return listener->jailed || address_is_loopback(&client->peer.address) ||
+           !endpoint_equals(original, &arrival);
 }
 
-static void start_captured(struct client *client, int fd)
+static void start_captured(struct client *client, const struct listener *listener, int fd)
 {
     struct intake_order order = {.via = VIA_TRANSPARENT};
     struct endpoint original;
@@ -74,8 +82,9 @@ static void start_captured(struct client *client, int fd)
     client->via = VIA_TRANSPARENT;
     if (!client_has_room(client, &refusal) || !client_identify(client, NULL, &refusal)) {
         client_close(client, CLOSE_DROP, &refusal);
-    } else if (!find_original(fd, &client->peer, &original)) {
-        client_fail(client, CLOSE_DROP, REASON_BAD_REQUEST, "its original destination is unknown");
+    } else if (!find_original(client, listener, fd, &original)) {
+        client_fail(client, CLOSE_DROP, REASON_UNKNOWN_CLIENT,
+                    "no firewall redirected this connection");
     } else {
         host_from_address(&original.address, &order.host);
         order.port = original.port;
@@ -107,7 +116,7 @@ void greeting_start(struct worker *worker, const struct listener *listener, int 
     struct client *client = client_new(worker, listener->id, fd, peer);
 
     if (listener->kind == LISTENER_TRANSPARENT)
-        start_captured(client, fd);
+        start_captured(client, listener, fd);
     else
         start_proxied(client, listener);
 }

@@ -46,7 +46,8 @@ enum listener_kind listener_kind_from_name(const char *name);
 struct listener {
     uint64_t id;
     enum listener_kind kind;
-    int fd;                           /* non-blocking; closed once no snapshot holds it */
+    bool jailed; /* it lies in the network of an `egressctl run`, which nobody else can reach */
+    int fd;      /* non-blocking; closed once no snapshot holds it */
     const struct sandbox **sandboxes; /* those that share it; none, if they cannot be served */
     size_t sandbox_count;
 };
