@@ -20,9 +20,18 @@ egressctl_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS)
 
 include sources.am
 
+# The web page is built into egressctl.
+page_files = ctl/ui/page/index.html ctl/ui/page/page.css ctl/ui/page/page.js ctl/ui/page/chart.js \
+	ctl/ui/page/common.js ctl/ui/page/rule.js
+nodist_egressctl_SOURCES = page-assets.c
+CLEANFILES = page-assets.c
+
+page-assets.c: $(page_files) scripts/embed
+	$(AM_V_GEN)(cd $(srcdir) && scripts/embed $(page_files)) >$@.new && mv $@.new $@
+
 DISTCLEANFILES = egressd-data
-EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE SECURITY.md contrib docs rules \
-	scripts setup.cfg tests
+EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE SECURITY.md contrib \
+	ctl/ui/page docs rules scripts setup.cfg tests
 
 # Whatever in rules/ is not C is data: the presets, and the patterns to scan for.
 list_data = cd $(srcdir)/rules && find . -type f ! -name '*.[cho]' ! -path '*/.*'

@@ -12,8 +12,9 @@ AC_PROG_RANLIB
 AC_SYS_LARGEFILE
 PKG_PROG_PKG_CONFIG
 
-PKG_CHECK_MODULES([DEPS], [openssl >= 3.0 libevent_core >= 2.1 libcares >= 1.18 libpcre2-8
-                           jansson >= 2.14 libnghttp2 >= 1.52 libidn2 libpsl libseccomp libmnl zlib])
+PKG_CHECK_MODULES([DEPS], [openssl >= 3.0 libevent_core >= 2.1 libevent_extra libcares >= 1.18
+                           libpcre2-8 jansson >= 2.14 libnghttp2 >= 1.52 libidn2 libpsl
+                           libseccomp libmnl zlib])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
