@@ -23,6 +23,7 @@ struct h2_leg {
     const char *problem; /* what was wrong with it */
     bool oversized, has_head, received_all;
     size_t owed, passed; /* bytes not yet credited; those that moved on since the window grew */
+    size_t drained;      /* bytes that came after its flow had ended */
     int32_t window;
 
     /* Going out. */

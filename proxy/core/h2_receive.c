@@ -139,11 +139,15 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 
     (void)flags;
     nghttp2_session_consume_connection(session, length);
-    if (!leg || !leg->leg.flow)
+    if (!leg)
         return 0;
     leg->owed += length;
-    if (flow_data(leg->leg.flow, link->role->incoming,
-                  (struct slice){(const char *)bytes, length})) {
+    if (!leg->leg.flow) {
+        leg->drained += length;
+        h2_leg_credit(&leg->leg);
+        h2_leg_reset_when_due(leg);
+    } else if (flow_data(leg->leg.flow, link->role->incoming,
+                         (struct slice){(const char *)bytes, length})) {
         h2_leg_credit(&leg->leg);
         widen_window(leg, length);
     }

@@ -160,15 +160,15 @@ void h2_leg_send_end(struct leg *base, const struct http_fields *trailers, bool 
     resume(leg);
 }
 
-/* After its flow: a message that will not be completed is reset once all that was forwarded has
- * left, and so is a request that is still coming when its response has (RFC 9113, section 8.1). */
-static void reset_when_due(struct h2_leg *leg)
+/* RFC 9113, section 8.1, lets us reset a request that is still coming when its response has left,
+ * but curl then drops the response, so we drain a good deal of it first. */
+void h2_leg_reset_when_due(struct h2_leg *leg)
 {
     bool server = h2_is_server(leg->link);
 
     if (leg->leg.flow || leg->resets || buffer_length(&leg->out) || (server && !leg->sent_head))
         return;
-    if (leg->sent_all && !leg->received_all)
+    if (leg->sent_all && !leg->received_all && (!server || leg->drained > H2_DRAIN_MAX))
         reset_now(leg, server ? NGHTTP2_NO_ERROR : NGHTTP2_CANCEL);
     else if (!leg->sent_all && !leg->ending)
         reset_now(leg, server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
@@ -179,12 +179,13 @@ void h2_leg_release(struct leg *base, enum ending ending)
     struct h2_leg *leg = h2_leg_of(base);
     bool server = h2_is_server(leg->link);
 
+    h2_leg_credit(base);
     if (leg->closed || leg->id <= 0)
         h2_leg_free(leg);
     else if (ending == ENDING_DROP || !leg->submitted_head || (!server && ending == ENDING_ABORT))
         reset_now(leg, server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
     else
-        reset_when_due(leg);
+        h2_leg_reset_when_due(leg);
 }
 
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *owner)
@@ -197,7 +198,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     if (leg && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA)) {
         leg->sent_head = true;
         leg->sent_all |= frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
-        reset_when_due(leg);
+        h2_leg_reset_when_due(leg);
     }
     return 0;
 }
