@@ -40,7 +40,7 @@ struct entry {
 struct entry *entry_new(const struct state *state, struct link *link, const char *name,
                         const char *policy_file);
 /* Its memory lasts until the proxy process has answered for it. */
-void entry_free(void *entry);
+void entry_free(void *object);
 
 /* Keeps the fault for `status`, and fails the job with it. */
 void entry_fail(struct entry *entry, enum part part, const char *fault, struct job *job);

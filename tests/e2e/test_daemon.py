@@ -105,6 +105,28 @@ def test_a_bad_policy_leaves_the_old_one_even_for_a_new_proxy_process(proxy, ori
     assert proxy.ctl_json("status")["faults"] == []
 
 
+def test_a_policy_larger_than_a_socket_buffer_arrives_whole(proxy, origin):
+    rules = [{"action": "allow", "host": f"host-{n}.test"} for n in range(12000)]
+    (proxy.state / "sandboxes/default/policy.json").write_text(
+        json.dumps({"version": 1, "rules": rules}))
+    proxy.ctl("reload")
+    assert proxy.get("http://host-11999.test/").status == 200
+    assert proxy.get("http://host-12000.test/").reason == "not_allowed"
+
+
+def test_pause_holds_while_the_proxy_process_is_out_of_descriptors(egress, origin):
+    egress.start(wrapper=("prlimit", "--nofile=64")).ctl("allow-host", "a.test")
+    stream, process = egress.stream(URL + "events"), egress.child("proxy")
+    crowd = [egress.raw() for _ in range(100)]
+    wait_for(lambda: process.num_fds() >= 62, "descriptors to run out")
+    egress.ctl("sandbox", "pause", "default")
+    assert stream.was_aborted()
+    for wire in crowd:
+        wire.close()
+    egress.ctl("sandbox", "resume", "default")
+    wait_for(lambda: egress.get(URL).status == 200, "the proxy to recover")
+
+
 def test_a_policy_file_is_followed_through_a_symlink_swap(egress, origin):
     for folder, host in (("one", "a.test"), ("two", "b.test")):
         Path(folder).mkdir()
