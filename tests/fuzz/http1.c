@@ -154,6 +154,18 @@ static struct slice line_at(struct slice input, size_t offset)
     return slice_split(&rest, '\n');
 }
 
+static bool has_framing_field(struct slice lines)
+{
+    while (lines.length) {
+        struct slice line = slice_split(&lines, '\n'), name = slice_split(&line, ':');
+
+        if (slice_equals_nocase(name, SLICE("content-length")) ||
+            slice_equals_nocase(name, SLICE("transfer-encoding")))
+            return true;
+    }
+    return false;
+}
+
 /* Where we accept what llhttp refuses. None of it is forwarded as it came. */
 static bool is_known_leeway(const struct message *ours, struct slice input, size_t error_at)
 {
@@ -161,7 +173,9 @@ static bool is_known_leeway(const struct message *ours, struct slice input, size
 
     if (error_at <= ours->head_size)
         return ours->head.status != 0; /* a server's bare LF, or its repeated length */
-    return memchr(line.data, ';', line.length) != NULL; /* the syntax of a chunk extension */
+    /* The syntax of a chunk extension, or a trailer that we drop. */
+    return memchr(line.data, ';', line.length) ||
+           has_framing_field(slice_skip(slice_take(input, error_at), ours->head_size));
 }
 
 static void compare(const struct message *ours, struct slice input, enum kind kind, bool forwarded)

@@ -75,6 +75,7 @@ TEST(trailers_cannot_frame_or_route)
 {
     assert_string_equal(chunked("0\r\nSum: 1\r\nContent-Length: 5\r\nHost: b.test\r\n\r\nnext"),
                         "|Sum: 1\r\n\r\nnext");
+    assert_string_equal(chunked("0\r\nTransfer-Encoding: chunked\r\n\r\nnext"), "|\r\nnext");
 }
 
 TEST(bad_chunks_are_refused)
