@@ -81,6 +81,17 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return SSL_TLSEXT_ERR_OK;
 }
 
+static void open_listener(size_t index, enum listener_kind kind, uint16_t port)
+{
+    listeners[index] = (struct listener){
+        .id = index + 1,
+        .kind = kind,
+        .fd = rig_listen(SOCK_STREAM, port),
+        .sandboxes = sandboxes,
+        .sandbox_count = 1,
+    };
+}
+
 int LLVMFuzzerInitialize(int *count, char ***arguments);
 int LLVMFuzzerInitialize(int *count, char ***arguments)
 {
@@ -98,12 +109,15 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
         .formats = must(formats_compile(SLICE("made-up - leak-[0-9]{6}\n"), NULL)),
         .life = &run.life,
     };
-    listeners[0] =
-        (struct listener){1, LISTENER_PROXY, rig_listen(SOCK_STREAM, PROXY_PORT), sandboxes, 1};
-    listeners[1] =
-        (struct listener){2, LISTENER_DNS_TCP, rig_listen(SOCK_STREAM, DNS_PORT), sandboxes, 1};
+    open_listener(0, LISTENER_PROXY, PROXY_PORT);
+    open_listener(1, LISTENER_DNS_TCP, DNS_PORT);
     world = (struct world){
-        listeners, COUNT_OF(listeners), sandboxes, 1, {.synthetic = rig.settings.synthetic}};
+        .listeners = listeners,
+        .listener_count = COUNT_OF(listeners),
+        .sandboxes = sandboxes,
+        .sandbox_count = 1,
+        .machine.synthetic = rig.settings.synthetic,
+    };
     return 0;
 }
 

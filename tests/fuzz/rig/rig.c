@@ -147,7 +147,14 @@ void rig_open(struct rig *rig, struct slice hosts, const char *origin_name)
      * enough for an input to reach. */
     rig->settings = (struct settings){
         .workers = 1,
-        .timeouts = {HOUR_MS, HOUR_MS, HOUR_MS, HOUR_MS, HOUR_MS, HOUR_MS, HOUR_MS, HOUR_MS, 0},
+        .timeouts = {.head_ms = HOUR_MS,
+                     .client_idle_ms = HOUR_MS,
+                     .dns_ms = HOUR_MS,
+                     .connect_ms = HOUR_MS,
+                     .stall_ms = HOUR_MS,
+                     .tunnel_idle_ms = HOUR_MS,
+                     .pool_idle_ms = HOUR_MS,
+                     .approval_ms = HOUR_MS},
         .limits = {.head_bytes = 2048,
                    .connections = 8,
                    .sandbox_connections = 8,
