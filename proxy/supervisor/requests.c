@@ -200,6 +200,16 @@ static json_t *describe_processes(const struct children *children)
                      "proxy", children->proxy.confinement);
 }
 
+/* None if those of resolv.conf are in use. */
+static json_t *describe_resolvers(const struct settings *settings)
+{
+    json_t *list = must(json_array());
+
+    for (size_t i = 0; i < settings->resolver_count; i++)
+        json_array_append_new(list, endpoint_to_json(&settings->resolvers[i]));
+    return list;
+}
+
 static void relay(struct control_client *client, json_t *request, struct job *job)
 {
     link_send(&client->supervisor->link, job,
@@ -223,6 +233,7 @@ static void on_status(struct control_client *client, struct message *request, st
                   path_to_json(config->log.file), "policy_file", path_to_json(config->policy_file),
                   "metrics", endpoint_to_json(&config->metrics), "upstream_proxy",
                   parent->port ? authority_format(&parent->host, parent->port, authority) : NULL));
+    json_object_set_new(job->result, "resolvers", describe_resolvers(&config->settings));
     json_object_update_new(job->result, describe_processes(&supervisor->children));
     json_object_update_new(job->result, describe_sandboxes(supervisor));
     if (supervisor->children.proxy.pid)

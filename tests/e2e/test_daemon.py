@@ -75,7 +75,8 @@ def test_a_start_that_cannot_succeed_says_why(egress):
 
     egress.start()
     assert "already running" in failed_start(egress, "--listen", "127.0.0.1:3129")
-    assert egress.ctl_json("status")["pid"] == egress.pid
+    status = egress.ctl_json("status")
+    assert (status["pid"], status["resolvers"]) == (egress.pid, [f"{RESOLVER}:53"])
 
 
 def test_a_state_path_may_be_longer_than_a_socket_address(egress, origin):
