@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "common/buffer.h"
+#include "common/resolver_files.h"
 #include "proxy/io/resolver_cache.h"
 #include "proxy/io/resolver_channel.h"
-#include "proxy/io/resolver_files.h"
 
 enum {
     SERVERS_MAX = 8,

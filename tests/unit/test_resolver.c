@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/resolver_files.h"
 #include "proxy/io/resolver_cache.h"
-#include "proxy/io/resolver_files.h"
 #include "proxy/wire/dns.h"
 
 enum { TYPE_A = 1, TYPE_AAAA = 28, SERVFAIL = 2, NXDOMAIN = 3, PATIENCE_MS = 60000 };

@@ -1,4 +1,4 @@
-#include "proxy/io/resolver_files.h"
+#include "common/resolver_files.h"
 
 enum { DNS_PORT = 53 };
 
