@@ -102,6 +102,13 @@ def test_an_absolute_https_url_gets_the_same_policy_and_verified_tls(proxy, orig
         (443, "a.test")]
 
 
+@pytest.mark.egressd(settings={"timeouts": {"head": "1s"}})
+def test_a_connection_made_ahead_of_need_stays_open(proxy):
+    spare = proxy.open("https://a.test")
+    proxy.raw().drain()  # lasts as long as the timeout
+    assert spare.get("/").status == 200
+
+
 def test_a_faulty_origin_certificate_gives_502_and_its_cause(proxy, origin):
     proxy.ctl("allow-host", "*.bad.test")
     for fault, cause in (("expired", "expired"), ("self-signed", "signed"), ("misnamed", "match")):
@@ -183,6 +190,7 @@ class TestPool:
     def test_a_connection_closed_while_idle_is_replaced(self, proxy, origin, front):
         client = proxy.open("https://a.test", front)
         assert client.get("/").status == 200
+        proxy.record("request")
         origin.connections[0].wire.close()
         assert client.get("/").status == 200
         assert origin.connections[1].wire.tls.session_reused

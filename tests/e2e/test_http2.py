@@ -285,3 +285,9 @@ def test_a_response_shorter_than_declared_is_aborted(proxy, origin):
     response = proxy.stream("https://a.test/short", front="h2")
     seen.set()
     assert response.was_aborted()
+
+
+def test_an_oversized_head_from_the_origin_gives_502(origin, client):
+    origin.serve("/big", "", headers=[(f"x-{number}", "a" * 10_000) for number in range(7)])
+    assert client.get("/big").reason == "bad_response"
+    assert client.get("/").status == 200

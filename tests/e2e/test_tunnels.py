@@ -209,3 +209,34 @@ def test_a_closed_port_is_reported_to_the_connect(proxy, tcp):
     with pytest.raises(Refused) as refusal:
         proxy.tunnel("db.test", 5432)
     assert (refusal.value.response.status, refusal.value.response.reason) == (502, "connect_failed")
+
+
+def test_a_name_sent_to_an_admitted_address_is_still_bound_by_its_blocks(proxy, tcp):
+    received = []
+    tcp(lambda wire: received.append(wire.drain()))
+    proxy.ctl("proxy", "--allow-tcp", "203.0.113.0/24:5432", "--block-host", "evil.test")
+    proxy.tunnel(PUBLIC_V4, 5432).send(client_hello("evil.test")).drain()
+    proxy.record(host="evil.test", reason="blocked")
+
+    hello = client_hello("any.test")
+    proxy.tunnel(PUBLIC_V4, 5432).send(hello).finish()
+    wait_for(lambda: hello in received)
+    assert b"".join(received) == hello
+
+
+def test_a_bypassed_host_with_a_private_address_is_refused_in_words(proxy, origin, resolver):
+    resolver.set("pinned.test", "127.0.0.1")
+    proxy.ctl("bypass-host", "pinned.test")
+    assert proxy.get("https://pinned.test/").reason == "private_address"
+    assert origin.saw_nothing()
+    proxy.ctl("bypass-host", "pinned.test", "--private")
+    assert proxy.get("https://pinned.test/").status == 200
+
+
+@pytest.mark.egressd(settings={"timeouts": {"head": "500ms"}})
+def test_waiting_for_a_banner_without_allow_tcp_is_explained(proxy, serve):
+    server = serve(lambda wire: wire.send("220 ready\r\n"), 25)
+    proxy.ctl("allow-host", "mail.test:25")
+    assert proxy.tunnel("mail.test", 25).drain() == b""
+    assert "allow-tcp mail.test:25" in proxy.record(reason="protocol_not_allowed")["fix"]
+    assert server.saw_nothing()
