@@ -24,6 +24,7 @@ static const struct {
     {"Review", review_commands},
     {"Review", ui_commands},
     {"Secrets and approvals", secret_commands},
+    {"Help", doctor_commands},
     {"Help", help_commands},
 };
 

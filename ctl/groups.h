@@ -12,4 +12,5 @@ extern const struct command firewall_commands[];
 extern const struct command review_commands[];
 extern const struct command ui_commands[];
 extern const struct command secret_commands[];
+extern const struct command doctor_commands[];
 extern const struct command help_commands[];

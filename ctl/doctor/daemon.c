@@ -1,0 +1,103 @@
+/* The check of the daemon: what it says of itself, or else whether its settings can be read. */
+#include "ctl/daemon.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/control.h"
+#include "common/document.h"
+#include "common/message.h"
+#include "ctl/doctor/doctor.h"
+#include "ctl/jail/environment.h"
+
+#define RESTART "Restart it; for the system's daemon: sudo systemctl restart egressd"
+
+static void read_settings(struct checkup *checkup)
+{
+    struct buffer text = {0};
+    struct diag diag;
+
+    if (!state_exists(checkup->state, SETTINGS_FILE))
+        return;
+    if (state_read(checkup->state, SETTINGS_FILE, DOCUMENT_MAX_BYTES, &text, &diag))
+        checkup->settings = document_parse(buffer_slice(&text), &diag);
+    if (!checkup->settings || !document_check_version(checkup->settings, &diag))
+        checkup_fault(checkup, "Mend that file; egressd(8) lists its keys",
+                      "%s/" SETTINGS_FILE ": %s", checkup->state->path, diag.text);
+    buffer_free(&text);
+}
+
+static bool has_layer(const json_t *layers, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(layers); i++)
+        if (slice_equals(slice_of(json_string_value(json_array_get(layers, i))), slice_of(name)))
+            return true;
+    return false;
+}
+
+static void check_child(struct checkup *checkup, const char *role)
+{
+    const json_t *status = checkup->status;
+    const json_t *layers = json_object_get(json_object_get(status, "confinement"), role);
+    long long restarts =
+        json_integer_value(json_object_get(json_object_get(status, "restarts"), role));
+    const char *inquiry = "See why with: egressctl log --event daemon";
+
+    if (!json_integer_value(json_object_get(json_object_get(status, "pids"), role)))
+        checkup_fault(checkup, inquiry, "its %s process is down", role);
+    else if (restarts)
+        checkup_warn(checkup, inquiry, "its %s process has died (restarts: %lld)", role, restarts);
+    else if (!has_layer(layers, "seccomp") && !has_layer(layers, "landlock"))
+        checkup_warn(checkup,
+                     "Take \"confine\": false out of egressd.json, or use a kernel with seccomp",
+                     "its %s process is not confined", role);
+}
+
+static void check_running(struct checkup *checkup)
+{
+    const json_t *faults = json_object_get(checkup->status, "faults");
+    const char *version = message_text(checkup->status, "version");
+
+    if (strcmp(version, PACKAGE_VERSION) == 0)
+        checkup_pass(checkup, "egressd %s is running", version);
+    else
+        checkup_warn(checkup, RESTART, "it is version %s, and egressctl is " PACKAGE_VERSION,
+                     version);
+    for (size_t i = 0; i < json_array_size(faults); i++)
+        checkup_fault(checkup, "Remove the cause, and run: egressctl reload", "%s",
+                      json_string_value(json_array_get(faults, i)));
+    check_child(checkup, "signer");
+    check_child(checkup, "proxy");
+}
+
+static void report_absence(struct checkup *checkup)
+{
+    char *absence = daemon_absence(checkup->state);
+
+    checkup_warn(checkup,
+                 "`egressctl run` starts its own. For all else, run egressd, or: sudo systemctl "
+                 "enable --now egressd",
+                 "%s", absence);
+    free(absence);
+}
+
+void doctor_check_daemon(struct checkup *checkup)
+{
+    const char *variable = environment_outer_proxy();
+    struct diag diag;
+
+    read_settings(checkup);
+    checkup->status = daemon_ask(checkup->state, json_pack("{ss}", "op", "status"), &diag);
+    if (checkup->status)
+        check_running(checkup);
+    else if (errno == ENOENT)
+        report_absence(checkup);
+    else
+        checkup_fault(checkup, RESTART, "%s", diag.text);
+
+    if (variable &&
+        !*message_text(checkup->status ? checkup->status : checkup->settings, "upstream_proxy"))
+        checkup_warn(checkup,
+                     "If it must use that proxy, put \"upstream_proxy\": \"URL\" in egressd.json",
+                     "$%s is set, but egressd connects directly", variable);
+}
