@@ -45,6 +45,8 @@ install-data-local:
 uninstall-local:
 	($(list_data)) | while read -r file; do rm -f "$(DESTDIR)$(pkgdatadir)/$$file"; done
 
+include contrib/install.mk
+
 .PHONY: lint-flags
 lint-flags:
 	@echo $(AM_CPPFLAGS) $(AM_CFLAGS)

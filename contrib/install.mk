@@ -35,8 +35,7 @@ clean-local:
 
 units = egressd.service egress-firewall@.service
 # The manual keeps the layout of the source, so that its links hold.
-list_manual = cd $(srcdir) && find *.md docs contrib/compose contrib/kubernetes contrib/schemas \
-	-type f ! -name CONTRIBUTING.md
+list_manual = cd $(srcdir) && find *.md docs contrib/compose contrib/kubernetes contrib/schemas -type f
 
 # The units are filled in here, since the prefix may differ from the build's.
 install-data-hook:

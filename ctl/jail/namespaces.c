@@ -24,8 +24,9 @@ static const struct obstacle {
     {"user/max_user_namespaces", "0",
      "user.max_user_namespaces is 0. Run: sudo sysctl user.max_user_namespaces=15000"},
     {"kernel/apparmor_restrict_unprivileged_userns", "1",
-     "AppArmor grants them only to programs with a profile. Copy contrib/apparmor/egressctl of "
-     "the source to /etc/apparmor.d, and run: sudo apparmor_parser -r /etc/apparmor.d/egressctl"},
+     "AppArmor grants them only to programs with a profile. Copy " PKGDATADIR
+     "/apparmor/egressctl to /etc/apparmor.d, and run: sudo apparmor_parser -r "
+     "/etc/apparmor.d/egressctl"},
 };
 
 static bool stands_in_the_way(const struct obstacle *obstacle)
