@@ -9,7 +9,7 @@
 #include "proxy/admin/queries.h"
 #include "proxy/admin/roster.h"
 
-/* How soon a rule's expiry is noticed after the wall clock has jumped past it. */
+/* How soon a jump of the wall clock is noticed. */
 enum { CLOCK_CHECK_MS = 1000 };
 
 struct admin {
@@ -18,6 +18,7 @@ struct admin {
     struct workers *workers;
     const struct world *world;
     json_t *greeting;
+    int64_t published_ms;
     int64_t expiry_ms; /* when the next rule expires, or 0 */
     bool stopping;
 };
@@ -29,6 +30,7 @@ static void publish(struct admin *admin)
     admin->world = roster_snapshot(admin->roster);
     workers_adopt(admin->workers, admin->world);
     roster_collect(admin->roster);
+    admin->published_ms = now_ms;
     admin->expiry_ms = 0;
     for (size_t i = 0; i < admin->world->sandbox_count; i++) {
         int64_t expiry_ms = policy_next_expiry(admin->world->sandboxes[i]->rules.policy, now_ms);
@@ -123,13 +125,15 @@ static json_t *handle(struct admin *admin, struct message *message)
     return message_error("%s", diag.text);
 }
 
-/* A new snapshot is what makes the workers cut the flows of a rule that has expired. */
+/* A new snapshot is what makes the workers cut the flows of a rule that has expired. A clock
+ * that goes back may revive a rule, whose expiry must then be awaited again. */
 static void await_message(struct admin *admin, int supervisor)
 {
-    while (admin->expiry_ms) {
-        int64_t left_ms = admin->expiry_ms - clock_wall_ms();
+    while (admin->world) {
+        int64_t now_ms = clock_wall_ms();
+        int64_t left_ms = admin->expiry_ms ? admin->expiry_ms - now_ms : CLOCK_CHECK_MS;
 
-        if (left_ms <= 0)
+        if (left_ms <= 0 || now_ms < admin->published_ms)
             publish(admin);
         else if (poll(&(struct pollfd){.fd = supervisor, .events = POLLIN}, 1,
                       left_ms < CLOCK_CHECK_MS ? (int)left_ms : CLOCK_CHECK_MS) > 0)

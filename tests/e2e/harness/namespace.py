@@ -133,3 +133,9 @@ def enter():
     replace_system_files(work)
     install_programs(build, work)
     return work
+
+
+def is_sanitized():
+    makefile = Path(os.environ["EGRESS_BUILD"], "Makefile").read_text()
+    return any(line.startswith("CFLAGS =") and "-fsanitize" in line
+               for line in makefile.splitlines())
