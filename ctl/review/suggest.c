@@ -1,18 +1,24 @@
 /* `egressctl log suggest`: a policy for the traffic that was let through, and remarks on the rest.
  */
 #include <stdlib.h>
+#include <strings.h>
 
+#include "common/sandbox.h"
 #include "ctl/output.h"
 #include "ctl/review/actions.h"
 #include "ctl/review/filter.h"
 #include "ctl/review/traffic.h"
 #include "ctl/rules/draft.h"
 #include "ctl/rules/preset.h"
+#include "ctl/rules/store.h"
 #include "rules/rule.h"
 
 enum { LISTED_MAX = 50 };
 
 struct suggestion {
+    const struct state *state;
+    const char *sandbox; /* the one whose policy this is meant to replace */
+    json_t *present;     /* that policy; NULL if it cannot be read */
     struct traffic traffic;
     bool *covered; /* by a preset, for each visit */
     bool exact_paths;
@@ -21,9 +27,10 @@ struct suggestion {
 
 #define REMARK(...) ((void)fprintf(stderr, __VA_ARGS__))
 
-static void format_policy(json_t *rules, struct buffer *out)
+/* Keeps the limits and other settings of `present`, if given, lest an import lift them. */
+static void format_policy(json_t *present, json_t *rules, struct buffer *out)
 {
-    json_t *policy = draft_new();
+    json_t *policy = present ? must(json_copy(present)) : draft_new();
 
     json_object_set_new(policy, "default", json_string("deny"));
     json_object_set(policy, "rules", rules);
@@ -35,7 +42,7 @@ static struct policy *compile(json_t *rules, struct diag *diag)
 {
     struct buffer text = {0};
 
-    format_policy(rules, &text);
+    format_policy(NULL, rules, &text);
 
     struct policy *policy = policy_compile(buffer_slice(&text), diag);
 
@@ -234,8 +241,42 @@ static void remark_on_passed(const struct traffic *traffic, const struct policy 
     }
 }
 
-static void remark_on_refused(const struct traffic *traffic, const struct policy *policy)
+static void remark_on_present(const struct suggestion *suggestion)
 {
+    json_t *rule;
+    size_t index, count = 0;
+
+    json_array_foreach (json_object_get(suggestion->present, "rules"), index, rule) {
+        const char *action = json_string_value(json_object_get(rule, "action"));
+
+        count += strcasecmp(action, "block") == 0 || strcasecmp(action, "ask") == 0;
+    }
+    if (count)
+        REMARK("This policy leaves out the block and ask rules of %s, %zu in all; copy those that "
+               "you still want from `egressctl export`.\n",
+               suggestion->sandbox, count);
+}
+
+/* The sandbox of a run is gone by now, so its fix is turned to the one that the policy is for. */
+static void remark_on_refusal(const struct suggestion *suggestion, const struct visit *visit)
+{
+    struct refusal turned = {0};
+    const char *fix = visit->fix ? visit->fix : "";
+    char sandbox[SANDBOX_NAME_MAX + 1];
+    int end = 0;
+
+    if (sscanf(fix, "egressctl -s %63s %n", sandbox, &end) == 1 && end &&
+        !sandbox_exists(suggestion->state, sandbox)) {
+        refusal_suggest(&turned, suggestion->sandbox, "%s", fix + end);
+        fix = turned.fix;
+    }
+    REMARK("  %s (%s)%s%s\n", visit->name, reason_name(visit->refusal),
+           *fix ? "; to allow it: " : "", fix);
+}
+
+static void remark_on_refused(const struct suggestion *suggestion, const struct policy *policy)
+{
+    const struct traffic *traffic = &suggestion->traffic;
     size_t count = 0;
 
     for (size_t i = 0; i < traffic->count; i++) {
@@ -246,8 +287,7 @@ static void remark_on_refused(const struct traffic *traffic, const struct policy
         if (count++ == 0)
             REMARK("Blocked, and left out:\n");
         if (count <= LISTED_MAX)
-            REMARK("  %s (%s)%s%s\n", visit->name, reason_name(visit->refusal),
-                   visit->fix ? "; to allow it: " : "", visit->fix ? visit->fix : "");
+            remark_on_refusal(suggestion, visit);
     }
     if (count > LISTED_MAX)
         REMARK("  and %zu more; see `egressctl log summary --blocked`\n", count - LISTED_MAX);
@@ -258,6 +298,9 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
     struct traffic *traffic = &suggestion->traffic;
     struct buffer text = {0};
 
+    suggestion->present = store_read(suggestion->state, suggestion->sandbox, diag);
+    if (!suggestion->present)
+        warning("the present policy's limits are not carried over: %s", diag->text);
     traffic_sort(traffic);
     suggestion->covered = xcalloc(traffic->count + 1, sizeof(*suggestion->covered));
     if (presets)
@@ -270,7 +313,7 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
 
     if (!policy)
         return diag_prefix(diag, "the traffic does not fit in one policy; narrow it with --host");
-    format_policy(suggestion->rules, &text);
+    format_policy(suggestion->present, suggestion->rules, &text);
     (void)fputs(buffer_text(&text), stdout);
     (void)fflush(stdout);
     if (json_array_size(suggestion->rules) == 0)
@@ -278,8 +321,9 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
             "The log holds no such traffic that was let through; try `egressctl policy audit`.\n");
     if (traffic->incomplete)
         warning("some destinations or methods were too many or too odd, and are left out");
+    remark_on_present(suggestion);
     remark_on_passed(traffic, policy);
-    remark_on_refused(traffic, policy);
+    remark_on_refused(suggestion, policy);
     policy_free(policy);
     buffer_free(&text);
     return true;
@@ -292,18 +336,23 @@ static void add_entry(void *traffic, const struct log_entry *entry)
 
 int review_suggest(struct invocation *invocation)
 {
-    struct suggestion suggestion = {.exact_paths = flag_given(invocation, "paths"),
+    const char *named = invocation->operands[0];
+    bool exists = named && sandbox_exists(&invocation->state, named);
+    struct suggestion suggestion = {.state = &invocation->state,
+                                    .sandbox = exists ? named : invocation->sandbox,
+                                    .exact_paths = flag_given(invocation, "paths"),
                                     .rules = must(json_array())};
     bool presets = !suggestion.exact_paths && !flag_given(invocation, "no-presets");
     struct filter filter;
     struct diag diag;
     int status = EXIT_DONE;
 
-    if (!filter_parse(&filter, invocation, invocation->operands[0], &diag))
+    if (!filter_parse(&filter, invocation, named, &diag))
         status = fail(EXIT_USAGE, "%s", diag.text);
     else if (!filter_scan(&filter, &invocation->state, add_entry, &suggestion.traffic, &diag) ||
              !suggest(&suggestion, presets, &diag))
         status = fail(EXIT_REFUSED, "%s", diag.text);
+    json_decref(suggestion.present);
     json_decref(suggestion.rules);
     free(suggestion.covered);
     traffic_free(&suggestion.traffic);

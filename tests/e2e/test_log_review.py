@@ -259,6 +259,20 @@ def test_suggest_admits_what_passed_and_sets_the_blocked_apart(egress, scratch):
         "paths"] == ["/"]
 
 
+def test_importing_a_suggestion_lifts_no_limit_and_its_fixes_outlive_a_run(egress):
+    store(egress, chain([request("a.test", sandbox="run-1"), request(
+        "b.test", "block", sandbox="run-1", fix="egressctl -s run-1 allow-host b.test")]))
+    egress.ctl("import", "-", input=json.dumps({
+        "version": 1, "default": "audit", "scan": "block", "limits": {"upload": "1MB"},
+        "rules": [{"action": "ask", "host": "a.test", "methods": ["DELETE"]}]}))
+    result = egress.ctl("log", "suggest", "run-1")
+    assert result.json() == {
+        "version": 1, "default": "deny", "scan": "block", "limits": {"upload": "1MB"},
+        "rules": [{"action": "allow", "host": "a.test:443", "methods": ["GET"]}]}
+    assert "leaves out the block and ask rules of default, 1 in all" in result.stderr
+    assert "to allow it: egressctl allow-host b.test\n" in result.stderr
+
+
 def test_no_preset_is_suggested_that_would_lift_a_block(egress):
     store(egress, chain([request("pypi.org"), request("files.pythonhosted.org", "block")]))
     assert [rule["host"] for rule in egress.ctl("log", "suggest").json()["rules"]] == [
