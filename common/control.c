@@ -81,7 +81,10 @@ static int take_daemon_lock(const struct state *state, struct diag *diag)
         int connection = control_connect(state, NULL);
 
         if (connection >= 0) {
-            diag_set(diag, "a daemon is already running on %s", state->path);
+            diag_set(diag,
+                     "a daemon is already running on %s; `egressctl status` tells which, and "
+                     "whether it ends with a run",
+                     state->path);
             errno = EADDRINUSE;
             return close_after_failure(connection);
         }
