@@ -131,9 +131,13 @@ bool cidr_contains(const struct cidr *cidr, const struct address *address)
     if (!address->family || address->family != cidr->base.family)
         return false;
 
-    struct cidr around = cidr_around(address, cidr->prefix);
+    size_t whole = cidr->prefix / 8;
 
-    return address_equals(&around.base, &cidr->base);
+    for (size_t i = 0; i < whole; i++)
+        if (address->bytes[i] != cidr->base.bytes[i])
+            return false;
+    return cidr->prefix % 8 == 0 ||
+           (address->bytes[whole] & (0xff00 >> cidr->prefix % 8)) == cidr->base.bytes[whole];
 }
 
 const char *cidr_format(const struct cidr *cidr, char text[CIDR_TEXT_SIZE])

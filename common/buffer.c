@@ -6,12 +6,10 @@
 
 enum { SMALLEST_CAPACITY = 256 };
 
-char *buffer_reserve(struct buffer *buffer, size_t size)
+char *buffer_grow(struct buffer *buffer, size_t size)
 {
     size_t length = buffer_length(buffer);
 
-    if (buffer->data && size <= buffer->capacity - buffer->end)
-        return buffer->data + buffer->end;
     /* Moving down only when that frees as much as it copies keeps appending linear. */
     if (buffer->data && buffer->start >= length) {
         memmove(buffer->data, buffer->data + buffer->start, length);

@@ -20,8 +20,16 @@ static inline struct slice buffer_slice(const struct buffer *buffer)
     return slice_skip((struct slice){buffer->data, buffer->end}, buffer->start);
 }
 
+/* The slow half of buffer_reserve(). */
+char *buffer_grow(struct buffer *buffer, size_t size) NEVER_NULL;
+
 /* Makes room for `size` more bytes and returns where they go; buffer_commit() then counts them. */
-char *buffer_reserve(struct buffer *buffer, size_t size) NEVER_NULL;
+static inline char *buffer_reserve(struct buffer *buffer, size_t size)
+{
+    if (buffer->data && size <= buffer->capacity - buffer->end)
+        return buffer->data + buffer->end;
+    return buffer_grow(buffer, size);
+}
 
 static inline void buffer_commit(struct buffer *buffer, size_t size)
 {

@@ -93,19 +93,15 @@ static void give_up_vetoed(struct dialer *dialer)
     conclude(dialer, false);
 }
 
-static void start_tls(struct dialer *dialer, const struct host *host, enum alpn offer,
-                      SSL_SESSION **session)
-{
-    stream_start_tls(dialer->stream, tls_connect(dialer->flow->worker->tls, host, offer, session));
-}
-
 /* The stream now leads to the origin. */
 static void secure_origin(struct dialer *dialer)
 {
+    const struct flow *flow = dialer->flow;
+
     dialer->stage = SECURING_ORIGIN;
-    if (dialer->order.tls && !dialer->flow->closed)
-        start_tls(dialer, &dialer->flow->destination.host, dialer->order.offer,
-                  dialer->order.session);
+    if (dialer->order.tls && !flow->closed)
+        stream_start_tls(dialer->stream, tls_connect(flow->worker->tls, &flow->destination.host,
+                                                     dialer->order.offer, dialer->order.session));
     else
         conclude(dialer, false);
 }
@@ -217,7 +213,9 @@ static void on_raced(struct race *race, int fd, const struct address *address)
         dialer->flow->address = *address;
         secure_origin(dialer);
     } else if (dialer->parent->tls) {
-        start_tls(dialer, &dialer->parent->host, ALPN_HTTP1, NULL);
+        stream_start_outer_tls(
+            dialer->stream,
+            tls_connect(dialer->flow->worker->tls, &dialer->parent->host, ALPN_HTTP1, NULL));
     } else {
         ask_parent(dialer);
     }

@@ -220,7 +220,7 @@ static enum stream_closing how_to_abort(const struct h1_leg *h1, enum ending end
 {
     if (ending == ENDING_DROP)
         return CLOSE_DROP;
-    if (h1->framing != FRAMING_CLOSE || (h1->sent_all && h1->stream->ssl))
+    if (h1->framing != FRAMING_CLOSE || (h1->sent_all && h1->stream->secure))
         return CLOSE_CUT;
     return CLOSE_RESET;
 }

@@ -112,8 +112,7 @@ static void serve_http(struct intake *intake, struct slice bytes)
         client->mode = MODE_PLAIN;
         intake_announce(intake, &verdict, &refusal);
     }
-    if (slice_starts_with(bytes, SLICE("PRI * HTTP/2.0\r\n")) ||
-        (client->stream->ssl && tls_chose_h2(client->stream->ssl)))
+    if (slice_starts_with(bytes, SLICE("PRI * HTTP/2.0\r\n")) || client->stream->chose_h2)
         h2_front_start(client);
     else
         h1_front_start(client);
@@ -127,7 +126,7 @@ static size_t on_data(struct stream *stream, struct slice bytes)
 
     if (tls == PARSE_DONE)
         intake_read_hello(intake, bytes);
-    else if (http == PARSE_DONE || (stream->ssl && tls_chose_h2(stream->ssl)) ||
+    else if (http == PARSE_DONE || stream->chose_h2 ||
              bytes.length >= intake->client->worker->settings->limits.head_bytes)
         serve_http(intake, bytes);
     else if (http == PARSE_ERROR)

@@ -30,7 +30,7 @@ struct io {
     /* Valid until the next read. A record that began in one read may end in the next, and a
      * stream may have two layers of them. */
     char received[IO_READ_SIZE];
-    char decrypted[IO_READ_SIZE + 3 * IO_RECORD_SIZE];
+    char decrypted[IO_READ_SIZE + 4 * IO_RECORD_SIZE];
     struct buffer scratch; /* for text that is written as soon as it is made */
 };
 

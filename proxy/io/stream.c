@@ -32,7 +32,7 @@ void stream_note_failed_read(struct stream *stream, ssize_t result)
     if (result < 0 || stream->write_failed)
         stream_note_end(stream, STREAM_BROKEN, strerrordesc_np(result < 0 ? errno : EPIPE));
     else
-        stream_note_end(stream, stream->ssl ? STREAM_CUT : STREAM_FINISHED,
+        stream_note_end(stream, stream->secure ? STREAM_CUT : STREAM_FINISHED,
                         "the connection was closed");
 }
 
@@ -96,7 +96,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         else
             stream_note_failed_read(stream, got);
     }
-    deliver(stream, stream->ssl && bytes.length ? stream_decrypt(stream, bytes) : bytes);
+    deliver(stream, stream->secure && bytes.length ? stream_decrypt(stream, bytes) : bytes);
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *argument)

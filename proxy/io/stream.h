@@ -42,7 +42,9 @@ enum stream_closing {
 
 struct stream {
     void *owner;
-    SSL *ssl;
+    bool secure;   /* it has TLS, or is starting it */
+    bool chose_h2; /* in its handshake */
+    SSL *ssl;      /* during the handshake, and later only if OpenSSL is still needed */
     enum stream_end end;
     const char *error; /* static text */
     int tls_error;     /* OpenSSL's SSL_R_ reason, if TLS failed */
@@ -58,10 +60,11 @@ struct stream {
     struct buffer staged;    /* plaintext that has not filled a record */
     struct buffer out;       /* ready for the socket */
     struct pipe *pipe;       /* the same, for spliced bytes; it goes before `out` */
+    struct tls13 *tls13;     /* if set after the handshake, it does the records */
     struct closing *closing;
     bool reading, writing; /* the events are in the base */
     bool paused, end_told, congested, write_failed, write_failure_told;
-    bool tls_starting, handshaking, layered, starved;
+    bool tls_starting, handshaking, layered, starved, muted;
     bool fin_wanted, fin_sent;
 };
 
@@ -95,9 +98,10 @@ bool stream_peer_has_left(const struct stream *stream);
 /* Ends the writing side after what is queued, with close_notify if `clean`. */
 void stream_shutdown(struct stream *stream, bool clean);
 
-/* Takes over `ssl` and starts its handshake, on the bytes not yet taken. If the stream has TLS
- * already, this layer runs inside that one. */
+/* Takes over `ssl` and starts its handshake, on the bytes not yet taken. */
 void stream_start_tls(struct stream *stream, SSL *ssl);
+/* The same towards a proxy, so that a later stream_start_tls() can run inside this layer. */
+void stream_start_outer_tls(struct stream *stream, SSL *ssl);
 
 /* Splicing, from a `readable` handler: up to `most` bytes into a pipe, or NULL if there were none.
  * Then the first `size` of them on to another stream, which answers as stream_write() does. */

@@ -1,9 +1,13 @@
 /* TLS on a stream. OpenSSL never touches the socket: through a BIO of our own it reads from the
- * last recv() and writes to the stream's queue, so one system call carries many records. */
+ * last recv() and writes to the stream's queue, so one system call carries many records. After a
+ * TLS 1.3 handshake, tls13.c does the records. */
 #include "proxy/io/stream_private.h"
 
 #include <openssl/err.h>
 #include <pthread.h>
+
+#include "proxy/io/tls.h"
+#include "proxy/io/tls13.h"
 
 static int bio_read(BIO *bio, char *into, size_t size, size_t *got)
 {
@@ -26,7 +30,7 @@ static int bio_write(BIO *bio, const char *bytes, size_t size, size_t *written)
 {
     struct stream *stream = BIO_get_data(bio);
 
-    if (!stream->write_failed && !stream->fin_wanted)
+    if (!stream->write_failed && !stream->fin_wanted && !stream->muted)
         io_queue(stream->io, &stream->out, (struct slice){bytes, size});
     *written = size;
     return 1;
@@ -58,7 +62,7 @@ static void keep_session(SSL *ssl)
     SSL_set_shutdown(ssl, SSL_SENT_SHUTDOWN | SSL_RECEIVED_SHUTDOWN);
 }
 
-void stream_start_tls(struct stream *stream, SSL *ssl)
+void stream_start_outer_tls(struct stream *stream, SSL *ssl)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -73,16 +77,35 @@ void stream_start_tls(struct stream *stream, SSL *ssl)
         BIO_set_data(bio, stream);
     SSL_set_bio(ssl, bio, bio);
     stream->ssl = ssl;
-    stream->tls_starting = stream->handshaking = true;
+    stream->secure = stream->tls_starting = stream->handshaking = true;
     loop_defer(stream->io->loop, &stream->wake);
 }
 
-void stream_free_tls(struct stream *stream)
+void stream_start_tls(struct stream *stream, SSL *ssl)
+{
+    stream_start_outer_tls(stream, ssl);
+    if (!stream->layered)
+        stream->tls13 = tls13_new(ssl);
+}
+
+static void free_ssl(struct stream *stream)
 {
     if (stream->ssl && !stream->tls_error)
         keep_session(stream->ssl);
     SSL_free(stream->ssl);
     stream->ssl = NULL;
+}
+
+static void free_tls13(struct stream *stream)
+{
+    tls13_free(stream->tls13);
+    stream->tls13 = NULL;
+}
+
+void stream_free_tls(struct stream *stream)
+{
+    free_ssl(stream);
+    free_tls13(stream);
 }
 
 /* An OpenSSL call made no progress: it wants more bytes, or this is the end. */
@@ -113,6 +136,11 @@ static void shake_hands(struct stream *stream)
         return;
     }
     stream->handshaking = false;
+    stream->chose_h2 = tls_chose_h2(stream->ssl);
+    if (stream->tls13 && !tls13_take_over(stream->tls13, stream->ssl))
+        free_tls13(stream);
+    else if (stream->tls13 && SSL_is_server(stream->ssl))
+        free_ssl(stream);
     if (stream->handler->secured)
         stream->handler->secured(stream);
 }
@@ -122,25 +150,83 @@ static bool has_more_to_read(const struct stream *stream)
     if (stream->handshaking || stream->closing || stream->end != STREAM_OPEN)
         return false;
     /* The outer layer may hold bytes that the inner one has not asked for. */
-    return stream->layered ? !stream->starved
-                           : stream->ciphertext.length || SSL_pending(stream->ssl);
+    if (stream->layered)
+        return !stream->starved;
+    return stream->ciphertext.length || (!stream->tls13 && SSL_pending(stream->ssl));
+}
+
+/* Servers send their tickets first. OpenSSL can read a record only if it has read all before it. */
+static void show_tickets_to_openssl(struct stream *stream, struct slice record)
+{
+    struct slice rest = stream->ciphertext;
+    char none;
+
+    stream->ciphertext = record;
+    stream->starved = false;
+    /* An alert of its own would be under a nonce that we have used. */
+    stream->muted = true;
+    SSL_read(stream->ssl, &none, sizeof(none));
+    stream->muted = false;
+    stream->ciphertext = rest;
+    if (!stream->starved) {
+        ERR_clear_error();
+        free_ssl(stream);
+    }
+}
+
+static void seal_alert(struct stream *stream, int alert)
+{
+    size_t before = buffer_length(&stream->out);
+
+    if (!stream->write_failed && !stream->fin_wanted)
+        tls13_seal_alert(stream->tls13, alert, &stream->out);
+    stream->io->queued += buffer_length(&stream->out) - before;
+}
+
+/* Each of these two returns how much plaintext it got. */
+static size_t read_record(struct stream *stream, char *into)
+{
+    struct tls13_record record = tls13_open(stream->tls13, &stream->ciphertext, into);
+
+    if (record.kind == TLS13_CLOSED) {
+        stream_note_end(stream, STREAM_FINISHED, "the connection was closed");
+    } else if (record.kind == TLS13_ALERTED || record.kind == TLS13_INVALID) {
+        stream->tls_error = record.kind == TLS13_ALERTED
+                                ? SSL_AD_REASON_OFFSET + record.alert
+                                : SSL_R_DECRYPTION_FAILED_OR_BAD_RECORD_MAC;
+        stream_note_end(stream, STREAM_BROKEN, SSL_alert_desc_string_long(record.alert));
+        ERR_clear_error();
+        if (record.kind == TLS13_INVALID)
+            seal_alert(stream, record.alert);
+    }
+    if (stream->ssl && record.kind == TLS13_TICKETS)
+        show_tickets_to_openssl(stream, record.whole);
+    else if (stream->ssl && record.kind != TLS13_INCOMPLETE)
+        free_ssl(stream);
+    return record.length;
+}
+
+static size_t read_through_openssl(struct stream *stream, char *into)
+{
+    size_t got = 0;
+
+    if (!SSL_read_ex(stream->ssl, into, TLS13_OPENED_MAX, &got))
+        note_stall(stream);
+    return got;
 }
 
 struct slice stream_decrypt(struct stream *stream, struct slice ciphertext)
 {
     struct io *io = stream->io;
-    size_t length = 0, got;
+    size_t length = 0;
 
     stream->ciphertext = ciphertext;
     stream->starved = false;
     if (stream->handshaking && stream->end != STREAM_BROKEN)
         shake_hands(stream);
-    while (has_more_to_read(stream) && length < sizeof(io->decrypted)) {
-        if (SSL_read_ex(stream->ssl, io->decrypted + length, sizeof(io->decrypted) - length, &got))
-            length += got;
-        else
-            note_stall(stream);
-    }
+    while (has_more_to_read(stream) && length + TLS13_OPENED_MAX <= sizeof(io->decrypted))
+        length +=
+            (stream->tls13 ? read_record : read_through_openssl)(stream, io->decrypted + length);
     stream->ciphertext = (struct slice){0};
     if (buffer_length(&stream->out) && !stream->writing)
         loop_defer(io->loop, &stream->flush);
@@ -149,16 +235,24 @@ struct slice stream_decrypt(struct stream *stream, struct slice ciphertext)
 
 bool stream_encrypt(struct stream *stream, struct slice plaintext)
 {
-    size_t written;
+    size_t before = buffer_length(&stream->out), written;
+    bool ok = false;
 
-    if (SSL_write_ex(stream->ssl, plaintext.data, plaintext.length, &written))
-        return true;
-    ERR_clear_error();
-    return false;
+    if (stream->tls13 && !stream->handshaking && !stream->tls_error) {
+        ok = tls13_seal(stream->tls13, plaintext, &stream->out);
+        stream->io->queued += buffer_length(&stream->out) - before;
+    } else if (!stream->tls13 && stream->ssl) {
+        ok = SSL_write_ex(stream->ssl, plaintext.data, plaintext.length, &written);
+    }
+    if (!ok)
+        ERR_clear_error();
+    return ok;
 }
 
 void stream_notify_close(struct stream *stream)
 {
-    if (SSL_shutdown(stream->ssl) < 0)
+    if (stream->tls13)
+        seal_alert(stream, SSL_AD_CLOSE_NOTIFY);
+    else if (SSL_shutdown(stream->ssl) < 0)
         ERR_clear_error();
 }

@@ -143,7 +143,7 @@ void stream_flush(struct stream *stream)
 bool stream_write_parts(struct stream *stream, const struct slice *parts, size_t count)
 {
     for (size_t i = 0; i < count && !stream->write_failed && !stream->fin_wanted; i++) {
-        if (stream->ssl)
+        if (stream->secure)
             queue_for_tls(stream, parts[i]);
         else
             io_queue(stream->io, &stream->out, parts[i]);
@@ -166,7 +166,7 @@ void stream_shutdown(struct stream *stream, bool clean)
     if (stream->fin_wanted)
         return;
     seal_staged(stream);
-    if (clean && stream->ssl && !stream->handshaking && !stream->tls_error)
+    if (clean && stream->secure && !stream->handshaking && !stream->tls_error)
         stream_notify_close(stream);
     stream->fin_wanted = true;
     loop_defer(stream->io->loop, &stream->flush);
@@ -174,7 +174,8 @@ void stream_shutdown(struct stream *stream, bool clean)
 
 bool stream_can_splice(const struct stream *from, const struct stream *to)
 {
-    if (from->ssl || to->ssl || buffer_length(&from->in) || stream_backlog(to) || to->write_failed)
+    if (from->secure || to->secure || buffer_length(&from->in) || stream_backlog(to) ||
+        to->write_failed)
         return false;
 
     struct pipe *pipe = io_take_pipe(from->io);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "proxy/io/roots.h"
+#include "proxy/io/tls13.h"
 
 struct tls {
     SSL_CTX *front, *origin;
@@ -27,6 +28,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
         return NULL;
     if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
         SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    tls13_prepare_context(context);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_ciphersuites(

@@ -53,8 +53,7 @@ static void on_dialled(void *owner, const struct dial_result *result)
     struct seeker *seeker = owner;
     struct site *site = seeker->site;
     struct worker *worker = site->pool->worker;
-    bool h2 =
-        result && (site->key.tls ? tls_chose_h2(result->stream->ssl) : site->key.offer == ALPN_H2);
+    bool h2 = result && (site->key.tls ? result->stream->chose_h2 : site->key.offer == ALPN_H2);
 
     seeker->dialer = NULL;
     /* After a failure too, so that those who waited do not fail one after another. */

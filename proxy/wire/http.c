@@ -259,6 +259,15 @@ static bool is_control(char c)
 
 bool http_is_field_value(struct slice text)
 {
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t word;
+
+    /* Eight bytes at a time, up to the first word that has one below 0x20 or equal to 0x7f. */
+    for (; text.length >= sizeof(word); text = slice_skip(text, sizeof(word))) {
+        memcpy(&word, text.data, sizeof(word));
+        if (((word - 0x20 * ones) | (word + ones)) & ~word & 0x80 * ones)
+            break;
+    }
     for (size_t i = 0; i < text.length; i++)
         if (is_control(text.data[i]) && text.data[i] != '\t')
             return false;
