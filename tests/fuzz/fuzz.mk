@@ -11,6 +11,9 @@ fuzz/llhttp_%.o: /usr/share/llhttp/%.c
 
 fuzz/http1: $(llhttp_objects)
 
+fuzz/tls13: layers = libio.a
+fuzz/tls13: libio.a
+
 fuzz/connection: layers = $(filter-out libsupervisor.a,$(proxy_layers)) libcerts.a
 fuzz/connection: $(wildcard $(srcdir)/tests/fuzz/rig/*) libcerts.a \
 	$(filter-out libsupervisor.a,$(proxy_layers))
