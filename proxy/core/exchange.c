@@ -173,8 +173,10 @@ static void pass_on_hang_up(struct exchange *exchange)
 {
     struct leg *origin = exchange->flow.sources[DOWNLOAD];
 
-    if (exchange->hung_up && exchange->request_sent && !exchange->request.websocket && origin &&
-        origin->ops->hang_up)
+    if (!exchange->hung_up || !exchange->request_sent || exchange->request.websocket || !origin)
+        return;
+    exchange->hang_up_passed = origin->ops->hang_up != NULL;
+    if (exchange->hang_up_passed)
         origin->ops->hang_up(origin);
 }
 
@@ -299,6 +301,8 @@ void exchange_lose_origin(struct exchange *exchange, enum loss loss, enum reason
         return;
     if (flow->lanes[DOWNLOAD].ending) {
         flow_abandon_upload(flow);
+    } else if (exchange->hang_up_passed && reason == REASON_ORIGIN_CLOSED) {
+        flow_abort(flow, REASON_CLIENT_CLOSED, "the client closed the connection");
     } else if (harmless && ++exchange->attempts < ATTEMPTS_MAX && flow_rewind_upload(flow)) {
         exchange->request_sent = false;
         exchange->needs_fresh_connection = true;

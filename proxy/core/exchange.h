@@ -16,7 +16,7 @@ struct exchange {
     /* The rest is private to exchange*.c. */
     unsigned status; /* of the final response, once it has begun */
     unsigned attempts;
-    bool send_recorded, request_sent, hung_up;
+    bool send_recorded, request_sent, hung_up, hang_up_passed;
     struct approval approval;
     struct presence *presence; /* set while it waits for approval */
     struct audit_wait record_wait;

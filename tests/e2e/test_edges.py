@@ -1,0 +1,25 @@
+"""Where two sides, two protocols or two endings meet, and one could be mistaken for the other."""
+
+import contextlib
+import shlex
+import ssl
+import threading
+
+import pytest
+
+from harness import PATIENCE, PUBLIC_V4, client_hello, payload, wait_for
+from harness.server import echo
+
+pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
+
+CANCEL = 8
+
+
+def test_a_request_that_its_client_gave_up_is_not_sent_again(proxy, origin):
+    client = proxy.open("http://a.test")
+    assert client.get("/").status == 200
+    client.start("GET", "/hang", more=False)
+    wait_for(lambda: len(origin.requests) == 2)
+    client.close()
+    assert proxy.record("request", path="/hang")["reason"] == "client_closed"
+    assert [request.path for request in origin.requests] == ["/", "/hang"]
