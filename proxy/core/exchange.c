@@ -169,15 +169,20 @@ void exchange_forward(struct exchange *exchange)
         await_record(exchange, flow->client->ticket, flow->worker->find_origin);
 }
 
+/* HTTP/2 has no half-close. Most such clients have in fact left, which only a write would show, so
+ * a silent origin does not get long. */
 static void pass_on_hang_up(struct exchange *exchange)
 {
-    struct leg *origin = exchange->flow.sources[DOWNLOAD];
+    struct flow *flow = &exchange->flow;
+    struct leg *origin = flow->sources[DOWNLOAD];
 
     if (!exchange->hung_up || !exchange->request_sent || exchange->request.websocket || !origin)
         return;
     exchange->hang_up_passed = origin->ops->hang_up != NULL;
     if (exchange->hang_up_passed)
         origin->ops->hang_up(origin);
+    else if (flow->worker->settings->timeouts.head_ms < flow->patience_ms)
+        flow_set_patience(flow, flow->worker->settings->timeouts.head_ms);
 }
 
 static void send_request(struct exchange *exchange)
@@ -239,7 +244,7 @@ static void become_websocket(struct task *task)
     flow_part(flow, DOWNLOAD);
     front->ops->surrender(front);
     flow->lanes[UPLOAD].ending = flow->lanes[UPLOAD].ended = false;
-    flow->patience_ms = flow->worker->settings->timeouts.tunnel_idle_ms;
+    flow_set_patience(flow, flow->worker->settings->timeouts.tunnel_idle_ms);
     relay_start(flow, origin->ops->surrender(origin));
 }
 

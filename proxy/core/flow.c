@@ -41,6 +41,12 @@ void flow_wake_within(struct flow *flow, int64_t delay_ms)
         timer_set(&flow->timer, delay_ms);
 }
 
+void flow_set_patience(struct flow *flow, int64_t patience_ms)
+{
+    flow->patience_ms = patience_ms;
+    flow_wake_within(flow, 0);
+}
+
 static void check_deadlines(struct flow *flow)
 {
     int64_t left_ms = flow->moved_ms + flow->patience_ms - loop_now_ms(flow->worker->loop);

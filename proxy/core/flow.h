@@ -106,6 +106,9 @@ bool flow_charge(struct flow *flow, enum direction direction, size_t size);
 bool flow_may_reach(const struct flow *flow, const struct address *address, struct verdict *verdict,
                     struct refusal *refusal);
 
+/* Changes how long an admitted flow may go without a byte. */
+void flow_set_patience(struct flow *flow, int64_t patience_ms);
+
 /* The sink of `direction` is ready for data. */
 void flow_open(struct flow *flow, enum direction direction);
 

@@ -23,3 +23,12 @@ def test_a_request_that_its_client_gave_up_is_not_sent_again(proxy, origin):
     client.close()
     assert proxy.record("request", path="/hang")["reason"] == "client_closed"
     assert [request.path for request in origin.requests] == ["/", "/hang"]
+
+
+@pytest.mark.egressd(settings={"timeouts": {"head": "2s"}})
+def test_an_h2_origin_learns_that_an_http_1_client_has_left(proxy, origin):
+    client = proxy.open("https://a.test")
+    client.start("GET", "/hang", more=False)
+    wait_for(lambda: origin.requests)
+    client.wire.finish()
+    assert wait_for(lambda: origin.requests[0].stream.reset_code) == CANCEL
