@@ -80,6 +80,8 @@ static void receive_head(struct h2_leg *leg, bool ends_stream)
         leg->problem = problem;
     if (ends_stream || (head->status && !http_response_has_body(head->status, false)))
         head->framing = FRAMING_NONE;
+    else if (head->status && head->framing == FRAMING_NONE)
+        head->framing = FRAMING_LENGTH; /* of no bytes, but trailers may follow */
     leg->has_head = !head->status || head->status >= 200;
     leg->link->role->head(leg);
 }

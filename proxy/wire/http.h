@@ -23,7 +23,7 @@ enum http_version { HTTP_1_0, HTTP_1_1, HTTP_2 };
 /* How the end of the body is known. */
 enum framing {
     FRAMING_NONE,   /* there is no body */
-    FRAMING_LENGTH, /* after `length` bytes, which is more than 0 */
+    FRAMING_LENGTH, /* after `length` bytes, which only an HTTP/2 response has as 0 */
     FRAMING_MARKED, /* by a last chunk, or the end of an HTTP/2 stream */
     FRAMING_CLOSE,  /* by the end of the connection */
 };

@@ -32,3 +32,13 @@ def test_an_h2_origin_learns_that_an_http_1_client_has_left(proxy, origin):
     wait_for(lambda: origin.requests)
     client.wire.finish()
     assert wait_for(lambda: origin.requests[0].stream.reset_code) == CANCEL
+
+
+def test_trailers_follow_an_empty_h2_body_of_declared_length(proxy, origin):
+    @origin.route("/empty")
+    def empty(request, reply):
+        reply.send_response(200, {"Content-Length": 0})
+        reply.end({"grpc-status": "5"})
+
+    assert proxy.get("https://a.test/empty", front="h2").trailers == [("grpc-status", "5")]
+    assert proxy.get("https://a.test/empty").headers["content-length"] == "0"
