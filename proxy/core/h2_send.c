@@ -24,10 +24,11 @@ static void list_add(struct field_list *list, struct slice name, struct slice va
                                               name.length, value.length, NGHTTP2_NV_FLAG_NONE};
 }
 
-static void list_add_fields(struct field_list *list, const struct http_fields *fields, bool request)
+static void list_add_fields(struct field_list *list, const struct http_fields *fields,
+                            struct slice omitted)
 {
     for (size_t i = 0; i < fields->count; i++)
-        if (!request || !slice_equals_nocase(fields->items[i].name, SLICE("host")))
+        if (!slice_equals_nocase(fields->items[i].name, omitted))
             list_add(list, fields->items[i].name, fields->items[i].value);
 }
 
@@ -56,7 +57,7 @@ static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unuse
     if (leg->trailers.count) {
         struct field_list list = list_for(&leg->trailers);
 
-        list_add_fields(&list, &leg->trailers, false);
+        list_add_fields(&list, &leg->trailers, SLICE(""));
         if (nghttp2_submit_trailer(session, id, list.items, list.count) == 0)
             *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
         free(list.items);
@@ -100,6 +101,14 @@ static int submit(struct h2_leg *leg, const struct http_head *head, const struct
     return leg->id;
 }
 
+/* A length where RFC 9110, section 8.6, forbids one is harmless in HTTP/1, and fatal here. */
+static struct slice omitted_field(const struct http_head *head)
+{
+    if (!head->status)
+        return SLICE("host");
+    return head->status < 200 || head->status == 204 ? SLICE("content-length") : SLICE("");
+}
+
 void h2_leg_send_head(struct leg *base, const struct http_head *head)
 {
     struct h2_leg *leg = h2_leg_of(base);
@@ -121,7 +130,7 @@ void h2_leg_send_head(struct leg *base, const struct http_head *head)
         if (head->accepts_trailers)
             list_add(&list, SLICE("te"), SLICE("trailers"));
     }
-    list_add_fields(&list, &head->fields, !head->status);
+    list_add_fields(&list, &head->fields, omitted_field(head));
 
     int result = submit(leg, head, &list);
 

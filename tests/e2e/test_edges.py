@@ -42,3 +42,15 @@ def test_trailers_follow_an_empty_h2_body_of_declared_length(proxy, origin):
 
     assert proxy.get("https://a.test/empty", front="h2").trailers == [("grpc-status", "5")]
     assert proxy.get("https://a.test/empty").headers["content-length"] == "0"
+
+
+def test_a_length_where_h2_forbids_one_does_not_fail_the_request(proxy, origin):
+    origin.protocols = ["http/1.1"]
+
+    @origin.route("/sloppy")
+    def sloppy(request, reply):
+        reply.send_response(103, {"Content-Length": 0})
+        reply.send_response(204, {"Content-Length": 2})
+
+    curl = proxy.run("curl", "-sS", "-w", "%{http_version} %{http_code}", "https://a.test/sloppy")
+    assert curl.stdout == "2 204"
