@@ -248,10 +248,15 @@ static void become_websocket(struct task *task)
     relay_start(flow, origin->ops->surrender(origin));
 }
 
+static uint64_t declared_length(const struct http_head *response)
+{
+    return response->framing == FRAMING_LENGTH ? response->length : 0;
+}
+
 static bool response_may_pass(struct exchange *exchange, struct http_head *response)
 {
     struct flow *flow = &exchange->flow;
-    uint64_t body = response->framing == FRAMING_LENGTH ? response->length : 0;
+    uint64_t body = declared_length(response);
     struct refusal refusal;
 
     if (response->status == 101 && !(exchange->request.websocket && response->websocket))
@@ -281,6 +286,8 @@ void exchange_respond(struct exchange *exchange, struct http_head *response)
         defer_step(exchange, become_websocket);
     } else if (response->status >= 200) {
         exchange->status = response->status;
+        if (response->framing == FRAMING_NONE || response->framing == FRAMING_LENGTH)
+            exchange->whole_download = flow->lanes[DOWNLOAD].bytes + declared_length(response);
         flow_open(flow, DOWNLOAD);
     }
 }

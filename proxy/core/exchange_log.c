@@ -29,6 +29,17 @@ struct record exchange_record(const struct exchange *exchange, enum record_event
     return record;
 }
 
+/* A client that has its whole answer may well neither wait for the end of the stream, nor send the
+ * rest of its request. */
+static bool left_satisfied(const struct exchange *exchange)
+{
+    const struct lane *download = &exchange->flow.lanes[DOWNLOAD];
+
+    return exchange->flow.refusal.reason == REASON_CLIENT_CLOSED &&
+           (download->ended ||
+            (exchange->whole_download && download->bytes == exchange->whole_download));
+}
+
 void exchange_log_end(const struct exchange *exchange)
 {
     const struct flow *flow = &exchange->flow;
@@ -41,9 +52,7 @@ void exchange_log_end(const struct exchange *exchange)
     record.ms = (uint64_t)(loop_now_ms(flow->worker->loop) - flow->began_ms);
     if (flow->inspection)
         record.detail = inspect_finding(flow->inspection);
-    /* A client that has its whole answer may well not send the rest of its request. */
-    if (refusal->reason != REASON_NONE &&
-        !(refusal->reason == REASON_CLIENT_CLOSED && flow->lanes[DOWNLOAD].ended)) {
+    if (refusal->reason != REASON_NONE && !left_satisfied(exchange)) {
         record.reason = refusal->reason;
         record.fix = slice_of(refusal->fix);
         if (record.detail.length == 0 || reason_is_refusal(refusal->reason))

@@ -54,3 +54,16 @@ def test_a_length_where_h2_forbids_one_does_not_fail_the_request(proxy, origin):
 
     curl = proxy.run("curl", "-sS", "-w", "%{http_version} %{http_code}", "https://a.test/sloppy")
     assert curl.stdout == "2 204"
+
+
+@pytest.mark.parametrize("missing", [0, 1])
+def test_a_client_that_leaves_with_the_whole_body_is_no_failure(proxy, origin, missing):
+    @origin.route("/open")
+    def never_ends(request, reply):
+        reply.send_response(200, {"Content-Length": 4 + missing})
+        reply.send("done")
+
+    response = proxy.stream("https://a.test/open", front="h2")
+    assert response.read_some() == b"done"
+    response.connection.close()
+    assert proxy.record("request").get("reason") == ("client_closed" if missing else None)
