@@ -38,9 +38,15 @@ size_t flow_spend(struct flow *flow, enum direction direction, size_t size)
     return granted;
 }
 
+static size_t memory_bound(const struct flow *flow)
+{
+    return flow->worker->settings->limits.buffered_bytes;
+}
+
 static void keep_for_rewind(struct flow *flow, struct lane *lane, struct slice bytes)
 {
-    if (buffer_length(&lane->sent) + bytes.length > REWIND_MAX)
+    if (buffer_length(&lane->sent) + bytes.length > REWIND_MAX ||
+        flow->worker->io->queued > memory_bound(flow))
         flow_forget_upload(flow);
     else
         io_queue(flow->worker->io, &lane->sent, bytes);
@@ -87,15 +93,19 @@ static void accept_bytes(struct flow *flow, enum direction direction, struct sli
 }
 
 /* When slow peers hold too much memory between them, those that ask for more are the ones to go. */
-static void stop_source(struct flow *flow, struct lane *lane)
+static void shed_beyond(struct flow *flow, size_t most)
 {
-    size_t most = flow->worker->settings->limits.buffered_bytes;
     char text[SIZE_TEXT_SIZE];
 
-    lane->stopped = true;
     if (flow->worker->io->queued > most)
         flow_abort(flow, REASON_OVERLOADED, "more than %s is waiting for slow peers",
                    size_format(most, text));
+}
+
+static void stop_source(struct flow *flow, struct lane *lane)
+{
+    lane->stopped = true;
+    shed_beyond(flow, memory_bound(flow));
 }
 
 bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
@@ -111,6 +121,8 @@ bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
     accept_bytes(flow, direction, bytes);
     if (!has_room(lane))
         stop_source(flow, lane);
+    else if (buffer_length(&lane->held)) /* as most bodies are at first, so these go last */
+        shed_beyond(flow, 2 * memory_bound(flow));
     return !lane->stopped && !flow->closed;
 }
 

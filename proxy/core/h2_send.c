@@ -146,6 +146,19 @@ static void resume(struct h2_leg *leg)
     h2_link_wake(leg->link);
 }
 
+/* Any backlog counts once the peer holds it up, or many streams could each keep a small one. */
+static bool is_behind(const struct h2_leg *leg)
+{
+    nghttp2_session *session = leg->link->session;
+    int32_t window = nghttp2_session_get_stream_remote_window_size(session, leg->id);
+    size_t backlog = buffer_length(&leg->out);
+
+    /* The window is negative while the stream has not been opened. */
+    return backlog >= BACKLOG_LIMIT || stream_is_congested(leg->link->stream) ||
+           backlog > (size_t)nghttp2_session_get_remote_window_size(session) ||
+           (window >= 0 && backlog > (size_t)window);
+}
+
 bool h2_leg_send_data(struct leg *base, struct slice bytes)
 {
     struct h2_leg *leg = h2_leg_of(base);
@@ -154,7 +167,7 @@ bool h2_leg_send_data(struct leg *base, struct slice bytes)
         return true;
     io_queue(leg->link->worker->io, &leg->out, bytes);
     resume(leg);
-    leg->congested |= buffer_length(&leg->out) >= BACKLOG_LIMIT;
+    leg->congested |= is_behind(leg);
     return !leg->congested;
 }
 

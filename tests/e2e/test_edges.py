@@ -67,3 +67,20 @@ def test_a_client_that_leaves_with_the_whole_body_is_no_failure(proxy, origin, m
     assert response.read_some() == b"done"
     response.connection.close()
     assert proxy.record("request").get("reason") == ("client_closed" if missing else None)
+
+
+@pytest.mark.egressd(settings={"limits": {"buffered_bytes": "256KiB"}})
+@pytest.mark.parametrize("heap", ["unread answers", "bodies that wait"])
+def test_many_small_heaps_count_towards_the_bound_on_memory(proxy, origin, resolver, heap):
+    client = proxy.open("https://a.test", "h2", h2_settings={"INITIAL_WINDOW_SIZE": 1})
+    resolver.silent = heap == "bodies that wait"
+    for _ in range(20):
+        if resolver.silent:
+            client.start("POST", "/").send(bytes(50_000))
+        else:
+            client.start("GET", "/bytes/50000", more=False)
+    proxy.record("request", reason="overloaded")
+    client.close()
+    proxy.record("close")
+    proxy.ctl("allow-host", PUBLIC_V4)
+    assert proxy.post(f"http://{PUBLIC_V4}/", bytes(50_000)).status == 200
