@@ -46,7 +46,7 @@ struct h2_role {
     void (*reset)(struct h2_leg *leg, uint32_t code);
     /* The link is over, and must be freed. `blamed` says that the peer broke the protocol. */
     void (*ended)(struct h2_link *link, const char *cause, bool blamed);
-    /* Optional: it has no legs left. */
+    /* Optional: none of its legs is part of a flow, though some may have bytes left to send. */
     void (*emptied)(struct h2_link *link);
 };
 

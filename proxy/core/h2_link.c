@@ -24,6 +24,16 @@ static bool send_frames(struct h2_link *link)
     return length >= 0;
 }
 
+static bool serves_a_flow(const struct h2_link *link)
+{
+    const struct h2_leg *leg;
+
+    TAILQ_FOREACH (leg, &link->legs, siblings)
+        if (leg->leg.flow)
+            return true;
+    return false;
+}
+
 static void on_task(struct task *task)
 {
     struct h2_link *link = CONTAINER_OF(task, struct h2_link, task);
@@ -33,7 +43,7 @@ static void on_task(struct task *task)
     else if (!nghttp2_session_want_read(link->session) &&
              !nghttp2_session_want_write(link->session))
         link->role->ended(link, "the connection was closed", false);
-    else if (link->leg_count == 0 && link->role->emptied)
+    else if (link->role->emptied && !serves_a_flow(link))
         link->role->emptied(link);
 }
 

@@ -84,3 +84,10 @@ def test_many_small_heaps_count_towards_the_bound_on_memory(proxy, origin, resol
     proxy.record("close")
     proxy.ctl("allow-host", PUBLIC_V4)
     assert proxy.post(f"http://{PUBLIC_V4}/", bytes(50_000)).status == 200
+
+
+@pytest.mark.egressd(settings={"timeouts": {"pool_idle": "100ms"}})
+def test_an_upload_that_the_origin_never_takes_does_not_pin_its_connection(proxy, origin):
+    client = proxy.open("https://a.test", "h2")
+    assert client.post("/status/413", payload(100_000)).status == 413
+    wait_for(lambda: origin.connections[0].closed)
