@@ -59,6 +59,7 @@ struct h2_link {
     TAILQ_HEAD(, h2_leg) legs;
     size_t leg_count;
     bool heard_settings;
+    bool doubted;        /* a request was given up unanswered, and no frame has come since */
     const char *offence; /* why we are ending it */
     int64_t reset_debt_ms;
 };

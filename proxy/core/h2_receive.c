@@ -107,6 +107,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     struct h2_leg *leg = h2_leg_find(session, frame->hd.stream_id);
     bool ends_stream = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
+    link->doubted = false;
     link->heard_settings |= frame->hd.type == NGHTTP2_SETTINGS;
     if (!leg || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;

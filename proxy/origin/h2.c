@@ -78,13 +78,23 @@ static void on_emptied(struct h2_link *link)
     pool_rest(&connection_of(link)->origin);
 }
 
+/* The network may have dropped the connection, which TCP takes many minutes to find out. A client
+ * that tries again must not be put on the same one. */
+static void release(struct leg *base, enum ending ending)
+{
+    struct h2_leg *leg = h2_leg_of(base);
+
+    leg->link->doubted |= leg->sent_head && !leg->has_head;
+    h2_leg_release(base, ending);
+}
+
 static bool has_room(struct origin *origin, const struct exchange *exchange)
 {
     struct h2_link *link = &CONTAINER_OF(origin, struct h2_origin, origin)->link;
     uint32_t most =
         nghttp2_session_get_remote_settings(link->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
 
-    if (link->offence || link->leg_count >= STREAMS_MAX ||
+    if (link->offence || link->doubted || link->leg_count >= STREAMS_MAX ||
         (link->heard_settings && link->leg_count >= most) ||
         !nghttp2_session_check_request_allowed(link->session))
         return false;
@@ -112,7 +122,7 @@ struct origin *h2_origin_new(struct worker *worker, struct stream *stream)
         .data = h2_leg_send_data,
         .end = h2_leg_send_end,
         .credit = h2_leg_credit,
-        .release = h2_leg_release,
+        .release = release,
     };
     static const struct h2_role role = {
         .incoming = DOWNLOAD,

@@ -91,3 +91,24 @@ def test_an_upload_that_the_origin_never_takes_does_not_pin_its_connection(proxy
     client = proxy.open("https://a.test", "h2")
     assert client.post("/status/413", payload(100_000)).status == 413
     wait_for(lambda: origin.connections[0].closed)
+
+
+def test_an_h2_connection_that_has_gone_silent_gets_no_more_requests(proxy, origin):
+    frozen, over = threading.Event(), threading.Event()
+
+    @origin.route("/freezes")
+    def freezes(request, reply):
+        with reply.session.changed:
+            frozen.set()
+            over.wait(2 * PATIENCE)
+
+    client = proxy.open("https://a.test", "h2")
+    assert client.get("/").status == 200
+    given_up = client.start("GET", "/freezes", more=False)
+    assert frozen.wait(PATIENCE)
+    given_up.abort(CANCEL)
+    proxy.record("request", path="/freezes")
+    try:
+        assert client.get("/").status == 200
+    finally:
+        over.set()
