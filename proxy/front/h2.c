@@ -38,6 +38,9 @@ static void on_head(struct h2_leg *leg)
 
     if (leg->link->offence)
         return;
+    /* This connection can only ever be refused, but the next may fare better. */
+    if (client->refused)
+        h2_link_go_away(leg->link);
     if (!leg->oversized && !problem) {
         exchange_start(client, &leg->leg, &leg->head);
         return;

@@ -112,3 +112,13 @@ def test_an_h2_connection_that_has_gone_silent_gets_no_more_requests(proxy, orig
         assert client.get("/").status == 200
     finally:
         over.set()
+
+
+def test_an_h2_connection_that_can_only_be_refused_is_sent_away(proxy, origin, authority):
+    proxy.ctl("bypass-host", "pinned.test")
+    proxy.ctl("limit", "--bytes", "0")
+    client = proxy.open("https://pinned.test", "h2")
+    assert client.get("/").reason == "budget_exhausted"
+    wait_for(lambda: client.goaway_code == 0)
+    proxy.ctl("limit", "--bytes", "none")
+    assert proxy.get("https://pinned.test/", trusted=[authority.path]).status == 200
