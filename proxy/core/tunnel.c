@@ -32,6 +32,16 @@ static void finish(struct flow *flow)
     free(tunnel);
 }
 
+/* Counts the tunnel against the limits of its destination, and logs that. */
+static bool admit(struct flow *flow)
+{
+    /* A tunnel is of no use without a byte each way. */
+    bool admitted = flow_may_begin(flow) && flow_admit(flow, 1);
+
+    client_announce(flow->client, &flow->verdict, admitted ? NULL : &flow->refusal);
+    return admitted;
+}
+
 /* A client that was let through to an address has now named a host, whose rules bind it too. */
 static bool judge_late_name(struct flow *flow, struct refusal *refusal)
 {
@@ -46,8 +56,9 @@ static bool judge_late_name(struct flow *flow, struct refusal *refusal)
                            flow->destination.host.text, client->destination.host.text);
     flow->destination = client->destination;
     flow->verdict = verdict;
-    client_announce(client, &verdict, NULL);
-    return flow_may_begin(flow);
+    meter_refund(&flow->meter);
+    meter_release(&flow->meter);
+    return admit(flow);
 }
 
 /* Raw bytes that turn out to be TLS could otherwise reach any host that shares the address. */
@@ -112,11 +123,6 @@ void tunnel_open(struct client *client, const struct verdict *verdict,
     tunnel->hooks = hooks;
     tunnel->record_wait.done = on_recorded;
     client->mode = verdict->action == ACTION_TCP ? MODE_TCP : MODE_BYPASS;
-    /* A tunnel is of no use without a byte each way. */
-    if (flow_may_begin(flow) && flow_admit(flow, 1)) {
-        client_announce(client, verdict, NULL);
+    if (admit(flow))
         audit_await(flow->worker->audit, client->ticket, &tunnel->record_wait);
-    } else {
-        client_announce(client, verdict, &flow->refusal);
-    }
 }

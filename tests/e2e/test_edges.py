@@ -122,3 +122,16 @@ def test_an_h2_connection_that_can_only_be_refused_is_sent_away(proxy, origin, a
     wait_for(lambda: client.goaway_code == 0)
     proxy.ctl("limit", "--bytes", "none")
     assert proxy.get("https://pinned.test/", trusted=[authority.path]).status == 200
+
+
+@pytest.mark.parametrize("limit", ["--requests", "--connections"])
+def test_a_name_given_late_in_a_tunnel_brings_its_limits(proxy, serve, limit):
+    server = serve(echo, 5432)
+    proxy.ctl("allow-tcp", f"{PUBLIC_V4}:5432")
+    proxy.ctl("limit", "--host", "db.test:5432", limit, "1")
+    first, second = (proxy.socks(PUBLIC_V4, 5432) for _ in range(2))
+    assert first.send(client_hello("db.test")).read_some()
+    assert second.send(client_hello("db.test")).drain() == b""
+    proxy.record("close", reason="budget_exhausted")
+    assert sum(bool(connection.wire.bytes_received) for connection in server.connections) == 1
+    assert proxy.ctl_json("usage")["requests"] == 1
