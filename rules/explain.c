@@ -13,6 +13,8 @@ struct denial {
     const struct machine *machine;
     struct finding named; /* the verdict by name */
     struct finding found; /* the one that refused */
+    enum action
+        tunnel; /* the one that a fix must lead to; ACTION_DENY if any way through will do */
     struct refusal *refusal;
 };
 
@@ -105,6 +107,8 @@ static bool lifts(const struct denial *denial, const struct rule *added, const s
     if (denial->address)
         verdict =
             find_address_verdict(&inquiry, &verdict, denial->address, denial->machine).verdict;
+    if (denial->tunnel != ACTION_DENY)
+        return verdict.action == denial->tunnel;
     return verdict.action != ACTION_DENY && !verdict.would_block;
 }
 
@@ -291,4 +295,17 @@ void judge_explain(const struct question *question, const struct verdict *verdic
     buffer_free(&message);
     if (stands)
         offer_fix(&denial);
+}
+
+void judge_offer_tunnel(const struct question *question, enum action tunnel,
+                        struct refusal *refusal)
+{
+    struct denial denial = {.inquiry.question = *question, .tunnel = tunnel, .refusal = refusal};
+    json_t *json = rule_for_destination(&denial, tunnel == ACTION_TCP ? "tcp" : "bypass");
+
+    /* The new rule may take the destination from the one that opened private addresses. */
+    if (judge(question).allow_private &&
+        !slice_equals(host_slice(&question->destination->host), SLICE("localhost")))
+        json_object_set_new(json, "private", json_true());
+    offer(&denial, json, NULL);
 }

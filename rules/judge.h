@@ -74,3 +74,8 @@ bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, 
 void judge_explain(const struct question *question, const struct verdict *verdict,
                    const struct address *address, const struct machine *machine,
                    struct refusal *refusal);
+
+/* Sets the fix to the rule that would give a connection `tunnel`, ACTION_TCP or ACTION_BYPASS, if
+ * adding one would. */
+void judge_offer_tunnel(const struct question *question, enum action tunnel,
+                        struct refusal *refusal);

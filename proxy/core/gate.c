@@ -94,6 +94,16 @@ bool gate_admits(const struct client *client, const struct destination *destinat
     return verdict->action != ACTION_DENY;
 }
 
+void gate_offer_tunnel(const struct client *client, enum action tunnel, struct refusal *refusal)
+{
+    struct question question = ask(client, &client->destination, NULL, NULL);
+    struct refusal obstacle;
+
+    refusal->fix[0] = '\0';
+    if (inspect_allows_tunnel(client->sandbox, &client->destination, &obstacle))
+        judge_offer_tunnel(&question, tunnel, refusal);
+}
+
 bool gate_port_has_names(const struct client *client, uint16_t port)
 {
     return !client->sandbox->paused_by &&

@@ -14,6 +14,10 @@ bool gate_admits(const struct client *client, const struct destination *destinat
                  const struct http_head *request, struct verdict *verdict,
                  const struct address *address, struct refusal *refusal);
 
+/* Replaces the fix with the rule that would tunnel the client's connection, or with none if
+ * something must see its requests. */
+void gate_offer_tunnel(const struct client *client, enum action tunnel, struct refusal *refusal);
+
 /* Whether a name that the client has yet to give could be let through on this port. */
 bool gate_port_has_names(const struct client *client, uint16_t port);
 

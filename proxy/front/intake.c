@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "common/text.h"
 #include "proxy/core/denial.h"
 #include "proxy/core/gate.h"
 #include "proxy/core/tunnel.h"
@@ -67,18 +66,6 @@ void intake_tunnel(struct intake *intake, const struct verdict *verdict)
     tunnel_open(intake->client, verdict, &hooks);
 }
 
-static void suggest_tunnel(const struct client *client, struct refusal *refusal)
-{
-    const struct destination *destination = &client->destination;
-    char authority[AUTHORITY_TEXT_SIZE];
-    struct buffer word = {0};
-
-    text_shell_word(&word,
-                    slice_of(authority_format(&destination->host, destination->port, authority)));
-    refusal_suggest(refusal, client->sandbox->name, "allow-tcp %s", buffer_text(&word));
-    buffer_free(&word);
-}
-
 /* Ends a connection on which no request will come, with the rules' reason if they deny it. */
 static void turn_away(struct intake *intake, enum stream_closing how, enum reason reason,
                       const char *behaviour)
@@ -93,7 +80,7 @@ static void turn_away(struct intake *intake, enum stream_closing how, enum reaso
                     behaviour);
     if (not_http &&
         (verdict.action != ACTION_DENY || (refusal.reason == REASON_NOT_ALLOWED && refusal.fix[0])))
-        suggest_tunnel(client, &refusal);
+        gate_offer_tunnel(client, ACTION_TCP, &refusal);
     if (client->outcome == OUTCOME_NONE)
         client_announce(client, &verdict, reason_is_refusal(refusal.reason) ? &refusal : NULL);
     if (how == CLOSE_FINISH && not_http)

@@ -2,7 +2,6 @@
  * can still be tunnelled untouched, and so that the leaf is at hand when the handshake starts. */
 #include "proxy/front/intake_private.h"
 
-#include "common/text.h"
 #include "proxy/core/gate.h"
 
 /* A client that checks the certificate only after the handshake leaves within this time. */
@@ -102,19 +101,6 @@ void intake_read_hello(struct intake *intake, struct slice bytes)
     intake_intercept(intake);
 }
 
-static void suggest_bypass(const struct client *client, struct refusal *refusal)
-{
-    const struct destination *destination = &client->destination;
-    char authority[AUTHORITY_TEXT_SIZE];
-    struct buffer word = {0};
-
-    authority_format(&destination->host, destination->port == 443 ? 0 : destination->port,
-                     authority);
-    text_shell_word(&word, slice_of(authority));
-    refusal_suggest(refusal, client->sandbox->name, "bypass-host %s", buffer_text(&word));
-    buffer_free(&word);
-}
-
 void intake_explain_leaving(struct intake *intake)
 {
     struct client *client = intake->client;
@@ -133,7 +119,7 @@ void intake_explain_leaving(struct intake *intake)
                     "the client %s our certificate for %s; have it trust the CA (egressctl env), "
                     "or stop decrypting that host",
                     said_so ? "rejected" : "left as soon as it saw", client->destination.host.text);
-        suggest_bypass(client, &refusal);
+        gate_offer_tunnel(client, ACTION_BYPASS, &refusal);
         client_note(client, &refusal);
     } else if (stream->tls_error) {
         refusal_set(&refusal, REASON_BAD_REQUEST, "TLS with the client failed: %s", stream->error);

@@ -135,3 +135,28 @@ def test_a_name_given_late_in_a_tunnel_brings_its_limits(proxy, serve, limit):
     proxy.record("close", reason="budget_exhausted")
     assert sum(bool(connection.wire.bytes_received) for connection in server.connections) == 1
     assert proxy.ctl_json("usage")["requests"] == 1
+
+
+def fix_for(proxy, host, trouble):
+    with proxy.tunnel(host) as wire:
+        if trouble == "protocol_not_allowed":
+            wire.send("SSH-2.0-test\r\n").drain()
+        else:
+            with pytest.raises(ssl.SSLError):
+                proxy.secure(wire, host, trusted=[proxy.authority.path])
+        return proxy.record("close", host=host, reason=trouble).get("fix")
+
+
+@pytest.mark.parametrize("trouble", ["protocol_not_allowed", "client_rejected_ca"])
+def test_a_tunnel_is_suggested_only_in_a_form_that_works(proxy, resolver, authority, trouble):
+    resolver.set("a.inside.test", "127.0.0.1")
+    proxy.ctl("allow-host", "*.inside.test", "--private")
+    proxy.ctl(*shlex.split(fix_for(proxy, "a.inside.test", trouble))[1:])
+    assert proxy.get("https://a.inside.test/", trusted=[authority.path]).status == 200
+
+    proxy.ctl("block-host", "a.test", "--path", "/admin")
+    proxy.ctl("ask-host", "*.asked.test")
+    proxy.ctl("allow-host", "api.test")
+    proxy.ctl("secret", "set", "KEY", "--host", "api.test", input="a-long-enough-value")
+    for host in ("a.test", "a.asked.test", "api.test"):
+        assert fix_for(proxy, host, trouble) is None
