@@ -62,6 +62,7 @@ struct h2_link {
     bool doubted;        /* a request was given up unanswered, and no frame has come since */
     const char *offence; /* why we are ending it */
     int64_t reset_debt_ms;
+    int64_t sent_ms; /* when some of a body last left */
 };
 
 /* The stream must be given this handler, with the link as its owner. */

@@ -76,6 +76,7 @@ static int write_data(nghttp2_session *session, nghttp2_frame *frame, const uint
 
     (void)session;
     (void)frame;
+    link->sent_ms = loop_now_ms(link->worker->loop);
     io_dequeue(link->worker->io, &leg->out, length);
     if (leg->congested && buffer_length(&leg->out) == 0) {
         leg->congested = false;

@@ -87,11 +87,24 @@ static void restart_idle_timer(struct h2_link *link)
     timer_set(&client_of(link)->timer, link->worker->settings->timeouts.client_idle_ms);
 }
 
+/* The end of a response may outlast its flow, and its reader gets the same patience. */
+static bool is_being_read(const struct h2_link *link)
+{
+    const struct timeouts *timeouts = &link->worker->settings->timeouts;
+    int64_t still_ms = loop_now_ms(link->worker->loop) - link->sent_ms;
+    const struct h2_leg *leg;
+
+    TAILQ_FOREACH (leg, &link->legs, siblings)
+        if (buffer_length(&leg->out) && still_ms < timeouts->stall_ms)
+            return true;
+    return false;
+}
+
 static void on_timeout(struct client *client)
 {
     struct h2_link *link = client->front;
 
-    if (!TAILQ_EMPTY(&client->flows)) {
+    if (!TAILQ_EMPTY(&client->flows) || is_being_read(link)) {
         restart_idle_timer(link);
         return;
     }

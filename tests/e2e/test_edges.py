@@ -160,3 +160,13 @@ def test_a_tunnel_is_suggested_only_in_a_form_that_works(proxy, resolver, author
     proxy.ctl("secret", "set", "KEY", "--host", "api.test", input="a-long-enough-value")
     for host in ("a.test", "a.asked.test", "api.test"):
         assert fix_for(proxy, host, trouble) is None
+
+
+@pytest.mark.egressd(settings={"timeouts": {"client_idle": "1s"}})
+def test_an_h2_client_that_has_yet_to_read_its_answer_is_not_idle(proxy):
+    slow = proxy.open("https://a.test", "h2", h2_settings={"INITIAL_WINDOW_SIZE": 5000})
+    response = slow.stream("/bytes/20000")
+    proxy.record("request")
+    idle = proxy.open("https://a.test", "h2")
+    wait_for(lambda: idle.closed)
+    assert response.body == payload(20_000)
