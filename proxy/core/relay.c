@@ -7,7 +7,7 @@ struct relay {
     struct stream *stream;
     struct client *client; /* set for the front leg, whose stream is the client's */
     enum direction incoming;
-    bool screening, withholding;
+    bool screening, withholding, unwritable;
 };
 
 static struct relay *relay_of(struct leg *leg)
@@ -70,13 +70,17 @@ static void on_ended(struct stream *stream)
         flow_abort(relay->leg.flow, REASON_BAD_REQUEST, "the ClientHello was never completed");
     else
         flow_end(relay->leg.flow, relay->incoming, NULL, stream->end == STREAM_FINISHED);
+    /* Bytes for it would wait for ever, and hide the end of the other side behind them. */
+    if (relay->unwritable)
+        break_flow(relay);
 }
 
 /* What the peer sent before it left is still owed to the other side. */
 static void on_unwritable(struct stream *stream)
 {
-    const struct relay *relay = stream->owner;
+    struct relay *relay = stream->owner;
 
+    relay->unwritable = true;
     if (relay->leg.flow->lanes[relay->incoming].ending)
         break_flow(relay);
 }

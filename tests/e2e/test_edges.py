@@ -170,3 +170,27 @@ def test_an_h2_client_that_has_yet_to_read_its_answer_is_not_idle(proxy):
     idle = proxy.open("https://a.test", "h2")
     wait_for(lambda: idle.closed)
     assert response.body == payload(20_000)
+
+
+def test_a_websocket_ends_when_its_origin_has_gone_behind_unread_bytes(proxy, origin):
+    leave = threading.Event()
+
+    @origin.route("/leaves")
+    def leaves(request, reply):
+        reply.send_response(101, {"Connection": "Upgrade", "Upgrade": "websocket"})
+        leave.wait(PATIENCE)
+        reply.wire.send(bytes(15_000))
+        wait_for(lambda: proxy.ctl_json("usage")["download"] > 1000)
+        reply.wire.finish()
+        reply.wire.reset()
+
+    proxy.ctl("limit", "--rate", "10kB/s")
+    wire = proxy.stream("https://a.test/leaves", headers={
+        "Connection": "Upgrade", "Upgrade": "websocket"}).connection.wire
+    leave.set()
+    wait_for(lambda: origin.connections[0].closed)
+    with contextlib.suppress(OSError):
+        while wire.send(bytes(100)).read_some():
+            pass
+    wire.close()
+    proxy.record("request", path="/leaves")
