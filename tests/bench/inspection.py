@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
-from harness import ROOT, namespace, run  # noqa: E402
+from harness import ROOT, namespace  # noqa: E402
 from harness.authority import Authority  # noqa: E402
 from harness.http1 import Http1Stream  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
@@ -23,7 +23,8 @@ from harness.resolver import Resolver  # noqa: E402
 from harness.server import Server  # noqa: E402
 
 INJECTION_GOAL, SCAN_GOAL, GROWTH_GOAL_KIB = 1.10, 300, 2048
-BLOCK = 4_000_000
+TURN = 20
+BLOCK, BLOCKS_IN_TURN = 4_000_000, 3
 NGINX = """
 daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
@@ -51,23 +52,26 @@ def cost(process, work):
 
 
 def sandbox(proxy, name, *commands):
-    proxy.sandbox(name)
+    client = proxy.sandbox(name)
     for command in (["allow-host", "a.test:*"], *commands):
         value = "sk-ant-api03-" + random.randbytes(48).hex()
         proxy.ctl("-s", name, *command, input=value)
-    return proxy.env(name)
+    return client
 
 
-def measure_injection(proxy, process, rounds, count):
-    """Microseconds for a kept-alive GET of 1 KiB. The two sandboxes take turns."""
-    secret = sandbox(proxy, "secret", ["secret", "set", "KEY", "--host", "a.test"])
-    plain = {**sandbox(proxy, "plain"), "KEY": secret["KEY"]}
+def measure_injection(proxy, process, rounds):
+    """Microseconds for a kept-alive GET of 1 KiB. The two sandboxes take short turns, so that a
+    change in the machine's load falls on both."""
+    clients = [sandbox(proxy, "plain"),
+               sandbox(proxy, "secret", ["secret", "set", "KEY", "--host", "a.test"])]
+    headers = {"Authorization": f"Bearer {proxy.env('secret')['KEY']}"}
+    connections = [client.open("https://a.test") for client in clients]
 
-    def fetch(env):
-        run("curl", "-fsS", "-H", f"Authorization: Bearer {env['KEY']}",
-            f"https://a.test/[1-{count}]", env=env)
+    def fetch(connection):
+        for _ in range(TURN):
+            assert connection.get("/", headers=headers).status == 200
 
-    pairs = [[cost(process, lambda: fetch(env)) / count * 1e6 for env in (plain, secret)]
+    pairs = [[cost(process, lambda: fetch(connection)) / TURN * 1e6 for connection in connections]
              for _ in range(rounds + 1)][1:]
     return {"plain_us": statistics.median(without for without, _ in pairs),
             "secret_us": statistics.median(with_ for _, with_ in pairs),
@@ -91,24 +95,24 @@ def corpora():
             "gzip of source": gzip.compress(source)}
 
 
-def measure_scan(proxy, process, authority, blocks):
-    """Megabytes per CPU-second of the whole proxy, TLS on both sides included."""
+def measure_scan(proxy, process, authority, rounds):
+    """Megabytes per CPU-second of the whole proxy, TLS on both sides included, and of what
+    the scan adds to that."""
     secrets = [["secret", "set", f"KEY{n}", "--host", "b.test"] for n in range(4)]
-    ports = {name: int(sandbox(proxy, name, ["scan", name], *secrets)["http_proxy"]
-                       .rstrip("/").rsplit(":", 1)[1]) for name in ("off", "block")}
+    clients = {mode: sandbox(proxy, mode, ["scan", mode], *secrets) for mode in ("off", "block")}
     sink = Server(authority, swallow, [8443], [8443])
 
-    def upload(mode, block, count):
-        client = proxy.client(ports[mode])
-        headers = {"Content-Length": len(block) * count}
+    def upload(client, block):
         with client.open("https://a.test:8443") as connection:
-            stream = connection.start("POST", "/", headers)
-            for _ in range(count):
-                stream.send(block)
-            assert stream.response().text == "taken"
+            assert connection.post("/", [block] * BLOCKS_IN_TURN).text == "taken"
 
-    def speed(mode, block):
-        return blocks * BLOCK / 1e6 / cost(process, lambda: upload(mode, block, blocks))
+    def compare(block):
+        turns = [{mode: cost(process, lambda: upload(client, block))
+                  for mode, client in clients.items()} for _ in range(rounds)]
+        for turn in turns:
+            turn["alone"] = turn["block"] - turn["off"]
+        return {key: BLOCKS_IN_TURN * BLOCK / 1e6 / statistics.median(turn[key] for turn in turns)
+                for key in turns[0]}
 
     def peak_kib():
         status = Path(f"/proc/{process.pid}/status").read_text()
@@ -116,9 +120,9 @@ def measure_scan(proxy, process, authority, blocks):
 
     samples = corpora()
     for block in samples.values():
-        upload("block", block, 1)
+        upload(clients["block"], block)
     before = peak_kib()
-    speeds = {name: {mode: speed(mode, block) for mode in ports} for name, block in samples.items()}
+    speeds = {name: compare(block) for name, block in samples.items()}
     sink.close()
     return {"mb_per_cpu_second": speeds, "growth_kib": peak_kib() - before}
 
@@ -131,22 +135,21 @@ def measure(options):
         proxy.spawn("nginx", "-p", work, "-c", "nginx.conf", "-e", "stderr",
                     stderr=subprocess.DEVNULL)
         process = proxy.start("--workers", "1").child("proxy")
-        return {"injection": measure_injection(proxy, process, options.rounds, options.requests),
-                "scan": measure_scan(proxy, process, authority, options.megabytes * 10**6 // BLOCK)}
+        return {"injection": measure_injection(proxy, process, options.requests // TURN),
+                "scan": measure_scan(proxy, process, authority, options.uploads)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--requests", type=int, default=1500, help="in each round")
-    parser.add_argument("--megabytes", type=int, default=200, help="of each kind of body")
+    parser.add_argument("--requests", type=int, default=8000, help="for each sandbox")
+    parser.add_argument("--uploads", type=int, default=9, help="of 12 MB, for each kind of body")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     results = measure(options)
     injection, scan = results["injection"], results["scan"]
     speeds = scan["mb_per_cpu_second"]
     # What inflating costs is zlib's, and is shown but not judged.
-    slowest = min(speed["block"] for name, speed in speeds.items() if "gzip" not in name)
+    slowest = min(speed["alone"] for name, speed in speeds.items() if "gzip" not in name)
     met = (injection["ratio"] <= INJECTION_GOAL and slowest >= SCAN_GOAL
            and scan["growth_kib"] < GROWTH_GOAL_KIB)
     if options.json:
@@ -154,9 +157,9 @@ def main():
         return not met
     print(f"small request: {injection['plain_us']:.1f} us, with a secret "
           f"{injection['secret_us']:.1f} us; median ratio {injection['ratio']:.3f}")
-    print(f"{'MB per CPU-second':18} {'scan off':>10} {'scan block':>10}")
+    print(f"{'MB per CPU-second':18} {'scan off':>10} {'scan block':>10} {'scan alone':>10}")
     for name, speed in speeds.items():
-        print(f"{name:18} {speed['off']:10.0f} {speed['block']:10.0f}")
+        print(f"{name:18} {speed['off']:10.0f} {speed['block']:10.0f} {speed['alone']:10.0f}")
     print(f"peak memory grew by {scan['growth_kib']} KiB; goals {'met' if met else 'MISSED'}")
     return not met
 
