@@ -2,54 +2,29 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/document.h"
 #include "common/file.h"
+#include "ctl/program.h"
 #include "rules/pattern.h"
 
-enum { ANSWER_MAX = 4 << 20, MIRRORS_MAX = 256 };
+enum { LIST_MAX = 4 << 20, MIRRORS_MAX = 256 };
 
-/* Starts the tool in /, because a sandbox may have written settings into the working directory.
- * Returns an errno value. */
-static int start(const char *const *command, int output, pid_t *child)
-{
-    posix_spawn_file_actions_t actions;
-
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addchdir_np(&actions, "/");
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    int error = posix_spawnp(child, command[0], &actions, NULL, (char *const *)command, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
-}
-
-/* On failure errno is ENOENT if the tool is not installed. */
+/* Runs the tool in /, because a sandbox may have written settings into the working directory. On
+ * failure errno is ENOENT if it is not installed. */
 static bool ask(const char *const *command, struct buffer *answer, struct diag *diag)
 {
-    int ends[2], status = -1;
-    pid_t child;
+    struct program program = {
+        .path = command[0], .argv = command, .directory = "/", .output = answer};
+    int status = program_run(&program, diag);
 
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return diag_errno(diag, "cannot run %s", command[0]);
-    int error = start(command, ends[1], &child);
-    close(ends[1]);
-    bool ok = !error && file_read_fd(ends[0], command[0], ANSWER_MAX, answer, diag);
-    close(ends[0]);
-    if (error) {
-        errno = error;
+    if (status < 0)
         return diag_errno(diag, "cannot run %s to read its settings", command[0]);
-    }
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
     errno = EIO;
-    return ok && (status == 0 ||
-                  diag_set(diag, "`%s %s` failed; run it to see why", command[0], command[1]));
+    return status == 0 ||
+           diag_set(diag, "`%s %s` failed; run it to see why", command[0], command[1]);
 }
 
 static void add_url(json_t *mirrors, struct slice url)
@@ -122,7 +97,7 @@ static bool add_mirror_list(json_t *mirrors, struct slice name, struct diag *dia
     while (name.length && name.data[name.length - 1] == '/')
         name.length--;
     char *path = slice_dup(name);
-    bool ok = file_read(AT_FDCWD, path, ANSWER_MAX, &list, diag);
+    bool ok = file_read(AT_FDCWD, path, LIST_MAX, &list, diag);
     for (struct slice rest = buffer_slice(&list); rest.length;) {
         struct slice line = slice_split(&rest, '\n');
         add_url(mirrors, slice_split(&line, '\t'));
