@@ -81,6 +81,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--egressctl", default=ROOT / "build/egressctl")
     parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small"), Path(folder, "large")
@@ -99,13 +100,18 @@ def main():
         verify, _ = log(large, "verify")
         tails = [log(state, "--limit", "20", runs=20)[0] * 1000 for state in (small, large)]
 
+    met = summary < jq / 3 and mebibytes < 100 and progress and tails[1] < 1.5 * tails[0]
+    if options.json:
+        print(json.dumps({"records": options.records, "summary_s": summary, "jq_s": jq,
+                          "summary_mib": mebibytes, "verify_s": verify, "tail_ms": tails[1],
+                          "met": met}))
+        return 0 if met else 1
     print(f"log summary     {summary:.2f} s, at most {mebibytes:.0f} MiB, "
           f"{'with' if progress else 'WITHOUT'} a progress line")
     print(f"jq empty        {jq:.2f} s, {jq / summary:.1f} times as long")
     print(f"log verify      {verify:.2f} s")
     print(f"log --limit 20  {tails[0]:.1f} ms on 100 records, "
           f"{tails[1]:.1f} ms on {options.records:,}")
-    met = summary < jq / 3 and mebibytes < 100 and progress and tails[1] < 1.5 * tails[0]
     return 0 if met else 1
 
 
