@@ -1,4 +1,4 @@
-"""Too much at once: a storm of changes, and each kind of limit passed with little memory."""
+"""Too much at once: a storm of changes, and limits passed with few descriptors or little memory."""
 
 import contextlib
 import gzip
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import in_parallel, payload, run, wait_for
+from harness import PUBLIC_V4, in_parallel, payload, run, wait_for
 from harness.http1 import read_response
 from harness.namespace import is_sanitized
 
@@ -63,6 +63,20 @@ def test_a_storm_of_changes_is_enforced_step_by_step_and_spares_the_rest(proxy, 
     assert {record["host"] for record in proxy.wait_for_records(3 * 8, "request", reason="revoked")
             } == {"b.test", "c.test", "d.test"}
     proxy.ctl("log", "verify")
+
+
+def test_a_request_that_finds_no_descriptor_is_told_so(egress, origin):
+    egress.ctl("allow-host", PUBLIC_V4)
+    egress.start(wrapper=("prlimit", "--nofile=64"))
+    process, early = egress.child("proxy"), egress.open(f"http://{PUBLIC_V4}")
+    crowd = [egress.raw() for _ in range(64)]
+    wait_for(lambda: process.num_fds() == 64, "descriptors to run out")
+    response = early.get("/")
+    assert (response.status, response.reason) == (503, "overloaded")
+    assert "Too many open files" in egress.record("request")["detail"] and origin.saw_nothing()
+    for wire in crowd:
+        wire.close()
+    wait_for(lambda: egress.get(f"http://{PUBLIC_V4}/").status == 200, "the proxy to recover")
 
 
 @pytest.fixture
