@@ -1,6 +1,8 @@
 #include "proxy/io/resolver.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/buffer.h"
 #include "common/resolver_files.h"
@@ -132,8 +134,20 @@ static void query_add_addresses(struct query *query, const struct ares_addrinfo 
     }
 }
 
+/* c-ares blames the server for a socket that it could not open. */
+static bool lacks_descriptors(void)
+{
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd >= 0)
+        close(fd);
+    return fd < 0 && (errno == EMFILE || errno == ENFILE);
+}
+
 static const char *describe_failure(int status)
 {
+    if (status == ARES_ECONNREFUSED && lacks_descriptors())
+        return "the proxy has too many open files";
     switch (status) {
     case ARES_ETIMEOUT:
         return TIMED_OUT;

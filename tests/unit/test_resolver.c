@@ -2,6 +2,7 @@
 #include "tests/unit/bytes.h"
 
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -306,6 +307,21 @@ TEST(a_failing_server_is_an_error)
     assert_contains(result(&probe), "would not answer");
 }
 
+TEST(a_lack_of_descriptors_is_not_blamed_on_the_server)
+{
+    struct rlimit before;
+    struct probe probe;
+
+    getrlimit(RLIMIT_NOFILE, &before);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, before.rlim_max});
+    start(&probe, "a.test");
+    setrlimit(RLIMIT_NOFILE, &before);
+    assert_contains(result(&probe), "too many open files");
+
+    ask(&probe, "a.test");
+    resolver_cancel(resolver, &probe.lookup);
+}
+
 TEST(open_questions_move_to_a_new_server)
 {
     struct server old = server;
@@ -402,6 +418,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_silent_server_is_a_timeout_that_is_not_remembered, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_failing_server_is_an_error, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_lack_of_descriptors_is_not_blamed_on_the_server, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(open_questions_move_to_a_new_server, set_up, tear_down),
         cmocka_unit_test_setup_teardown(names_in_flight_are_bounded, set_up, tear_down),
         cmocka_unit_test_setup_teardown(localhost_addresses_and_the_hosts_file_need_no_server,
