@@ -4,7 +4,8 @@
 
 #include "common/state.h"
 
-enum { EXIT_DONE = 0, EXIT_REFUSED = 1, EXIT_USAGE = 2 };
+/* A command that runs a program fails with the last, since 1 would pass for the program's. */
+enum { EXIT_DONE = 0, EXIT_REFUSED = 1, EXIT_USAGE = 2, EXIT_NO_JAIL = 125 };
 
 /* Tables of flags end with a zeroed entry. */
 struct flag {

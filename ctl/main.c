@@ -52,7 +52,8 @@ static int run_command(struct invocation *invocation)
     if (invocation->command->stateless || prepare(invocation, &diag))
         status = invocation->command->run(invocation);
     else
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status =
+            fail(invocation->command->runs_program ? EXIT_NO_JAIL : EXIT_REFUSED, "%s", diag.text);
     if (invocation->state.path)
         state_close(&invocation->state);
     return status;

@@ -185,12 +185,11 @@ static int run_command(struct run *run)
     ending = watch_jail(&run->jail, &run->terminal, run->placeholders, run->daemon);
     if (!ending.daemon_lost)
         json_decref(daemon_call(run->daemon, json_pack("{ss}", "op", "detach"), NULL, 0, NULL));
-    if (run->quiet)
-        return ending.status;
-    if (ending.timed_out)
+    if (ending.timed_out && !run->quiet)
         notice("the command was ended after %s, by --max-duration",
                duration_format(run->setup.duration_ms, duration));
-    summary_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
+    if (!run->quiet || invocation->json)
+        summary_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
     return ending.status;
 }
 

@@ -7,7 +7,6 @@
 /* The statuses of `run` itself, as timeout(1) and the shell use them. */
 enum {
     EXIT_TIMED_OUT = 124,
-    EXIT_NO_JAIL = 125,
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
     EXIT_SIGNAL_BASE = 128,

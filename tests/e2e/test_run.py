@@ -145,6 +145,7 @@ def test_it_extends_the_given_sandbox(jail, origin):
     assert origin.requests[0].host == "a.test" and len(origin.requests) == 1
     assert "b.test (blocked); to allow it, first run: egressctl -s team remove" in done.stderr
     assert "team" in jail.run("true", flags=["--name", "team"], status=125).stderr
+    assert "no sandbox taem" in jail.run("true", flags=["-s", "taem"], status=125).stderr
 
 
 def test_the_summary_gives_flags_that_work(jail, origin):
@@ -163,7 +164,7 @@ def test_the_summary_gives_flags_that_work(jail, origin):
 
 def test_limits_hold_and_the_summary_can_be_json(jail, origin):
     done = jail.sh("curl -s http://a.test/bytes/5000 http://a.test/ > /dev/null",
-                   flags=["--json", "--allow-host", "a.test", "--max-requests", "1"])
+                   flags=["-q", "--json", "--allow-host", "a.test", "--max-requests", "1"])
     summary = json.loads(done.stderr)
     assert summary["requests"] == len(origin.requests) == 1 and summary["download"] > 5000
     [blocked] = summary["blocked"]
