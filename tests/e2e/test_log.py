@@ -83,6 +83,15 @@ def test_audit_then_suggest_then_import(proxy, origin, scratch):
     assert proxy.get("https://b.test/").status == 403
 
 
+@pytest.mark.parametrize("queries, path", [(False, "/find"), (True, "/find?q=hush-1")])
+def test_no_header_or_body_is_logged_and_a_query_only_on_request(egress, origin, queries, path):
+    egress.start(settings={"log": {"queries": queries}}).ctl("allow-host", "a.test")
+    for host in ("a.test", "evil.test"):
+        egress.post(f"https://{host}/find?q=hush-1", "hush-2", headers={"X-Note": "hush-3"})
+        assert egress.record("request", host=host)["path"] == path
+    assert "hush" not in egress.log_path.read_text().replace(path, "")
+
+
 def test_changes_without_a_daemon_join_the_chain(egress):
     in_parallel(lambda n: egress.ctl("allow-host", f"n{n}.test"), range(4))
     egress.start().stop()

@@ -79,6 +79,17 @@ def test_a_request_that_finds_no_descriptor_is_told_so(egress, origin):
     wait_for(lambda: egress.get(f"http://{PUBLIC_V4}/").status == 200, "the proxy to recover")
 
 
+@pytest.mark.egressd(settings={"limits": {"connections": 40, "sandbox_connections": 4}})
+def test_a_sandbox_at_its_connection_limit_starves_no_other(proxy, origin):
+    proxy.ctl("allow-host", "a.test")
+    greedy = proxy.sandbox("greedy")
+    proxy.ctl("-s", "greedy", "allow-host", "a.test")
+    held = [greedy.stream("http://a.test/events") for _ in range(4)]
+    assert [greedy.get("http://a.test/").reason for _ in range(50)] == ["overloaded"] * 50
+    assert proxy.get("http://a.test/").status == 200
+    assert [stream.next_event() for stream in held] == ["tick"] * 4
+
+
 @pytest.fixture
 def capped(egress, origin):
     """A daemon whose processes die, and so fail the test, if one takes more than the cap."""
