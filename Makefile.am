@@ -23,7 +23,7 @@ include sources.am
 # The web page is built into egressctl.
 page_files = ctl/ui/page/index.html ctl/ui/page/page.css ctl/ui/page/page.js ctl/ui/page/chart.js \
 	ctl/ui/page/common.js ctl/ui/page/rule.js
-nodist_egressctl_SOURCES = page-assets.c
+nodist_libctl_a_SOURCES = page-assets.c
 CLEANFILES = page-assets.c
 
 page-assets.c: $(page_files) scripts/embed
