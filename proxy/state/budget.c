@@ -18,43 +18,43 @@ struct moment {
     int64_t wall_ms, steady_ms;
 };
 
-/* The limit that leaves a flow the least. Its dial is NULL if none does. */
+/* The limit that leaves a flow the least. Its gauge is NULL if none does. */
 struct pinch {
-    const struct dial *dial;
+    const struct gauge *gauge;
     enum limit_kind kind;
     uint64_t used, left;
 };
 
-static const struct dial *dial_at(const struct meter *meter, size_t index)
+static const struct gauge *gauge_at(const struct meter *meter, size_t index)
 {
-    return index < METER_INLINE_DIALS ? &meter->near[index]
-                                      : &meter->far[index - METER_INLINE_DIALS];
+    return index < METER_INLINE_GAUGES ? &meter->near[index]
+                                       : &meter->far[index - METER_INLINE_GAUGES];
 }
 
-static uint64_t cap_of(const struct dial *dial, enum limit_kind kind)
+static uint64_t cap_of(const struct gauge *gauge, enum limit_kind kind)
 {
-    return dial->scope ? dial->scope->caps[kind] : LIMIT_NONE;
+    return gauge->scope ? gauge->scope->caps[kind] : LIMIT_NONE;
 }
 
-static bool is_scoped(const struct dial *dial)
+static bool is_scoped(const struct gauge *gauge)
 {
-    return dial->scope && dial->scope->key != 0;
+    return gauge->scope && gauge->scope->key != 0;
 }
 
-static void add_dial(struct meter *meter, struct dial dial)
+static void add_gauge(struct meter *meter, struct gauge gauge)
 {
-    size_t index = meter->dial_count++;
+    size_t index = meter->gauge_count++;
 
-    if (index < METER_INLINE_DIALS) {
-        meter->near[index] = dial;
+    if (index < METER_INLINE_GAUGES) {
+        meter->near[index] = gauge;
     } else {
-        index -= METER_INLINE_DIALS;
+        index -= METER_INLINE_GAUGES;
         meter->far = xreallocarray(meter->far, index + 1, sizeof *meter->far);
-        meter->far[index] = dial;
+        meter->far[index] = gauge;
     }
-    meter->paced |= cap_of(&dial, LIMIT_RATE) != LIMIT_NONE;
-    meter->timed |= meter->paced || cap_of(&dial, LIMIT_DURATION) != LIMIT_NONE ||
-                    (dial.scope && dial.scope->window != WINDOW_NONE);
+    meter->paced |= cap_of(&gauge, LIMIT_RATE) != LIMIT_NONE;
+    meter->timed |= meter->paced || cap_of(&gauge, LIMIT_DURATION) != LIMIT_NONE ||
+                    (gauge.scope && gauge.scope->window != WINDOW_NONE);
 }
 
 static void lock(const struct meter *meter)
@@ -72,17 +72,17 @@ static void unlock(const struct meter *meter)
 /* Takes or gives back the flow's place under each connection limit. */
 static void count_flow(const struct meter *meter, int change)
 {
-    for (size_t i = 0; i < meter->dial_count; i++)
-        dial_at(meter, i)->counter->flows += (size_t)change;
+    for (size_t i = 0; i < meter->gauge_count; i++)
+        gauge_at(meter, i)->counter->flows += (size_t)change;
 }
 
 void meter_release(struct meter *meter)
 {
     if (meter->admitted)
         count_flow(meter, -1);
-    for (size_t i = 0; i < meter->dial_count; i++)
-        if (is_scoped(dial_at(meter, i)))
-            dial_at(meter, i)->counter->meters--;
+    for (size_t i = 0; i < meter->gauge_count; i++)
+        if (is_scoped(gauge_at(meter, i)))
+            gauge_at(meter, i)->counter->meters--;
     free(meter->far);
     *meter = (struct meter){0};
 }
@@ -103,14 +103,14 @@ static bool scope_covers(const struct limit_scope *scope, const struct host *hos
 
 static void claim_counters(struct meter *meter)
 {
-    for (size_t i = 0; i < meter->dial_count; i++) {
-        struct dial *dial = (struct dial *)dial_at(meter, i);
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        struct gauge *gauge = (struct gauge *)gauge_at(meter, i);
 
-        if (!is_scoped(dial))
+        if (!is_scoped(gauge))
             continue;
-        dial->counter = account_counter(dial->owner->life->account,
-                                        policy_limits(dial->owner->rules.policy), dial->scope);
-        dial->counter->meters++;
+        gauge->counter = account_counter(gauge->owner->life->account,
+                                         policy_limits(gauge->owner->rules.policy), gauge->scope);
+        gauge->counter->meters++;
     }
 }
 
@@ -126,8 +126,8 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
     for (const struct sandbox *owner = sandbox; owner; owner = owner->parent) {
         const struct limit_set *set = policy_limits(owner->rules.policy);
 
-        add_dial(meter,
-                 (struct dial){owner, &owner->life->account->totals, limit_set_find(set, 0)});
+        add_gauge(meter,
+                  (struct gauge){owner, &owner->life->account->totals, limit_set_find(set, 0)});
         for (size_t i = 0; i < set->count; i++) {
             const struct limit_scope *scope = &set->scopes[i];
 
@@ -135,7 +135,7 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
                 continue;
             meter->lock = &root->life->account->lock;
             if (scope->key != 0)
-                add_dial(meter, (struct dial){owner, NULL, scope});
+                add_gauge(meter, (struct gauge){owner, NULL, scope});
         }
     }
 
@@ -148,9 +148,9 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
     unlock(meter);
 }
 
-static int64_t advance(const struct dial *dial, struct moment now)
+static int64_t advance(const struct gauge *gauge, struct moment now)
 {
-    return account_advance(dial->owner->life->account, dial->counter, dial->scope->window,
+    return account_advance(gauge->owner->life->account, gauge->counter, gauge->scope->window,
                            now.wall_ms, now.steady_ms);
 }
 
@@ -164,36 +164,36 @@ static struct moment begin(const struct meter *meter)
 
     struct moment now = {clock_wall_ms(), clock_steady_ms()};
 
-    for (size_t i = 0; i < meter->dial_count; i++)
-        if (dial_at(meter, i)->scope)
-            advance(dial_at(meter, i), now);
+    for (size_t i = 0; i < meter->gauge_count; i++)
+        if (gauge_at(meter, i)->scope)
+            advance(gauge_at(meter, i), now);
     return now;
 }
 
-static uint64_t used_of(const struct dial *dial, enum limit_kind kind, struct moment now)
+static uint64_t used_of(const struct gauge *gauge, enum limit_kind kind, struct moment now)
 {
     if (kind == LIMIT_DURATION)
-        return (uint64_t)advance(dial, now);
+        return (uint64_t)advance(gauge, now);
     if (kind == LIMIT_CONNECTIONS)
-        return dial->counter->flows;
-    return limit_used(kind, tally_usage(dial->counter->tally));
+        return gauge->counter->flows;
+    return limit_used(kind, tally_usage(gauge->counter->tally));
 }
 
 /* Makes `pinch` the tighter of itself and the limits of this kind. */
 static void tighten(struct pinch *pinch, const struct meter *meter, enum limit_kind kind,
                     struct moment now)
 {
-    for (size_t i = 0; meter->lock && i < meter->dial_count; i++) {
-        const struct dial *dial = dial_at(meter, i);
-        uint64_t cap = cap_of(dial, kind);
+    for (size_t i = 0; meter->lock && i < meter->gauge_count; i++) {
+        const struct gauge *gauge = gauge_at(meter, i);
+        uint64_t cap = cap_of(gauge, kind);
 
         if (cap == LIMIT_NONE)
             continue;
 
-        uint64_t used = used_of(dial, kind, now), left = used < cap ? cap - used : 0;
+        uint64_t used = used_of(gauge, kind, now), left = used < cap ? cap - used : 0;
 
         if (left < pinch->left)
-            *pinch = (struct pinch){dial, kind, used, left};
+            *pinch = (struct pinch){gauge, kind, used, left};
     }
 }
 
@@ -229,8 +229,8 @@ static uint64_t roomier_cap(const struct pinch *pinch, uint64_t wanted)
 static bool refuse(const struct meter *meter, const struct pinch *pinch, uint64_t wanted,
                    struct refusal *refusal)
 {
-    const struct limit_scope *scope = pinch->dial->scope;
-    const struct sandbox *owner = pinch->dial->owner;
+    const struct limit_scope *scope = pinch->gauge->scope;
+    const struct sandbox *owner = pinch->gauge->owner;
     const char *kind = limit_kind_name(pinch->kind);
     struct buffer what = {0}, flags = {0};
     char text[LIMIT_TEXT_SIZE];
@@ -270,8 +270,8 @@ bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
     for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++)
         tighten(&any, meter, kind, now);
     if (any.left && room.left >= upload) {
-        for (size_t i = 0; i < meter->dial_count; i++)
-            dial_at(meter, i)->counter->tally->requests++;
+        for (size_t i = 0; i < meter->gauge_count; i++)
+            gauge_at(meter, i)->counter->tally->requests++;
         if (!meter->admitted)
             count_flow(meter, 1);
         meter->admitted = meter->counted = true;
@@ -284,8 +284,8 @@ bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
 
 void meter_refund(struct meter *meter)
 {
-    for (size_t i = 0; meter->counted && i < meter->dial_count; i++) {
-        _Atomic uint64_t *requests = &dial_at(meter, i)->counter->tally->requests;
+    for (size_t i = 0; meter->counted && i < meter->gauge_count; i++) {
+        _Atomic uint64_t *requests = &gauge_at(meter, i)->counter->tally->requests;
         uint64_t old = *requests;
 
         /* A reset or a new window may have taken it back already. */
@@ -304,26 +304,26 @@ bool meter_fits(const struct meter *meter, enum direction direction, uint64_t si
     return size <= room.left || refuse(meter, &room, size, refusal);
 }
 
-/* For how long the dial has been earning bytes that it has not sent; negative if it is in debt. */
-static int64_t credit_ns(const struct dial *dial, struct moment now)
+/* For how long the gauge has been earning bytes that it has not sent; negative if it is in debt. */
+static int64_t credit_ns(const struct gauge *gauge, struct moment now)
 {
-    int64_t credit = now.steady_ms * NS_PER_MS - dial->counter->paid_ns;
+    int64_t credit = now.steady_ms * NS_PER_MS - gauge->counter->paid_ns;
 
     return credit < BURST_NS ? credit : BURST_NS;
 }
 
-static void charge(const struct dial *dial, enum direction direction, size_t size,
+static void charge(const struct gauge *gauge, enum direction direction, size_t size,
                    struct moment now)
 {
-    struct tally *tally = dial->counter->tally;
-    uint64_t rate = cap_of(dial, LIMIT_RATE);
+    struct tally *tally = gauge->counter->tally;
+    uint64_t rate = cap_of(gauge, LIMIT_RATE);
 
     atomic_fetch_add(direction == UPLOAD ? &tally->upload : &tally->download, size);
-    if (cap_of(dial, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms)
+    if (cap_of(gauge, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms)
         tally->started_ms = now.wall_ms;
     if (rate != LIMIT_NONE)
-        dial->counter->paid_ns = now.steady_ms * NS_PER_MS - credit_ns(dial, now) +
-                                 (int64_t)(1e9 * (double)size / (double)rate);
+        gauge->counter->paid_ns = now.steady_ms * NS_PER_MS - credit_ns(gauge, now) +
+                                  (int64_t)(1e9 * (double)size / (double)rate);
 }
 
 static size_t take(struct meter *meter, enum direction direction, size_t size, bool whole,
@@ -335,8 +335,8 @@ static size_t take(struct meter *meter, enum direction direction, size_t size, b
 
     if (size > room.left)
         taken = whole ? 0 : (size_t)room.left;
-    for (size_t i = 0; taken && i < meter->dial_count; i++)
-        charge(dial_at(meter, i), direction, taken, now);
+    for (size_t i = 0; taken && i < meter->gauge_count; i++)
+        charge(gauge_at(meter, i), direction, taken, now);
     unlock(meter);
     if (taken < size) {
         room.used += taken;
@@ -366,15 +366,15 @@ size_t meter_pace(const struct meter *meter, size_t size, int64_t *wait_ms)
     struct moment now = begin(meter);
     int64_t wait_ns = 0;
 
-    for (size_t i = 0; i < meter->dial_count; i++) {
-        const struct dial *dial = dial_at(meter, i);
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        const struct gauge *gauge = gauge_at(meter, i);
 
-        if (cap_of(dial, LIMIT_RATE) == LIMIT_NONE)
+        if (cap_of(gauge, LIMIT_RATE) == LIMIT_NONE)
             continue;
 
-        int64_t credit = credit_ns(dial, now);
+        int64_t credit = credit_ns(gauge, now);
         /* One byte more, for the rate at which a whole burst earns less than one. */
-        double earned = (double)credit / 1e9 * (double)cap_of(dial, LIMIT_RATE) + 1;
+        double earned = (double)credit / 1e9 * (double)cap_of(gauge, LIMIT_RATE) + 1;
 
         if (SIP_NS - credit > wait_ns)
             wait_ns = SIP_NS - credit;

@@ -6,10 +6,10 @@
 
 enum direction { UPLOAD, DOWNLOAD };
 
-enum { METER_INLINE_DIALS = 4 };
+enum { METER_INLINE_GAUGES = 4 };
 
 /* One counter that a flow is charged to. */
-struct dial {
+struct gauge {
     const struct sandbox *owner;
     struct counter *counter;
     const struct limit_scope *scope; /* NULL for totals that nothing limits */
@@ -22,8 +22,8 @@ struct meter {
 
     /* The meter's own. */
     pthread_mutex_t *lock; /* NULL if no limit binds it */
-    struct dial near[METER_INLINE_DIALS], *far;
-    size_t dial_count;
+    struct gauge near[METER_INLINE_GAUGES], *far;
+    size_t gauge_count;
     bool timed, paced; /* some limit needs the clocks; one is a rate */
     bool admitted, counted;
 };
