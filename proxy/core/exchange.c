@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/units.h"
 #include "proxy/core/denial.h"
 #include "proxy/core/gate.h"
 #include "proxy/core/relay.h"
@@ -41,6 +42,8 @@ static void finish(struct flow *flow)
         send_denial(exchange, front);
     exchange_log_end(exchange);
     flow_release(flow, answered ? ENDING_DONE : flow_ending(flow));
+    if (exchange->footprint)
+        flow->client->sandbox->life->stream_bytes -= exchange->footprint;
     flow->worker->exchange_count--;
     http_head_free(&exchange->request);
     free(exchange);
@@ -156,12 +159,30 @@ static void await_record(struct exchange *exchange, uint64_t ticket,
     audit_await(exchange->flow.worker->audit, ticket, &exchange->record_wait);
 }
 
+/* The limit on connections bounds HTTP/1 requests. One HTTP/2 connection holds hundreds, whose
+ * heads cost a few compressed bytes to send. */
+static bool claim_memory(struct exchange *exchange, size_t head_size)
+{
+    struct flow *flow = &exchange->flow;
+    const struct sandbox *sandbox = flow->client->sandbox;
+    size_t most = flow->worker->settings->limits.buffered_bytes;
+    char text[SIZE_TEXT_SIZE];
+
+    exchange->footprint = sizeof(*exchange) + head_size;
+    if ((sandbox->life->stream_bytes += exchange->footprint) > most)
+        flow_abort(flow, REASON_OVERLOADED, "the open requests of sandbox %s take more than %s",
+                   sandbox->name, size_format(most, text));
+    return !flow->closed;
+}
+
 void exchange_forward(struct exchange *exchange)
 {
     struct flow *flow = &exchange->flow;
     const struct http_head *request = &exchange->request;
+    size_t head_size = http_head_size(request);
 
-    if (!flow_admit(flow, http_head_size(request) + request->length))
+    if ((request->version == HTTP_2 && !claim_memory(exchange, head_size)) ||
+        !flow_admit(flow, head_size + request->length))
         return;
     if (client_is_on_record(flow->client))
         flow->worker->find_origin(exchange);

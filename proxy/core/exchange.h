@@ -16,6 +16,7 @@ struct exchange {
     /* The rest is private to exchange*.c. */
     unsigned status; /* of the final response, once it has begun */
     unsigned attempts;
+    size_t footprint;        /* what it has added to its sandbox's stream_bytes */
     uint64_t whole_download; /* its heads and its body, if that has a declared length; else 0 */
     bool send_recorded, request_sent, hung_up, hang_up_passed;
     struct approval approval;

@@ -194,3 +194,17 @@ def test_a_websocket_ends_when_its_origin_has_gone_behind_unread_bytes(proxy, or
             pass
     wire.close()
     proxy.record("request", path="/leaves")
+
+
+@pytest.mark.egressd(settings={"limits": {"buffered_bytes": "256KiB"}})
+def test_the_heads_of_open_h2_requests_are_bounded_for_each_sandbox(proxy, origin):
+    other = proxy.sandbox("other", "--extends", "default")
+    large = {"x-large": "x" * 4000}
+    client = proxy.open("https://a.test", "h2")
+    for _ in range(70):
+        client.start("GET", "/hang", large, more=False)
+    assert proxy.record("request")["reason"] == "overloaded"
+    assert other.get("https://a.test/", front="h2", headers=large).status == 200
+    client.close()
+    proxy.record("close", sandbox="default")
+    assert proxy.get("https://a.test/", front="h2", headers=large).status == 200
