@@ -107,7 +107,7 @@ static nghttp2_option *make_options(const struct h2_link *link)
     /* Further requests queue until the origin has said how many it takes. */
     nghttp2_option_set_peer_max_concurrent_streams(options, 1);
     /* Deployed peers do send such space, and we trim it. */
-    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, !h2_is_server(link));
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
 #ifdef HAVE_NGHTTP2_OPTION_SET_STREAM_RESET_RATE_LIMIT
     nghttp2_option_set_stream_reset_rate_limit(options, LIBRARY_RESET_LIMIT, LIBRARY_RESET_LIMIT);
 #endif

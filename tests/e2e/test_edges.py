@@ -208,3 +208,9 @@ def test_the_heads_of_open_h2_requests_are_bounded_for_each_sandbox(proxy, origi
     client.close()
     proxy.record("close", sandbox="default")
     assert proxy.get("https://a.test/", front="h2", headers=large).status == 200
+
+
+def test_space_around_a_value_from_an_h2_client_is_trimmed(proxy, origin):
+    origin.protocols = ["http/1.1"]
+    proxy.run("curl", "-sSf", "--http2", "-H", "X-Padded: a  ", "https://a.test/")
+    assert origin.requests[0].headers["x-padded"] == "a"
