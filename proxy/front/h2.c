@@ -58,8 +58,9 @@ static void on_reset(struct h2_leg *leg, uint32_t code)
     struct client *client = client_of(leg->link);
     struct refusal refusal;
 
-    /* nghttp2 resets a stream by itself when a body and its length disagree. */
-    if (leg->problem || code == NGHTTP2_PROTOCOL_ERROR)
+    /* nghttp2 resets a stream by itself when a body and its length disagree, which is also how curl
+     * breaks off an upload that has been answered. */
+    if (!leg->sent_all && (leg->problem || code == NGHTTP2_PROTOCOL_ERROR))
         refusal_set(&refusal, REASON_BAD_REQUEST, "malformed request: %s",
                     leg->problem ? leg->problem : "its stream broke the protocol");
     else

@@ -214,3 +214,11 @@ def test_space_around_a_value_from_an_h2_client_is_trimmed(proxy, origin):
     origin.protocols = ["http/1.1"]
     proxy.run("curl", "-sSf", "--http2", "-H", "X-Padded: a  ", "https://a.test/")
     assert origin.requests[0].headers["x-padded"] == "a"
+
+
+def test_an_h2_upload_that_is_broken_off_after_its_answer_is_no_failure(proxy, origin):
+    origin.protocols = ["http/1.1"]
+    upload = proxy.open("https://a.test", "h2").start("PUT", "/status/401", {"Content-Length": 9})
+    assert upload.response().body == b""
+    upload.end()
+    assert "reason" not in proxy.record("request", status=401)
