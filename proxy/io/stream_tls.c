@@ -183,6 +183,15 @@ static void seal_alert(struct stream *stream, int alert)
     stream->io->queued += buffer_length(&stream->out) - before;
 }
 
+/* SSL_alert_desc_string_long() does not know the alerts that came with TLS 1.3. */
+static const char *describe_alert(const struct tls13_record *record)
+{
+    const char *text =
+        ERR_reason_error_string(ERR_PACK(ERR_LIB_SSL, 0, SSL_AD_REASON_OFFSET + record->alert));
+
+    return text && record->kind == TLS13_ALERTED ? text : SSL_alert_desc_string_long(record->alert);
+}
+
 /* Each of these two returns how much plaintext it got. */
 static size_t read_record(struct stream *stream, char *into)
 {
@@ -194,7 +203,7 @@ static size_t read_record(struct stream *stream, char *into)
         stream->tls_error = record.kind == TLS13_ALERTED
                                 ? SSL_AD_REASON_OFFSET + record.alert
                                 : SSL_R_DECRYPTION_FAILED_OR_BAD_RECORD_MAC;
-        stream_note_end(stream, STREAM_BROKEN, SSL_alert_desc_string_long(record.alert));
+        stream_note_end(stream, STREAM_BROKEN, describe_alert(&record));
         ERR_clear_error();
         if (record.kind == TLS13_INVALID)
             seal_alert(stream, record.alert);

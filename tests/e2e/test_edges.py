@@ -222,3 +222,16 @@ def test_an_h2_upload_that_is_broken_off_after_its_answer_is_no_failure(proxy, o
     assert upload.response().body == b""
     upload.end()
     assert "reason" not in proxy.record("request", status=401)
+
+
+def test_an_origin_that_wants_a_client_certificate_is_quoted(proxy, serve, authority):
+    def script(wire):
+        context = authority.server_context("mutual.test", ())
+        context.verify_mode = ssl.CERT_REQUIRED
+        with contextlib.suppress(ssl.SSLError):
+            wire.start_tls(context)
+        wire.drain()
+
+    port = serve(script).port
+    proxy.ctl("allow-host", f"mutual.test:{port}")
+    assert "certificate required" in proxy.get(f"https://mutual.test:{port}/").json()["error"]
