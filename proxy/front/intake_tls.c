@@ -30,7 +30,9 @@ static void on_leaf(struct leaf_wait *wait, const struct leaf *leaf)
 
     if (!leaf || !leaf_install(leaf, ssl)) {
         SSL_free(ssl);
-        client_fail(client, CLOSE_RESET, REASON_SIGNER_UNAVAILABLE, "no certificate could be made");
+        client_fail(client, CLOSE_RESET, REASON_SIGNER_UNAVAILABLE,
+                    "no certificate could be made: the signer is down, or the clock is outside the "
+                    "CA's dates; see egressctl doctor");
         return;
     }
     stream_start_tls(client->stream, ssl);
