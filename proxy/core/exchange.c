@@ -169,7 +169,8 @@ static bool claim_memory(struct exchange *exchange, size_t head_size)
     char text[SIZE_TEXT_SIZE];
 
     exchange->footprint = sizeof(*exchange) + head_size;
-    if ((sandbox->life->stream_bytes += exchange->footprint) > most)
+    if (atomic_fetch_add(&sandbox->life->stream_bytes, exchange->footprint) + exchange->footprint >
+        most)
         flow_abort(flow, REASON_OVERLOADED, "the open requests of sandbox %s take more than %s",
                    sandbox->name, size_format(most, text));
     return !flow->closed;

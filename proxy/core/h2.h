@@ -85,8 +85,8 @@ static inline struct h2_leg *h2_leg_of(struct leg *leg)
 }
 
 /* For struct leg_ops. */
-void h2_leg_send_head(struct leg *leg, const struct http_head *head);
-bool h2_leg_send_data(struct leg *leg, struct slice bytes);
-void h2_leg_send_end(struct leg *leg, const struct http_fields *trailers, bool clean);
-void h2_leg_credit(struct leg *leg);
-void h2_leg_release(struct leg *leg, enum ending ending);
+void h2_leg_send_head(struct leg *base, const struct http_head *head);
+bool h2_leg_send_data(struct leg *base, struct slice bytes);
+void h2_leg_send_end(struct leg *base, const struct http_fields *trailers, bool clean);
+void h2_leg_credit(struct leg *base);
+void h2_leg_release(struct leg *base, enum ending ending);
