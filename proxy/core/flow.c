@@ -124,8 +124,16 @@ static void bind_meter(struct flow *flow)
 bool flow_may_begin(struct flow *flow)
 {
     const struct worker *worker = flow->worker;
+    const struct sandbox *sandbox = flow->client->sandbox;
+    size_t most = worker->settings->limits.sandbox_connections;
+    bool is_new = !flow->counted;
 
-    if (!audit_is_available(worker->audit))
+    flow->counted = true;
+    /* With HTTP/2, few connections from a sandbox could otherwise take every descriptor. */
+    if (is_new && ++sandbox->life->flows > most)
+        flow_abort(flow, REASON_OVERLOADED, "sandbox %s has %zu requests in progress, its limit",
+                   sandbox->name, most);
+    else if (!audit_is_available(worker->audit))
         flow_abort(flow, REASON_LOG_UNAVAILABLE, "the audit log cannot be written");
     else
         bind_meter(flow);
@@ -221,6 +229,8 @@ void flow_release(struct flow *flow, enum ending front_ending)
     struct client *client = flow->client;
 
     TAILQ_REMOVE(&client->flows, flow, link);
+    if (flow->counted)
+        client->sandbox->life->flows--;
     client->bytes_up += flow->lanes[UPLOAD].bytes;
     client->bytes_down += flow->lanes[DOWNLOAD].bytes;
     release_leg(flow, DOWNLOAD, flow_ending(flow));

@@ -80,6 +80,7 @@ struct flow {
     int64_t began_ms, moved_ms, patience_ms;
     struct timer timer;
     struct task task;
+    bool counted; /* among those of its sandbox */
     bool closed;
     TAILQ_ENTRY(flow) link;
     struct refusal refusal; /* why it closed; its reason is REASON_NONE if all went well */

@@ -10,6 +10,7 @@
 /* What outlives the snapshots of one sandbox. */
 struct sandbox_life {
     atomic_size_t clients;      /* its open connections */
+    atomic_size_t flows;        /* its requests and tunnels, each of which may dial */
     atomic_size_t stream_bytes; /* the memory that its open HTTP/2 requests take */
     struct account *account;
     _Atomic(struct names *) names; /* NULL until it has a DNS or transparent listener */

@@ -90,6 +90,21 @@ def test_a_sandbox_at_its_connection_limit_starves_no_other(proxy, origin):
     assert [stream.next_event() for stream in held] == ["tick"] * 4
 
 
+@pytest.mark.egressd(settings={"limits": {"sandbox_connections": 4}})
+def test_streams_count_against_a_sandboxs_share_too(proxy, origin):
+    proxy.ctl("allow-host", "a.test")
+    origin.protocols = ["http/1.1"]
+    connection = proxy.open("https://a.test/", "h2")
+    held = [connection.start("GET", "/events") for _ in range(4)]
+    for call in held:
+        call.end()
+        assert call.response().next_event() == "tick"
+    assert connection.get("/").reason == "overloaded"
+    assert len(origin.connections) == 4
+    connection.close()
+    wait_for(lambda: proxy.get("https://a.test/").status == 200, "the places to be given back")
+
+
 @pytest.fixture
 def capped(egress, origin):
     """A daemon whose processes die, and so fail the test, if one takes more than the cap."""
