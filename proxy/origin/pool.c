@@ -173,21 +173,35 @@ void pool_forget(struct origin *origin)
     site_drop(origin->site);
 }
 
+static bool is_live(const struct site *site)
+{
+    const struct sandbox *sandbox = world_sandbox(site->pool->worker->world, site->key.sandbox_id);
+
+    return sandbox && !sandbox->paused_by;
+}
+
 static void close_idle(struct pool *pool, bool all)
 {
     for (struct origin *origin = TAILQ_FIRST(&pool->idle), *next; origin; origin = next) {
-        const struct sandbox *sandbox =
-            all ? NULL : world_sandbox(pool->worker->world, origin->site->key.sandbox_id);
-
         next = TAILQ_NEXT(origin, idle_link);
-        if (!sandbox || sandbox->paused_by)
+        if (all || !is_live(origin->site))
             origin->ops->close(origin);
+    }
+}
+
+static void forget_unused(struct pool *pool, bool all)
+{
+    for (struct site *site = TAILQ_FIRST(&pool->unused), *next; site; site = next) {
+        next = TAILQ_NEXT(site, unused_link);
+        if (all || !is_live(site))
+            free_unused(site);
     }
 }
 
 void pool_review(struct pool *pool)
 {
     close_idle(pool, false);
+    forget_unused(pool, false);
 }
 
 size_t pool_idle_count(const struct pool *pool)
@@ -224,10 +238,7 @@ void pool_free(struct pool *pool)
 {
     close_idle(pool, true);
     close_all(pool);
-    for (struct site *site = TAILQ_FIRST(&pool->unused), *next; site; site = next) {
-        next = TAILQ_NEXT(site, unused_link);
-        free_unused(site);
-    }
+    forget_unused(pool, true);
     table_free(&pool->sites, NULL);
     free(pool);
 }

@@ -10,7 +10,7 @@ void pool_free(struct pool *pool);
 /* For worker->find_origin. */
 void pool_find_origin(struct exchange *exchange);
 
-/* Closes the idle connections of sandboxes that are gone or paused. */
+/* Drops the idle connections and the sessions of sandboxes that are gone or paused. */
 void pool_review(struct pool *pool);
 
 size_t pool_idle_count(const struct pool *pool);
