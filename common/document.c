@@ -12,7 +12,7 @@ json_t *document_parse(struct slice text, struct diag *diag)
 
     if (json_is_object(object))
         return object;
-    if (text.length && memchr(text.data, '\0', text.length))
+    if (text.data && memchr(text.data, '\0', text.length))
         diag_set(diag, "it has NUL bytes, as UTF-16 does; save it as UTF-8");
     else if (object)
         diag_set(diag, "expected a JSON object, in { }");

@@ -154,7 +154,7 @@ const char *duration_format(int64_t ms, char text[DURATION_TEXT_SIZE])
 
     while (unit->size > 1 && rest < unit->size)
         unit++;
-    if (unit->size == 1)
+    if (unit->size <= 1)
         snprintf(text, DURATION_TEXT_SIZE, rest ? "%ums" : "%us", (unsigned)rest);
     else if (unit[1].size == 1 && rest % 1000)
         snprintf(text, DURATION_TEXT_SIZE, "%.3gs", (double)rest / 1000);

@@ -38,7 +38,7 @@ static void write_fields(struct buffer *out, const struct http_head *head, bool 
     for (size_t i = 0; i < fields->count; i++) {
         const struct http_field *field = &fields->items[i];
 
-        if (field == first_cookie)
+        if (first_cookie && field == first_cookie)
             write_joined_cookies(out, fields);
         else if (!first_cookie || !slice_equals(field->name, SLICE("cookie")))
             write_field(out, field->name, field->value);

@@ -129,6 +129,8 @@ def enter():
     os.environ.clear()
     os.environ.update(kept, **SANITIZER_OPTIONS, PATH=f"{work}/bin:{SYSTEM_PATH}", HOME=str(work),
                       LANG="C.UTF-8", EGRESS_BUILD=str(build))
+    # pytest would name its folder after root, and find that of the real one.
+    os.environ["PYTEST_DEBUG_TEMPROOT"] = str(work)
     subprocess.run(["ip", "-batch", "-"], input=NETWORK, text=True, check=True)
     replace_system_files(work)
     install_programs(build, work)
