@@ -100,7 +100,7 @@ class Http2Stream(Stream):
             data = b"".join(self.pieces)
             self.pieces.clear()
             if data and not self.ended:
-                with contextlib.suppress(OSError, KeyError), self.session.sending() as state:
+                with contextlib.suppress(OSError), self.session.sending() as state:
                     state.increment_flow_control_window(len(data), self.number)
             return data
 
@@ -145,7 +145,8 @@ class Http2Session:
         with self.changed:
             try:
                 yield self.state
-            except h2.exceptions.ProtocolError as error:
+            # Some of python-h2's calls report a stream that the peer has reset as a KeyError.
+            except (h2.exceptions.ProtocolError, KeyError) as error:
                 raise Aborted(repr(error)) from error
             if data := self.state.data_to_send():
                 self.wire.send(data)

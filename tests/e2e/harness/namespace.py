@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -124,6 +125,10 @@ def enter():
     build = Path(os.environ.get("EGRESS_BUILD", ROOT / "build")).resolve()
     kept = {name: value for name, value in os.environ.items() if name.startswith(KEPT_VARIABLES)}
     os.umask(0o022)
+    # A background job or nohup ignores these, and every program under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM:
+        signal.signal(number, signal.SIG_DFL)
     unshare()
     work = make_work_folder()
     os.environ.clear()
