@@ -53,6 +53,8 @@ bool netfilter_run(const struct netfilter_call *call, struct diag *diag)
 
     if (status > 0)
         diag_set(diag, "%s failed%s%.*s", tool, words.length ? ": " : "", SLICE_ARGS(words));
+    if (status != 0 && call->output)
+        buffer_free(call->output);
     buffer_free(&errors);
     free(path);
     errno = status == 0 ? 0 : EIO;

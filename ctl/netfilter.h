@@ -10,7 +10,7 @@ char *netfilter_find(const char *name);
 struct netfilter_call {
     const char *const *argv; /* the tool's name and its arguments; ends with NULL */
     struct slice input;
-    struct buffer *output; /* receives its standard output, unless NULL */
+    struct buffer *output; /* receives its standard output, unless NULL; freed on failure */
     bool private_network;  /* so legacy iptables needs no part in the host's lock */
 };
 
