@@ -10,6 +10,8 @@
 
 enum {
     LAZY_MS = 5,
+    BUSY_LAZY_MS = 50, /* each batch wakes the supervisor, which costs more than a dozen records */
+    BUSY_RECORDS = 16,
     RECEIPT_WAIT_MS = 10000,
     BACKLOG_MAX = 64, /* batches, which is 4 MiB */
     LAST_SEND_WAIT_MS = 2000,
@@ -30,10 +32,11 @@ struct audit {
 
     TAILQ_HEAD(batches, batch) batches; /* never empty; records are added to the last */
     size_t batch_count;
-    uint64_t lost;    /* records dropped here, and not reported yet */
-    bool blocked;     /* the socket is full */
-    bool unavailable; /* says the supervisor */
-    bool silent;      /* it is gone, or has not answered in time */
+    size_t lazy_records; /* since the last time that none waited */
+    uint64_t lost;       /* records dropped here, and not reported yet */
+    bool blocked;        /* the socket is full */
+    bool unavailable;    /* says the supervisor */
+    bool silent;         /* it is gone, or has not answered in time */
 
     uint64_t issued, written;    /* tickets */
     uint64_t void_from, void_to; /* among these, some will never be written */
@@ -221,8 +224,11 @@ void audit_emit(struct audit *audit, const struct record *record)
 {
     /* The time runs from the oldest record that waits. Pushing it back is cheap, so a worker that
      * sends for other reasons is not woken for this one. */
-    if (buffer_length(&TAILQ_FIRST(&audit->batches)->records) == 0)
-        timer_set(&audit->lazy, LAZY_MS);
+    if (buffer_length(&TAILQ_FIRST(&audit->batches)->records) == 0) {
+        timer_set(&audit->lazy, audit->lazy_records < BUSY_RECORDS ? LAZY_MS : BUSY_LAZY_MS);
+        audit->lazy_records = 0;
+    }
+    audit->lazy_records++;
     enqueue(audit, record);
 }
 
