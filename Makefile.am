@@ -24,11 +24,17 @@ include sources.am
 page_files = ctl/ui/page/index.html ctl/ui/page/page.css ctl/ui/page/page.js ctl/ui/page/chart.js \
 	ctl/ui/page/common.js ctl/ui/page/rule.js
 nodist_libctl_a_SOURCES = page-assets.c
-CLEANFILES = page-assets.c
 
 page-assets.c: $(page_files) scripts/embed
 	$(AM_V_GEN)(cd $(srcdir) && scripts/embed $(page_files)) >$@.new && mv $@.new $@
 
+# So are the leak patterns into both programs, for when those are copied without their data.
+nodist_librules_a_SOURCES = rules-assets.c
+
+rules-assets.c: rules/leak-patterns.txt scripts/embed
+	$(AM_V_GEN)(cd $(srcdir) && scripts/embed rules/leak-patterns.txt) >$@.new && mv $@.new $@
+
+CLEANFILES = page-assets.c rules-assets.c
 DISTCLEANFILES = egressd-data
 EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE SECURITY.md contrib \
 	ctl/ui/page docs rules scripts setup.cfg tests

@@ -7,6 +7,9 @@
 #include "common/file.h"
 #include "rules/source.h"
 
+/* The data file as it was at the build; see scripts/embed. */
+extern const struct slice asset_leak_patterns_txt;
+
 /* Where the group or the class that opens at `at` ends, or the escape or character that is there.
  */
 static size_t skip_item(struct slice regex, size_t at)
@@ -181,9 +184,10 @@ bool formats_read(const struct state *state, struct buffer *out, struct diag *di
 {
     char *path = file_find_data(FORMATS_FILE);
     struct buffer own = {0};
-    bool ok = path ? file_read(AT_FDCWD, path, FORMATS_FILE_MAX, out, diag)
-                   : diag_set(diag, "the data file " FORMATS_FILE " is missing; reinstall egressd");
+    bool ok = !path || file_read(AT_FDCWD, path, FORMATS_FILE_MAX, out, diag);
 
+    if (!path)
+        buffer_append(out, asset_leak_patterns_txt);
     buffer_append_byte(out, '\n');
     if (ok && !state_read(state, FORMATS_FILE, FORMATS_FILE_MAX, &own, diag))
         ok = errno == ENOENT;

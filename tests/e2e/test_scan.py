@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import shutil
 from urllib.parse import quote
 
 import pytest
@@ -125,3 +126,15 @@ def test_users_add_patterns_and_a_bad_one_changes_nothing(proxy, key):
     assert "leak-patterns.txt: line 2" in proxy.ctl("reload", status=None).stderr
     assert "pattern acme" in proxy.post("https://a.test/", "ACME-1234").json()["error"]
     assert proxy.post("https://own.test/", "ACME-1234").status == 200
+
+
+def test_a_daemon_copied_without_its_data_files_still_knows_the_patterns(egress, origin, scratch):
+    alone = scratch / "elsewhere" / "bin"
+    alone.mkdir(parents=True)
+    shutil.copy(shutil.which("egressd"), alone)
+    egress.ctl("allow-host", "a.test")
+    egress.ctl("scan", "block")
+    egress.start(wrapper=("env", f"PATH={alone}"))
+    assert egress.get(f"https://a.test/{GITHUB}").reason == "leak_detected"
+    assert origin.saw_nothing()
+    assert egress.get("https://a.test/").status == 200
