@@ -11,7 +11,7 @@
 #include "common/clock.h"
 
 /* So that tasks which keep queueing each other cannot starve the sockets. */
-enum { TASKS_PER_TURN = 16384 };
+enum { TASKS_PER_TURN = 16384, EVENTS_PER_BREATH = 8 };
 
 struct call {
     void (*function)(void *argument);
@@ -22,7 +22,8 @@ struct call {
 struct loop {
     struct event_base *base;
     TAILQ_HEAD(, task) tasks;
-    int64_t now_ms; /* 0 until someone asks in this turn */
+    int64_t now_ms;  /* 0 until someone asks in this turn */
+    unsigned events; /* since tasks last ran */
     bool turning, stopped;
 
     pthread_mutex_t caller; /* one loop_call() at a time */
@@ -74,10 +75,17 @@ static void run_tasks(struct loop *loop)
 {
     struct task *task;
 
+    loop->events = 0;
     for (int i = 0; i < TASKS_PER_TURN && (task = TAILQ_FIRST(&loop->tasks)); i++) {
         loop_cancel(loop, task);
         task->run(task);
     }
+}
+
+void loop_breathe(struct loop *loop)
+{
+    if (++loop->events >= EVENTS_PER_BREATH)
+        run_tasks(loop);
 }
 
 void loop_settle(struct loop *loop)

@@ -46,6 +46,9 @@ void loop_call(struct loop *loop, void (*function)(void *argument), void *argume
 /* Queues the task, unless it is queued. It may queue itself again, or free itself. */
 void loop_defer(struct loop *loop, struct task *task);
 void loop_cancel(struct loop *loop, struct task *task);
+/* For the very end of an event's callback, which may be freed by it. Every few calls it runs the
+ * tasks, so that a long turn finishes each request while that is still in the processor's cache. */
+void loop_breathe(struct loop *loop);
 /* Runs tasks until there are none. Not for use from a task, or from an object's own callback. */
 void loop_settle(struct loop *loop);
 

@@ -97,6 +97,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
             stream_note_failed_read(stream, got);
     }
     deliver(stream, stream->secure && bytes.length ? stream_decrypt(stream, bytes) : bytes);
+    loop_breathe(stream->io->loop);
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *argument)
@@ -180,6 +181,11 @@ void stream_resume(struct stream *stream)
     stream_watch_reads(stream, stream->end == STREAM_OPEN);
     if (buffer_length(&stream->in) || stream->end != STREAM_OPEN)
         loop_defer(stream->io->loop, &stream->wake);
+}
+
+void stream_wake_at(struct stream *stream, int bytes)
+{
+    setsockopt(stream->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
 }
 
 bool stream_peer_has_left(const struct stream *stream)

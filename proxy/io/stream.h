@@ -92,6 +92,9 @@ static inline bool stream_has_unread(const struct stream *stream)
     return buffer_length(&stream->in) > 0;
 }
 
+/* Reads only once this many bytes have come, or the end has. It starts at 1. */
+void stream_wake_at(struct stream *stream, int bytes);
+
 /* Asks the kernel whether the peer has closed its side, even behind bytes that are still unread. */
 bool stream_peer_has_left(const struct stream *stream);
 
