@@ -240,3 +240,19 @@ def test_waiting_for_a_banner_without_allow_tcp_is_explained(proxy, serve):
     assert proxy.tunnel("mail.test", 25).drain() == b""
     assert "allow-tcp mail.test:25" in proxy.record(reason="protocol_not_allowed")["fix"]
     assert server.saw_nothing()
+
+
+def test_the_end_of_a_long_one_way_transfer_arrives_without_more_behind_it(proxy, serve):
+    bulk = payload(12_000_123)
+
+    def pour_and_wait(wire):
+        for _ in range(2):
+            wire.send(bulk)
+            wire.send(wire.read(4))
+
+    serve(pour_and_wait, 5432)
+    proxy.ctl("allow-tcp", "db.test:5432")
+    tunnel = proxy.tunnel("db.test", 5432)
+    for _ in range(2):
+        assert tunnel.read(len(bulk)) == bulk
+        assert tunnel.send(b"more").read(4) == b"more"
