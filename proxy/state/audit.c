@@ -9,9 +9,8 @@
 #include "common/log_batch.h"
 
 enum {
-    LAZY_MS = 5,
-    BUSY_LAZY_MS = 50, /* each batch wakes the supervisor, which costs more than a dozen records */
-    BUSY_RECORDS = 16,
+    LAZY_MS = 5,       /* after the last record */
+    BUSY_LAZY_MS = 50, /* after the first, if they keep coming: each batch wakes the supervisor */
     RECEIPT_WAIT_MS = 10000,
     BACKLOG_MAX = 64, /* batches, which is 4 MiB */
     LAST_SEND_WAIT_MS = 2000,
@@ -32,11 +31,11 @@ struct audit {
 
     TAILQ_HEAD(batches, batch) batches; /* never empty; records are added to the last */
     size_t batch_count;
-    size_t lazy_records; /* since the last time that none waited */
-    uint64_t lost;       /* records dropped here, and not reported yet */
-    bool blocked;        /* the socket is full */
-    bool unavailable;    /* says the supervisor */
-    bool silent;         /* it is gone, or has not answered in time */
+    int64_t oldest_ms; /* when the first record that waits came */
+    uint64_t lost;     /* records dropped here, and not reported yet */
+    bool blocked;      /* the socket is full */
+    bool unavailable;  /* says the supervisor */
+    bool silent;       /* it is gone, or has not answered in time */
 
     uint64_t issued, written;    /* tickets */
     uint64_t void_from, void_to; /* among these, some will never be written */
@@ -222,13 +221,14 @@ static struct batch *enqueue(struct audit *audit, const struct record *record)
 
 void audit_emit(struct audit *audit, const struct record *record)
 {
-    /* The time runs from the oldest record that waits. Pushing it back is cheap, so a worker that
-     * sends for other reasons is not woken for this one. */
-    if (buffer_length(&TAILQ_FIRST(&audit->batches)->records) == 0) {
-        timer_set(&audit->lazy, audit->lazy_records < BUSY_RECORDS ? LAZY_MS : BUSY_LAZY_MS);
-        audit->lazy_records = 0;
-    }
-    audit->lazy_records++;
+    int64_t now_ms = loop_now_ms(audit->loop);
+
+    if (buffer_length(&TAILQ_FIRST(&audit->batches)->records) == 0)
+        audit->oldest_ms = now_ms;
+    if (now_ms - audit->oldest_ms < BUSY_LAZY_MS)
+        timer_set(&audit->lazy, LAZY_MS);
+    else
+        loop_defer(audit->loop, &audit->send);
     enqueue(audit, record);
 }
 

@@ -34,6 +34,18 @@ def send_denied(client, count, host="evil.test"):
     assert wire.read_all().count(b"HTTP/1.1 403") == count
 
 
+def log_a_batch(proxy, count):
+    """A file is rotated only between batches, so this waits until its own has been written."""
+    host = f"{os.urandom(8).hex()}.test"
+
+    def written():
+        with contextlib.suppress(FileNotFoundError):
+            return any(host in file.read_text() for file in proxy.log_path.parent.glob("audit.*"))
+
+    send_denied(proxy, count, host)
+    wait_for(written, "the records to be written")
+
+
 def test_a_connection_is_logged_from_verdict_to_totals_as_the_schema_says(proxy, origin):
     proxy.ctl("allow-host", "a.test")
     proxy.ctl("alert", "add", "new-host")
@@ -106,7 +118,7 @@ def test_follow_and_the_chain_go_on_across_rotation_and_restarts(proxy, scratch)
         proxy.spawn("egressctl", "log", "-f", "--json", stdout=out)
     for _ in range(2):
         for _ in range(3):
-            send_denied(proxy, 40)
+            log_a_batch(proxy, 40)
         proxy.restart()
     proxy.stop()
     stored = proxy.ctl("log", "--json").stdout
@@ -123,7 +135,7 @@ def test_old_files_go_by_total_size_and_by_age(proxy):
         return sorted(proxy.log_path.parent.glob("audit.jsonl.*"))
 
     for _ in range(30):
-        send_denied(proxy, 15)
+        log_a_batch(proxy, 15)
     proxy.stop()
     kept = rotated()
     assert 20_000 < sum(file.stat().st_size for file in kept) <= 64 * 1024
