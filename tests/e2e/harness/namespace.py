@@ -46,7 +46,6 @@ KEPT_VARIABLES = ("PYTEST_", "PYTHONDONTWRITEBYTECODE", "GCOV_", "COLUMNS")
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "exitcode=99",
     "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
-    "TSAN_OPTIONS": "exitcode=99",
 }
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
@@ -134,6 +133,8 @@ def enter():
     os.environ.clear()
     os.environ.update(kept, **SANITIZER_OPTIONS, PATH=f"{work}/bin:{SYSTEM_PATH}", HOME=str(work),
                       LANG="C.UTF-8", EGRESS_BUILD=str(build))
+    shutil.copy(ROOT / "tests/e2e/tsan.supp", work)  # where any user can read it
+    os.environ["TSAN_OPTIONS"] = f"exitcode=99:suppressions={work}/tsan.supp"
     # pytest would name its folder after root, and find that of the real one.
     os.environ["PYTEST_DEBUG_TEMPROOT"] = str(work)
     subprocess.run(["ip", "-batch", "-"], input=NETWORK, text=True, check=True)
