@@ -13,7 +13,8 @@ static const char closing[] =
     ".SH EXIT STATUS\n"
     "0 if done, 1 if refused or failed, 2 for bad usage or a bad rule.\n"
     ".B run\npasses on the status of its command.\n"
-    ".SH SEE ALSO\n.BR egressd (8)\n";
+    ".SH SEE ALSO\n.BR egressd (8),\n.BR egress\\-policy (5),\n"
+    "and the manual in\n.I share/doc/egressd\nunder the installation's prefix.\n";
 
 /* In prose, `words` become bold. */
 static void print_text(FILE *stream, struct slice text, bool prose)
@@ -72,10 +73,39 @@ static void print_entry(FILE *stream, const struct flag *flag)
     fputc('\n', stream);
 }
 
+static const struct command *first_to_take(const struct flag *table)
+{
+    const struct command *command;
+
+    for (size_t i = 0; (command = command_at(i, NULL)); i++)
+        for (size_t j = 0; j < COUNT_OF(command->flags); j++)
+            if (command->flags[j] == table)
+                return command;
+    return NULL;
+}
+
+/* Flags that several commands share are explained under the first, and only named elsewhere. */
+static void print_flags(FILE *stream, const struct command *command, const struct flag *table)
+{
+    const struct command *first = first_to_take(table);
+
+    if (first == command) {
+        for (const struct flag *flag = table; flag->name; flag++)
+            print_entry(stream, flag);
+        return;
+    }
+    fputs(".PP\nAs for \\fB", stream);
+    print_text(stream, slice_of(first->name), false);
+    fputs("\\fR:\n", stream);
+    for (const struct flag *flag = table; flag->name; flag++) {
+        fputs("\\fB\\-\\-", stream);
+        print_text(stream, slice_of(flag->name), false);
+        fputs(flag[1].name ? "\\fR,\n" : "\\fR.\n", stream);
+    }
+}
+
 static void print_section(FILE *stream, const struct command *command)
 {
-    const struct flag *flag;
-
     fputs(".SS ", stream);
     print_text(stream, slice_of(command->name), false);
     fputs(command->operands ? " " : "", stream);
@@ -84,8 +114,8 @@ static void print_section(FILE *stream, const struct command *command)
     print_text(stream, slice_of(command->summary), true);
     fputs(".\n", stream);
     print_lines(stream, command->details, false);
-    for (size_t i = 0; (flag = command_flag_at(command, i)); i++)
-        print_entry(stream, flag);
+    for (size_t i = 0; i < COUNT_OF(command->flags) && command->flags[i]; i++)
+        print_flags(stream, command, command->flags[i]);
     print_lines(stream, command->examples, true);
 }
 
