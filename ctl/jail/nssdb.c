@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <seccomp.h>
+
 #include "common/text.h"
 
 #define FOLDER "nssdb"
@@ -69,6 +71,18 @@ static bool trust_anchor(const struct nss *nss, struct slice der, unsigned numbe
     return ok;
 }
 
+/* SQLite waits for the disk two dozen times, which would be most of a first run's start. The files
+ * are only read back and removed. */
+static void skip_syncs(void)
+{
+    scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_ALLOW));
+
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(fsync), 0);
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(fdatasync), 0);
+    seccomp_load(filter);
+    seccomp_release(filter);
+}
+
 /* Makes the database in the working directory. */
 static bool create(const struct nss *nss, struct slice pem)
 {
@@ -100,8 +114,10 @@ static bool create_in_scratch(const struct state *state, const struct nss *nss, 
     pid_t child = fork();
     int status = -1;
 
-    if (child == 0)
+    if (child == 0) {
+        skip_syncs();
         _exit(fchdir(state->fd) == 0 && chdir(SCRATCH) == 0 && create(nss, pem) ? 0 : 1);
+    }
     if (child > 0)
         TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
     return status == 0 ||
