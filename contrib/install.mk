@@ -34,6 +34,7 @@ clean-local:
 	rm -rf generated
 
 units = egressd.service egress-firewall@.service
+dropindir = $(systemdunitdir)/nftables.service.d
 # The manual keeps the layout of the source, so that its links hold.
 list_manual = cd $(srcdir) && find *.md docs contrib/compose contrib/kubernetes contrib/schemas -type f
 
@@ -45,6 +46,7 @@ install-data-hook:
 			>"$(DESTDIR)$(systemdunitdir)/$$unit" && \
 		chmod 644 "$(DESTDIR)$(systemdunitdir)/$$unit" || exit; \
 	done
+	$(INSTALL_DATA) -D $(srcdir)/contrib/systemd/nftables.conf "$(DESTDIR)$(dropindir)/egressd.conf"
 	$(INSTALL_DATA) $(srcdir)/contrib/systemd/sysusers.conf "$(DESTDIR)$(sysusersdir)/egressd.conf"
 	($(list_manual)) | while read -r file; do \
 		$(INSTALL_DATA) -D "$(srcdir)/$$file" "$(DESTDIR)$(docdir)/$$file" || exit; \
@@ -52,9 +54,9 @@ install-data-hook:
 
 uninstall-hook:
 	for unit in $(units); do rm -f "$(DESTDIR)$(systemdunitdir)/$$unit"; done
-	rm -f "$(DESTDIR)$(sysusersdir)/egressd.conf"
+	rm -f "$(DESTDIR)$(dropindir)/egressd.conf" "$(DESTDIR)$(sysusersdir)/egressd.conf"
 	($(list_manual)) | while read -r file; do rm -f "$(DESTDIR)$(docdir)/$$file"; done
-	for folder in "$(DESTDIR)$(docdir)" "$(DESTDIR)$(pkgdatadir)"; do \
+	for folder in "$(DESTDIR)$(docdir)" "$(DESTDIR)$(pkgdatadir)" "$(DESTDIR)$(dropindir)"; do \
 		test ! -d "$$folder" || find "$$folder" -depth -type d -empty -delete; \
 	done
 

@@ -50,6 +50,8 @@ def test_a_staged_copy_works_and_uninstalls_whole(scratch):
     run(*MAKE, "install", *staged)
     assert "pypi.org" in run(top / "bin/egressctl", "preset", "show", "pypi").stdout
     assert unit(top, "egressd.service")["ExecStart"][0].startswith("/opt/egress/bin/egressd ")
+    [after_flush] = unit(top, "nftables.service.d/egressd.conf")["ExecStartPost"]
+    assert "reload" in after_flush and "egress-firewall@*" in after_flush
     for path in ("bash-completion/completions/egressctl", "zsh/site-functions/_egressctl",
                  "fish/vendor_completions.d/egressctl.fish", "man/man1/egressctl.1",
                  "egressd/apparmor/egressctl"):
