@@ -185,6 +185,7 @@ def test_a_recipe_confines_the_guest(proxy, guest, origin, scratch, heading, int
     script = "\n".join(line for line in recipe("containers.md", heading)
                        if line.startswith("egressctl"))
     for theirs, ours in ((interface, "bridge0"), (address, GATEWAY[0]),
+                         ("172.17.0.0/16", GUEST[0]), ("10.200.0.2", GUEST[0]),
                          ("/etc/egress", f"{scratch}/trust")):
         script = script.replace(theirs, ours)
 
