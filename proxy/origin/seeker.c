@@ -89,6 +89,11 @@ static void dial_or_follow(struct seeker *seeker, struct exchange *exchange)
     seeker->dialer = dial_start(&exchange->flow, &order);
 }
 
+static bool take_from_pool(struct site *site, struct exchange *exchange)
+{
+    return !exchange->needs_fresh_connection && site_lend(site, exchange);
+}
+
 static void on_retry(struct task *task)
 {
     struct seeker *seeker = CONTAINER_OF(task, struct seeker, retry);
@@ -96,7 +101,7 @@ static void on_retry(struct task *task)
 
     if (exchange->flow.closed)
         return;
-    if (site_lend(seeker->site, exchange))
+    if (take_from_pool(seeker->site, exchange))
         seeker_free(seeker);
     else
         dial_or_follow(seeker, exchange);
@@ -107,7 +112,7 @@ void pool_find_origin(struct exchange *exchange)
     static const struct leg_ops ops = {.release = release};
     struct site *site = site_hold(exchange->flow.worker->pool, exchange);
 
-    if (!exchange->needs_fresh_connection && site_lend(site, exchange)) {
+    if (take_from_pool(site, exchange)) {
         site_drop(site);
         return;
     }
@@ -118,5 +123,6 @@ void pool_find_origin(struct exchange *exchange)
     seeker->site = site;
     seeker->retry.run = on_retry;
     flow_join(&exchange->flow, DOWNLOAD, &seeker->leg);
-    dial_or_follow(seeker, exchange);
+    /* An exchange that ended in the same read gives its connection back before this runs. */
+    loop_defer(exchange->flow.worker->loop, &seeker->retry);
 }
