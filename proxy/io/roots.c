@@ -201,10 +201,9 @@ void roots_add_bundle(X509_STORE *store, const char *path)
         roots->bundle_end = buffer_length(&roots->text);
 }
 
-size_t roots_add_folders(X509_STORE *store, const char *folders)
+void roots_add_folders(X509_STORE *store, const char *folders)
 {
     struct roots *roots = roots_of(store);
-    size_t before = roots->count;
 
     for (struct slice rest = slice_of(folders); rest.length;) {
         char *path = slice_dup(slice_split(&rest, ':'));
@@ -212,5 +211,4 @@ size_t roots_add_folders(X509_STORE *store, const char *folders)
         read_folder(roots, path);
         free(path);
     }
-    return roots->count - before;
 }

@@ -84,17 +84,15 @@ static bool load_roots(SSL_CTX *context, const char *path, struct diag *diag)
     return true;
 }
 
-/* The system's bundle holds the same as its hashed folder, where it has one. */
+/* Both count, as for any client of OpenSSL: a container often has a root in its bundle alone. */
 static void load_system_roots(SSL_CTX *context)
 {
     const char *folders = getenv(X509_get_default_cert_dir_env());
     const char *file = getenv(X509_get_default_cert_file_env());
-    size_t found = roots_add_folders(SSL_CTX_get_cert_store(context),
-                                     folders ? folders : X509_get_default_cert_dir());
+    X509_STORE *store = SSL_CTX_get_cert_store(context);
 
-    if (file || found == 0)
-        roots_add_bundle(SSL_CTX_get_cert_store(context),
-                         file ? file : X509_get_default_cert_file());
+    roots_add_folders(store, folders ? folders : X509_get_default_cert_dir());
+    roots_add_bundle(store, file ? file : X509_get_default_cert_file());
     ERR_clear_error();
 }
 
