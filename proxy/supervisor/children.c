@@ -1,5 +1,6 @@
 #include "proxy/supervisor/children.h"
 
+#include <openssl/decoder.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -398,10 +399,19 @@ void children_init(struct children *children, struct supervisor *supervisor)
     timer_init(&children->deadline, supervisor->loop, on_deadline);
 }
 
+/* OpenSSL builds its table for a kind of algorithm at the first fetch. Both children need these. */
+static void fetch_before_forking(void)
+{
+    EVP_CIPHER_free(EVP_CIPHER_fetch(NULL, "AES-256-CTR", NULL));
+    EVP_KEYMGMT_free(EVP_KEYMGMT_fetch(NULL, "EC", NULL));
+    OSSL_DECODER_free(OSSL_DECODER_fetch(NULL, "EC", NULL));
+}
+
 void children_start(struct children *children, struct job *job)
 {
     struct diag diag;
 
+    fetch_before_forking();
     if (start_proxy(children, &diag))
         await_signer(children, job);
     else

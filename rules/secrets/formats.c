@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "common/file.h"
@@ -94,8 +95,6 @@ static bool compile_regex(struct formats *formats, struct format *format, struct
                         FORMAT_LOOKBEHIND_MAX);
     if (matches_empty)
         return diag_set(diag, "the expression matches empty text, and so every request");
-    /* Where executable memory is forbidden this fails, and the interpreter does the work. */
-    pcre2_jit_compile(format->code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
     return true;
 }
 
@@ -198,12 +197,27 @@ bool formats_read(const struct state *state, struct buffer *out, struct diag *di
     return ok;
 }
 
+/* Most daemons never scan, and this is a twentieth of a start. Where executable memory is forbidden
+ * it fails, and the interpreter does the work. */
+static void make_machine_code(struct formats *formats)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; !formats->prepared && i < formats->count; i++)
+        pcre2_jit_compile(formats->list[i].code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
+    formats->prepared = true;
+    pthread_mutex_unlock(&lock);
+}
+
 struct formats *formats_hold(const struct formats *formats)
 {
     struct formats *held = (struct formats *)formats;
 
     if (held)
         held->holders++;
+    if (held && !held->prepared)
+        make_machine_code(held);
     return held;
 }
 

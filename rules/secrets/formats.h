@@ -34,6 +34,7 @@ struct formats {
     size_t count;
     struct needles openings; /* the fixed text with which matches start; owners index `list` */
     atomic_size_t holders;
+    atomic_bool prepared;
 };
 
 /* Appends the package's patterns and then the user's, checked, as text for formats_compile(). */
@@ -41,7 +42,8 @@ bool formats_read(const struct state *state, struct buffer *out, struct diag *di
 
 /* The diagnostic names the line. */
 struct formats *formats_compile(struct slice text, struct diag *diag);
-/* Keeps the set alive until one more formats_free(). Both accept NULL. */
+/* Readies the set for matching, and keeps it alive until one more formats_free(). Both accept
+ * NULL. */
 struct formats *formats_hold(const struct formats *formats);
 void formats_free(struct formats *formats);
 
