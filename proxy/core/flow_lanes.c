@@ -7,6 +7,7 @@
 enum {
     EARLY_BYTES_MAX = 64 * 1024, /* read from a source before its sink is ready */
     REWIND_MAX = 64 * 1024,
+    MODEST_BYTES_PER_FLOW = 4 * 1024 * 1024, /* about the most that one can hold */
 };
 
 static void pump_later(struct flow *flow)
@@ -92,11 +93,20 @@ static void accept_bytes(struct flow *flow, enum direction direction, struct sli
         flow->ops->holding(flow);
 }
 
-/* When slow peers hold too much memory between them, those that ask for more are the ones to go. */
+/* Too few flows to have caused a shortage of memory. */
+static bool is_modest(const struct flow *flow)
+{
+    return flow->client->sandbox->life->flows * MODEST_BYTES_PER_FLOW <= memory_bound(flow);
+}
+
+/* When slow peers hold too much memory between them, those that ask for more are the ones to go,
+ * and a modest sandbox's go last. */
 static void shed_beyond(struct flow *flow, size_t most)
 {
     char text[SIZE_TEXT_SIZE];
 
+    if (flow->worker->io->queued > most && is_modest(flow))
+        most = 3 * memory_bound(flow);
     if (flow->worker->io->queued > most)
         flow_abort(flow, REASON_OVERLOADED, "more than %s is waiting for slow peers",
                    size_format(most, text));

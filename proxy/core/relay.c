@@ -2,18 +2,12 @@
 
 #include <stdlib.h>
 
-/* Waking up costs more than splicing does, so a long one-way transfer is read in larger parts. What
- * is left when it pauses waits for a moment, and nothing in a conversation ever does. */
-enum { BULK_AFTER = 4 * 1024 * 1024, BULK_READ = 16000, BULK_PART = 256 * 1024, BULK_WAIT_MS = 5 };
-
 struct relay {
     struct leg leg;
     struct stream *stream;
     struct client *client; /* set for the front leg, whose stream is the client's */
     enum direction incoming;
     bool screening, withholding, unwritable;
-    size_t streak;     /* bytes spliced since any came the other way */
-    struct timer bulk; /* set while it reads in larger parts */
 };
 
 static struct relay *relay_of(struct leg *leg)
@@ -36,32 +30,11 @@ static size_t on_data(struct stream *stream, struct slice bytes)
     return bytes.length;
 }
 
-static void stop_bulk(struct timer *timer)
-{
-    timer_stop(timer);
-    stream_wake_at(CONTAINER_OF(timer, struct relay, bulk)->stream, 1);
-}
-
-static void note_spliced(struct relay *relay, struct relay *opposite, size_t size)
-{
-    opposite->streak = 0;
-    if (opposite->bulk.due_ms)
-        stop_bulk(&opposite->bulk);
-    if (relay->streak < BULK_AFTER) {
-        relay->streak += size;
-    } else if (size >= BULK_READ) {
-        if (!relay->bulk.due_ms)
-            stream_wake_at(relay->stream, BULK_PART);
-        timer_set(&relay->bulk, BULK_WAIT_MS);
-    }
-}
-
 static bool on_readable(struct stream *stream)
 {
     struct relay *relay = stream->owner;
     struct flow *flow = relay->leg.flow;
-    struct relay *opposite = relay_of(flow->sources[!relay->incoming]);
-    struct stream *other = opposite->stream;
+    struct stream *other = relay_of(flow->sources[!relay->incoming])->stream;
     size_t most = relay->screening ? 0 : flow_allowance(flow, relay->incoming, IO_PIPE_SIZE);
 
     if (most == 0 || !stream_can_splice(stream, other))
@@ -71,7 +44,6 @@ static bool on_readable(struct stream *stream)
 
     if (!pipe)
         return true;
-    note_spliced(relay, opposite, pipe->length);
     if (!stream_splice_out(other, pipe, flow_spend(flow, relay->incoming, pipe->length))) {
         flow_congested(flow, relay->incoming);
         stream_pause(stream);
@@ -144,7 +116,6 @@ static void release(struct leg *leg, enum ending ending)
         [ENDING_DONE] = CLOSE_CUT, [ENDING_ABORT] = CLOSE_RESET, [ENDING_DROP] = CLOSE_DROP};
     struct relay *relay = relay_of(leg);
 
-    timer_stop(&relay->bulk);
     if (relay->client)
         client_close(relay->client, ways[ending], NULL);
     else
@@ -161,7 +132,6 @@ static struct relay *join(struct flow *flow, enum direction incoming, struct str
     relay->leg.ops = &ops;
     relay->stream = stream;
     relay->incoming = incoming;
-    timer_init(&relay->bulk, flow->worker->loop, stop_bulk);
     flow_join(flow, incoming, &relay->leg);
     return relay;
 }

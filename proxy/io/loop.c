@@ -11,7 +11,7 @@
 #include "common/clock.h"
 
 /* So that tasks which keep queueing each other cannot starve the sockets. */
-enum { TASKS_PER_TURN = 16384, EVENTS_PER_BREATH = 8 };
+enum { TASKS_PER_TURN = 16384, EVENTS_PER_BREATH = 8, EVENTS_PER_SLOW_TASK = 16 };
 
 struct call {
     void (*function)(void *argument);
@@ -21,9 +21,9 @@ struct call {
 
 struct loop {
     struct event_base *base;
-    TAILQ_HEAD(, task) tasks;
+    TAILQ_HEAD(, task) tasks, slow_tasks;
     int64_t now_ms;  /* 0 until someone asks in this turn */
-    unsigned events; /* since tasks last ran */
+    unsigned events; /* in this turn */
     bool turning, stopped;
 
     pthread_mutex_t caller; /* one loop_call() at a time */
@@ -64,6 +64,7 @@ struct loop *loop_new(void)
         return NULL;
     }
     TAILQ_INIT(&loop->tasks);
+    TAILQ_INIT(&loop->slow_tasks);
     pthread_mutex_init(&loop->caller, NULL);
     event_assign(&loop->bell_event, loop->base, loop->bell, EV_READ | EV_PERSIST, answer_call,
                  loop);
@@ -75,16 +76,26 @@ static void run_tasks(struct loop *loop)
 {
     struct task *task;
 
-    loop->events = 0;
     for (int i = 0; i < TASKS_PER_TURN && (task = TAILQ_FIRST(&loop->tasks)); i++) {
         loop_cancel(loop, task);
         task->run(task);
     }
 }
 
+static void run_slow_tasks(struct loop *loop)
+{
+    unsigned share = 1 + loop->events / EVENTS_PER_SLOW_TASK;
+
+    for (struct task *task; share-- && (task = TAILQ_FIRST(&loop->slow_tasks));) {
+        loop_cancel(loop, task);
+        task->run(task);
+        run_tasks(loop);
+    }
+}
+
 void loop_breathe(struct loop *loop)
 {
-    if (++loop->events >= EVENTS_PER_BREATH)
+    if (++loop->events % EVENTS_PER_BREATH == 0)
         run_tasks(loop);
 }
 
@@ -113,12 +124,14 @@ struct event_base *loop_base(struct loop *loop)
 
 void loop_turn(struct loop *loop, bool wait)
 {
-    bool idle = wait && TAILQ_EMPTY(&loop->tasks);
+    bool idle = wait && TAILQ_EMPTY(&loop->tasks) && TAILQ_EMPTY(&loop->slow_tasks);
 
     loop->turning = true;
     loop->now_ms = 0;
+    loop->events = 0;
     event_base_loop(loop->base, idle ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
     run_tasks(loop);
+    run_slow_tasks(loop);
     loop->turning = false;
 }
 
@@ -162,11 +175,19 @@ void loop_defer(struct loop *loop, struct task *task)
     task->queued = true;
 }
 
+void loop_defer_slow(struct loop *loop, struct task *task)
+{
+    if (task->queued)
+        return;
+    TAILQ_INSERT_TAIL(&loop->slow_tasks, task, link);
+    task->queued = task->slow = true;
+}
+
 void loop_cancel(struct loop *loop, struct task *task)
 {
     if (task->queued)
-        TAILQ_REMOVE(&loop->tasks, task, link);
-    task->queued = false;
+        TAILQ_REMOVE(task->slow ? &loop->slow_tasks : &loop->tasks, task, link);
+    task->queued = task->slow = false;
 }
 
 static void arm(struct timer *timer)

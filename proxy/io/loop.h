@@ -13,7 +13,7 @@ struct loop;
 /* Work for the end of this turn of the loop, embedded in its owner. */
 struct task {
     void (*run)(struct task *task);
-    bool queued;
+    bool queued, slow;
     TAILQ_ENTRY(task) link;
 };
 
@@ -45,11 +45,15 @@ void loop_call(struct loop *loop, void (*function)(void *argument), void *argume
 
 /* Queues the task, unless it is queued. It may queue itself again, or free itself. */
 void loop_defer(struct loop *loop, struct task *task);
+/* The same for work that takes a millisecond or so. A turn does one such task, and more only in
+ * proportion to its events, so that neither kind of work can hold up the other. */
+void loop_defer_slow(struct loop *loop, struct task *task);
 void loop_cancel(struct loop *loop, struct task *task);
 /* For the very end of an event's callback, which may be freed by it. Every few calls it runs the
  * tasks, so that a long turn finishes each request while that is still in the processor's cache. */
 void loop_breathe(struct loop *loop);
-/* Runs tasks until there are none. Not for use from a task, or from an object's own callback. */
+/* Runs tasks until only slow ones are left. Not for use from a task, or from an object's own
+ * callback. */
 void loop_settle(struct loop *loop);
 
 void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct timer *timer));

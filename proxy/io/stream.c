@@ -72,32 +72,44 @@ static void deliver(struct stream *stream, struct slice fresh)
     }
 }
 
+static void receive(struct stream *stream)
+{
+    struct slice bytes = {stream->io->received, 0};
+
+    if (!stream->handler->readable || !stream->handler->readable(stream)) {
+        ssize_t got = recv(stream->fd, stream->io->received, IO_READ_SIZE, 0);
+
+        if (got > 0) {
+            bytes.length = (size_t)got;
+            stream_note_read(stream, bytes.length, IO_READ_SIZE);
+        } else {
+            stream_note_failed_read(stream, got);
+        }
+    }
+    deliver(stream, stream->secure && bytes.length ? stream_decrypt(stream, bytes) : bytes);
+}
+
+static bool wants_to_read(const struct stream *stream)
+{
+    return !stream->paused && stream->end == STREAM_OPEN;
+}
+
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
     struct stream *stream = argument;
-    struct slice bytes = {stream->io->received, 0};
 
+    (void)fd;
     (void)what;
     if (stream->closing) {
         stream_closing_read(stream);
-        return;
-    }
-    if (stream->paused || stream->end != STREAM_OPEN) {
+    } else if (!wants_to_read(stream) || stream->handshake.queued) {
         stream_watch_reads(stream, false);
-        return;
+    } else if (stream->handshaking) {
+        loop_defer_slow(stream->io->loop, &stream->handshake);
+    } else {
+        receive(stream);
+        loop_breathe(stream->io->loop);
     }
-    if (stream->tls_starting)
-        return;
-    if (!stream->handler->readable || !stream->handler->readable(stream)) {
-        ssize_t got = recv(fd, stream->io->received, sizeof(stream->io->received), 0);
-
-        if (got > 0)
-            bytes.length = (size_t)got;
-        else
-            stream_note_failed_read(stream, got);
-    }
-    deliver(stream, stream->secure && bytes.length ? stream_decrypt(stream, bytes) : bytes);
-    loop_breathe(stream->io->loop);
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *argument)
@@ -120,6 +132,8 @@ static void begin_tls(struct stream *stream)
 
     stream->in = (struct buffer){0};
     stream->tls_starting = false;
+    if (stream->layered && rest.length)
+        stream_note_end(stream, STREAM_BROKEN, "bytes came before the TLS handshake");
     do {
         io_queue(stream->io, &stream->in, stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
         rest = slice_skip(rest, IO_READ_SIZE);
@@ -127,18 +141,24 @@ static void begin_tls(struct stream *stream)
     io_discard(stream->io, &early);
 }
 
+/* A step of a handshake costs as much as dozens of requests, so it waits its turn. */
+static void on_handshake(struct task *task)
+{
+    struct stream *stream = CONTAINER_OF(task, struct stream, handshake);
+
+    if (wants_to_read(stream))
+        stream_watch_reads(stream, true);
+    if (stream->tls_starting) {
+        begin_tls(stream);
+        deliver(stream, (struct slice){0});
+    } else if (wants_to_read(stream)) {
+        receive(stream);
+    }
+}
+
 static void on_wake(struct task *task)
 {
-    struct stream *stream = CONTAINER_OF(task, struct stream, wake);
-
-    if (stream->tls_starting && stream->layered && buffer_length(&stream->in)) {
-        stream->tls_starting = false;
-        io_discard(stream->io, &stream->in);
-        stream_note_end(stream, STREAM_BROKEN, "bytes came before the TLS handshake");
-    } else if (stream->tls_starting) {
-        begin_tls(stream);
-    }
-    deliver(stream, (struct slice){0});
+    deliver(CONTAINER_OF(task, struct stream, wake), (struct slice){0});
 }
 
 struct stream *stream_new(struct io *io, int fd)
@@ -151,6 +171,7 @@ struct stream *stream_new(struct io *io, int fd)
     stream->paused = true;
     stream->wake.run = on_wake;
     stream->flush.run = on_flush;
+    stream->handshake.run = on_handshake;
     event_assign(&stream->read_event, base, fd, EV_READ | EV_PERSIST, on_readable, stream);
     event_assign(&stream->write_event, base, fd, EV_WRITE | EV_PERSIST, on_writable, stream);
     io->sockets++;
@@ -181,11 +202,6 @@ void stream_resume(struct stream *stream)
     stream_watch_reads(stream, stream->end == STREAM_OPEN);
     if (buffer_length(&stream->in) || stream->end != STREAM_OPEN)
         loop_defer(stream->io->loop, &stream->wake);
-}
-
-void stream_wake_at(struct stream *stream, int bytes)
-{
-    setsockopt(stream->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
 }
 
 bool stream_peer_has_left(const struct stream *stream)

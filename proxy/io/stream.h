@@ -54,13 +54,15 @@ struct stream {
     int fd;
     const struct stream_handler *handler;
     struct event read_event, write_event;
-    struct task wake, flush;
+    struct task wake, flush, handshake;
     struct buffer in;        /* read, and not yet taken by the handler */
     struct slice ciphertext; /* what OpenSSL has yet to read, during a call to it */
     struct buffer staged;    /* plaintext that has not filled a record */
     struct buffer out;       /* ready for the socket */
     struct pipe *pipe;       /* the same, for spliced bytes; it goes before `out` */
     struct tls13 *tls13;     /* if set after the handshake, it does the records */
+    size_t streak;           /* bytes read since the last write */
+    struct bulk *bulk;       /* set while it reads in larger parts */
     struct closing *closing;
     bool reading, writing; /* the events are in the base */
     bool paused, end_told, congested, write_failed, write_failure_told;
@@ -92,8 +94,9 @@ static inline bool stream_has_unread(const struct stream *stream)
     return buffer_length(&stream->in) > 0;
 }
 
-/* Reads only once this many bytes have come, or the end has. It starts at 1. */
-void stream_wake_at(struct stream *stream, int bytes);
+/* Megabytes that come with no write in between are read in larger parts, so the last of them may
+ * wait a few milliseconds. This ends such a run, as a write does. */
+void stream_read_promptly(struct stream *stream);
 
 /* Asks the kernel whether the peer has closed its side, even behind bytes that are still unread. */
 bool stream_peer_has_left(const struct stream *stream);

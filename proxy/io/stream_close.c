@@ -159,9 +159,11 @@ void stream_close(struct stream *stream, enum stream_closing how)
     io->closing_count++;
     io->flushing_count++;
     stream->closing = closing;
+    stream_read_promptly(stream);
     if (how == CLOSE_DROP)
         stream_drop_output(stream);
     loop_cancel(io->loop, &stream->wake);
+    loop_cancel(io->loop, &stream->handshake);
     loop_cancel(io->loop, &stream->flush);
     loop_defer(io->loop, &closing->task);
 }

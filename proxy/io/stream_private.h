@@ -10,6 +10,9 @@ void stream_note_end(struct stream *stream, enum stream_end end, const char *err
 /* The same for a read that returned `result`, 0 or less, unless it only has to be tried again. */
 void stream_note_failed_read(struct stream *stream, ssize_t result);
 
+/* stream_bulk.c: `part` is how much is worth waiting for, if this read belongs to a long run. */
+void stream_note_read(struct stream *stream, size_t size, int part);
+
 /* stream_write.c */
 size_t stream_backlog(const struct stream *stream);
 /* Sends what the socket will take now, and waits for room for the rest. */

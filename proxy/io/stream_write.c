@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { BACKLOG_LIMIT = 48 * 1024, RECORD_OVERHEAD = 64 };
+enum { BACKLOG_LIMIT = 48 * 1024, RECORD_OVERHEAD = 64, SPLICED_PART = 256 * 1024 };
 
 size_t stream_backlog(const struct stream *stream)
 {
@@ -142,6 +142,7 @@ void stream_flush(struct stream *stream)
 
 bool stream_write_parts(struct stream *stream, const struct slice *parts, size_t count)
 {
+    stream_read_promptly(stream);
     for (size_t i = 0; i < count && !stream->write_failed && !stream->fin_wanted; i++) {
         if (stream->secure)
             queue_for_tls(stream, parts[i]);
@@ -192,6 +193,7 @@ struct pipe *stream_splice_in(struct stream *from, size_t most)
 
     if (got > 0) {
         pipe->length = (size_t)got;
+        stream_note_read(from, pipe->length, SPLICED_PART);
         return pipe;
     }
     stream_note_failed_read(from, got);
@@ -213,6 +215,7 @@ static void copy_from_pipe(struct stream *to, struct pipe *pipe, size_t size)
 
 bool stream_splice_out(struct stream *to, struct pipe *pipe, size_t size)
 {
+    stream_read_promptly(to);
     if (size < pipe->length) {
         copy_from_pipe(to, pipe, size);
     } else {

@@ -1,0 +1,53 @@
+/* Waking up costs more than moving the bytes does, so a long one-way transfer is read in larger
+ * parts. What is left when it pauses waits for a moment, and nothing in a conversation ever does.
+ */
+#include "proxy/io/stream_private.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+enum { BULK_AFTER = 4 * 1024 * 1024, BULK_READ = 16000, BULK_WAIT_MS = 5 };
+
+struct bulk {
+    struct stream *stream;
+    struct timer timer;
+};
+
+static void wake_at(const struct stream *stream, int bytes)
+{
+    setsockopt(stream->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
+}
+
+static void stop_waiting(struct timer *timer)
+{
+    struct stream *stream = CONTAINER_OF(timer, struct bulk, timer)->stream;
+
+    timer_stop(timer);
+    wake_at(stream, 1);
+    free(stream->bulk);
+    stream->bulk = NULL;
+}
+
+void stream_note_read(struct stream *stream, size_t size, int part)
+{
+    if (stream->streak < BULK_AFTER) {
+        stream->streak += size;
+        return;
+    }
+    if (size < BULK_READ)
+        return;
+    if (!stream->bulk) {
+        stream->bulk = xmalloc(sizeof(*stream->bulk));
+        stream->bulk->stream = stream;
+        timer_init(&stream->bulk->timer, stream->io->loop, stop_waiting);
+        wake_at(stream, part);
+    }
+    timer_set(&stream->bulk->timer, BULK_WAIT_MS);
+}
+
+void stream_read_promptly(struct stream *stream)
+{
+    stream->streak = 0;
+    if (stream->bulk)
+        stop_waiting(&stream->bulk->timer);
+}
