@@ -2,15 +2,17 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import struct
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
-from harness import PATIENCE, PUBLIC_V4, RESOLVER, in_parallel, run, wait_for
+from harness import PATIENCE, PUBLIC_V4, RESOLVER, client_hello, in_parallel, run, wait_for
 from harness.proxy import is_alive
 
 URL = "https://a.test/"
@@ -144,12 +146,12 @@ def test_a_policy_file_is_followed_through_a_symlink_swap(egress, origin):
     assert egress.get("https://b.test/").status == 200
 
 
-def test_a_rule_that_expires_cuts_its_flows(proxy, origin):
-    proxy.ctl("allow-host", "b.test")
-    lasting = proxy.stream("https://b.test/events")
+def test_a_rule_that_expires_after_a_reload_cuts_its_flows(proxy, origin):
+    proxy.ctl("allow-host", "a.test", "b.test")
+    brief, lasting = proxy.stream(URL + "events"), proxy.stream("https://b.test/events")
     proxy.ctl("allow-host", "a.test", "--for", "1s")
-    brief = proxy.stream(URL + "events")
-    assert brief.reason == "not_allowed" or brief.was_aborted()  # the first on a slow machine
+    proxy.ctl("reload")
+    assert brief.was_aborted()
     assert lasting.next_event() == "tick"
 
 
@@ -170,6 +172,19 @@ def test_changes_to_the_resolvers_files_are_noticed(egress, origin, resolver):
     finally:
         for path, text in files.items():
             path.write_text(text)
+
+
+def test_a_resolv_conf_that_is_replaced_by_a_new_file_is_followed(egress, origin, scratch):
+    (scratch / "etc").mkdir()
+    Path("etc/resolv.conf").write_text("nameserver 127.0.0.54\n")
+    script = 'mount --bind etc /etc && exec "$@"'
+    egress.start(bare=True, wrapper=("unshare", "--mount", "sh", "-c", script, "sh"))
+    egress.ctl("allow-host", "a.test")
+    assert "seccomp" in egress.ctl_json("status")["confinement"]["supervisor"]
+    assert egress.get("http://a.test/").reason == "dns_failed"
+    Path("etc/next").write_text(f"nameserver {RESOLVER}\n")
+    os.replace("etc/next", "etc/resolv.conf")
+    wait_for(lambda: egress.get("http://a.test/").status == 200, "the new name server")
 
 
 def test_an_address_that_the_machine_gains_is_refused(proxy, origin, resolver):
@@ -213,6 +228,57 @@ def test_a_signer_that_dies_is_replaced(proxy, origin):
     assert "signer" in proxy.record("daemon", kind="crash")["detail"]
     assert proxy.get("https://b.test/").status == 200
     assert stream.next_event() == "tick"
+
+
+@pytest.mark.egressd("--workers", "1")  # each worker has leaves of its own
+def test_a_signer_that_hangs_holds_up_only_new_names(proxy, origin):
+    proxy.ctl("allow-host", "a.test", "b.test")
+    assert proxy.get(URL).status == 200
+    signer = proxy.child("signer")
+    signer.suspend()
+    try:
+        wait_for(lambda: signer.status() == psutil.STATUS_STOPPED, "the signer to stop")
+        waiting = proxy.tunnel("b.test").send(client_hello("b.test"))
+        assert proxy.get(URL).status == 200
+        assert not select.select([waiting.socket], [], [], 0)[0]
+    finally:
+        signer.resume()
+    assert waiting.read(1) == b"\x16"  # a handshake record
+
+
+def test_the_death_of_the_proxy_process_aborts_its_flows_on_the_record(proxy, origin):
+    proxy.children_may_die = True
+    proxy.ctl("allow-host", "a.test")
+    streams = [proxy.stream(URL + "events", front=front) for front in ("h1", "h2")]
+    proxy.child("proxy").kill()
+    assert all(stream.was_aborted() for stream in streams)
+    assert "proxy" in proxy.record("daemon", kind="crash")["detail"]
+    assert proxy.get(URL).status == 200
+    assert len(proxy.records("connect", host="a.test")) == 3
+    proxy.ctl("log", "verify")
+
+
+@pytest.fixture
+def small_state(scratch):
+    (scratch / "state").mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "tmpfs", scratch / "state")
+    yield
+    run("umount", "--lazy", scratch / "state")
+
+
+def test_a_full_state_directory_refuses_changes_and_keeps_the_budget(small_state, egress, origin):
+    egress.ctl("allow-host", "a.test")
+    egress.start("--log", "elsewhere.jsonl").ctl("limit", "--host", "a.test", "--requests", 2)
+    egress.ca_path()
+    with pytest.raises(OSError, match="No space"):
+        (egress.state / "ballast").write_bytes(bytes(4 << 20))
+    for change in ("allow-host", "b.test"), ("sandbox", "create", "box"), ("ca", "rotate"):
+        assert "No space left" in egress.ctl(*change, status=1).stderr
+    assert [egress.get(url).reason for url in (URL, URL, URL, "https://b.test/")] == [
+        None, None, "budget_exhausted", "not_allowed"]
+    (egress.state / "ballast").unlink()
+    egress.ctl("allow-host", "b.test")
+    assert egress.sandbox("box", "--extends", "default").get("https://b.test/").status == 200
 
 
 def test_a_proxy_process_that_keeps_dying_loses_no_change_and_no_usage(proxy, origin):
@@ -302,7 +368,7 @@ def test_an_attached_sandbox_lasts_as_long_as_its_connection(proxy, origin):
         assert stream.next_event() == "tick"
     assert stream.was_aborted()
     wait_for(lambda: refuses_connections(proxy.client(3200)), "its port to close")
-    assert not (proxy.state / "sandboxes/job").exists()
+    wait_for(lambda: not (proxy.state / "sandboxes/job").exists(), "its folder to go")
 
     with Control(proxy.state) as control:
         control.sendall(b"GET / HTTP/1.0\r\n")

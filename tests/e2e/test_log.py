@@ -266,12 +266,14 @@ def test_with_gaps_allowed_a_full_disk_does_not_stop_traffic(small_disk, egress,
     egress.start(settings={"log": {"file": str(small_disk / "log"), "allow_gaps": True}})
     for _ in range(10):
         assert not refused_for_the_log(egress)
-    assert "records may be lost" in egress.stderr
+    wait_for(lambda: "records may be lost" in egress.stderr, "the warning")
+    assert not refused_for_the_log(egress)
 
 
 @pytest.mark.concurrency
 def test_after_kill_9_under_load_the_log_has_all_that_the_origin_saw(proxy, origin):
     proxy.ctl("allow-host", "*.load.test")
+    proxy.ctl("limit", "--requests", 100_000)
     killed = threading.Event()
 
     def load(thread):
@@ -291,6 +293,7 @@ def test_after_kill_9_under_load_the_log_has_all_that_the_origin_saw(proxy, orig
     for event in ("connect", "send"):
         assert {r.host for r in origin.requests} <= {r["host"] for r in proxy.records(event)}
     assert len(origin.connections) <= len(proxy.records("connect"))
+    assert proxy.ctl_json("usage")["budgets"][0]["used"] >= len(origin.requests)
     proxy.ctl("log", "verify")
 
 
