@@ -34,6 +34,9 @@ route add 198.51.100.0/24 dev silent
 route add 2001:db8:100::/64 dev silent
 """
 
+# The kernel gives these to no other socket, so that a test can count on binding them.
+RESERVED_PORTS = "40053,50051"
+
 SYSTEM_FILES = {
     "resolv.conf": f"nameserver {RESOLVER}\n",
     "hosts": "127.0.0.1 localhost\n::1 localhost\n",
@@ -103,14 +106,23 @@ def replace_system_files(work):
             mount(work / name, target, flags=MS_BIND)
 
 
+def share_coverage_counts(build, folder):
+    """gcov complains on standard error unless every user can reach and write its counts, and a
+    confined process can write only below its program's folder."""
+    mount(build, folder, flags=MS_BIND)
+    for notes in folder.rglob("*.gcno"):
+        notes.with_suffix(".gcda").touch()
+        notes.with_suffix(".gcda").chmod(0o666)
+    os.environ.update(GCOV_PREFIX=str(folder), GCOV_PREFIX_STRIP=str(len(build.parts) - 1),
+                      GCOV_ERROR_FILE="/dev/null")
+
+
 def install_programs(build, work):
     """Copies them to where any user can run them, and no rebuild changes them."""
     shutil.copytree(ROOT / "rules", work / "rules", ignore=shutil.ignore_patterns("*.[ch]"))
     (work / "bin").mkdir()
     if any(build.glob("*/*.gcno")):
-        # A confined process can write its coverage counts only below its program's folder.
-        mount(build, work / "bin", flags=MS_BIND)
-        os.environ["GCOV_ERROR_FILE"] = "/dev/null"
+        share_coverage_counts(build, work / "bin")
         return
     (work / "bin/egressd-data").symlink_to("../rules")
     for name in ("egressd", "egressctl"):
@@ -119,15 +131,21 @@ def install_programs(build, work):
             (work / "bin" / name).chmod(0o755)
 
 
+def reset_signals():
+    """A background job or nohup ignores some, and every program under test would inherit that."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python's own
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def enter():
     """Returns a folder in memory that all users can read, and that goes with this process."""
     build = Path(os.environ.get("EGRESS_BUILD", ROOT / "build")).resolve()
     kept = {name: value for name, value in os.environ.items() if name.startswith(KEPT_VARIABLES)}
     os.umask(0o022)
-    # A background job or nohup ignores these, and every program under test would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    for number in signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM:
-        signal.signal(number, signal.SIG_DFL)
+    reset_signals()
     unshare()
     work = make_work_folder()
     os.environ.clear()
@@ -138,6 +156,7 @@ def enter():
     # pytest would name its folder after root, and find that of the real one.
     os.environ["PYTEST_DEBUG_TEMPROOT"] = str(work)
     subprocess.run(["ip", "-batch", "-"], input=NETWORK, text=True, check=True)
+    Path("/proc/sys/net/ipv4/ip_local_reserved_ports").write_text(RESERVED_PORTS)
     replace_system_files(work)
     install_programs(build, work)
     return work
