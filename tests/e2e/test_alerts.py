@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from harness import PATIENCE, PUBLIC_V4, run, wait_for
+from harness import PATIENCE, PUBLIC_V4, keep_clear_of_midnight, run, wait_for
 
 HOOK = "https://hooks.test/T0KEN"
 
@@ -71,6 +71,7 @@ def test_a_host_is_new_only_once_even_across_a_restart(proxy, origin):
     proxy.restart()
     for host in ("new", "last"):
         proxy.get(f"http://{host}.ok.test/")
+    wait_for(lambda: len(posts(origin)) > 1, "the second message")
     proxy.stop()
     assert [record["host"] for record in proxy.records("alert")] == ["new.ok.test", "last.ok.test"]
     assert len(posts(origin)) == 2
@@ -80,12 +81,14 @@ def test_many_alerts_are_merged_into_few_messages(proxy, origin):
     proxy.ctl("alert", "add", "new-host", "--webhook", f"http://{PUBLIC_V4}/T0KEN")
     for number in range(150):
         proxy.get(f"http://n{number}.test/")
+    wait_for(lambda: any(re.search(r"\nand \d+ more$", post.json()["text"])
+                         for post in posts(origin)), "a merged message")
     proxy.stop()
     assert sum(record.get("count", 1) for record in proxy.records("alert")) == 150
     assert len(posts(origin)) <= 7
-    assert any(re.search(r"\nand \d+ more$", post.json()["text"]) for post in posts(origin))
 
 
+@pytest.mark.egressd("--workers", "1")  # the records of two may overtake each other
 def test_a_burst_counts_each_denial_once_and_only_in_the_sandboxes_watched(proxy):
     proxy.ctl("sandbox", "create", "team")
     member = proxy.sandbox("member", "--extends", "team")
@@ -109,6 +112,7 @@ def test_volume_is_noticed_while_the_upload_goes_on(proxy, origin):
 
 
 def test_a_budget_is_announced_at_80_and_at_100_percent(proxy, origin):
+    keep_clear_of_midnight()
     proxy.ctl("allow-host", "a.test")
     proxy.ctl("limit", "--host", "a.test", "--per", "day", "--requests", 5)
     proxy.ctl("alert", "add", "budget")

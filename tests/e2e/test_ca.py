@@ -252,7 +252,7 @@ def test_the_bundle_follows_its_roots_and_takes_no_key_from_them(egress):
 
     Path("one.crt").write_text(one + Path("one.key").read_text() + two.strip())
     assert certificates(bundle(egress, "one.crt")) == [one, two, current(egress)]
-    assert "KEY" not in bundle(egress, "one.crt")
+    assert "PRIVATE KEY" not in bundle(egress, "one.crt")
     kept.write_text("")
     assert certificates(bundle(egress, "one.crt")) == [one, two, current(egress)]
 

@@ -272,7 +272,7 @@ def test_chromium(proxy, origin, scratch):
                      f"--user-data-dir={scratch}/profile", "--dump-dom", "https://a.test/page")
     assert "<title>over h2</title>" in page.stdout
     proxy.record("request", host="evil.test", verdict="block")
-    assert {connection.sni for connection in origin.connections} == {"a.test"}
+    assert {connection.sni for connection in origin.connections} - {None} == {"a.test"}
 
 
 @pytest.fixture

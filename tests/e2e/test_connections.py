@@ -4,7 +4,7 @@ import ssl
 
 import pytest
 
-from harness import PUBLIC_V4, PUBLIC_V6, SILENT_V6, Aborted, client_hello, wait_for
+from harness import BRIEF, PUBLIC_V4, PUBLIC_V6, SILENT_V6, Aborted, client_hello, wait_for
 from harness.client import tls_context
 from harness.http1 import Http1Client, read_response
 
@@ -102,7 +102,7 @@ def test_an_absolute_https_url_gets_the_same_policy_and_verified_tls(proxy, orig
         (443, "a.test")]
 
 
-@pytest.mark.egressd(settings={"timeouts": {"head": "1s"}})
+@pytest.mark.egressd(settings={"timeouts": {"head": BRIEF}})
 def test_a_connection_made_ahead_of_need_stays_open(proxy):
     spare = proxy.open("https://a.test")
     proxy.raw().drain()  # lasts as long as the timeout
@@ -225,7 +225,7 @@ class TestPool:
         assert len(origin.requests) == 1
 
 
-@pytest.mark.egressd(settings={"timeouts": {"pool_idle": "100ms", "client_idle": "1s"}})
+@pytest.mark.egressd(settings={"timeouts": {"pool_idle": "100ms", "client_idle": BRIEF}})
 def test_idle_connections_are_closed_in_the_end(proxy, origin):
     client = proxy.open("http://a.test")
     assert client.get("/").status == 200

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from harness import PATIENCE, PUBLIC_V4, client_hello, payload, wait_for
+from harness import BRIEF, PATIENCE, PUBLIC_V4, Aborted, client_hello, payload, wait_for
 from harness.server import echo
 
 pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
@@ -25,7 +25,7 @@ def test_a_request_that_its_client_gave_up_is_not_sent_again(proxy, origin):
     assert [request.path for request in origin.requests] == ["/", "/hang"]
 
 
-@pytest.mark.egressd(settings={"timeouts": {"head": "2s"}})
+@pytest.mark.egressd(settings={"timeouts": {"head": BRIEF}})
 def test_an_h2_origin_learns_that_an_http_1_client_has_left(proxy, origin):
     client = proxy.open("https://a.test")
     client.start("GET", "/hang", more=False)
@@ -76,7 +76,8 @@ def test_many_small_heaps_count_towards_the_bound_on_memory(proxy, origin, resol
     resolver.silent = heap == "bodies that wait"
     for _ in range(20):
         if resolver.silent:
-            client.start("POST", "/").send(bytes(50_000))
+            with contextlib.suppress(Aborted):  # this may be the one that is shed
+                client.start("POST", "/").send(bytes(50_000))
         else:
             client.start("GET", "/bytes/50000", more=False)
     proxy.record("request", reason="overloaded")
@@ -162,7 +163,7 @@ def test_a_tunnel_is_suggested_only_in_a_form_that_works(proxy, resolver, author
         assert fix_for(proxy, host, trouble) is None
 
 
-@pytest.mark.egressd(settings={"timeouts": {"client_idle": "1s"}})
+@pytest.mark.egressd(settings={"timeouts": {"client_idle": BRIEF}})
 def test_an_h2_client_that_has_yet_to_read_its_answer_is_not_idle(proxy):
     slow = proxy.open("https://a.test", "h2", h2_settings={"INITIAL_WINDOW_SIZE": 5000})
     response = slow.stream("/bytes/20000")

@@ -12,7 +12,7 @@ import pytest
 
 from harness import PATIENCE, PUBLIC_V4, Wire, run, wait_for
 from harness.network import (GATEWAY, GUEST, NEIGHBOUR, WORLD, Watcher, as_owner, family_of,
-                             in_cgroup, inside, network)
+                             forget_connections, in_cgroup, inside, network)
 from harness.resolver import Resolver
 from harness.server import Server, echo
 
@@ -100,6 +100,7 @@ def links():
 def empty_tables():
     yield
     run("nft", "flush", "ruleset")
+    forget_connections()
 
 
 @pytest.fixture
@@ -248,6 +249,10 @@ def test_open_connections_are_cut(egress, authority, serve, subject, backend):
             with pytest.raises(ConnectionError):
                 wire.send("after").read(5)
         assert heard == [b"before"] * 4
+        # A FIN would be sent again and again, and a later test's watcher see the answer to it.
+        for wire in wires + [connection.wire for connection in outside.connections]:
+            with contextlib.suppress(OSError):
+                wire.reset()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -374,8 +379,8 @@ def test_a_sidecar_needs_no_shared_state(egress, origin, watcher, others, backen
     egress.ctl("allow-host", "a.test")
     for flags in [], ["--proxy", "127.0.0.1:3128"]:
         assert others.run("curl", "-sS", *flags, "http://a.test/").stdout == "hello from a.test\n"
-    assert [record["via"] for record in egress.wait_for_records(2, "request")] == [
-        "transparent", "http"]
+    assert sorted(record["via"] for record in egress.wait_for_records(2, "request")) == [
+        "http", "transparent"]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -5,7 +5,7 @@ import queue
 
 import pytest
 
-from harness import PATIENCE, Aborted, in_parallel, payload
+from harness import PATIENCE, in_parallel, payload
 
 pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
 
@@ -276,6 +276,6 @@ def test_an_open_connection_obeys_a_new_rule(proxy, origin, client):
     proxy.ctl("block-host", "a.test")
     try:
         assert client.get("/second").reason == "blocked"
-    except (Aborted, BrokenPipeError):
-        pass  # an idle connection that is now denied may also be cut
+    except ConnectionError:
+        pass  # the first exchange was cut, since the origin had yet to end its stream
     assert [request.path for request in origin.requests] == ["/first"]

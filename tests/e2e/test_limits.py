@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import PATIENCE, Refused, in_parallel, payload, wait_for
+from harness import PATIENCE, Refused, in_parallel, keep_clear_of_midnight, payload, wait_for
 from harness.server import echo
 from harness.waiting import in_background
 from harness.websocket import acceptance
@@ -128,7 +128,7 @@ def test_a_refused_upload_costs_nothing_and_its_fix_works(proxy, origin, resolve
 def test_a_host_limit_binds_that_host_alone_and_starts_afresh_in_each_window(proxy, origin):
     proxy.ctl("allow-host", "*.a.test", "b.test")
     proxy.ctl("limit", "--host", "*.a.test", "--requests", "2", "--per", "day")
-    wait_for(lambda: time.time() % 86400 < 86400 - 20, "midnight to pass")
+    keep_clear_of_midnight()
     hosts = ["x.a.test", "y.a.test", "x.a.test", "b.test"]
     assert [proxy.get(f"https://{host}/").status for host in hosts] == [200, 200, 403, 200]
     assert "100%  for *.a.test per day, resets in" in proxy.ctl("usage").stdout

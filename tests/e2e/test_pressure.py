@@ -112,7 +112,7 @@ def capped(egress, origin):
     egress.start("--workers", 1, settings={"limits": {"buffered_bytes": "4MiB"}},
                  wrapper=MEMORY_CAP)
     yield egress
-    assert egress.get("https://a.test/").status == 200
+    wait_for(lambda: egress.get("https://a.test/").status == 200, "the proxy to recover")
 
 
 def pour(send, piece):

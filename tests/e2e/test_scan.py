@@ -43,7 +43,7 @@ def test_a_leak_in_the_head_stops_everything_and_stays_out_of_the_log(proxy, ori
         assert (response.status, response.reason) == (403, "leak_detected")
     assert origin.saw_nothing() and resolver.saw_nothing()
     records = proxy.wait_for_records(5, "request", reason="leak_detected")
-    assert "the pattern github-token in the URL" in records[0]["detail"]
+    assert sum("the pattern github-token in the URL" in record["detail"] for record in records) == 2
     assert GITHUB[4:] not in proxy.log_path.read_text()
     assert proxy.post("https://a.test/", headers={"X-Note": key}).status == 200
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness import Wire, client_hello, wait_for
+from harness import BRIEF, Wire, client_hello, wait_for
 
 pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
 
@@ -15,7 +15,7 @@ LONG_HEADERS = bytes.fromhex("003000 01 04 00000001 82 87 84 01 7f815f")
 LONG_RECORD = bytes.fromhex("17 0303 3000")
 
 
-@pytest.mark.egressd(settings={"timeouts": {"head": "3s", "client_idle": "3s"}})
+@pytest.mark.egressd(settings={"timeouts": {"head": "4s", "client_idle": "4s"}})
 def test_dripping_buys_a_client_no_time_at_any_stage(proxy, origin):
     hello, trusted = client_hello("a.test"), proxy.trusted()
 
@@ -45,11 +45,11 @@ def test_dripping_buys_a_client_no_time_at_any_stage(proxy, origin):
 
     wait_for(all_are_cut, "every client to be cut off")
     assert {record.get("reason") for record in proxy.records("close")} == {"timeout", None}
-    assert min(record["ms"] for record in proxy.records("close")) > 2500
+    assert min(record["ms"] for record in proxy.records("close")) > 3500
     assert len(origin.requests) == 2
 
 
-@pytest.mark.egressd(settings={"timeouts": {"stall": "1s"}})
+@pytest.mark.egressd(settings={"timeouts": {"stall": BRIEF}})
 def test_an_origin_that_stops_in_mid_exchange_times_out_in_either_version(proxy, origin, front):
     origin.routes["/begins"] = lambda request, reply: reply.send_response()
     unanswered = proxy.open("https://a.test", front).start("POST", "/")

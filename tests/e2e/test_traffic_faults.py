@@ -5,7 +5,7 @@ import select
 
 import pytest
 
-from harness import SILENT_V4, Aborted, wait_for
+from harness import BRIEF, SILENT_V4, Aborted, wait_for
 from harness.http1 import read_request, read_response
 from harness.server import echo
 
@@ -59,7 +59,7 @@ def test_an_address_that_never_answers_times_out(proxy, resolver):
     assert (response.status, response.reason) == (504, "timeout")
 
 
-@timeouts(dns="1s")
+@timeouts(dns=BRIEF)
 def test_a_dead_resolver_fails_only_what_needs_it(proxy, resolver):
     proxy.ctl("allow-host", "b.test")
     events = proxy.stream("https://a.test/events")
@@ -84,15 +84,15 @@ def test_a_client_that_drips_or_says_nothing_is_cut_off(proxy, origin):
     assert origin.saw_nothing()
 
 
-@timeouts(head="1s", client_idle="1s", connect="1s", pool_idle="1s")
+@timeouts(head=BRIEF, client_idle=BRIEF, connect=BRIEF, pool_idle=BRIEF)
 def test_a_slow_answer_is_subject_to_none_of_the_short_timeouts(proxy, origin):
     origin.routes["/think"] = lambda request, reply: None
     waiting = [proxy.open("https://a.test", front).start("GET", "/think", more=False)
                for front in ("h1", "h2")]
     paused = proxy.open("https://a.test").start("POST", "/mirror")
     response = paused.response()
-    for _ in range(2):
-        proxy.raw().drain()  # lasts as long as those timeouts
+    wait_for(lambda: len(origin.requests) == 3, "every request to arrive")
+    proxy.raw().drain()  # lasts as long as those timeouts, and began after them
 
     for request in origin.requests:
         if request.path == "/think":
@@ -102,17 +102,19 @@ def test_a_slow_answer_is_subject_to_none_of_the_short_timeouts(proxy, origin):
     assert [stream.response().text for stream in waiting] + [response.text] == ["42", "42", "more"]
 
 
-@timeouts(stall="1s")
+@timeouts(stall=BRIEF)
 def test_a_long_one_way_upload_is_no_stall(proxy):
     ticks = proxy.stream("https://a.test/events")
     upload = proxy.open("https://a.test").start("POST", "/")
-    for _ in range(75):  # one and a half seconds
+    upload.send(ticks.next_event())
+    proxy.open("https://a.test").start("GET", "/hang", more=False)
+    while not proxy.records("request", path="/hang", reason="timeout"):
         upload.send(ticks.next_event())
     upload.end()
     assert upload.response().status == 200
 
 
-@timeouts(tunnel_idle="200ms")
+@timeouts(tunnel_idle=BRIEF)
 def test_an_idle_tunnel_is_closed_in_the_end(proxy, serve):
     serve(echo, 5432)
     proxy.ctl("allow-tcp", "db.test:5432")
@@ -154,6 +156,7 @@ def test_a_connection_beyond_the_limit_is_refused_clearly(proxy):
 
 
 @pytest.mark.concurrency
+@timeouts(shutdown="1m")
 def test_sigterm_lets_requests_finish(proxy, front):
     client = proxy.open("https://a.test", front)
     upload = client.start("POST", "/mirror")

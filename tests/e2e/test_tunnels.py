@@ -5,7 +5,7 @@ import ssl
 
 import pytest
 
-from harness import PUBLIC_V4, Aborted, Refused, client_hello, in_parallel, payload, wait_for
+from harness import BRIEF, PUBLIC_V4, Aborted, Refused, client_hello, in_parallel, payload, wait_for
 from harness.client import tls_context
 from harness.http1 import Http1Client, read_request
 from harness.server import echo
@@ -233,7 +233,7 @@ def test_a_bypassed_host_with_a_private_address_is_refused_in_words(proxy, origi
     assert proxy.get("https://pinned.test/").status == 200
 
 
-@pytest.mark.egressd(settings={"timeouts": {"head": "500ms"}})
+@pytest.mark.egressd(settings={"timeouts": {"head": BRIEF}})
 def test_waiting_for_a_banner_without_allow_tcp_is_explained(proxy, serve):
     server = serve(lambda wire: wire.send("220 ready\r\n"), 25)
     proxy.ctl("allow-host", "mail.test:25")

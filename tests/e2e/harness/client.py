@@ -115,6 +115,8 @@ class Client:
         via = via or ("http" if parts.scheme == "http" else "connect")
         if via == "http":
             return Http1Client(self.raw(), parts.netloc, split_url(url)[0], self.proxy_headers())
+        if tls:
+            trusted = trusted or self.trusted()  # first, since it may take a run of egressctl
         enter = {"connect": self.tunnel, "socks5": self.socks}[via]
         wire = enter(parts.hostname, parts.port or (443 if tls else 80))
         if tls:

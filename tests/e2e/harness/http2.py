@@ -14,7 +14,7 @@ from .message import Headers, Request, Requester, Response, Stream, as_bytes
 from .waiting import PATIENCE, in_background
 from .wire import Aborted
 
-INTERNAL_ERROR = 2
+NO_ERROR, INTERNAL_ERROR = 0, 2
 
 
 def split_head(fields):
@@ -40,6 +40,15 @@ class Http2Stream(Stream):
         if not condition():
             raise Aborted(f"stream {self.number} ended; reset code {self.reset_code}")
 
+    @contextlib.contextmanager
+    def unless_answered(self):
+        """After a whole response, a server may decline the rest of the request (RFC 9113, 8.1)."""
+        try:
+            yield
+        except Aborted:
+            if not (self.ended and self.reset_code == NO_ERROR):
+                raise
+
     def send_head(self, fields, end=False):
         with self.session.sending() as state:
             if self.number is None:
@@ -60,19 +69,20 @@ class Http2Stream(Stream):
 
     def send(self, data):
         data = memoryview(b"" if self.bodiless else as_bytes(data))
-        while data:
-            with self.session.sending() as state:
-                self.wait(lambda: state.local_flow_control_window(self.number) > 0)
-                size = min(state.local_flow_control_window(self.number),
-                           state.max_outbound_frame_size)
-                state.send_data(self.number, bytes(data[:size]))
-            data = data[size:]
+        with self.unless_answered():
+            while data:
+                with self.session.sending() as state:
+                    self.wait(lambda: state.local_flow_control_window(self.number) > 0)
+                    size = min(state.local_flow_control_window(self.number),
+                               state.max_outbound_frame_size)
+                    state.send_data(self.number, bytes(data[:size]))
+                data = data[size:]
 
     def end(self, trailers=()):
         if trailers:
             self.send_head(Headers(trailers), end=True)
         else:
-            with self.session.sending() as state:
+            with self.unless_answered(), self.session.sending() as state:
                 state.end_stream(self.number)
 
     def abort(self, code=INTERNAL_ERROR):

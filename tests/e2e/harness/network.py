@@ -111,6 +111,14 @@ def network():
             set_setting(name, value)
 
 
+def forget_connections():
+    """Empties conntrack, whose old redirections would catch a new socket with the same port."""
+    netfilter, delete_all, request_and_acknowledge = 12, 0x102, 5
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netfilter) as sock:
+        sock.send(struct.pack("IHH12x", 20, delete_all, request_and_acknowledge))
+        assert struct.unpack_from("16xi", sock.recv(4096)) == (0,)
+
+
 def family_of(address):
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 

@@ -15,8 +15,10 @@ from .waiting import PATIENCE, wait_for
 
 
 def is_alive(process):
+    """A zombie's other threads may still be ending, and keep its descriptors open till then."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE
+                                         or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False
 

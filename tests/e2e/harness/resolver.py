@@ -13,7 +13,7 @@ class Resolver(Service):
 
     def __init__(self, address=RESOLVER, port=53):
         self.records = {}
-        self.asked = []
+        self.asked = {}  # by packet, so that a second try is no new question
         self.silent = False  # records questions, and answers none
         sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         sock.bind((address, port))
@@ -27,7 +27,7 @@ class Resolver(Service):
     def queries(self):
         """(name, type) pairs, such as ("a.test", "AAAA")."""
         self.catch_up()
-        return list(self.asked)
+        return list(self.asked.copy().values())
 
     @property
     def names(self):
@@ -40,7 +40,7 @@ class Resolver(Service):
         packet, peer = sock.recvfrom(4096)
         query = dnslib.DNSRecord.parse(packet)
         name, kind = str(query.q.qname).lower().rstrip("."), dnslib.QTYPE[query.q.qtype]
-        self.asked.append((name, kind))
+        self.asked[packet] = name, kind
         addresses, ttl = self.records.get(name, ([PUBLIC_V4], 60))
         reply = query.reply()
         if not addresses:

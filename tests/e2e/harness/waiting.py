@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 # Seconds. Only a failing test waits this long.
 PATIENCE = 30
+# A setting for a timeout that is to pass, but must not while the test is still getting there.
+BRIEF = "3s"
 
 
 def wait_for(condition, what="the condition", timeout=PATIENCE):
@@ -18,6 +20,12 @@ def wait_for(condition, what="the condition", timeout=PATIENCE):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+def keep_clear_of_midnight():
+    """For a test whose daily budget must not start afresh."""
+    day, margin = 86400, 2 * PATIENCE
+    wait_for(lambda: time.time() % day < day - margin, "midnight to pass", 2 * margin)
 
 
 def in_parallel(function, items):
