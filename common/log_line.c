@@ -23,6 +23,7 @@ static const struct member {
     MEMBER("time", TEXT, time),
     MEMBER("event", TEXT, event),
     MEMBER("sandbox", TEXT, record.sandbox),
+    MEMBER("run_of", TEXT, record.run_of),
     MEMBER("conn", NUMBER, record.conn),
     MEMBER("client", TEXT, client),
     MEMBER("via", TEXT, via),

@@ -95,6 +95,7 @@ void record_format(const struct record *record, struct buffer *out)
 
     put_plain(out, KEY("event"), slice_of(event_name(record->event)));
     put_text(out, KEY("sandbox"), record->sandbox, RECORD_WORD_MAX);
+    put_text(out, KEY("run_of"), record->run_of, RECORD_WORD_MAX);
     put_number(out, KEY("conn"), record->conn, false);
     if (record->client.address.family)
         put_client(out, &record->client);

@@ -26,6 +26,7 @@ struct record {
     enum record_event event;
     int64_t time_ms; /* 0 means now */
     struct slice sandbox;
+    struct slice run_of; /* if that is a run's, the one that it extends; the supervisor adds it */
     uint64_t conn;
     struct endpoint client;
     enum via via;
