@@ -35,6 +35,9 @@ static void finish(struct flow *flow)
     bool explains = front && !exchange->status && flow->refusal.reason != REASON_CLIENT_CLOSED;
     bool answered = explains || (flow->lanes[DOWNLOAD].ended && exchange->status != 101);
 
+    /* One that was never approved did not pass, whatever ended it. */
+    if (exchange->presence)
+        flow->verdict.action = ACTION_DENY;
     exchange_stop_holding(exchange);
     audit_cancel(flow->worker->audit, &exchange->record_wait);
     loop_cancel(flow->worker->loop, &exchange->next_step);
