@@ -85,7 +85,25 @@ static int run_signer(const struct supervisor *supervisor, int reporting, const 
     return EXIT_SUCCESS;
 }
 
-/* The jobs end when the proxy process has taken all that was sent before. */
+static void on_handed_over(void *context, const json_t *reply, struct job *job)
+{
+    struct children *children = context;
+
+    if (!json_object_get(reply, "error"))
+        return;
+    diag_set(&children->signer_fault, "%s", message_text(reply, "error"));
+    job_fail(job, children->signer_fault.text);
+}
+
+static void on_caught_up(void *context, const json_t *reply, struct job *job)
+{
+    const struct children *children = context;
+
+    if (reply && *children->signer_fault.text)
+        job_fail(job, children->signer_fault.text);
+}
+
+/* The jobs end when the proxy process has answered all that was sent before. */
 static void release_waiting(struct children *children, const char *fault)
 {
     struct candidate *candidate = &children->candidate;
@@ -98,7 +116,10 @@ static void release_waiting(struct children *children, const char *fault)
         if (fault)
             job_fail(waiting[i], fault);
         else
-            link_order(&children->supervisor->link, waiting[i], "start");
+            link_send(&children->supervisor->link, waiting[i],
+                      &(struct errand){.json = json_pack("{ss}", "op", "start"),
+                                       .answered = on_caught_up,
+                                       .context = children});
         job_release(waiting[i]);
     }
     free(waiting);
@@ -125,7 +146,9 @@ static void promote_candidate(struct children *children, const struct candidate 
     link_send(&children->supervisor->link, job,
               &(struct errand){.json = json_pack("{ss}", "op", "signer"),
                                .fds = candidate->worker_ends,
-                               .fd_count = worker_count(children)});
+                               .fd_count = worker_count(children),
+                               .answered = on_handed_over,
+                               .context = children});
     job_release(job);
     if (children_ca_has_changed(children))
         start_signer(children);
