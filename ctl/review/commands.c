@@ -51,8 +51,8 @@ const struct command review_commands[] = {
         .operands = "[SANDBOX]",
         .max_operands = 1,
         .summary = "Show the audit log",
-        .details = "Shows every sandbox unless one is named, and needs no daemon. With --json it "
-                   "prints the records as they are stored, one a line.",
+        .details = "Shows every sandbox, or the one named and the runs made from it. It needs no "
+                   "daemon. With --json it prints the records as they are stored, one a line.",
         .examples = "egressctl log --blocked --since 1h\n"
                     "egressctl log -f --limit 20\n"
                     "egressctl log --host '*.example.com' --csv",

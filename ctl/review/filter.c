@@ -98,7 +98,8 @@ bool filter_accepts(const struct filter *filter, const struct log_entry *entry)
     if (filter->blocked && record->verdict != OUTCOME_BLOCK &&
         record->verdict != OUTCOME_WOULD_BLOCK)
         return false;
-    if (filter->sandbox && !slice_equals(record->sandbox, slice_of(filter->sandbox)))
+    if (filter->sandbox && !slice_equals(record->sandbox, slice_of(filter->sandbox)) &&
+        !slice_equals(record->run_of, slice_of(filter->sandbox)))
         return false;
     return !filter->host || host_matches(filter->host, record->host, record->port) ||
            (pattern_is_numeric(filter->host) &&

@@ -6,7 +6,7 @@
 #include "rules/pattern.h"
 
 struct filter {
-    const char *sandbox;
+    const char *sandbox;        /* with the runs made from it */
     int64_t since_ms, until_ms; /* both inclusive; 0 for no bound */
     struct pattern *host;       /* owned */
     bool blocked;               /* only what was refused, or would have been */

@@ -31,7 +31,7 @@ static void put_number(struct buffer *row, uint64_t number, bool even_zero)
 
 static const char csv_heading[] =
     "seq,time,event,sandbox,conn,client,via,host,port,address,mode,verdict,reason,rule,method,path,"
-    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count";
+    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of";
 
 static void print_csv(struct buffer *row, const struct log_entry *entry)
 {
@@ -63,6 +63,7 @@ static void print_csv(struct buffer *row, const struct log_entry *entry)
     cell_csv(row, record->fix);
     cell_csv(row, record->user);
     put_number(row, record->count, false);
+    cell_csv(row, record->run_of);
     cell_csv_print_row(row);
 }
 

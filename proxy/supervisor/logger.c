@@ -89,9 +89,12 @@ static void count_lost(struct logger *logger, uint64_t count)
 
 static bool store(struct logger *logger, const struct record *record)
 {
+    struct record whole = *record;
+
+    whole.run_of = lineage_run_of(lineage_of(&logger->lineages, record->sandbox));
     loop_defer(logger->loop, &logger->flush);
     logger->figures.records++;
-    if (log_writer_add(logger->writer, record))
+    if (log_writer_add(logger->writer, &whole))
         return true;
     count_lost(logger, record_weight(record));
     return false;
@@ -395,7 +398,7 @@ void logger_close(struct logger *logger)
     timer_stop(&logger->tidy);
     metrics_free(logger->metrics);
     flood_free(logger->flood);
-    lineages_forget(&logger->lineages);
+    lineages_free(&logger->lineages);
     log_writer_close(logger->writer);
     free(logger);
 }
@@ -419,7 +422,7 @@ bool logger_write(struct logger *logger, const struct record *record)
 {
     receive_all(logger);
     if (record->event == EVENT_CHANGE)
-        lineages_forget(&logger->lineages);
+        lineages_doubt(&logger->lineages);
     store(logger, record);
     flush(&logger->flush);
     return logger->flow == FLOWING;
@@ -430,7 +433,7 @@ void logger_drain(struct logger *logger)
     receive_all(logger);
     flood_release(logger->flood, loop_now_ms(logger->loop), true);
     alerts_check_usage(logger->alerts);
-    lineages_forget(&logger->lineages);
+    lineages_doubt(&logger->lineages);
     flush(&logger->flush);
 }
 
