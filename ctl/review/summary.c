@@ -55,6 +55,12 @@ static void count_attempt(struct pairing *pairing, struct summary_row *row,
     case EVENT_PACKET:
         *attempts += weight;
         break;
+    case EVENT_APPROVAL:
+        /* A held request is neither allowed nor blocked until it is settled. */
+        pairing_take_back(pairing, record->conn);
+        if (record->verdict != OUTCOME_NONE)
+            pairing_count(pairing, record->conn, attempts);
+        break;
     default:
         break;
     }
@@ -73,7 +79,7 @@ void summary_add(struct summary *summary, const struct log_entry *entry)
     const struct record *record = &entry->record;
 
     summary->records++;
-    if (record->event > EVENT_PACKET)
+    if (record->event > EVENT_PACKET && record->event != EVENT_APPROVAL)
         return;
     if (record->host.length == 0 && record->event == EVENT_CLOSE) {
         pairing_count(&summary->pairing, record->conn, NULL);

@@ -1,5 +1,6 @@
 /* Adds records up by host. What it counts is attempts: each request, and each connection that
- * carried none. Lookups count only for a host that was refused and never connected to. */
+ * carried none. Lookups count only for a host that was refused and never connected to, and a
+ * request that waits for approval does not count yet. */
 #pragma once
 
 #include "common/log_line.h"

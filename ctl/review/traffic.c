@@ -133,13 +133,15 @@ void traffic_add(struct traffic *traffic, const struct log_entry *entry)
     const struct record *record = &entry->record;
     bool refused = record->verdict == OUTCOME_BLOCK;
     struct address address;
+    struct visit *visit;
 
+    if (record->event == EVENT_APPROVAL && (visit = find_visit(traffic, record)))
+        visit->held = true;
     if (record->event > EVENT_CLOSE || record->verdict == OUTCOME_NONE ||
         (refused && !is_policy_reason(record->reason)))
         return;
 
-    struct visit *visit = find_visit(traffic, record);
-
+    visit = find_visit(traffic, record);
     if (visit && refused)
         add_refusal(traffic, visit, record);
     if (!visit || refused)
@@ -191,7 +193,8 @@ void traffic_free(struct traffic *traffic)
 bool visit_passed(const struct visit *visit)
 {
     return json_object_size(visit->passed.by_method) > 0 ||
-           (visit->connected && (!visit->refusal || (visit->tunnel && visit->address.family)));
+           (visit->connected &&
+            ((!visit->refusal && !visit->held) || (visit->tunnel && visit->address.family)));
 }
 
 static struct verdict ask(const struct visit *visit, const struct policy *policy,

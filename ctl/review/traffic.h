@@ -25,6 +25,7 @@ struct visit {
     struct address address; /* the first that was dialled */
     enum mode tunnel;       /* MODE_BYPASS, MODE_TCP or MODE_NONE */
     bool connected;         /* a connection was let through */
+    bool held;              /* a request had to wait for approval */
     bool upgraded;          /* to a WebSocket, which no rule with methods admits */
     bool rejected_ca;
     struct requests passed, refused;
@@ -44,7 +45,7 @@ void traffic_add(struct traffic *traffic, const struct log_entry *entry);
 void traffic_sort(struct traffic *traffic);
 void traffic_free(struct traffic *traffic);
 
-/* True if more than a connection to a host that then refused everything was let through. */
+/* True if more than a connection to a host that then refused or held everything was let through. */
 bool visit_passed(const struct visit *visit);
 /* True if the policy lets through all that passed; or, for the second, some of what was refused. */
 bool visit_is_admitted(const struct visit *visit, const struct policy *policy);
