@@ -87,8 +87,8 @@ static bool give_tree(int parent, const char *name, const struct service_user *u
 /* So that a mistyped --state cannot give away a folder of the system. */
 static bool holds_only_state(const struct state *state, struct diag *diag)
 {
-    static const char *const ours[] = {".",         "..",      "ca",        "log",
-                                       "sandboxes", "secrets", "lost+found"};
+    static const char *const ours[] = {".",       "..",    "ca",    "log",       "sandboxes",
+                                       "secrets", "trust", "nssdb", "lost+found"};
     DIR *folder = opendir(state->path);
     struct stat status;
     bool only = true;
