@@ -6,13 +6,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "common/document.h"
-
-/* Below the ephemeral ports of Linux (32768) and the node ports of Kubernetes (30000). */
-enum { PICKED_PORT_FIRST = 20000, PICKED_PORT_COUNT = 10000 };
 
 const char *sandbox_path(const char *name, const char *file, char path[SANDBOX_PATH_SIZE])
 {
@@ -220,61 +216,4 @@ void sandbox_list_free(struct sandbox_list *list)
         free(list->names[i]);
     free(list->names);
     *list = (struct sandbox_list){0};
-}
-
-static bool is_bound(int family, int type, uint16_t port)
-{
-    struct sockaddr_storage storage;
-    socklen_t length =
-        endpoint_to_sockaddr(&(struct endpoint){{.family = (uint8_t)family}, port}, &storage);
-    int fd = socket(family, type | SOCK_CLOEXEC, 0);
-
-    if (fd < 0)
-        return false;
-
-    bool bound = bind(fd, (struct sockaddr *)&storage, length) != 0 && errno == EADDRINUSE;
-
-    close(fd);
-    return bound;
-}
-
-static void mark_ports(const struct sandbox_spec *spec, bool taken[PICKED_PORT_COUNT])
-{
-    for (size_t kind = 0; kind < PORT_KINDS; kind++)
-        for (size_t i = 0; i < spec->ports[kind].count; i++) {
-            unsigned offset = spec->ports[kind].at[i].port - (unsigned)PICKED_PORT_FIRST;
-
-            if (offset < PICKED_PORT_COUNT)
-                taken[offset] = true;
-        }
-}
-
-uint16_t sandbox_pick_port(const struct state *state, struct diag *diag)
-{
-    /* Calls go on from the last, so a command may pick several ports before it saves any. */
-    static uint32_t next;
-    bool taken[PICKED_PORT_COUNT] = {0};
-    struct sandbox_list list;
-    struct sandbox_spec spec;
-
-    if (!sandbox_list(state, &list, diag))
-        return 0;
-    for (size_t i = 0; i < list.count; i++)
-        if (sandbox_load(state, list.names[i], &spec, NULL))
-            mark_ports(&spec, taken);
-    sandbox_list_free(&list);
-    if (!next && getrandom(&next, sizeof(next), 0) < 0)
-        next = (uint32_t)getpid();
-    for (size_t tries = 0; tries < PICKED_PORT_COUNT; tries++) {
-        uint32_t offset = next++ % PICKED_PORT_COUNT;
-        uint16_t port = (uint16_t)(PICKED_PORT_FIRST + offset);
-
-        if (!taken[offset] && !is_bound(AF_INET, SOCK_STREAM, port) &&
-            !is_bound(AF_INET, SOCK_DGRAM, port) && !is_bound(AF_INET6, SOCK_STREAM, port) &&
-            !is_bound(AF_INET6, SOCK_DGRAM, port))
-            return port;
-    }
-    diag_set(diag, "no port from %d to %d is free", PICKED_PORT_FIRST,
-             PICKED_PORT_FIRST + PICKED_PORT_COUNT - 1);
-    return 0;
 }

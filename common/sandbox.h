@@ -101,8 +101,3 @@ json_t *sandbox_sources_to_json(const struct sandbox_spec *spec);
 /* Fails if the two have a port in common on which their clients could not be told apart. */
 bool sandbox_check_sharing(const struct sandbox_spec *spec, const struct sandbox_spec *other,
                            struct diag *diag);
-
-/* A port that no sandbox has and nothing listens on, by TCP or UDP, at any address. It lies below
- * those that the kernel hands out, so that it is still free after a reboot. Returns 0 on failure.
- * The caller holds the lock of change_begin(). */
-uint16_t sandbox_pick_port(const struct state *state, struct diag *diag);

@@ -6,6 +6,7 @@
 #include "common/document.h"
 #include "common/nflog.h"
 #include "ctl/daemon.h"
+#include "ctl/port.h"
 
 static const struct address loopback[] = {{AF_INET, {127, 0, 0, 1}}, {AF_INET6, {[15] = 1}}};
 static const struct address anywhere[] = {{AF_INET, {0}}, {AF_INET6, {0}}};
@@ -93,19 +94,6 @@ bool exits_from_flags(const struct invocation *invocation, struct exits *exits, 
     return true;
 }
 
-/* False for IPv6 where that is turned off. */
-static bool can_listen_on(const struct address *address)
-{
-    struct sockaddr_storage storage;
-    socklen_t length = endpoint_to_sockaddr(&(struct endpoint){*address, 0}, &storage);
-    int fd = socket(address->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool ok = fd >= 0 && bind(fd, (struct sockaddr *)&storage, length) == 0;
-
-    if (fd >= 0)
-        close(fd);
-    return ok;
-}
-
 static bool claim_port(const struct state *state, const struct address pair[2], struct ports *ports,
                        uint16_t *port, struct diag *diag)
 {
@@ -114,10 +102,10 @@ static bool claim_port(const struct state *state, const struct address pair[2], 
         if (address_equals(&ports->at[i].address, &pair[0]))
             *port = ports->at[i].port;
     if (!*port)
-        *port = sandbox_pick_port(state, diag);
+        *port = port_pick(state, diag);
     if (!*port)
         return false;
-    if (can_listen_on(&pair[1]))
+    if (port_can_be_at(&pair[1]))
         return add_both(ports, pair, *port, diag);
     return ports_add(ports, &(struct endpoint){pair[0], *port}, diag);
 }

@@ -1,3 +1,4 @@
+#include "ctl/port.h"
 #include "ctl/sandbox/sandbox.h"
 
 #include <stdlib.h>
@@ -78,7 +79,7 @@ static bool check_neighbours(const struct state *state, const struct sandbox_spe
 static bool pick_ports(const struct state *state, struct ports *ports, struct diag *diag)
 {
     for (size_t i = 0; i < ports->count; i++)
-        if (!ports->at[i].port && !(ports->at[i].port = sandbox_pick_port(state, diag)))
+        if (!ports->at[i].port && !(ports->at[i].port = port_pick(state, diag)))
             return false;
     return true;
 }
@@ -123,6 +124,10 @@ static void announce(const struct invocation *invocation, const struct sandbox_s
     const struct ports *ports = &spec->ports[PORT_PROXY];
     char address[ENDPOINT_TEXT_SIZE];
 
+    for (size_t i = 0; i < ports->count; i++)
+        if (!port_can_be_at(&ports->at[i].address))
+            warning("no interface has the address of %s yet; the port waits for one",
+                    endpoint_format(&ports->at[i], address));
     for (size_t i = 0; i < ports->count && !*spec->token && !spec->source_count; i++)
         if (!address_is_loopback(&ports->at[i].address))
             warning("whoever can reach %s gets this sandbox's rules; --token or --source "

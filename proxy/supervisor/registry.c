@@ -11,7 +11,8 @@ enum { JAIL_SOCKETS_MAX = 16 };
 
 bool registry_open(struct registry *registry, struct diag *diag)
 {
-    return sockets_open(&registry->sockets, registry->config->ports, &registry->configured, diag);
+    return sockets_open(&registry->sockets, registry->config->ports, BIND_OWN_ADDRESS,
+                        &registry->configured, diag);
 }
 
 void registry_close(struct registry *registry)
@@ -135,7 +136,8 @@ static void apply_spec(struct registry *registry, struct entry *entry, struct sa
 
     if (fits && entry->announced && !entry->faults[PART_SPEC] && same_spec(spec, &entry->spec))
         return;
-    fits = fits && sockets_open(&registry->sockets, spec->ports, &sockets, &diag) &&
+    fits = fits &&
+           sockets_open(&registry->sockets, spec->ports, BIND_ANY_ADDRESS, &sockets, &diag) &&
            check_sharing(registry, entry, spec, &sockets, &diag);
     if (fits) {
         follow_packet_group(registry, entry, spec->packet_group);

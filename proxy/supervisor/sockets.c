@@ -26,7 +26,8 @@ static const char *cure_for(int error)
     }
 }
 
-int sockets_bind(struct endpoint *address, enum listener_kind kind, struct diag *diag)
+static int bind_one(struct endpoint *address, enum listener_kind kind, enum binding binding,
+                    struct diag *diag)
 {
     struct sockaddr_storage storage;
     struct sockaddr *name = (struct sockaddr *)&storage;
@@ -42,7 +43,7 @@ int sockets_bind(struct endpoint *address, enum listener_kind kind, struct diag 
     if (address->address.family == AF_INET6)
         enable(fd, IPPROTO_IPV6, IPV6_V6ONLY);
     /* A firewall may be set up before the bridge that it is for. */
-    if (kind != LISTENER_PROXY)
+    if (kind != LISTENER_PROXY || binding == BIND_ANY_ADDRESS)
         enable(fd, IPPROTO_IP, IP_FREEBIND);
     if (bind(fd, name, length) != 0 || (type == SOCK_STREAM && listen(fd, BACKLOG) != 0) ||
         getsockname(fd, name, &length) != 0)
@@ -57,6 +58,11 @@ failed:
     return -1;
 }
 
+int sockets_bind(struct endpoint *address, enum listener_kind kind, struct diag *diag)
+{
+    return bind_one(address, kind, BIND_OWN_ADDRESS, diag);
+}
+
 void sockets_adopt(struct sockets *sockets, enum listener_kind kind, int fd, struct socket_set *set)
 {
     struct listening *listening = xmalloc(sizeof(*listening));
@@ -68,7 +74,7 @@ void sockets_adopt(struct sockets *sockets, enum listener_kind kind, int fd, str
 }
 
 static bool open_one(struct sockets *sockets, enum listener_kind kind, struct endpoint *address,
-                     struct socket_set *set, struct diag *diag)
+                     enum binding binding, struct socket_set *set, struct diag *diag)
 {
     struct listening *listening;
 
@@ -79,7 +85,7 @@ static bool open_one(struct sockets *sockets, enum listener_kind kind, struct en
             return true;
         }
 
-    int fd = sockets_bind(address, kind, diag);
+    int fd = bind_one(address, kind, binding, diag);
 
     if (fd < 0)
         return false;
@@ -88,8 +94,8 @@ static bool open_one(struct sockets *sockets, enum listener_kind kind, struct en
     return true;
 }
 
-bool sockets_open(struct sockets *sockets, struct ports ports[PORT_KINDS], struct socket_set *set,
-                  struct diag *diag)
+bool sockets_open(struct sockets *sockets, struct ports ports[PORT_KINDS], enum binding binding,
+                  struct socket_set *set, struct diag *diag)
 {
     static const struct {
         enum port_kind port;
@@ -101,7 +107,8 @@ bool sockets_open(struct sockets *sockets, struct ports ports[PORT_KINDS], struc
 
     for (size_t k = 0; k < COUNT_OF(kinds); k++)
         for (size_t i = 0; i < ports[kinds[k].port].count; i++)
-            if (!open_one(sockets, kinds[k].listener, &ports[kinds[k].port].at[i], set, diag))
+            if (!open_one(sockets, kinds[k].listener, &ports[kinds[k].port].at[i], binding, set,
+                          diag))
                 return false;
     return true;
 }

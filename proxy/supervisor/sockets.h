@@ -29,10 +29,13 @@ struct socket_set {
     size_t count;
 };
 
+/* Whether a proxy port may be at an address that no interface has yet, as a bridge's is at boot. */
+enum binding { BIND_OWN_ADDRESS, BIND_ANY_ADDRESS };
+
 /* Adds a socket for each port, and two for a DNS port. Port 0 is replaced by the one that the
  * kernel chose. Release the set even on failure. */
-bool sockets_open(struct sockets *sockets, struct ports ports[PORT_KINDS], struct socket_set *set,
-                  struct diag *diag);
+bool sockets_open(struct sockets *sockets, struct ports ports[PORT_KINDS], enum binding binding,
+                  struct socket_set *set, struct diag *diag);
 /* Adds `fd`, which someone else has bound, and takes it over. The set must have room. */
 void sockets_adopt(struct sockets *sockets, enum listener_kind kind, int fd,
                    struct socket_set *set);
