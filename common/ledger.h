@@ -38,6 +38,7 @@ bool ledger_prepare(int fd, struct diag *diag);
 
 /* The descriptor may be closed afterwards. NULL on failure. */
 struct ledger *ledger_map(int fd, struct diag *diag);
+/* Harmless on NULL. */
 void ledger_unmap(struct ledger *ledger);
 
 /* All three steps at once. */

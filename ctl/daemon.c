@@ -29,11 +29,6 @@ bool daemon_runs(const struct state *state)
     return connection >= 0 && close(connection) == 0;
 }
 
-int daemon_connect(const struct state *state, struct diag *diag)
-{
-    return control_connect(state, diag);
-}
-
 json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_count,
                     struct diag *diag)
 {

@@ -23,13 +23,10 @@
 
 #include "common/sandbox.h"
 
-/* A connection to the daemon of this state directory. Returns -1 on failure, with errno ENOENT or
- * ECONNREFUSED if none runs. */
-int daemon_connect(const struct state *state, struct diag *diag);
 bool daemon_runs(const struct state *state);
 
-/* Connects too, but starts an on-demand daemon if none runs, and returns when it is ready. It runs
- * at least until the connection is closed, which no other process may therefore inherit. */
+/* As control_connect(), but starts an on-demand daemon if none runs, and returns when it is ready.
+ * It runs at least until the connection is closed, which no other process may therefore inherit. */
 int daemon_hold(const struct state *state, struct diag *diag);
 
 /* Sends {"op": ...} with these descriptors and drops the reference. Returns the reply, or NULL

@@ -173,8 +173,7 @@ void limit_set_put(struct limit_set *set, const struct pattern *host, enum limit
     for (size_t i = 0; i < LIMIT_KINDS; i++)
         if (scope->caps[i] != LIMIT_NONE)
             return;
-    if (scope->host)
-        pattern_free(scope->host);
+    pattern_free(scope->host);
     set->count--;
     memmove(scope, scope + 1, (size_t)(set->scopes + set->count - scope) * sizeof *scope);
 }
@@ -249,8 +248,7 @@ static bool read_scope(struct limit_set *set, const json_t *object, const char *
             ok = diag_prefix(diag, "%s.%.40s", place, key);
     if (ok && !merge_scope(set, &scope, diag))
         ok = diag_prefix(diag, "%s", place);
-    if (scope.host)
-        pattern_free(scope.host);
+    pattern_free(scope.host);
     return ok;
 }
 
@@ -280,8 +278,7 @@ void limit_set_free(struct limit_set *set)
     if (!set)
         return;
     for (size_t i = 0; i < set->count; i++)
-        if (set->scopes[i].host)
-            pattern_free(set->scopes[i].host);
+        pattern_free(set->scopes[i].host);
     free(set->scopes);
     free(set);
 }

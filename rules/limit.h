@@ -45,6 +45,7 @@ struct limit_set {
 /* Reads the value of a policy's "limits" key, which may be NULL for none. The diagnostic names
  * the key at fault. */
 struct limit_set *limit_set_compile(const json_t *limits, struct diag *diag);
+/* Harmless on NULL. */
 void limit_set_free(struct limit_set *set);
 /* NULL if there is no such scope. */
 const struct limit_scope *limit_set_find(const struct limit_set *set, uint64_t key);

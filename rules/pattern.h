@@ -34,6 +34,7 @@ struct pattern {
 enum pattern_ports { PATTERN_WEB_PORTS, PATTERN_ALL_PORTS };
 
 struct pattern *pattern_parse(struct slice text, enum pattern_ports ports, struct diag *diag);
+/* Harmless on NULL. */
 void pattern_free(struct pattern *pattern);
 
 /* The canonical spelling. */

@@ -296,8 +296,7 @@ void policy_free(struct policy *policy)
     table_free(&policy->openings, free);
     for (size_t i = 0; i < policy->rule_count; i++)
         rule_clear(&policy->rules[i]);
-    if (policy->limits)
-        limit_set_free(policy->limits);
+    limit_set_free(policy->limits);
     free(policy->rules);
     free(policy->expiries);
     free(policy);
@@ -367,16 +366,6 @@ const struct rule *policy_rules(const struct policy *policy, size_t *count)
     return policy->rules;
 }
 
-enum fallback policy_fallback(const struct policy *policy)
-{
-    return policy->fallback;
-}
-
-bool policy_denies_at_connect(const struct policy *policy)
-{
-    return policy->deny_at == DENY_AT_CONNECT;
-}
-
 enum scan_mode policy_scan_mode(const struct policy *policy)
 {
     return policy->scan;
@@ -398,7 +387,7 @@ bool ruleset_denies_at_connect(const struct ruleset *rules)
 {
     while (rules && rules->policy->deny_at == DENY_AT_INHERIT)
         rules = rules->parent;
-    return rules && policy_denies_at_connect(rules->policy);
+    return rules && rules->policy->deny_at == DENY_AT_CONNECT;
 }
 
 enum scan_mode ruleset_scan_mode(const struct ruleset *rules)

@@ -23,10 +23,8 @@ struct policy *policy_compile(struct slice text, struct diag *diag);
 struct policy *policy_from_json(const json_t *json, struct diag *diag);
 /* Has no rules and no default: it denies everything, unless it extends another. */
 struct policy *policy_empty(void);
+/* Harmless on NULL. */
 void policy_free(struct policy *policy);
-
-/* True if a denied CONNECT is refused outright, even on ports 80 and 443. */
-bool policy_denies_at_connect(const struct policy *policy);
 
 enum scan_mode { SCAN_OFF, SCAN_LOG, SCAN_BLOCK };
 enum scan_mode policy_scan_mode(const struct policy *policy);
@@ -39,7 +37,7 @@ const struct limit_set *policy_limits(const struct policy *policy);
 
 /* What happens when no rule matches. */
 enum fallback { FALLBACK_INHERIT, FALLBACK_DENY, FALLBACK_ALLOW, FALLBACK_ASK, FALLBACK_AUDIT };
-enum fallback policy_fallback(const struct policy *policy);
+
 const char *fallback_name(enum fallback fallback);
 bool fallback_parse(struct slice text, enum fallback *fallback, struct diag *diag);
 
@@ -67,7 +65,7 @@ struct ruleset {
 
 /* The nearest default in the chain, or else FALLBACK_DENY. */
 enum fallback ruleset_fallback(const struct ruleset *rules);
-/* The nearest "deny_at" in the chain. */
+/* True if, by the nearest "deny_at", a denied CONNECT is refused outright even on 80 and 443. */
 bool ruleset_denies_at_connect(const struct ruleset *rules);
 /* The strictest in the chain. */
 enum scan_mode ruleset_scan_mode(const struct ruleset *rules);

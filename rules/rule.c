@@ -381,7 +381,7 @@ json_t *rule_to_json(const struct rule *rule)
     return json;
 }
 
-const char *rule_verb(const struct rule *rule)
+static const char *rule_verb(const struct rule *rule)
 {
     static const char *const verbs[][2] = {
         [RULE_GRANT] = {"grant", "grant"},

@@ -42,9 +42,7 @@ void rule_clear(struct rule *rule);
 json_t *rule_to_json(const struct rule *rule);
 
 const char *rule_action_name(enum rule_action action);
-/* The command that adds such a rule: "allow-host". */
-const char *rule_verb(const struct rule *rule);
-/* Appends the rule as the arguments of that command, quoted for a shell, without its expiry. */
+/* Appends the words of the command that adds the rule, quoted for a shell, without its expiry. */
 void rule_describe(const struct rule *rule, struct buffer *out);
 
 /* Appends what makes two rules the same rule, so that the newer replaces the older. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "common/control.h"
 #include "common/document.h"
 #include "common/nflog.h"
 #include "ctl/daemon.h"
@@ -154,7 +155,7 @@ bool exits_from_sandbox(const struct state *state, const struct subject *subject
 bool exits_connect_log(const struct state *state, const struct sandbox_spec *spec,
                        struct diag *diag)
 {
-    int connection = daemon_connect(state, NULL);
+    int connection = control_connect(state, NULL);
 
     if (connection < 0)
         return true;

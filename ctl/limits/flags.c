@@ -99,8 +99,7 @@ bool limit_flags_apply(const struct invocation *invocation, struct limit_set *se
 
     bool ok = put_caps(invocation, "", host, window, set, diag);
 
-    if (host)
-        pattern_free(host);
+    pattern_free(host);
     buffer_append(summary, SLICE("limit"));
     for (size_t i = 0; i < invocation->argument_count; i++) {
         buffer_printf(summary, " --%s ", invocation->arguments[i].flag->name);

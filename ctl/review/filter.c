@@ -71,8 +71,7 @@ bool filter_parse(struct filter *filter, const struct invocation *invocation, co
 
 void filter_free(struct filter *filter)
 {
-    if (filter->host)
-        pattern_free(filter->host);
+    pattern_free(filter->host);
     filter->host = NULL;
 }
 

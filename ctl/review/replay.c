@@ -263,8 +263,7 @@ static int run_replay(const struct invocation *invocation, const struct filter *
                      ? report(&replay, invocation->json)
                      : fail(EXIT_REFUSED, "%s", diag.text);
 
-    if (parent)
-        store_ruleset_free(parent);
+    store_ruleset_free(parent);
     free(own);
     table_free(&replay.changes, change_free);
     pairing_free(&replay.pairing);
@@ -282,8 +281,7 @@ int review_replay(struct invocation *invocation)
     int status =
         policy ? run_replay(invocation, &filter, policy) : fail(EXIT_USAGE, "%s", diag.text);
 
-    if (policy)
-        policy_free(policy);
+    policy_free(policy);
     filter_free(&filter);
     return status;
 }

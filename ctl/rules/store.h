@@ -19,6 +19,7 @@ struct ruleset *store_ruleset(const struct state *state, const char *sandbox, co
 /* The same for a sandbox that has no name yet. `parent` may be NULL. */
 struct ruleset *store_ruleset_under(const struct state *state, const char *parent,
                                     const json_t *own, struct diag *diag);
+/* Harmless on NULL. */
 void store_ruleset_free(struct ruleset *rules);
 
 /* One change: edit_begin(), alter `policy` (see ctl/rules/draft.h), edit_commit(), edit_end(). */

@@ -11,8 +11,7 @@ static bool check_sandbox(const struct state *state, const char *name, struct di
 {
     struct ruleset *rules = store_ruleset(state, name, NULL, diag);
 
-    if (rules)
-        store_ruleset_free(rules);
+    store_ruleset_free(rules);
     return rules != NULL;
 }
 

@@ -176,8 +176,7 @@ static int store_secret(const struct invocation *invocation, struct slice value,
 out:
     if (lock >= 0)
         close(lock);
-    if (rules)
-        store_ruleset_free(rules);
+    store_ruleset_free(rules);
     secrets_free(stored);
     buffer_free(&summary);
     return status;

@@ -188,8 +188,7 @@ static bool check_stored_host(const json_t *entry, const char *name, const char 
     struct pattern *pattern = pattern_parse(slice_of(host), PATTERN_WEB_PORTS, NULL);
     bool same = pattern && array_has(json_object_get(entry, "hosts"), pattern_text(pattern));
 
-    if (pattern)
-        pattern_free(pattern);
+    pattern_free(pattern);
     return same || diag_set(diag,
                             "%s is stored for other hosts (see `egressctl secret ls`); write "
                             "--secret %s alone, or change it with `secret set`",

@@ -19,8 +19,7 @@ struct level {
 
 void gauge_clear(struct gauge *gauge)
 {
-    if (gauge->limits)
-        limit_set_free(gauge->limits);
+    limit_set_free(gauge->limits);
     table_free(&gauge->levels, free);
     free(gauge->refusal);
 }
@@ -122,9 +121,10 @@ static void refresh_limits(struct gauge *gauge, const struct state *state)
          status.st_mtim.tv_nsec != gauge->policy.st_mtim.tv_nsec)) {
         struct limit_set *limits = read_limits(fd);
 
-        if (limits && gauge->limits)
+        if (limits) {
             limit_set_free(gauge->limits);
-        gauge->limits = limits ? limits : gauge->limits;
+            gauge->limits = limits;
+        }
         gauge->policy = status;
         gauge->refusal_raised = false;
     }
@@ -211,8 +211,7 @@ void gauge_check_budgets(struct gauge *gauge, const struct state *state, struct 
             if (scope->caps[kind] != LIMIT_NONE)
                 used_up |= check_limit(gauge, tally, scope, kind, outbox);
     }
-    if (ledger)
-        ledger_unmap(ledger);
+    ledger_unmap(ledger);
 
     /* What would pass a cap is refused before it starts, so the count may never reach 100%. */
     if (gauge->refusal && !used_up && !gauge->refusal_raised) {
