@@ -178,21 +178,16 @@ static bool read_list(json_t *root, struct alert_list *list, struct diag *diag)
 
 bool alert_list_read(const struct state *state, struct alert_list *list, struct diag *diag)
 {
-    struct buffer text = {0};
-
     *list = (struct alert_list){.items = xcalloc(ALERTS_MAX, sizeof(*list->items))};
-    if (!state_read(state, ALERTS_FILE, DOCUMENT_MAX_BYTES, &text, diag)) {
-        bool missing = errno == ENOENT;
 
-        buffer_free(&text);
-        return missing;
-    }
+    json_t *root = document_load(state, ALERTS_FILE, diag);
 
-    json_t *root = document_parse(buffer_slice(&text), diag);
-    bool read = root && read_list(root, list, diag);
+    if (!root)
+        return errno == ENOENT;
+
+    bool read = read_list(root, list, diag);
 
     json_decref(root);
-    buffer_free(&text);
     return read || diag_prefix(diag, "%s/" ALERTS_FILE, state->path);
 }
 
@@ -203,12 +198,8 @@ bool alert_list_write(const struct state *state, const struct alert_list *list, 
     for (size_t i = 0; i < list->count; i++)
         json_array_append_new(json_object_get(root, "alerts"), alert_to_json(&list->items[i]));
 
-    char *text = must(json_dumps(root, JSON_INDENT(2)));
-    char *contents = xasprintf("%s\n", text);
-    bool written = state_write(state, ALERTS_FILE, slice_of(contents), STATE_DURABLE, diag);
+    bool written = document_save(state, ALERTS_FILE, root, STATE_DURABLE, diag);
 
-    free(contents);
-    free(text);
     json_decref(root);
     return written;
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/file.h"
 
 /* A daemon holds the second for life. The first covers the moments in which it holds the second
  * but has no socket yet, so whoever finds that lock taken and the socket dead knows that its holder
@@ -30,11 +31,7 @@ static struct sockaddr_un socket_address(const struct state *state)
 
 static int close_after_failure(int fd)
 {
-    int saved = errno;
-
-    if (fd >= 0)
-        close(fd);
-    errno = saved;
+    file_close(fd);
     return -1;
 }
 

@@ -1,5 +1,8 @@
 #include "common/document.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 json_t *document_parse(struct slice text, struct diag *diag)
 {
     json_error_t error;
@@ -20,6 +23,31 @@ json_t *document_parse(struct slice text, struct diag *diag)
         diag_set(diag, "line %d, column %d: %s", error.line, error.column, error.text);
     json_decref(object);
     return NULL;
+}
+
+json_t *document_load(const struct state *state, const char *path, struct diag *diag)
+{
+    struct buffer text = {0};
+    json_t *object = NULL;
+
+    if (state_read(state, path, DOCUMENT_MAX_BYTES, &text, diag) &&
+        !(object = document_parse(buffer_slice(&text), diag))) {
+        diag_prefix(diag, "%s/%s", state->path, path);
+        errno = EBADMSG;
+    }
+    buffer_free(&text);
+    return object;
+}
+
+bool document_save(const struct state *state, const char *path, const json_t *object,
+                   enum durability durability, struct diag *diag)
+{
+    char *dumped = must(json_dumps(object, JSON_INDENT(2))), *text = xasprintf("%s\n", dumped);
+    bool saved = state_write(state, path, slice_of(text), durability, diag);
+
+    free(text);
+    free(dumped);
+    return saved;
 }
 
 bool document_check_version(const json_t *object, struct diag *diag)

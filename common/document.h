@@ -4,11 +4,20 @@
 #include <jansson.h>
 
 #include "common/diag.h"
+#include "common/state.h"
 
 enum { DOCUMENT_MAX_BYTES = 1 << 20 };
 
 /* A JSON object without repeated keys. NULL on failure, with the line and the column. */
 json_t *document_parse(struct slice text, struct diag *diag);
+
+/* The same from a file of the state directory, whose path the diagnostic then starts with. On
+ * failure errno is ENOENT if there is no such file. */
+json_t *document_load(const struct state *state, const char *path, struct diag *diag);
+
+/* Replaces such a file, indented for people. */
+bool document_save(const struct state *state, const char *path, const json_t *object,
+                   enum durability durability, struct diag *diag);
 
 /* Fails if "version" is there and is anything but 1. */
 bool document_check_version(const json_t *object, struct diag *diag);

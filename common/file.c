@@ -59,6 +59,18 @@ bool file_read(int directory, const char *path, size_t limit, struct buffer *out
     return done;
 }
 
+const char *file_input_name(const char *path)
+{
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+bool file_read_input(const char *path, size_t limit, struct buffer *out, struct diag *diag)
+{
+    if (strcmp(path, "-") == 0)
+        return file_read_fd(STDIN_FILENO, file_input_name(path), limit, out, diag);
+    return file_read(AT_FDCWD, path, limit, out, diag);
+}
+
 bool file_write_fd(int fd, struct slice bytes)
 {
     while (bytes.length) {
@@ -70,6 +82,15 @@ bool file_write_fd(int fd, struct slice bytes)
             bytes = slice_skip(bytes, (size_t)written);
     }
     return true;
+}
+
+void file_close(int fd)
+{
+    int saved = errno;
+
+    if (fd >= 0)
+        close(fd);
+    errno = saved;
 }
 
 /* Takes over `path`, and returns it only if it exists. */

@@ -33,6 +33,12 @@ static inline bool host_is_address(const struct host *host)
     return host->address.family != 0;
 }
 
+static inline bool host_is_loopback(const struct host *host)
+{
+    return address_is_loopback(&host->address) ||
+           slice_equals(host_slice(host), SLICE("localhost"));
+}
+
 static inline bool host_equals(const struct host *a, const struct host *b)
 {
     return slice_equals(host_slice(a), host_slice(b));

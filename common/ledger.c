@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/sandbox.h"
 
 #define MAGIC "egrusage"
@@ -90,12 +91,9 @@ static int open_file(const struct state *state, const char *sandbox, bool mend, 
                              O_RDWR | O_CREAT, diag);
 
     if (fd >= 0 && !prepare(fd, mend, diag)) {
-        int error = errno;
-
         diag_prefix(diag, "%s/%s", state->path, path);
-        close(fd);
+        file_close(fd);
         fd = -1;
-        errno = error;
     }
     return fd;
 }

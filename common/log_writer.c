@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/file.h"
 #include "common/log_chain.h"
 #include "common/log_files.h"
 
@@ -83,8 +84,7 @@ static void adopt(struct log_writer *writer, int fd)
     struct stat status = {0};
 
     fstat(fd, &status);
-    if (writer->fd >= 0)
-        close(writer->fd);
+    file_close(writer->fd);
     writer->fd = fd;
     writer->stream = !S_ISREG(status.st_mode) || !writer->place.path;
     writer->socket = S_ISSOCK(status.st_mode);
@@ -137,8 +137,7 @@ static char *resolve_path(const char *path, struct diag *diag)
 
     if (!resolved)
         diag_errno(diag, "cannot open the log %s", path);
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return resolved;
 }
 
@@ -183,8 +182,7 @@ static bool resume_from_earlier_file(struct log_writer *writer, struct diag *dia
 
         resumed = fd >= 0 ? log_chain_resume(&writer->chain, fd, diag)
                           : diag_errno(diag, "cannot open %s", name);
-        if (fd >= 0)
-            close(fd);
+        file_close(fd);
     }
     log_files_free(&files);
     return resumed;
@@ -241,8 +239,7 @@ static int take_lock(const struct state *state, struct diag *diag)
 
 static void writer_free(struct log_writer *writer)
 {
-    if (writer->fd >= 0)
-        close(writer->fd);
+    file_close(writer->fd);
     close(writer->lock);
     log_place_close(&writer->place);
     log_chain_free(&writer->chain);

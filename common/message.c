@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/text.h"
 
 enum { HEAD_VERSION, HEAD_JSON, HEAD_BYTES, HEAD_FDS, HEAD_WORDS };
@@ -74,8 +75,7 @@ enum message_status message_decode(struct slice input, struct message *message, 
 static void close_all(const int *fds, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+        file_close(fds[i]);
 }
 
 void message_free(struct message *message)

@@ -1,11 +1,11 @@
 #include "common/nflog.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
 #include <libmnl/libmnl.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
-#include <unistd.h>
+
+#include "common/file.h"
 
 enum { COPIED_BYTES = 128 }; /* the headers, with some IPv6 extensions */
 
@@ -34,9 +34,6 @@ int nflog_open(uint16_t group)
         mnl_cb_run(bytes, (size_t)size, 0, 0, NULL, NULL) != MNL_CB_ERROR)
         return fd;
 
-    int saved = errno;
-
-    close(fd);
-    errno = saved;
+    file_close(fd);
     return -1;
 }

@@ -1,7 +1,5 @@
 #include "common/resolver_files.h"
 
-enum { DNS_PORT = 53 };
-
 /* The next line, without its comment. */
 static struct slice next_line(struct slice *text)
 {

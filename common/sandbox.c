@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/document.h"
+#include "common/file.h"
 
 const char *sandbox_path(const char *name, const char *file, char path[SANDBOX_PATH_SIZE])
 {
@@ -52,21 +53,18 @@ bool sandbox_load(const struct state *state, const char *name, struct sandbox_sp
                   struct diag *diag)
 {
     char path[SANDBOX_PATH_SIZE];
-    struct buffer text = {0};
 
     if (!sandbox_name_check(name, NULL))
         return load_missing(name, spec, diag);
-    if (!state_read(state, sandbox_path(name, SANDBOX_SPEC_FILE, path), DOCUMENT_MAX_BYTES, &text,
-                    diag)) {
-        buffer_free(&text);
-        return (errno == ENOENT || errno == ENOTDIR) && load_missing(name, spec, diag);
-    }
 
-    json_t *json = document_parse(buffer_slice(&text), diag);
-    bool loaded = json && sandbox_from_json(name, json, spec, diag);
+    json_t *json = document_load(state, sandbox_path(name, SANDBOX_SPEC_FILE, path), diag);
+
+    if (!json)
+        return (errno == ENOENT || errno == ENOTDIR) && load_missing(name, spec, diag);
+
+    bool loaded = sandbox_from_json(name, json, spec, diag);
 
     json_decref(json);
-    buffer_free(&text);
     errno = EBADMSG;
     return loaded || diag_prefix(diag, "%s/%s", state->path, path);
 }
@@ -95,12 +93,9 @@ static bool write_spec(const struct state *state, const char *folder,
 {
     char path[SANDBOX_PATH_SIZE];
     json_t *json = sandbox_to_json(spec);
-    char *dumped = must(json_dumps(json, JSON_INDENT(2))), *text = xasprintf("%s\n", dumped);
-    bool written = state_write(state, sandbox_path(folder, SANDBOX_SPEC_FILE, path), slice_of(text),
-                               durability_of(spec), diag);
+    bool written = document_save(state, sandbox_path(folder, SANDBOX_SPEC_FILE, path), json,
+                                 durability_of(spec), diag);
 
-    free(text);
-    free(dumped);
     json_decref(json);
     return written;
 }
@@ -126,10 +121,7 @@ static bool move_folder(const struct state *state, const char *from, const char 
 
     bool moved = renameat(folder, from, folder, to) == 0 &&
                  (durability == STATE_VOLATILE || fsync(folder) == 0);
-    int saved = errno;
-
-    close(folder);
-    errno = saved;
+    file_close(folder);
     return moved;
 }
 

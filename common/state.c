@@ -82,18 +82,9 @@ bool state_open(struct state *state, const char *path, struct diag *diag)
     return opened;
 }
 
-static void close_keeping_errno(int fd)
-{
-    int saved = errno;
-
-    if (fd >= 0)
-        close(fd);
-    errno = saved;
-}
-
 void state_close(struct state *state)
 {
-    close_keeping_errno(state->fd);
+    file_close(state->fd);
     free(state->path);
     *state = (struct state){.fd = -1};
 }
@@ -115,7 +106,7 @@ static int hand_over(const struct state *state, int fd)
     if (status.st_uid == state->owner || fchown(fd, state->owner, state->group) == 0)
         return fd;
 failed:
-    close_keeping_errno(fd);
+    file_close(fd);
     return -1;
 }
 
@@ -132,7 +123,7 @@ static int open_parent(const struct state *state, const char *path, bool create,
             (mkdirat(folder, part, 0700) == 0 || errno == EEXIST))
             next = hand_over(state, openat(folder, part, DIRECTORY_FLAGS | O_NOFOLLOW));
         free(part);
-        close_keeping_errno(folder);
+        file_close(folder);
         folder = next;
     }
     *name = path;
@@ -152,7 +143,7 @@ int state_open_file(const struct state *state, const char *path, int flags, stru
 
         if (folder >= 0)
             fd = hand_over(state, openat(folder, name, flags | O_CLOEXEC | O_NOFOLLOW, 0600));
-        close_keeping_errno(folder);
+        file_close(folder);
     }
     if (fd < 0)
         diag_errno(diag, "cannot open %s/%s", state->path, path);
@@ -171,7 +162,7 @@ bool state_make_directory(const struct state *state, const char *path, struct di
     int folder = open_parent(state, inside, true, &name);
 
     free(inside);
-    close_keeping_errno(folder);
+    file_close(folder);
     return folder >= 0 || diag_errno(diag, "cannot create %s/%s", state->path, path);
 }
 
@@ -187,7 +178,7 @@ bool state_read(const struct state *state, const char *path, size_t limit, struc
     bool done = file_read_fd(fd, shown, limit, out, diag);
 
     free(shown);
-    close_keeping_errno(fd);
+    file_close(fd);
     return done;
 }
 
@@ -207,7 +198,7 @@ static bool replace_file(const struct state *state, int folder, const char *name
         unlinkat(folder, draft, 0);
     free(draft);
     errno = saved;
-    close_keeping_errno(fd);
+    file_close(fd);
     return done;
 }
 
@@ -219,7 +210,7 @@ bool state_write(const struct state *state, const char *path, struct slice conte
     bool done =
         folder >= 0 && replace_file(state, folder, name, contents, durability == STATE_DURABLE);
 
-    close_keeping_errno(folder);
+    file_close(folder);
     return done || diag_errno(diag, "cannot write %s/%s", state->path, path);
 }
 
@@ -235,7 +226,7 @@ static bool remove_tree(int folder, const char *name)
     bool emptied = true;
 
     if (!listing) {
-        close_keeping_errno(fd);
+        file_close(fd);
         return errno == ENOENT;
     }
     for (const struct dirent *entry; emptied && (entry = readdir(listing));)
@@ -251,7 +242,7 @@ bool state_remove(const struct state *state, const char *path, struct diag *diag
     int folder = open_parent(state, path, false, &name);
     bool done = folder < 0 ? errno == ENOENT : remove_tree(folder, name);
 
-    close_keeping_errno(folder);
+    file_close(folder);
     return done || diag_errno(diag, "cannot remove %s/%s", state->path, path);
 }
 
@@ -262,7 +253,7 @@ int state_lock(const struct state *state, const char *path, bool wait, struct di
     while (fd >= 0 && flock(fd, wait ? LOCK_EX : LOCK_EX | LOCK_NB) != 0) {
         if (errno != EINTR) {
             diag_errno(diag, "cannot lock %s/%s", state->path, path);
-            close_keeping_errno(fd);
+            file_close(fd);
             return -1;
         }
     }

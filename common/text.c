@@ -1,5 +1,7 @@
 #include "common/text.h"
 
+#include <sys/random.h>
+
 #include <openssl/evp.h>
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -74,6 +76,18 @@ void text_printable(struct buffer *out, struct slice bytes)
     }
 }
 
+char *text_printable_copy(struct slice bytes)
+{
+    struct buffer shown = {0};
+
+    text_printable(&shown, bytes);
+
+    char *copy = xstrdup(buffer_text(&shown));
+
+    buffer_free(&shown);
+    return copy;
+}
+
 static bool is_safe_in_shell(char c)
 {
     c = ascii_lower(c);
@@ -118,6 +132,28 @@ void text_base64(struct buffer *out, struct slice bytes)
 
     buffer_commit(
         out, (size_t)EVP_EncodeBlock(text, (const unsigned char *)bytes.data, (int)bytes.length));
+}
+
+bool text_token(struct buffer *out)
+{
+    char random[TOKEN_DIGITS / 2];
+
+    if (getrandom(random, sizeof(random), 0) != (ssize_t)sizeof(random))
+        return false;
+    text_hex(out, (struct slice){random, sizeof(random)});
+    return true;
+}
+
+void text_basic_credentials(struct buffer *out, struct slice userinfo)
+{
+    struct buffer plain = {0};
+
+    text_from_percent(&plain, userinfo);
+    if (!memchr(userinfo.data, ':', userinfo.length))
+        buffer_append_byte(&plain, ':');
+    buffer_append(out, SLICE("Basic "));
+    text_base64(out, buffer_slice(&plain));
+    buffer_free(&plain);
 }
 
 bool text_from_base64(struct buffer *out, struct slice text)

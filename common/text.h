@@ -9,11 +9,21 @@ void text_json(struct buffer *out, struct slice bytes);
 /* For a terminal: every byte outside printable ASCII becomes \xNN. */
 void text_printable(struct buffer *out, struct slice bytes);
 
+/* The same as a string, which the caller frees. */
+char *text_printable_copy(struct slice bytes);
+
 /* One word of a POSIX shell command, quoted only if it needs to be. */
 void text_shell_word(struct buffer *out, struct slice bytes);
 
 void text_hex(struct buffer *out, struct slice bytes);
 void text_base64(struct buffer *out, struct slice bytes);
+
+/* A new secret of TOKEN_DIGITS hex digits. On failure errno tells why. */
+enum { TOKEN_DIGITS = 48 };
+bool text_token(struct buffer *out);
+
+/* The value of an Authorization field (RFC 7617), from the USER[:PASSWORD] of a URL. */
+void text_basic_credentials(struct buffer *out, struct slice userinfo);
 /* Padding is optional. On false, `out` may hold a part of the result. */
 bool text_from_base64(struct buffer *out, struct slice text);
 /* Decodes %XX; a % that is not followed by two hex digits stays. */

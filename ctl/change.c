@@ -1,7 +1,6 @@
 #include "ctl/change.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include "common/log_append.h"
 #include "common/message.h"
 #include "ctl/daemon.h"
+#include "ctl/output.h"
 
 /* A daemon may start or stop between any two steps. */
 enum { ATTEMPTS = 5 };
@@ -48,7 +48,7 @@ static enum delivery log_alone(const struct change *change, struct diag *diag)
     bool logged = log_append(change->state, &record, diag);
 
     if (logged)
-        fprintf(stderr, "egressctl: %s; the change applies when one starts\n", absence);
+        notice("%s; the change applies when one starts", absence);
     else
         diag_prefix(diag, "the change was saved, but not logged");
     free(absence);

@@ -10,6 +10,7 @@
 
 #include "common/control.h"
 #include "common/document.h"
+#include "common/file.h"
 #include "common/message.h"
 
 /* What an on-demand daemon prints, for want of a terminal. */
@@ -85,8 +86,7 @@ json_t *daemon_ask(const struct state *state, json_t *request, struct diag *diag
         if (connection >= 0)
             reply = daemon_call(connection, json_incref(request), NULL, 0, diag);
         error = is_absent(errno) ? ENOENT : errno;
-        if (connection >= 0)
-            close(connection);
+        file_close(connection);
     }
     json_decref(request);
     errno = error;
@@ -194,16 +194,13 @@ static json_t *ask_or_read(const struct state *state, json_t *request, bool *liv
                            struct diag *diag)
 {
     json_t *json = daemon_ask(state, request, diag);
-    struct buffer text = {0};
 
     *live = json != NULL;
     if (json || errno != ENOENT)
         return json;
-    if (!state_read(state, SETTINGS_FILE, DOCUMENT_MAX_BYTES, &text, diag))
-        json = errno == ENOENT ? json_object() : NULL;
-    else if (!(json = document_parse(buffer_slice(&text), diag)))
-        diag_prefix(diag, "%s/" SETTINGS_FILE, state->path);
-    buffer_free(&text);
+    json = document_load(state, SETTINGS_FILE, diag);
+    if (!json && errno == ENOENT)
+        json = json_object();
     if (json && !json_object_get(json, "listen"))
         json_object_set_new(json, "listen", json_string(DEFAULT_LISTEN));
     return json;

@@ -124,22 +124,22 @@ struct grid *grid_new(const char *const *headings)
 void grid_cell(struct grid *grid, enum colour which, const char *format, ...)
 {
     struct column *column = &grid->columns[grid->cell_count % grid->column_count];
-    struct buffer printable = {0};
+
     va_list arguments;
 
     va_start(arguments, format);
     char *text = format_text(format, arguments);
     va_end(arguments);
 
-    text_printable(&printable, slice_of(text));
-    if (buffer_length(&printable) > column->width)
-        column->width = buffer_length(&printable);
+    char *shown = text_printable_copy(slice_of(text));
+
+    if (strlen(shown) > column->width)
+        column->width = strlen(shown);
     if (grid->cell_count == grid->capacity) {
         grid->capacity = 2 * grid->capacity + 16;
         grid->cells = xreallocarray(grid->cells, grid->capacity, sizeof *grid->cells);
     }
-    grid->cells[grid->cell_count++] = (struct cell){xstrdup(buffer_text(&printable)), which};
-    buffer_free(&printable);
+    grid->cells[grid->cell_count++] = (struct cell){shown, which};
     free(text);
 }
 

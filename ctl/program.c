@@ -56,10 +56,7 @@ int program_run(const struct program *program, struct diag *diag)
              collect(streams[STDERR_FILENO], program->argv[0], program->errors, diag))
         result = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 
-    int saved = errno;
-
-    for (int i = 0; i < STREAM_COUNT && streams[i] >= 0; i++)
-        close(streams[i]);
-    errno = saved;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        file_close(streams[i]);
     return result;
 }

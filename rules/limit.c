@@ -46,6 +46,19 @@ uint64_t limit_used(enum limit_kind kind, struct usage usage)
     return used[kind];
 }
 
+uint64_t limit_used_at(enum limit_kind kind, const struct limit_scope *scope,
+                       const struct tally *tally, int64_t now_ms)
+{
+    if (!tally || (scope->window && tally->window < now_ms / windows[scope->window].ms))
+        return 0;
+    if (kind != LIMIT_DURATION)
+        return limit_used(kind, tally_usage(tally));
+
+    int64_t started_ms = tally->started_ms;
+
+    return started_ms > 0 && started_ms < now_ms ? (uint64_t)(now_ms - started_ms) : 0;
+}
+
 const char *limit_window_name(enum limit_window window)
 {
     return windows[window].name;

@@ -62,6 +62,11 @@ uint64_t limit_scope_key(const struct pattern *host, enum limit_window window);
 const char *limit_kind_name(enum limit_kind kind);
 /* How much of this kind `usage` holds; 0 for the kinds that it does not count. */
 uint64_t limit_used(enum limit_kind kind, struct usage usage);
+/* The same from a scope's tally, which may be NULL, and for a duration too. A window that is over
+ * counts as unused. */
+uint64_t limit_used_at(enum limit_kind kind, const struct limit_scope *scope,
+                       const struct tally *tally, int64_t now_ms);
+
 /* "none" gives LIMIT_NONE. */
 bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag);
 /* Exact: limit_parse() gives the same number back. */

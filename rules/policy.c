@@ -47,6 +47,7 @@ struct fault {
 };
 
 static const char *const fallback_names[] = {NULL, "deny", "allow", "ask", "audit"};
+static const char *const scan_names[] = {"off", "log", "block"};
 
 /* The index of `text` among `names`, or -1. */
 static int choose(struct slice text, const char *const *names, size_t count)
@@ -71,6 +72,20 @@ bool fallback_parse(struct slice text, enum fallback *fallback, struct diag *dia
                         source_excerpt(text).text);
     *fallback = (enum fallback)choice;
     return true;
+}
+
+const char *scan_mode_name(enum scan_mode mode)
+{
+    return scan_names[mode];
+}
+
+bool scan_mode_parse(struct slice text, enum scan_mode *mode)
+{
+    int choice = choose(text, scan_names, COUNT_OF(scan_names));
+
+    if (choice >= 0)
+        *mode = (enum scan_mode)choice;
+    return choice >= 0;
 }
 
 static bool read_version(const json_t *value, struct diag *diag)
@@ -116,7 +131,7 @@ static bool read_setting(const char *key, const json_t *value, struct policy *po
                          struct diag *diag)
 {
     static const char *const deny_ats[] = {NULL, "request", "connect"};
-    static const char *const scans[] = {"off", "log", "block"};
+
     struct slice text = slice_of(json_string_value(value));
 
     if (strcmp(key, "default") == 0)
@@ -126,11 +141,9 @@ static bool read_setting(const char *key, const json_t *value, struct policy *po
         policy->deny_at = (enum deny_at)choice;
         return choice >= 0 || diag_set(diag, "\"deny_at\" must be \"request\" or \"connect\"");
     }
-    if (strcmp(key, "scan") == 0) {
-        int choice = choose(text, scans, COUNT_OF(scans));
-        policy->scan = (enum scan_mode)choice;
-        return choice >= 0 || diag_set(diag, "\"scan\" must be \"off\", \"log\" or \"block\"");
-    }
+    if (strcmp(key, "scan") == 0)
+        return scan_mode_parse(text, &policy->scan) ||
+               diag_set(diag, "\"scan\" must be \"off\", \"log\" or \"block\"");
     if (strcmp(key, "version") == 0 || strcmp(key, "limits") == 0 || strcmp(key, "$schema") == 0)
         return true;
     return diag_set(diag,

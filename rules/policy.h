@@ -28,6 +28,8 @@ void policy_free(struct policy *policy);
 
 enum scan_mode { SCAN_OFF, SCAN_LOG, SCAN_BLOCK };
 enum scan_mode policy_scan_mode(const struct policy *policy);
+const char *scan_mode_name(enum scan_mode mode);
+bool scan_mode_parse(struct slice text, enum scan_mode *mode);
 
 /* When the first rule that is in force at `now_ms` expires; 0 if none does. */
 int64_t policy_next_expiry(const struct policy *policy, int64_t now_ms);

@@ -14,17 +14,14 @@
 
 static void read_settings(struct checkup *checkup)
 {
-    struct buffer text = {0};
+    static const char cure[] = "Mend that file; egressd(8) lists its keys";
     struct diag diag;
 
-    if (!state_exists(checkup->state, SETTINGS_FILE))
-        return;
-    if (state_read(checkup->state, SETTINGS_FILE, DOCUMENT_MAX_BYTES, &text, &diag))
-        checkup->settings = document_parse(buffer_slice(&text), &diag);
-    if (!checkup->settings || !document_check_version(checkup->settings, &diag))
-        checkup_fault(checkup, "Mend that file; egressd(8) lists its keys",
-                      "%s/" SETTINGS_FILE ": %s", checkup->state->path, diag.text);
-    buffer_free(&text);
+    checkup->settings = document_load(checkup->state, SETTINGS_FILE, &diag);
+    if (!checkup->settings && errno != ENOENT)
+        checkup_fault(checkup, cure, "%s", diag.text);
+    else if (!document_check_version(checkup->settings, &diag))
+        checkup_fault(checkup, cure, "%s/" SETTINGS_FILE ": %s", checkup->state->path, diag.text);
 }
 
 static bool has_layer(const json_t *layers, const char *name)

@@ -8,10 +8,9 @@
 #include "common/resolver_files.h"
 #include "ctl/doctor/doctor.h"
 
-#define RESOLV_CONF "/etc/resolv.conf"
 #define CURE "Name a server that works in " RESOLV_CONF ", or give egressd --resolver"
 
-enum { SERVERS_MAX = 8, DNS_PORT = 53, ATTEMPTS = 2, PATIENCE_MS = 1500 };
+enum { SERVERS_MAX = 8, ATTEMPTS = 2, PATIENCE_MS = 1500 };
 /* RFC 1035, 4.1.1. */
 enum { HEADER_SIZE = 12, RCODE_BYTE = 3, RCODE_MASK = 0x0f, NO_ERROR = 0, NAME_ERROR = 3 };
 
@@ -77,8 +76,7 @@ static bool answers(const struct endpoint *server, struct diag *diag)
     else
         for (int i = 0; i < ATTEMPTS && !answered; i++)
             answered = ask(fd, diag);
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return answered;
 }
 

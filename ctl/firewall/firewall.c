@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "ctl/change.h"
 #include "ctl/firewall/backend.h"
 #include "ctl/firewall/exits.h"
@@ -55,8 +56,7 @@ static int run_job(struct invocation *invocation, bool needs_subject,
         return fail(EXIT_USAGE, "%s", diag.text);
 
     bool ok = work(&job, &diag);
-    if (job.lock >= 0)
-        close(job.lock);
+    file_close(job.lock);
     free(job.survey.items);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }

@@ -3,7 +3,9 @@
 #include <netinet/icmp6.h>
 #include <stdlib.h>
 
-enum { DNS_PORT = 53, MLD2_LISTENER_REPORT = 143 };
+#include "common/resolver_files.h"
+
+enum { MLD2_LISTENER_REPORT = 143 };
 
 static const struct cidr loopback[] = {
     {{AF_INET, {127, 0, 0, 1}}, 32},

@@ -8,6 +8,7 @@
 
 #include "common/address.h"
 #include "common/file.h"
+#include "common/resolver_files.h"
 
 #define SSH_SETTINGS "/etc/ssh/ssh_config.d"
 
@@ -19,8 +20,8 @@ static bool cover_resolver(struct stage *stage, struct diag *diag)
 {
     struct stat status;
 
-    return lstat("/etc/resolv.conf", &status) != 0 ||
-           stage_cover_file(stage, "/etc/resolv.conf", SLICE("nameserver 127.0.0.1\n"), diag);
+    return lstat(RESOLV_CONF, &status) != 0 ||
+           stage_cover_file(stage, RESOLV_CONF, SLICE("nameserver 127.0.0.1\n"), diag);
 }
 
 static bool names_other_machine(struct slice line)
@@ -40,7 +41,7 @@ static bool cover_hosts(struct stage *stage, struct diag *diag)
     struct buffer real = {0}, shown = {0};
     bool differs = false, ok;
 
-    file_read(AT_FDCWD, "/etc/hosts", FILE_MAX, &real, NULL);
+    file_read(AT_FDCWD, HOSTS_FILE, FILE_MAX, &real, NULL);
     for (struct slice rest = buffer_slice(&real); rest.length;) {
         struct slice line = slice_split(&rest, '\n');
 
@@ -49,7 +50,7 @@ static bool cover_hosts(struct stage *stage, struct diag *diag)
         else
             buffer_printf(&shown, "%.*s\n", SLICE_ARGS(line));
     }
-    ok = !differs || stage_cover_file(stage, "/etc/hosts", buffer_slice(&shown), diag);
+    ok = !differs || stage_cover_file(stage, HOSTS_FILE, buffer_slice(&shown), diag);
     buffer_free(&real);
     buffer_free(&shown);
     return ok;
@@ -109,8 +110,7 @@ static bool cover_ssh_settings(struct stage *stage, struct diag *diag)
     copy = stage_folder(stage, diag);
     ok = copy >= 0 && copy_files(settings, copy, diag) &&
          mount_bind(copy, "", SSH_SETTINGS "/.", READ_ONLY, diag);
-    if (copy >= 0)
-        close(copy);
+    file_close(copy);
     closedir(settings);
     return ok;
 }

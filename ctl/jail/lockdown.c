@@ -14,6 +14,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/file.h"
+
 /* These are newer than Debian 12's kernel headers. */
 #ifndef LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 #define LANDLOCK_ACCESS_FS_RESOLVE_UNIX (1ULL << 16)
@@ -37,8 +39,7 @@ static bool grant(int ruleset, const char *path, uint64_t access, struct diag *d
                                               LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0) ||
               diag_errno(diag, "cannot let the command reach %s", path);
 
-    if (rule.parent_fd >= 0)
-        close(rule.parent_fd);
+    file_close(rule.parent_fd);
     return ok;
 }
 

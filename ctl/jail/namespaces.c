@@ -88,8 +88,7 @@ bool namespaces_set(const char *path, const char *text)
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     bool ok = fd >= 0 && file_write_fd(fd, slice_of(text));
 
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return ok;
 }
 

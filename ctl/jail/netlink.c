@@ -6,6 +6,8 @@
 #include <net/if.h>
 #include <unistd.h>
 
+#include "common/file.h"
+
 enum { LOOPBACK_INDEX = 1 };
 
 /* Room for any of these requests, and for the answer, which repeats it. */
@@ -39,8 +41,7 @@ static bool ask_routing(union packet *packet)
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     bool ok = fd >= 0 && ask(fd, packet);
 
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return ok;
 }
 

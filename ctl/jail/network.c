@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/nflog.h"
+#include "common/resolver_files.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/netlink.h"
 #include "ctl/jail/redirect.h"
@@ -98,8 +99,8 @@ bool network_build(struct network *network, gid_t group, struct diag *diag)
         return diag_errno(diag, "cannot add the jail's default routes");
     permit_unprivileged_use(group);
     return listen_at(network, "proxy", SOCK_STREAM, "127.0.0.1", JAIL_PROXY_PORT, diag) &&
-           listen_on_loopback(network, "dns-udp", SOCK_DGRAM, JAIL_DNS_PORT, diag) &&
-           listen_on_loopback(network, "dns-tcp", SOCK_STREAM, JAIL_DNS_PORT, diag) &&
+           listen_on_loopback(network, "dns-udp", SOCK_DGRAM, DNS_PORT, diag) &&
+           listen_on_loopback(network, "dns-tcp", SOCK_STREAM, DNS_PORT, diag) &&
            (network->redirected ? capture_by_redirect(network, diag)
                                 : capture_common_ports(network, diag));
 }

@@ -10,7 +10,7 @@
 #define JAIL_ADDRESS_V6 "fd65:6772:6573:7364::8"
 
 /* The ports lie above those that the kernel hands out, where no server is likely to want them. */
-enum { JAIL_PROXY_PORT = 61080, JAIL_TRANSPARENT_PORT = 61081, JAIL_DNS_PORT = 53 };
+enum { JAIL_PROXY_PORT = 61080, JAIL_TRANSPARENT_PORT = 61081 };
 enum { JAIL_PACKET_GROUP = 1 };
 
 /* What the daemon is to serve; see "attach" in ctl/daemon.h. */

@@ -1,5 +1,6 @@
 #include "ctl/jail/redirect.h"
 
+#include "common/resolver_files.h"
 #include "ctl/jail/network.h"
 #include "ctl/netfilter.h"
 
@@ -40,7 +41,7 @@ static bool load_with_nft(void)
                   "type nat hook output priority -100;\n"
                   "udp dport 53 redirect to :%d\n"
                   "tcp dport 53 redirect to :%d\n",
-                  JAIL_DNS_PORT, JAIL_DNS_PORT);
+                  DNS_PORT, DNS_PORT);
     nft_accept_local(&rules, &ipv4);
     nft_accept_local(&rules, &ipv6);
     buffer_printf(&rules,
@@ -76,7 +77,7 @@ static bool load_with_iptables(const struct family *family)
                   "*nat\n"
                   "-A OUTPUT -p udp --dport 53 -j REDIRECT --to-ports %d\n"
                   "-A OUTPUT -p tcp --dport 53 -j REDIRECT --to-ports %d\n",
-                  JAIL_DNS_PORT, JAIL_DNS_PORT);
+                  DNS_PORT, DNS_PORT);
     iptables_accept_local(&rules, family);
     buffer_printf(&rules, "-A OUTPUT -p tcp -j REDIRECT --to-ports %d\nCOMMIT\n",
                   JAIL_TRANSPARENT_PORT);

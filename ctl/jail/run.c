@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/units.h"
 #include "ctl/daemon.h"
 #include "ctl/jail/environment.h"
@@ -199,10 +200,8 @@ static void run_free(struct run *run)
         kill(run->jail.init, SIGKILL);
         waitpid(run->jail.init, NULL, 0);
     }
-    if (run->jail.intercom >= 0)
-        close(run->jail.intercom);
-    if (run->daemon >= 0)
-        close(run->daemon);
+    file_close(run->jail.intercom);
+    file_close(run->daemon);
     terminal_close(&run->terminal);
     json_decref(run->variables);
     json_decref(run->policy);

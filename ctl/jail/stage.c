@@ -54,8 +54,7 @@ bool stage_write(int folder, const char *name, struct slice contents, struct dia
     bool ok = (fd >= 0 && file_write_fd(fd, contents)) ||
               diag_errno(diag, "cannot write %s on the jail's tmpfs", name);
 
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return ok;
 }
 
@@ -92,8 +91,7 @@ static bool graft(int from, const char *source, unsigned extent, int to, const c
     bool ok = tree >= 0 && (access == WRITABLE || seal(tree, "")) &&
               move_mount(tree, "", to, target, MOVE_MOUNT_F_EMPTY_PATH) == 0;
 
-    if (tree >= 0)
-        close(tree);
+    file_close(tree);
     return ok;
 }
 

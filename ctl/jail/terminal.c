@@ -10,6 +10,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/file.h"
+
 enum { KEYBOARD, SCREEN, MASTER };
 enum { CHUNK_SIZE = 4096, REST_MS = 50 };
 /* More than the kernel holds for a terminal, yet an end if the command goes on printing. */
@@ -238,8 +240,7 @@ void terminal_close(struct terminal *t)
 
     restore_modes(t);
     for (size_t i = 0; i < COUNT_OF(fds); i++) {
-        if (*fds[i] >= 0)
-            close(*fds[i]);
+        file_close(*fds[i]);
         *fds[i] = -1;
     }
     t->resting = false;

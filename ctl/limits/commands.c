@@ -1,6 +1,7 @@
 /* `limit` and `usage`. */
 #include <unistd.h>
 
+#include "common/file.h"
 #include "ctl/change.h"
 #include "ctl/groups.h"
 #include "ctl/limits/flags.h"
@@ -89,8 +90,7 @@ static int run_usage(struct invocation *invocation)
     bool ok = lock >= 0 && ledger_reset(&invocation->state, invocation->sandbox, &diag) &&
               change_publish(&invocation->state, invocation->sandbox, "usage --reset", &diag);
 
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     return ok ? usage_show(invocation) : fail(EXIT_REFUSED, "%s", diag.text);
 }
 

@@ -32,19 +32,6 @@ static bool is_cumulative(enum limit_kind kind)
     return kind < LIMIT_CONNECTIONS;
 }
 
-static uint64_t read_used(const struct tally *tally, enum limit_window window, enum limit_kind kind,
-                          int64_t now_ms)
-{
-    if (!tally || (window && tally->window < now_ms / limit_window_ms(window)))
-        return 0;
-    if (kind != LIMIT_DURATION)
-        return limit_used(kind, tally_usage(tally));
-
-    int64_t started_ms = tally->started_ms;
-
-    return started_ms > 0 && started_ms < now_ms ? (uint64_t)(now_ms - started_ms) : 0;
-}
-
 static int64_t window_end(enum limit_window window, int64_t now_ms)
 {
     return (now_ms / limit_window_ms(window) + 1) * limit_window_ms(window);
@@ -139,7 +126,7 @@ static void show_scope(const struct sheet *sheet, const char *sandbox, struct le
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
         struct gauge gauge = {sandbox, scope, kind,
-                              read_used(tally, scope->window, kind, sheet->now_ms)};
+                              limit_used_at(kind, scope, tally, sheet->now_ms)};
 
         if (scope->caps[kind] != LIMIT_NONE ||
             (totals && kind >= LIMIT_UPLOAD && kind <= LIMIT_REQUESTS))

@@ -82,7 +82,7 @@ static void add_record(struct sightings *all, const struct record *record)
     /* Going backwards, a request comes before its connection and its lookup, and knows more. */
     if (!sighting->item.fix[0] && record->fix.length) {
         free(sighting->item.fix);
-        sighting->item.fix = cell_copy(record->fix);
+        sighting->item.fix = text_printable_copy(record->fix);
     }
 }
 

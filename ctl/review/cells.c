@@ -63,18 +63,6 @@ void cell_markdown(struct buffer *out, struct slice text)
     buffer_append_byte(out, '`');
 }
 
-char *cell_copy(struct slice text)
-{
-    struct buffer shown = {0};
-
-    text_printable(&shown, text);
-
-    char *copy = xstrdup(buffer_text(&shown));
-
-    buffer_free(&shown);
-    return copy;
-}
-
 bool cell_read_options(const struct invocation *invocation, uint64_t *limit, struct diag *diag)
 {
     const char *text = flag_value(invocation, "limit");

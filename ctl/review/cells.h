@@ -15,9 +15,6 @@ void cell_csv_print_row(struct buffer *row);
 /* A code span that can stand in a Markdown table; nothing for empty text. */
 void cell_markdown(struct buffer *out, struct slice text);
 
-/* A printable copy, which the caller frees. */
-char *cell_copy(struct slice text);
-
 /* Reads --limit, which gives UINT64_MAX if it is absent, and checks that at most one of --json,
  * --csv and --markdown is given. */
 bool cell_read_options(const struct invocation *invocation, uint64_t *limit, struct diag *diag);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/file.h"
 #include "common/log_window.h"
 #include "ctl/output.h"
 
@@ -55,8 +56,7 @@ static void note_failure(struct reader *reader, size_t index)
 /* A file that retention has removed meanwhile reads as empty. */
 static void enter_file(struct reader *reader, size_t index)
 {
-    if (reader->earlier_fd >= 0)
-        close(reader->earlier_fd);
+    file_close(reader->earlier_fd);
     reader->index = index;
     reader->earlier_fd = index < reader->files.count ? open_file(reader, index) : -1;
     if (index < reader->files.count && reader->earlier_fd < 0 && errno != ENOENT)
@@ -80,8 +80,7 @@ static bool list_files(struct reader *reader)
     struct stat status = {0};
 
     log_files_free(&reader->files);
-    if (reader->last_fd >= 0)
-        close(reader->last_fd);
+    file_close(reader->last_fd);
     reader->last_fd = open_file(reader, 0);
     if (reader->last_fd < 0 && errno != ENOENT) {
         note_failure(reader, 0);
@@ -128,10 +127,8 @@ bool reader_close(struct reader *reader, struct diag *diag)
         warning("%" PRIu64 " damaged lines were skipped in all", reader->damaged);
     if (!complete && diag)
         *diag = reader->failure;
-    if (reader->last_fd >= 0)
-        close(reader->last_fd);
-    if (reader->earlier_fd >= 0)
-        close(reader->earlier_fd);
+    file_close(reader->last_fd);
+    file_close(reader->earlier_fd);
     log_window_free(&reader->window);
     log_parser_free(&reader->parser);
     log_files_free(&reader->files);

@@ -1,13 +1,12 @@
 /* `egressctl log replay`: judges the logged traffic again, under a candidate policy. */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/interfaces.h"
 #include "common/sandbox.h"
+#include "common/text.h"
 #include "ctl/output.h"
 #include "ctl/review/actions.h"
 #include "ctl/review/cells.h"
@@ -106,10 +105,10 @@ static uint64_t *find_count(struct replay *replay, const struct record *record,
     change = xmalloc(sizeof(*change));
     *change = *like;
     change->key = slice_dup(buffer_slice(&replay->key));
-    change->host = cell_copy(record->host);
+    change->host = text_printable_copy(record->host);
     change->port = record->port;
-    change->method = cell_copy(record->method);
-    change->path = cell_copy(slice_take(record->path, RECORD_WORD_MAX));
+    change->method = text_printable_copy(record->method);
+    change->path = text_printable_copy(slice_take(record->path, RECORD_WORD_MAX));
     table_put(&replay->changes, slice_of(change->key), change);
     return &change->count;
 }
@@ -229,12 +228,10 @@ static struct policy *read_policy(const char *path, struct diag *diag)
     struct buffer text = {0};
     struct policy *policy = NULL;
 
-    if (strcmp(path, "-") == 0
-            ? file_read_fd(STDIN_FILENO, "standard input", POLICY_MAX_BYTES, &text, diag)
-            : file_read(AT_FDCWD, path, POLICY_MAX_BYTES, &text, diag)) {
+    if (file_read_input(path, POLICY_MAX_BYTES, &text, diag)) {
         policy = policy_compile(buffer_slice(&text), diag);
         if (!policy)
-            diag_prefix(diag, "%s", path);
+            diag_prefix(diag, "%s", file_input_name(path));
     }
     buffer_free(&text);
     return policy;

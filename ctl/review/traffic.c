@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "common/interfaces.h"
-#include "ctl/review/cells.h"
+#include "common/text.h"
 #include "rules/rule.h"
 
 /* Stands for the paths that were not kept. No rule for particular paths is likely to fit it. */
@@ -122,7 +122,7 @@ static void add_refusal(struct traffic *traffic, struct visit *visit, const stru
     visit->refusal = record->reason;
     if (record->fix.length) {
         free(visit->fix);
-        visit->fix = cell_copy(record->fix);
+        visit->fix = text_printable_copy(record->fix);
     }
     if (record->method.length)
         add_request(traffic, &visit->refused, record);

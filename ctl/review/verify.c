@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/text.h"
 #include "ctl/output.h"
 #include "ctl/review/actions.h"
-#include "ctl/review/cells.h"
 #include "ctl/review/filter.h"
 
 struct check {
@@ -158,7 +158,7 @@ static void print_as_json(const struct check *check)
         must(json_pack("{sb sI}", "ok", !check->problem, "records", (json_int_t)check->records));
 
     if (check->problem) {
-        char *message = cell_copy(slice_of(check->message));
+        char *message = text_printable_copy(slice_of(check->message));
 
         json_object_update_new(result,
                                json_pack("{ss ss}", "problem", check->problem, "message", message));

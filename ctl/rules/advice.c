@@ -1,12 +1,12 @@
 #include "ctl/rules/advice.h"
 
-#include <libpsl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/table.h"
 #include "ctl/output.h"
+#include "ctl/suffix.h"
 #include "rules/finding.h"
 
 /* A list may bring thousands of rules, and nobody reads as many warnings. */
@@ -16,7 +16,6 @@ struct adviser {
     const struct ruleset *rules;
     int64_t now_ms;
     struct table added; /* ids */
-    psl_ctx_t *suffixes;
     size_t warnings, restrictions;
     struct buffer remaining; /* the last list of wider permissions that was printed */
 };
@@ -138,17 +137,6 @@ static void warn(struct adviser *adviser, const struct rule *rule, const char *w
                 other ? label_of(adviser->rules, other).text : "");
 }
 
-static bool is_public_suffix(struct adviser *adviser, const struct pattern *wildcard)
-{
-    char suffix[HOST_MAX + 1];
-
-    if (!adviser->suffixes)
-        adviser->suffixes = psl_latest(NULL);
-    snprintf(suffix, sizeof(suffix), "%.*s", SLICE_ARGS(slice_skip(wildcard->host, 2)));
-    return adviser->suffixes &&
-           psl_is_public_suffix2(adviser->suffixes, suffix, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE);
-}
-
 static void warn_of_breadth(struct adviser *adviser, const struct rule *rule)
 {
     const struct pattern *pattern = rule->pattern;
@@ -157,7 +145,7 @@ static void warn_of_breadth(struct adviser *adviser, const struct rule *rule)
         warn(adviser, rule, "opens every host: * lets data go to anyone", NULL);
     else if (pattern->kind == PATTERN_RANGE && pattern->range.prefix == 0)
         warn(adviser, rule, "opens every public address, so data can go to anyone", NULL);
-    else if (pattern->kind == PATTERN_WILDCARD && is_public_suffix(adviser, pattern))
+    else if (suffix_is_public(pattern))
         warn(adviser, rule, "covers a public suffix: anyone can get a name there and receive data",
              NULL);
 }
@@ -310,7 +298,6 @@ bool advice_give(const struct ruleset *rules, const json_t *added, struct diag *
     if (adviser.warnings > WARNINGS_MAX)
         warning("and %zu more warnings", adviser.warnings - WARNINGS_MAX);
     buffer_free(&adviser.remaining);
-    psl_free(adviser.suffixes);
     table_free(&adviser.added, free);
     return ok;
 }

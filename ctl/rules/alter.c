@@ -1,6 +1,7 @@
 /* The commands that change a policy. Each makes one atomic change, and says what it was. */
 #include <stdlib.h>
 
+#include "common/file.h"
 #include "common/sandbox.h"
 #include "common/text.h"
 #include "ctl/output.h"
@@ -8,7 +9,6 @@
 #include "ctl/rules/commands.h"
 #include "ctl/rules/docker.h"
 #include "ctl/rules/draft.h"
-#include "ctl/rules/list.h"
 #include "ctl/rules/plan.h"
 #include "ctl/rules/store.h"
 #include "ctl/secrets/store.h"
@@ -272,7 +272,7 @@ static json_t *read_import(const char *path, json_t **stricter, struct diag *dia
     json_t *json = NULL, *policy = NULL;
     struct slice text;
 
-    if (!list_read_input(path, &bytes, diag))
+    if (!file_read_input(path, POLICY_MAX_BYTES, &bytes, diag))
         goto done;
     if (source_decode(buffer_slice(&bytes), &decoded, &text, diag))
         json = source_parse_json(text, diag);
@@ -283,7 +283,7 @@ static json_t *read_import(const char *path, json_t **stricter, struct diag *dia
         policy = store_parse(text, diag);
     }
     if (!policy)
-        diag_prefix(diag, "%s", list_input_name(path));
+        diag_prefix(diag, "%s", file_input_name(path));
 done:
     json_decref(json);
     buffer_free(&decoded);
@@ -304,7 +304,7 @@ static void warn_of_lost_settings(const struct edit *edit)
 
 int run_import(struct invocation *invocation)
 {
-    struct effect effect = {.imported = list_input_name(invocation->operands[0])};
+    struct effect effect = {.imported = file_input_name(invocation->operands[0])};
     struct edit edit = {.lock = -1};
     struct diag diag;
     json_t *policy = read_import(invocation->operands[0], &effect.stricter, &diag);

@@ -1,23 +1,6 @@
 #include "ctl/rules/list.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include "common/file.h"
-#include "rules/policy.h"
 #include "rules/source.h"
-
-const char *list_input_name(const char *path)
-{
-    return strcmp(path, "-") == 0 ? "standard input" : path;
-}
-
-bool list_read_input(const char *path, struct buffer *bytes, struct diag *diag)
-{
-    if (strcmp(path, "-") == 0)
-        return file_read_fd(STDIN_FILENO, list_input_name(path), POLICY_MAX_BYTES, bytes, diag);
-    return file_read(AT_FDCWD, path, POLICY_MAX_BYTES, bytes, diag);
-}
 
 /* No pattern holds a quotation mark, so those of any shape count as separators. */
 static size_t file_separator(struct slice text)

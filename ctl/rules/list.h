@@ -4,11 +4,6 @@
 #include "common/buffer.h"
 #include "common/diag.h"
 
-/* Appends the contents of a file, or of standard input for "-". */
-bool list_read_input(const char *path, struct buffer *bytes, struct diag *diag);
-/* What to call that input in a diagnostic. */
-const char *list_input_name(const char *path);
-
 typedef bool list_taker(struct slice entry, void *context, struct diag *diag);
 
 /* Calls `take` for each entry of a list file. The diagnostic names the line. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "common/clock.h"
+#include "common/file.h"
 #include "common/units.h"
 #include "ctl/output.h"
 #include "ctl/rules/draft.h"
@@ -143,13 +144,13 @@ static bool add_list(struct group *group, const char *path, struct diag *diag)
 {
     struct buffer bytes = {0};
     size_t before = json_array_size(group->rules);
-    bool ok = list_read_input(path, &bytes, diag) &&
+    bool ok = file_read_input(path, POLICY_MAX_BYTES, &bytes, diag) &&
               (list_each_in_file(buffer_slice(&bytes), add_pattern, group, diag) ||
-               diag_prefix(diag, "%s", list_input_name(path)));
+               diag_prefix(diag, "%s", file_input_name(path)));
 
     buffer_free(&bytes);
     if (ok && json_array_size(group->rules) == before)
-        return diag_set(diag, "%s holds no pattern, so nothing was changed", list_input_name(path));
+        return diag_set(diag, "%s holds no pattern, so nothing was changed", file_input_name(path));
     return ok;
 }
 

@@ -1,5 +1,6 @@
 /* The commands that print a policy or a preset. */
 #include "common/clock.h"
+#include "common/message.h"
 #include "common/sandbox.h"
 #include "common/units.h"
 #include "ctl/output.h"
@@ -148,11 +149,6 @@ int run_export(struct invocation *invocation)
     return EXIT_DONE;
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static bool has_preset(const struct ruleset *rules, const char *name)
 {
     for (; rules; rules = rules->parent) {
@@ -179,7 +175,7 @@ static json_t *survey_presets(const struct ruleset *rules, struct diag *diag)
             break;
         }
         json_array_append_new(list, json_pack("{ss ss sb}", "name", name, "summary",
-                                              text_at(preset, "summary"), "added",
+                                              message_text(preset, "summary"), "added",
                                               has_preset(rules, name)));
         json_decref(preset);
     }
@@ -203,10 +199,10 @@ int run_preset_list(struct invocation *invocation)
     }
     struct grid *grid = grid_new((const char *const[]){"NAME", "ADDED", "WHAT IT ALLOWS", NULL});
     json_array_foreach (list, i, preset) {
-        grid_cell(grid, COLOUR_NONE, "%s", text_at(preset, "name"));
+        grid_cell(grid, COLOUR_NONE, "%s", message_text(preset, "name"));
         grid_cell(grid, COLOUR_GREEN, "%s",
                   json_is_true(json_object_get(preset, "added")) ? "yes" : "");
-        grid_cell(grid, COLOUR_NONE, "%s", text_at(preset, "summary"));
+        grid_cell(grid, COLOUR_NONE, "%s", message_text(preset, "summary"));
     }
     grid_print(grid, stdout);
     json_decref(list);
@@ -220,7 +216,8 @@ static void print_preset(const json_t *preset)
     json_t *value;
     size_t i;
 
-    buffer_printf(&text, "%s: %s\n\n", text_at(preset, "name"), text_at(preset, "summary"));
+    buffer_printf(&text, "%s: %s\n\n", message_text(preset, "name"),
+                  message_text(preset, "summary"));
     json_array_foreach (json_object_get(preset, "rules"), i, value) {
         struct rule rule;
         if (!rule_parse(value, &rule, NULL, NULL))
@@ -230,7 +227,7 @@ static void print_preset(const json_t *preset)
         buffer_append_byte(&text, '\n');
         rule_clear(&rule);
     }
-    buffer_printf(&text, "\nHow data could still leave: %s\n", text_at(preset, "leaks"));
+    buffer_printf(&text, "\nHow data could still leave: %s\n", message_text(preset, "leaks"));
     json_object_foreach (json_object_get(preset, "secrets"), variable, value)
         buffer_printf(&text,
                       "\nTo keep the key out of the sandbox:\n  egressctl secret set %s --host %s "

@@ -249,8 +249,7 @@ bool edit_commit(struct edit *edit, const char *summary, struct diag *diag)
 
 void edit_end(struct edit *edit)
 {
-    if (edit->lock >= 0)
-        close(edit->lock);
+    file_close(edit->lock);
     json_decref(edit->policy);
     buffer_free(&edit->original);
     *edit = (struct edit){.lock = -1};

@@ -1,4 +1,5 @@
 /* Removing, pausing and resuming a sandbox. */
+#include "common/file.h"
 #include "ctl/sandbox/sandbox.h"
 
 #include <stdlib.h>
@@ -91,8 +92,7 @@ static int alter(struct invocation *invocation, const struct alteration *alterat
     bool altered = lock >= 0 && alteration->apply(state, name, &diag) &&
                    change_publish_spec(state, name, summary, &diag);
 
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     free(summary);
     if (!altered)
         return fail(EXIT_REFUSED, "%s", diag.text);

@@ -1,26 +1,22 @@
+#include "common/file.h"
 #include "ctl/port.h"
 #include "ctl/sandbox/sandbox.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "common/text.h"
 #include "ctl/change.h"
 #include "ctl/output.h"
 
-enum { TOKEN_BYTES = 24 };
-
 static bool make_token(struct sandbox_spec *spec, struct diag *diag)
 {
-    char random[TOKEN_BYTES];
-    struct buffer hex = {0};
+    struct buffer token = {0};
 
-    if (getrandom(random, sizeof(random), 0) != sizeof(random))
+    if (!text_token(&token))
         return diag_errno(diag, "cannot make a token");
-    text_hex(&hex, (struct slice){random, sizeof(random)});
-    snprintf(spec->token, sizeof(spec->token), "%s", buffer_text(&hex));
-    buffer_free(&hex);
+    snprintf(spec->token, sizeof(spec->token), "%s", buffer_text(&token));
+    buffer_free(&token);
     return true;
 }
 
@@ -164,8 +160,7 @@ int sandbox_command_create(struct invocation *invocation)
     int lock = change_begin(&invocation->state, &diag);
     bool created = lock >= 0 && create(invocation, &spec, &diag);
 
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     if (!created)
         return fail(EXIT_REFUSED, "%s", diag.text);
     announce(invocation, &spec);

@@ -1,3 +1,4 @@
+#include "common/file.h"
 #include "ctl/sandbox/sandbox.h"
 
 #include <unistd.h>
@@ -42,8 +43,7 @@ int sandbox_command_reload(struct invocation *invocation)
     bool reloaded = lock >= 0 && check_unless_running(state, name, &diag) &&
                     change_publish(state, name, "reload", &diag);
 
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     if (!reloaded)
         return fail(EXIT_REFUSED, "%s", diag.text);
     if (invocation->json)

@@ -6,16 +6,10 @@
 #include "ctl/secrets/commands.h"
 #include "rules/secrets/formats.h"
 
-static const char *const mode_names[] = {
-    [SCAN_OFF] = "off",
-    [SCAN_LOG] = "log",
-    [SCAN_BLOCK] = "block",
-};
-
 /* Faulty patterns are reported now, and not when the first request depends on them. */
 static bool set_mode(const struct invocation *invocation, enum scan_mode mode, struct diag *diag)
 {
-    char *summary = xasprintf("scan %s", mode_names[mode]);
+    char *summary = xasprintf("scan %s", scan_mode_name(mode));
     struct buffer patterns = {0};
     struct edit edit;
     bool ok = edit_begin(&edit, &invocation->state, invocation->sandbox, diag) &&
@@ -24,7 +18,7 @@ static bool set_mode(const struct invocation *invocation, enum scan_mode mode, s
     if (ok && mode == SCAN_OFF)
         json_object_del(edit.policy, "scan");
     else if (ok)
-        json_object_set_new(edit.policy, "scan", json_string(mode_names[mode]));
+        json_object_set_new(edit.policy, "scan", json_string(scan_mode_name(mode)));
     ok = ok && edit_commit(&edit, summary, diag);
     edit_end(&edit);
     buffer_free(&patterns);
@@ -39,9 +33,8 @@ int run_scan(struct invocation *invocation)
     struct ruleset *rules;
     struct diag diag;
 
-    while (word && !slice_equals_nocase(slice_of(word), slice_of(mode_names[mode])))
-        if (mode++ == SCAN_BLOCK)
-            return fail(EXIT_USAGE, "`scan` takes off, log or block");
+    if (word && !scan_mode_parse(slice_of(word), &mode))
+        return fail(EXIT_USAGE, "`scan` takes off, log or block");
     if ((word && !set_mode(invocation, mode, &diag)) ||
         !(rules = store_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
         return fail(EXIT_REFUSED, "%s", diag.text);
@@ -50,11 +43,11 @@ int run_scan(struct invocation *invocation)
 
     if (binding != policy_scan_mode(rules->policy))
         notice("a sandbox that this one extends is set to `%s`, which binds it",
-               mode_names[binding]);
+               scan_mode_name(binding));
     if (invocation->json)
-        print_json(json_pack("{s:s}", "scan", mode_names[binding]));
+        print_json(json_pack("{s:s}", "scan", scan_mode_name(binding)));
     else
-        printf("scan %s\n", mode_names[binding]);
+        printf("scan %s\n", scan_mode_name(binding));
     store_ruleset_free(rules);
     return EXIT_DONE;
 }

@@ -1,6 +1,5 @@
 /* `secret set`, `secret ls` and `secret rm`. No message here may quote a value, nor an argument
  * that could be one. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -50,7 +49,8 @@ static bool collect_hosts(const struct invocation *invocation, json_t *hosts, st
 static bool read_value(const struct invocation *invocation, struct buffer *out, struct diag *diag)
 {
     const char *variable = flag_value(invocation, "from-env");
-    const char *path = flag_value(invocation, "from-file");
+    const char *path =
+        flag_given(invocation, "from-file") ? flag_value(invocation, "from-file") : "-";
 
     if (variable && !getenv(variable))
         return diag_set(diag,
@@ -58,12 +58,10 @@ static bool read_value(const struct invocation *invocation, struct buffer *out, 
                         "a $, and export it (sudo drops it, unless told --preserve-env)");
     if (variable)
         buffer_append(out, slice_of(getenv(variable)));
-    else if (path && strcmp(path, "-") != 0)
-        return file_read(AT_FDCWD, path, SOURCE_MAX, out, diag);
-    else if (isatty(STDIN_FILENO))
+    else if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
         buffer_append(out, slice_of(getpass("Value (not shown): ")));
     else
-        return file_read_fd(STDIN_FILENO, "standard input", SOURCE_MAX, out, diag);
+        return file_read_input(path, SOURCE_MAX, out, diag);
     return true;
 }
 
@@ -174,8 +172,7 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     else
         printf("%s=%s\n", name, message_text(entry, "placeholder"));
 out:
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     store_ruleset_free(rules);
     secrets_free(stored);
     buffer_free(&summary);
@@ -271,8 +268,7 @@ int run_secret_rm(struct invocation *invocation)
     }
     ok = ok && secret_store_save(state, invocation->sandbox, stored->document,
                                  buffer_text(&summary), &diag);
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     secrets_free(stored);
     buffer_free(&summary);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);

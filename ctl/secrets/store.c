@@ -1,13 +1,13 @@
 #include "ctl/secrets/store.h"
 
 #include <errno.h>
-#include <libpsl.h>
 #include <stdlib.h>
 
 #include "common/message.h"
 #include "common/sandbox.h"
 #include "ctl/change.h"
 #include "ctl/rules/preset.h"
+#include "ctl/suffix.h"
 #include "rules/secrets/placeholder.h"
 
 json_t *secret_document_new(void)
@@ -61,28 +61,13 @@ bool secret_store_save(const struct state *state, const char *sandbox, const jso
     return ok;
 }
 
-/* Anyone can register a name under a public suffix, and would then be handed the key. */
 static bool check_owned(const struct pattern *pattern, struct diag *diag)
 {
-    if (pattern->kind != PATTERN_WILDCARD)
-        return true;
-
-    struct slice rest = pattern->host;
-
-    slice_split(&rest, '.');
-
-    char *domain = slice_dup(rest);
-    psl_ctx_t *list = psl_latest(NULL);
-    bool shared = list && psl_is_public_suffix2(list, domain, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE);
-
-    if (shared)
-        diag_set(diag,
-                 "anyone can get a name under %s, and would be handed the secret; name the "
-                 "hosts of its service",
-                 domain);
-    psl_free(list);
-    free(domain);
-    return !shared;
+    return !suffix_is_public(pattern) ||
+           diag_set(diag,
+                    "anyone can get a name under %.*s, and would be handed the secret; name the "
+                    "hosts of its service",
+                    SLICE_ARGS(slice_skip(pattern->host, strlen("*."))));
 }
 
 static bool array_has(const json_t *array, const char *text)

@@ -7,6 +7,7 @@
 
 #include "certs/ca.h"
 #include "common/file.h"
+#include "common/message.h"
 #include "common/units.h"
 #include "ctl/change.h"
 #include "ctl/output.h"
@@ -45,11 +46,6 @@ static json_t *describe_current(const struct state *state, struct diag *diag)
     return description;
 }
 
-static const char *text_of(const json_t *description, const char *key)
-{
-    return json_string_value(json_object_get(description, key));
-}
-
 int run_ca_cert(struct invocation *invocation)
 {
     struct diag diag;
@@ -60,7 +56,7 @@ int run_ca_cert(struct invocation *invocation)
     if (invocation->json)
         print_json(json_incref(description));
     else
-        fputs(text_of(description, "pem"), stdout);
+        fputs(message_text(description, "pem"), stdout);
     json_decref(description);
     return EXIT_DONE;
 }
@@ -175,8 +171,9 @@ static int conclude(const struct invocation *invocation, int lock, bool stored, 
     bool ok = description != NULL;
 
     if (ok) {
-        char *summary = xasprintf("%s; the CA is %s (SHA-256 %s)", verb,
-                                  text_of(description, "subject"), text_of(description, "sha256"));
+        char *summary =
+            xasprintf("%s; the CA is %s (SHA-256 %s)", verb, message_text(description, "subject"),
+                      message_text(description, "sha256"));
 
         /* Clients learn of the CA before they meet its leaves. */
         if (!trust_files_follow_ca(state, diag))
@@ -184,22 +181,14 @@ static int conclude(const struct invocation *invocation, int lock, bool stored, 
         ok = change_publish(state, NULL, summary, diag);
         free(summary);
     }
-    if (lock >= 0)
-        close(lock);
+    file_close(lock);
     if (ok && invocation->json)
         print_json(json_incref(description));
     else if (ok)
-        printf("The CA is %s, valid until %.10s.\n", text_of(description, "subject"),
-               text_of(description, "not_after"));
+        printf("The CA is %s, valid until %.10s.\n", message_text(description, "subject"),
+               message_text(description, "not_after"));
     json_decref(description);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag->text);
-}
-
-static bool read_input(const char *path, struct buffer *out, struct diag *diag)
-{
-    if (strcmp(path, "-") == 0)
-        return file_read_fd(STDIN_FILENO, "standard input", CA_MAX_FILE_BYTES, out, diag);
-    return file_read(AT_FDCWD, path, CA_MAX_FILE_BYTES, out, diag);
 }
 
 static bool read_authority(const char *certificate_path, const char *key_path,
@@ -207,8 +196,8 @@ static bool read_authority(const char *certificate_path, const char *key_path,
 {
     struct buffer key = {0}, chain = {0};
     bool together = strcmp(certificate_path, key_path) == 0;
-    bool ok = read_input(key_path, &key, diag) &&
-              (together || read_input(certificate_path, &chain, diag));
+    bool ok = file_read_input(key_path, CA_MAX_FILE_BYTES, &key, diag) &&
+              (together || file_read_input(certificate_path, CA_MAX_FILE_BYTES, &chain, diag));
 
     if (ok) {
         authority->key = key_parse(buffer_slice(&key), diag);

@@ -52,8 +52,7 @@ static int dial(const struct proxy_access *proxy, struct diag *diag)
             break;
         diag_errno(diag, "cannot reach the proxy at %s",
                    authority_format(&proxy->host, proxy->port, text));
-        if (fd >= 0)
-            close(fd);
+        file_close(fd);
         fd = -1;
     }
     freeaddrinfo(addresses);
@@ -248,8 +247,7 @@ int run_connect(struct invocation *invocation)
     int fd = ok ? dial(&proxy, &diag) : -1;
     ok = fd >= 0 && send_request(fd, &proxy, target, &diag) && read_answer(fd, &diag) &&
          relay(fd, target, &diag);
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     buffer_free(&storage);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }

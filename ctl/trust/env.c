@@ -106,12 +106,6 @@ static bool print_variables(json_t *variables, const struct format *format, stru
     return ok;
 }
 
-static bool is_local(const struct host *host)
-{
-    return host_is_address(host) ? address_is_loopback(&host->address)
-                                 : slice_equals(host_slice(host), SLICE("localhost"));
-}
-
 /* `seen` has a host, and perhaps a port, if the sandbox sees the proxy elsewhere than we do. */
 static json_t *collect(const struct invocation *invocation, const struct proxy_access *seen,
                        const struct trust_place *place, struct diag *diag)
@@ -128,7 +122,7 @@ static json_t *collect(const struct invocation *invocation, const struct proxy_a
     if (!open)
         warning("no daemon listens on %s for this sandbox yet; start egressd",
                 endpoint_format(&bound, text));
-    if (seen->host.length && !is_local(&seen->host) && address_is_loopback(&bound.address))
+    if (seen->host.length && !host_is_loopback(&seen->host) && address_is_loopback(&bound.address))
         warning("the proxy port is %s, which only this machine reaches; see --listen",
                 endpoint_format(&bound, text));
     if (seen->host.length)

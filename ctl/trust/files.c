@@ -208,8 +208,7 @@ static bool write_public(int directory, const char *name, struct slice contents,
         diag_errno(diag, "cannot write %s", name);
         unlinkat(directory, draft, 0);
     }
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     free(draft);
     return ok;
 }

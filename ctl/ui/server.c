@@ -7,14 +7,14 @@
 #include <openssl/crypto.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
+#include "common/file.h"
 #include "common/host.h"
 #include "common/text.h"
 #include "ctl/ui/api.h"
 #include "ctl/ui/assets.h"
 
-enum { TOKEN_BYTES = 24, REQUEST_MAX = 65536, IDLE_SECONDS = 30, FORBIDDEN = 403 };
+enum { REQUEST_MAX = 65536, IDLE_SECONDS = 30, FORBIDDEN = 403 };
 
 struct server {
     struct event_base *base;
@@ -89,9 +89,7 @@ static bool comes_from_our_page(struct evhttp_request *request)
     struct host host;
     uint16_t port;
 
-    if (!authority_parse(authority, &host, &port, NULL) ||
-        !(address_is_loopback(&host.address) ||
-          slice_equals(host_slice(&host), SLICE("localhost"))))
+    if (!authority_parse(authority, &host, &port, NULL) || !host_is_loopback(&host))
         return false;
     return !origin.data || (slice_starts_with(origin, SLICE("http://")) &&
                             slice_equals(slice_skip(origin, strlen("http://")), authority));
@@ -174,8 +172,7 @@ static bool listen_on(struct server *server, const struct endpoint *address, str
         return true;
     }
     diag_errno(diag, "cannot listen on %s", endpoint_format(address, text));
-    if (fd >= 0)
-        evutil_closesocket(fd);
+    file_close(fd);
     return false;
 }
 
@@ -183,7 +180,6 @@ struct server *server_open(const struct state *state, const struct endpoint *add
                            struct diag *diag)
 {
     struct server *server = xcalloc(1, sizeof(*server));
-    char random[TOKEN_BYTES];
 
     server->api.state = state;
     server->base = must(event_base_new());
@@ -192,12 +188,10 @@ struct server *server_open(const struct state *state, const struct endpoint *add
     evhttp_set_max_headers_size(server->http, REQUEST_MAX);
     evhttp_set_max_body_size(server->http, REQUEST_MAX);
     evhttp_set_timeout(server->http, IDLE_SECONDS);
-    if (getrandom(random, sizeof(random), 0) != (ssize_t)sizeof(random)) {
+    if (!text_token(&server->token))
         diag_errno(diag, "cannot make a token");
-    } else if (listen_on(server, address, diag)) {
-        text_hex(&server->token, (struct slice){random, sizeof(random)});
+    else if (listen_on(server, address, diag))
         return server;
-    }
     server_close(server);
     return NULL;
 }

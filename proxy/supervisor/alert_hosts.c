@@ -49,8 +49,7 @@ bool seen_hosts_load(struct seen_hosts *hosts, const struct state *state, const 
 
 void seen_hosts_free(struct seen_hosts *hosts)
 {
-    if (hosts->fd >= 0)
-        close(hosts->fd);
+    file_close(hosts->fd);
     table_free(&hosts->table, free);
 }
 

@@ -203,18 +203,6 @@ static void pause_ended(struct timer *timer)
         2 * outbox->pause_ms < LONGEST_PAUSE_MS ? 2 * outbox->pause_ms : LONGEST_PAUSE_MS;
 }
 
-static char *printable_copy(struct slice text)
-{
-    struct buffer shown = {0};
-
-    text_printable(&shown, text);
-
-    char *copy = xstrdup(buffer_text(&shown));
-
-    buffer_free(&shown);
-    return copy;
-}
-
 void outbox_add(struct outbox *outbox, struct slice sandbox, struct slice host, const char *format,
                 ...)
 {
@@ -232,8 +220,9 @@ void outbox_add(struct outbox *outbox, struct slice sandbox, struct slice host, 
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    outbox->notices[outbox->notice_count++] = (struct notice){
-        printable_copy(sandbox), printable_copy(host), printable_copy(slice_of(text))};
+    outbox->notices[outbox->notice_count++] =
+        (struct notice){text_printable_copy(sandbox), text_printable_copy(host),
+                        text_printable_copy(slice_of(text))};
 }
 
 bool outbox_is_busy(const struct outbox *outbox)

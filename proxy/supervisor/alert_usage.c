@@ -131,28 +131,6 @@ static void refresh_limits(struct gauge *gauge, const struct state *state)
     close(fd);
 }
 
-static uint64_t amount_used(const struct tally *tally, const struct limit_scope *scope,
-                            enum limit_kind kind)
-{
-    int64_t now_ms = clock_wall_ms(), started_ms = tally->started_ms;
-    struct usage usage = tally_usage(tally);
-
-    if (scope->window != WINDOW_NONE && tally->window != now_ms / limit_window_ms(scope->window))
-        return 0;
-    switch (kind) {
-    case LIMIT_BYTES:
-        return usage.upload + usage.download;
-    case LIMIT_UPLOAD:
-        return usage.upload;
-    case LIMIT_DOWNLOAD:
-        return usage.download;
-    case LIMIT_REQUESTS:
-        return usage.requests;
-    default:
-        return started_ms && now_ms > started_ms ? (uint64_t)(now_ms - started_ms) : 0;
-    }
-}
-
 static struct level *find_level(struct gauge *gauge, const struct limit_scope *scope,
                                 enum limit_kind kind)
 {
@@ -175,7 +153,7 @@ static bool check_limit(struct gauge *gauge, const struct tally *tally,
                         const struct limit_scope *scope, enum limit_kind kind,
                         struct outbox *outbox)
 {
-    uint64_t cap = scope->caps[kind], used = amount_used(tally, scope, kind);
+    uint64_t cap = scope->caps[kind], used = limit_used_at(kind, scope, tally, clock_wall_ms());
     unsigned percent = used == 0 ? 0 : used >= cap ? 100 : 0;
     struct level *level = find_level(gauge, scope, kind);
     char text[LIMIT_TEXT_SIZE];

@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/file.h"
+
 struct question_asked {
     TAILQ_ENTRY(question_asked) link;
     struct job *job;
@@ -66,8 +68,7 @@ void link_close(struct link *link)
         return;
     channel_free(link->channel);
     link->channel = NULL;
-    if (link->far_end >= 0)
-        close(link->far_end);
+    file_close(link->far_end);
     for (struct question_asked *asked = TAILQ_FIRST(&link->asked), *next; asked; asked = next) {
         next = TAILQ_NEXT(asked, link);
         settle(asked, NULL);

@@ -5,11 +5,12 @@
 
 #include "common/control.h"
 #include "common/document.h"
+#include "common/resolver_files.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "rules/pattern.h"
 
-enum { DNS_PORT = 53, SYNTHETIC_PREFIX_MAX = 30 };
+enum { SYNTHETIC_PREFIX_MAX = 30 };
 
 char *options_locate(const struct config *config, const char *path)
 {
@@ -102,23 +103,6 @@ static bool take_upstream_ca(void *config, const char *text, struct diag *diag)
     return check_filled(text, diag);
 }
 
-/* RFC 7617, from the user and password of a URL. */
-static char *basic_authorization(struct slice userinfo)
-{
-    struct buffer plain = {0}, encoded = {0};
-
-    text_from_percent(&plain, userinfo);
-    if (!memchr(userinfo.data, ':', userinfo.length))
-        buffer_append_byte(&plain, ':');
-    text_base64(&encoded, buffer_slice(&plain));
-
-    char *value = xasprintf("Basic %s", buffer_text(&encoded));
-
-    buffer_free(&plain);
-    buffer_free(&encoded);
-    return value;
-}
-
 /* No diagnostic quotes the whole URL, which may hold a password. */
 static bool take_upstream_proxy(void *config, const char *text, struct diag *diag)
 {
@@ -136,8 +120,13 @@ static bool take_upstream_proxy(void *config, const char *text, struct diag *dia
         return diag_set(diag, "the URL of a proxy has no path: http://[USER:PASSWORD@]HOST:PORT");
     if (!parent->port)
         parent->port = parent->tls ? 443 : 80;
-    if (at)
-        parent->authorization = basic_authorization((struct slice){start, (size_t)(at - start)});
+    if (at) {
+        struct buffer value = {0};
+
+        text_basic_credentials(&value, (struct slice){start, (size_t)(at - start)});
+        parent->authorization = xstrdup(buffer_text(&value));
+        buffer_free(&value);
+    }
     return true;
 }
 

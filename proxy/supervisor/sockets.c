@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/file.h"
+
 /* The kernel lowers it to net.core.somaxconn. */
 enum { BACKLOG = 65535 };
 
@@ -53,8 +55,7 @@ static int bind_one(struct endpoint *address, enum listener_kind kind, enum bind
 failed:
     diag_set(diag, "cannot listen on %s: %s%s", endpoint_format(address, text), strerror(errno),
              cure_for(errno));
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return -1;
 }
 

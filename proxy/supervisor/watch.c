@@ -8,17 +8,15 @@
 
 #include "common/file.h"
 #include "common/interfaces.h"
+#include "common/resolver_files.h"
 #include "proxy/supervisor/stamp.h"
 #include "proxy/supervisor/supervisor.h"
 
-#define RESOLV_CONF "/etc/resolv.conf"
-#define HOSTS "/etc/hosts"
-
-enum { TICK_MS = 1000, SYSTEM_FILE_MAX_BYTES = 16 << 20 };
+enum { TICK_MS = 1000 };
 
 static uint64_t stamp_resolver(void)
 {
-    return stamp_file(AT_FDCWD, RESOLV_CONF) + stamp_file(AT_FDCWD, HOSTS);
+    return stamp_file(AT_FDCWD, RESOLV_CONF) + stamp_file(AT_FDCWD, HOSTS_FILE);
 }
 
 /* A file that is missing or unreadable counts as empty, as it does for the C library. Returns
@@ -27,7 +25,7 @@ static bool read_system_file(struct supervisor *supervisor, const char *path, st
 {
     struct buffer text = {0};
     struct diag diag;
-    int error = file_read(AT_FDCWD, path, SYSTEM_FILE_MAX_BYTES, &text, &diag) ? 0 : errno;
+    int error = file_read(AT_FDCWD, path, RESOLVER_FILE_MAX, &text, &diag) ? 0 : errno;
 
     if (!error)
         buffer_append(out, buffer_slice(&text));
@@ -45,7 +43,7 @@ static void send_resolver(struct watch *watch, struct job *job)
     json_t *json =
         json_pack("{ss sI}", "op", "resolver", "hosts", (json_int_t)buffer_length(&text));
 
-    read &= read_system_file(watch->supervisor, HOSTS, &text);
+    read &= read_system_file(watch->supervisor, HOSTS_FILE, &text);
     watch->resolver_stamp = read ? stamp : stamp + 1;
     link_send(&watch->supervisor->link, job,
               &(struct errand){.json = json, .bytes = buffer_slice(&text)});

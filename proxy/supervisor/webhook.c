@@ -9,11 +9,12 @@
 
 #include "common/alert.h"
 #include "common/file.h"
+#include "common/resolver_files.h"
 #include "common/text.h"
 #include "proxy/io/resolver.h"
 #include "rules/pattern.h"
 
-enum { CALL_MS = 10000, DIAL_S = 3, HEAD_MAX = 16 * 1024, SYSTEM_FILE_MAX = 4 * 1024 * 1024 };
+enum { CALL_MS = 10000, DIAL_S = 3, HEAD_MAX = 16 * 1024 };
 
 struct webhooks {
     struct loop *loop;
@@ -260,8 +261,7 @@ static void dial_next(struct lookup *lookup)
             return;
         }
         diag_errno(&webhook->error, "cannot connect");
-        if (fd >= 0)
-            close(fd);
+        file_close(fd);
     }
     finish(webhook, true);
 }
@@ -271,8 +271,8 @@ static void configure_resolver(struct webhooks *all)
 {
     struct buffer resolv_conf = {0}, hosts = {0};
 
-    file_read(AT_FDCWD, "/etc/resolv.conf", SYSTEM_FILE_MAX, &resolv_conf, NULL);
-    file_read(AT_FDCWD, "/etc/hosts", SYSTEM_FILE_MAX, &hosts, NULL);
+    file_read(AT_FDCWD, RESOLV_CONF, RESOLVER_FILE_MAX, &resolv_conf, NULL);
+    file_read(AT_FDCWD, HOSTS_FILE, RESOLVER_FILE_MAX, &hosts, NULL);
     resolver_configure(all->resolver, &(struct resolver_config){
                                           .servers = all->settings->resolvers,
                                           .server_count = all->settings->resolver_count,
@@ -320,7 +320,7 @@ static void compose(struct webhook *webhook, struct slice body)
 {
     const struct webhook_url *url = &webhook->url;
     bool relayed = webhook->parent && !url->tls;
-    struct buffer *out = &webhook->request, login = {0};
+    struct buffer *out = &webhook->request;
     char authority[AUTHORITY_TEXT_SIZE];
 
     webhook->tunnelling = webhook->parent && url->tls;
@@ -338,11 +338,9 @@ static void compose(struct webhook *webhook, struct slice body)
     if (relayed)
         put_parent_credentials(webhook, out);
     if (url->userinfo.length) {
-        text_from_percent(&login, url->userinfo);
-        buffer_append(out, SLICE("Authorization: Basic "));
-        text_base64(out, buffer_slice(&login));
+        buffer_append(out, SLICE("Authorization: "));
+        text_basic_credentials(out, url->userinfo);
         buffer_append(out, SLICE("\r\n"));
-        buffer_free(&login);
     }
     buffer_printf(out,
                   "User-Agent: egressd/" PACKAGE_VERSION "\r\nContent-Type: application/json\r\n"

@@ -66,6 +66,12 @@ TEST(hex_and_percent_escapes)
     assert_int_equal(text_hex_digit('\0'), -1);
 }
 
+TEST(basic_credentials_always_have_a_colon)
+{
+    assert_becomes(text_basic_credentials, "me:p%40ss", "Basic bWU6cEBzcw==");
+    assert_becomes(text_basic_credentials, "token", "Basic dG9rZW46");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -75,6 +81,7 @@ int main(void)
         cmocka_unit_test(a_shell_word_stays_one_word),
         cmocka_unit_test(base64_goes_both_ways),
         cmocka_unit_test(hex_and_percent_escapes),
+        cmocka_unit_test(basic_credentials_always_have_a_colon),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
