@@ -42,7 +42,9 @@ int control_connect(const struct state *state, struct diag *diag)
 
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
         return fd;
-    if (errno == ENOENT || errno == ECONNREFUSED)
+    if (errno == ECONNREFUSED)
+        errno = ENOENT;
+    if (errno == ENOENT)
         diag_set(diag, "no daemon is running on %s", state->path);
     else
         diag_errno(diag, "cannot connect to %s/" CONTROL_SOCKET, state->path);

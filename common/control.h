@@ -8,7 +8,7 @@
 #define DEFAULT_LISTEN "127.0.0.1:3128"
 #define DEFAULT_SYNTHETIC "198.18.0.0/15"
 
-/* Returns -1 on failure, with errno ENOENT or ECONNREFUSED if no daemon runs. */
+/* Returns -1 on failure, with errno ENOENT if no daemon runs. */
 int control_connect(const struct state *state, struct diag *diag);
 
 /* Takes the daemon's lock, after waiting for a daemon that is on its way out, and returns its

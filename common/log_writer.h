@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/log_settings.h"
+#include "common/log_target.h"
 #include "common/record.h"
 #include "common/state.h"
 
@@ -24,12 +25,6 @@ bool log_writer_add(struct log_writer *writer, const struct record *record);
 void log_writer_remark(struct log_writer *writer, const char *kind, uint64_t count,
                        const char *format, ...) PRINTF_LIKE(4, 5);
 size_t log_writer_queued(const struct log_writer *writer);
-
-enum log_flush {
-    LOG_FLUSH_DONE,
-    LOG_FLUSH_BLOCKED, /* a stream is full: try again when log_writer_fd() is writable */
-    LOG_FLUSH_FAILED,
-};
 
 /* Hands the queue to the kernel, and rotates a file that is then full. What could not be written
  * stays queued, and a file still ends in a whole line. */

@@ -9,7 +9,7 @@
 #include "ctl/daemon.h"
 #include "ctl/jail/environment.h"
 #include "ctl/jail/intercom.h"
-#include "ctl/jail/summary.h"
+#include "ctl/jail/recap.h"
 #include "ctl/jail/watch.h"
 #include "ctl/limits/flags.h"
 #include "ctl/output.h"
@@ -190,7 +190,7 @@ static int run_command(struct run *run)
         notice("the command was ended after %s, by --max-duration",
                duration_format(run->setup.duration_ms, duration));
     if (!run->quiet || invocation->json)
-        summary_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
+        recap_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
     return ending.status;
 }
 

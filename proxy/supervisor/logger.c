@@ -1,6 +1,5 @@
 #include "proxy/supervisor/logger.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,9 +7,9 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/log_batch.h"
 #include "common/log_writer.h"
 #include "proxy/supervisor/alerts.h"
+#include "proxy/supervisor/feeds.h"
 #include "proxy/supervisor/flood.h"
 #include "proxy/supervisor/metrics.h"
 #include "proxy/supervisor/metrics_port.h"
@@ -21,7 +20,6 @@ enum {
     CHECK_MS = 1000,
     MERGE_MS = 1000,
     TIDY_MS = 3600 * 1000,
-    DRAIN_BATCHES_MAX = 1024, /* from one worker, which may never stop sending */
     LAST_WRITE_WAIT_MS = 1000,
 };
 
@@ -31,21 +29,11 @@ enum flow {
     FAILING, /* records are queued as far as they fit, and the workers know */
 };
 
-/* One worker's socket. */
-struct feed {
-    struct logger *logger;
-    int fd;
-    struct event readable, writable;
-    uint64_t received; /* the highest ticket */
-    struct log_receipt due, sent;
-    LIST_ENTRY(feed) link;
-};
-
 struct logger {
     struct loop *loop;
     const struct log_settings *settings;
     struct log_writer *writer;
-    LIST_HEAD(, feed) feeds;
+    struct feeds feeds;
     struct task flush;
     struct event writable;
     struct timer retry, merge, tidy;
@@ -64,7 +52,6 @@ struct logger {
     struct alerts *alerts;
     struct metrics *metrics; /* NULL unless they are served */
     struct metrics_port *metrics_port;
-    char batch[LOG_BATCH_MAX];
 };
 
 /* Standard error may be the very pipe that is full. */
@@ -141,88 +128,25 @@ static void merge_time_came(struct timer *timer)
         timer_set(timer, MERGE_MS);
 }
 
-static void feed_close(struct feed *feed)
+static bool take_from_worker(struct feeds *feeds, const struct record *record)
 {
-    LIST_REMOVE(feed, link);
-    event_del(&feed->readable);
-    event_del(&feed->writable);
-    close(feed->fd);
-    free(feed);
+    struct logger *logger = CONTAINER_OF(feeds, struct logger, feeds);
+
+    return take(logger, record) || logger->settings->allow_gaps;
 }
 
-static bool take_batch(struct feed *feed, struct slice bytes)
+static void batch_ended(struct feeds *feeds, uint64_t lost, bool malformed)
 {
-    struct logger *logger = feed->logger;
-    int64_t now_ms = clock_wall_ms();
-    struct log_batch_head head;
-    struct record record;
-    bool complete = true;
+    struct logger *logger = CONTAINER_OF(feeds, struct logger, feeds);
 
-    if (bytes.length < sizeof(head))
-        return false;
-    memcpy(&head, bytes.data, sizeof(head));
-    count_lost(logger, head.lost);
-    for (bytes = slice_skip(bytes, sizeof(head)); bytes.length;) {
-        if (!log_batch_unpack(&bytes, &record))
-            return false;
-        record.time_ms = now_ms;
-        complete &= take(logger, &record);
-    }
-    if (head.ticket)
-        feed->received = head.ticket;
-    if (head.ticket && !complete && !logger->settings->allow_gaps)
-        feed->due.dropped = head.ticket;
-    return true;
-}
-
-/* Takes one batch. False if there was none, in which case the feed may be gone. */
-static bool feed_receive(struct feed *feed)
-{
-    struct logger *logger = feed->logger;
-    ssize_t size = recv(feed->fd, logger->batch, sizeof(logger->batch), MSG_DONTWAIT | MSG_TRUNC);
-
-    /* A worker that ends with a receipt unread resets the socket, ahead of its last batches. */
-    if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
-        return errno != EAGAIN;
-    loop_defer(logger->loop, &logger->flush);
-    if (size > 0 && size <= LOG_BATCH_MAX &&
-        take_batch(feed, (struct slice){logger->batch, (size_t)size}))
-        return true;
-    if (size > 0)
+    count_lost(logger, lost);
+    if (malformed)
         log_writer_remark(logger->writer, "bad_batch", 0,
                           "a worker sent what is no record, and can serve no more traffic");
-    feed_close(feed);
-    return false;
-}
-
-static void feed_readable(evutil_socket_t fd, short what, void *feed)
-{
-    (void)fd;
-    (void)what;
-    feed_receive(feed);
-}
-
-static void receive_all(struct logger *logger)
-{
-    for (struct feed *feed = LIST_FIRST(&logger->feeds), *next; feed; feed = next) {
-        next = LIST_NEXT(feed, link);
-        for (int i = 0; i < DRAIN_BATCHES_MAX && feed_receive(feed); i++)
-            if (logger->flow != FAILING && log_writer_queued(logger->writer) > LOG_QUEUE_MAX / 2)
-                log_writer_flush(logger->writer, NULL);
-    }
-}
-
-static void feed_tell(evutil_socket_t fd, short what, void *argument)
-{
-    struct feed *feed = argument;
-
-    (void)what;
-    if (memcmp(&feed->due, &feed->sent, sizeof(feed->due)) == 0)
-        return;
-    if (send(fd, &feed->due, sizeof(feed->due), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
-        feed->sent = feed->due;
-    else if (errno == EAGAIN)
-        event_add(&feed->writable, NULL);
+    loop_defer(logger->loop, &logger->flush);
+    /* A drain takes many batches without a turn of the loop. */
+    if (logger->flow != FAILING && log_writer_queued(logger->writer) > LOG_QUEUE_MAX / 2)
+        log_writer_flush(logger->writer, NULL);
 }
 
 static bool refuses_traffic(const struct logger *logger)
@@ -232,20 +156,12 @@ static bool refuses_traffic(const struct logger *logger)
 
 static void send_receipts(struct logger *logger)
 {
-    struct feed *feed;
-
-    LIST_FOREACH (feed, &logger->feeds, link) {
-        feed->due.condition = refuses_traffic(logger) ? LOG_UNAVAILABLE : LOG_AVAILABLE;
-        if (logger->flow != WAITING && !refuses_traffic(logger))
-            feed->due.written = feed->received;
-        feed_tell(feed->fd, 0, feed);
-    }
+    feeds_tell(&logger->feeds, refuses_traffic(logger) ? LOG_UNAVAILABLE : LOG_AVAILABLE,
+               logger->flow != WAITING && !refuses_traffic(logger));
 }
 
 static void set_flow(struct logger *logger, enum flow flow)
 {
-    struct feed *feed;
-
     if (flow == logger->flow)
         return;
     if (flow == FAILING) {
@@ -257,11 +173,7 @@ static void set_flow(struct logger *logger, enum flow flow)
         complain("the log is being written again");
     }
     logger->flow = flow;
-    LIST_FOREACH (feed, &logger->feeds, link)
-        if (flow == WAITING)
-            event_del(&feed->readable);
-        else
-            event_add(&feed->readable, NULL);
+    feeds_pause(&logger->feeds, flow == WAITING);
 }
 
 static void stream_has_room(evutil_socket_t fd, short what, void *argument)
@@ -349,6 +261,9 @@ struct logger *logger_open(struct loop *loop, const struct state *state,
     logger->loop = loop;
     logger->settings = log;
     logger->writer = writer;
+    logger->feeds.loop = loop;
+    logger->feeds.take = take_from_worker;
+    logger->feeds.batch_ended = batch_ended;
     logger->flush.run = flush;
     logger->lineages.state = state;
     logger->flood = flood_new(store_merged, logger);
@@ -384,10 +299,7 @@ void logger_close(struct logger *logger)
     if (!logger)
         return;
     logger_drain(logger);
-    for (struct feed *feed = LIST_FIRST(&logger->feeds), *next; feed; feed = next) {
-        next = LIST_NEXT(feed, link);
-        feed_close(feed);
-    }
+    feeds_close(&logger->feeds);
     metrics_port_free(logger->metrics_port);
     alerts_close(logger->alerts);
     write_the_rest(logger);
@@ -405,22 +317,13 @@ void logger_close(struct logger *logger)
 
 void logger_attach(struct logger *logger, int fd)
 {
-    struct feed *feed = xcalloc(1, sizeof(*feed));
-    struct event_base *base = loop_base(logger->loop);
-
-    feed->logger = logger;
-    feed->fd = fd;
-    event_assign(&feed->readable, base, fd, EV_READ | EV_PERSIST, feed_readable, feed);
-    event_assign(&feed->writable, base, fd, EV_WRITE, feed_tell, feed);
-    if (logger->flow != WAITING)
-        event_add(&feed->readable, NULL);
-    LIST_INSERT_HEAD(&logger->feeds, feed, link);
+    feeds_add(&logger->feeds, fd);
     send_receipts(logger);
 }
 
 bool logger_write(struct logger *logger, const struct record *record)
 {
-    receive_all(logger);
+    feeds_drain(&logger->feeds);
     if (record->event == EVENT_CHANGE)
         lineages_doubt(&logger->lineages);
     store(logger, record);
@@ -430,7 +333,7 @@ bool logger_write(struct logger *logger, const struct record *record)
 
 void logger_drain(struct logger *logger)
 {
-    receive_all(logger);
+    feeds_drain(&logger->feeds);
     flood_release(logger->flood, loop_now_ms(logger->loop), true);
     alerts_check_usage(logger->alerts);
     lineages_doubt(&logger->lineages);

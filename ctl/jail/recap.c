@@ -1,4 +1,4 @@
-#include "ctl/jail/summary.h"
+#include "ctl/jail/recap.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -30,7 +30,7 @@ static const char *own_part(const char *fix, const char *sandbox)
     return rest;
 }
 
-char *summary_flags_for(const char *fix, const char *sandbox)
+char *recap_flags_for(const char *fix, const char *sandbox)
 {
     const char *rest = own_part(fix, sandbox);
 
@@ -48,7 +48,7 @@ static const char *lasting_fix(const struct blocked *item, const char *sandbox)
 
 static void describe(const struct blocked *item, const char *sandbox, struct buffer *out)
 {
-    char *flags = summary_flags_for(item->fix, sandbox);
+    char *flags = recap_flags_for(item->fix, sandbox);
 
     buffer_printf(out, "%s %s (%s", item->would_block ? "would have blocked" : "blocked",
                   item->destination,
@@ -90,7 +90,7 @@ static void print_text(const struct blocked_list *list, const struct usage *usag
 
 static json_t *item_to_json(const struct blocked *item, const char *sandbox)
 {
-    char *flags = summary_flags_for(item->fix, sandbox);
+    char *flags = recap_flags_for(item->fix, sandbox);
     json_t *json =
         json_pack("{sssssIsbss?ss?}", "destination", item->destination, "reason",
                   reason_name(item->reason), "count", (json_int_t)item->count, "would_block",
@@ -118,7 +118,7 @@ static void print_as_json(const struct blocked_list *list, const struct usage *u
     json_decref(json);
 }
 
-void summary_print(const struct state *state, const char *sandbox, uint64_t mark, bool json)
+void recap_print(const struct state *state, const char *sandbox, uint64_t mark, bool json)
 {
     struct blocked_list list = {0};
     struct usage usage;

@@ -1,0 +1,92 @@
+/* A rule written out: as JSON, as a command, and as the identity that its id is a digest of. */
+#include "rules/rule.h"
+
+#include "common/text.h"
+#include "common/units.h"
+
+static void append_words(struct buffer *out, const struct words *words)
+{
+    for (size_t i = 0; i < words->count; i++)
+        buffer_append(out, (struct slice){words->at[i], strlen(words->at[i]) + 1});
+    buffer_append_byte(out, '\0');
+}
+
+void rule_identity(const struct rule *rule, struct buffer *out)
+{
+    const struct pattern *pattern = rule->pattern;
+
+    /* A grant lives beside the ask rule that it answers. */
+    buffer_append_byte(out, rule->action == RULE_GRANT ? 'g' : 'r');
+    buffer_append(out, pattern->host);
+    if (pattern->kind == PATTERN_ADDRESS)
+        buffer_printf(out, "/%u", pattern->range.prefix);
+    buffer_append_byte(out, '\0');
+    buffer_append(out, pattern->suffix);
+    if (rule->scope) {
+        buffer_append_byte(out, '\0');
+        append_words(out, &rule->scope->methods);
+        append_words(out, &rule->scope->paths);
+    }
+}
+
+static void set_words(json_t *json, const char *key, const struct words *words)
+{
+    if (!words->count)
+        return;
+    json_t *list = must(json_array());
+    for (size_t i = 0; i < words->count; i++)
+        json_array_append_new(list, json_string(words->at[i]));
+    json_object_set_new(json, key, list);
+}
+
+json_t *rule_to_json(const struct rule *rule)
+{
+    char time[TIME_TEXT_SIZE];
+    json_t *json = must(json_pack("{ss ss}", "action", rule_action_name(rule->action),
+                                  rule->pattern->kind == PATTERN_RANGE ? "cidr" : "host",
+                                  rule->pattern->text));
+
+    if (rule->scope) {
+        set_words(json, "methods", &rule->scope->methods);
+        set_words(json, "paths", &rule->scope->paths);
+    }
+    if (rule->allow_private)
+        json_object_set_new(json, "private", json_true());
+    if (rule->expires_ms)
+        json_object_set_new(json, "expires", json_string(time_format(rule->expires_ms, time)));
+    if (rule->note)
+        json_object_set_new(json, "note", json_string(rule->note));
+    if (rule->source)
+        json_object_set_new(json, "source", json_string(rule->source));
+    return json;
+}
+
+static const char *rule_verb(const struct rule *rule)
+{
+    static const char *const verbs[][2] = {
+        [RULE_GRANT] = {"grant", "grant"},
+        [RULE_ALLOW] = {"allow-host", "allow-cidr"},
+        [RULE_BYPASS] = {"bypass-host", "bypass-cidr"},
+        [RULE_TCP] = {"allow-tcp", "allow-tcp"},
+        [RULE_ASK] = {"ask-host", "ask-host"},
+        [RULE_BLOCK] = {"block-host", "block-cidr"},
+    };
+
+    return verbs[rule->action][rule->pattern->kind == PATTERN_RANGE];
+}
+
+void rule_describe(const struct rule *rule, struct buffer *out)
+{
+    const struct scope *scope = rule->scope;
+
+    buffer_printf(out, "%s ", rule_verb(rule));
+    text_shell_word(out, slice_of(rule->pattern->text));
+    for (size_t i = 0; scope && i < scope->methods.count; i++)
+        buffer_printf(out, "%s%s", i ? "," : " --method ", scope->methods.at[i]);
+    for (size_t i = 0; scope && i < scope->paths.count; i++) {
+        buffer_append(out, SLICE(" --path "));
+        text_shell_word(out, slice_of(scope->paths.at[i]));
+    }
+    if (rule->allow_private)
+        buffer_append(out, SLICE(" --private"));
+}
