@@ -11,6 +11,7 @@
 #include "common/file.h"
 #include "common/resolver_files.h"
 #include "common/text.h"
+#include "proxy/core/parent.h"
 #include "proxy/io/resolver.h"
 #include "rules/pattern.h"
 
@@ -298,16 +299,13 @@ static void start(struct task *task)
     }
 }
 
-static const struct parent_proxy *choose_parent(const struct parent_proxy *parent,
+/* A receiver on loopback is this machine's, not the parent's. */
+static const struct parent_proxy *choose_parent(const struct settings *settings,
                                                 const struct webhook_url *url)
 {
-    if (parent->host.length == 0 || resolver_is_localhost(&url->host) ||
-        address_is_loopback(&url->host.address))
-        return NULL;
-    for (size_t i = 0; i < parent->exception_count; i++)
-        if (pattern_match(parent->exceptions[i], &url->host, url->port) == MATCH_YES)
-            return NULL;
-    return parent;
+    struct destination receiver = {.host = url->host, .port = url->port};
+
+    return address_is_loopback(&url->host.address) ? NULL : parent_for(settings, &receiver);
 }
 
 static void put_parent_credentials(const struct webhook *webhook, struct buffer *out)
@@ -362,7 +360,7 @@ struct webhook *webhook_post(struct webhooks *webhooks, const char *url, struct 
                                 .fd = -1};
     webhooks_prepare(webhooks);
     webhook_url_parse(slice_of(url), &webhook->url, NULL);
-    webhook->parent = choose_parent(&webhooks->settings->parent, &webhook->url);
+    webhook->parent = choose_parent(webhooks->settings, &webhook->url);
     compose(webhook, body);
     timer_init(&webhook->deadline, webhooks->loop, deadline_passed);
     timer_set(&webhook->deadline, CALL_MS);
