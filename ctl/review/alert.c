@@ -201,7 +201,7 @@ int review_add_alert(struct invocation *invocation)
         print_json(public_json(&alert));
     } else {
         describe(&alert, &text);
-        printf("Set %s.\n", buffer_text(&text));
+        printf("Set %s\n", buffer_text(&text));
     }
     buffer_free(&text);
     alert_list_free(&list);
@@ -295,7 +295,7 @@ int review_remove_alerts(struct invocation *invocation)
     for (size_t i = list.count; done && i < before; i++)
         state_remove(state, alert_hosts_path(&list.items[i], path), NULL);
     if (done && !invocation->json)
-        printf("R%s.\n", buffer_text(&summary) + 1);
+        printf("R%s\n", buffer_text(&summary) + 1);
     buffer_free(&summary);
     alert_list_free(&list);
     close(lock);

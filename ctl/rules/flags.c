@@ -16,8 +16,8 @@
         REPEATED("note", "TEXT", "keep a remark with the rule")
 
 #define RULE_OPTIONS                                                                               \
-    REPEATED("method", "METHODS", "only these methods, such as GET,HEAD"),                         \
-        REPEATED("path", "GLOB", "only these paths; * stays within a segment, ** does not"),       \
+    REPEATED("method", "METHODS", "only these methods, such as GET,HEAD; not for tunnels"),        \
+        REPEATED("path", "GLOB", "likewise these paths; * stays within a segment, ** does not"),   \
         LIFE_OPTIONS,                                                                              \
         REPEATED("from", "FILE", "also take patterns from a list; - is standard input")
 

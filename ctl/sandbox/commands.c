@@ -70,9 +70,9 @@ const struct command sandbox_commands[] = {
     {
         .name = "reload",
         .summary = "Put files that were edited by hand into force",
-        .details = "The daemon rereads every sandbox, the CA and the alerts; with -s, that sandbox "
-                   "alone. A file with a fault is named, and what it said before stays in force. "
-                   "Changes to egressd.json take a restart.",
+        .details = "The daemon rereads every sandbox, the CA, the alerts and the leak patterns; "
+                   "with -s, that sandbox alone. A file with a fault is named, and what it said "
+                   "before stays in force. Changes to egressd.json take a restart.",
         .examples = "egressctl reload\negressctl -s build reload",
         .run = sandbox_command_reload,
     },
