@@ -1,5 +1,6 @@
 """The manual's links, and the egressctl lines of its pages and of --help, run as written."""
 
+import json
 import re
 
 import pytest
@@ -16,7 +17,7 @@ REFUSING = re.compile(r"egressctl (check|log replay)")
 
 @pytest.fixture
 def desk(proxy, origin, scratch):
-    """A running daemon, and the files and addresses that the examples take for granted."""
+    """A running daemon, and the files that the examples take for granted."""
     (scratch / "home/.ssh").mkdir()
     (scratch / "hosts.txt").write_text("a.test\n")
     (scratch / "policy.json").write_text(proxy.ctl("export").stdout)
@@ -24,9 +25,6 @@ def desk(proxy, origin, scratch):
     (scratch / "agent").chmod(0o755)
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
         "-subj", "/CN=Sandbox CA", "-keyout", "sandbox-ca.key", "-out", "sandbox-ca.crt")
-    run("ip", "address", "add", "10.0.0.1/32", "dev", "lo")
-    yield
-    run("ip", "address", "del", "10.0.0.1/32", "dev", "lo")
 
 
 def type_in(lines):
@@ -56,6 +54,13 @@ def test_the_examples_of_help(desk, proxy):
     texts = [overview, *(run("egressctl", *name.split(), "--help").stdout for name in names)]
     type_in([line.strip() for text in texts
              for line in text.split("\nExamples:\n")[1].split("\n\n")[0].splitlines()])
+
+
+def test_the_logs_schema_has_every_member(egress):
+    egress.ctl("allow-host", "a.test")
+    columns = egress.ctl("log", "--csv").stdout.splitlines()[0].split(",")
+    schema = json.loads((ROOT / "contrib/schemas/log.schema.json").read_text())
+    assert {"v", "prev", *columns} == set(schema["properties"])
 
 
 def anchors(page):
