@@ -13,7 +13,8 @@ def test_a_sandbox_is_shown_with_the_runs_made_from_it(egress, origin):
         jail.run("curl", "-s", f"http://{host}/", flags=["-s", sandbox, "--name", "job"])
 
     def hosts(sandbox):
-        return [row["host"] for row in jail.ctl("log", "summary", sandbox, "--json").json()["hosts"]]
+        summary = jail.ctl("log", "summary", sandbox, "--json").json()
+        return [row["host"] for row in summary["hosts"]]
     assert hosts("default") == ["a.test"] and hosts("box") == ["b.test"]
     assert hosts("job") == ["a.test", "b.test"]
     last = jail.ctl("log", "box", "--event", "request", "--limit", 1, "--json").json()
