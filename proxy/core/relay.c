@@ -43,7 +43,7 @@ static bool on_readable(struct stream *stream)
     struct pipe *pipe = stream_splice_in(stream, most);
 
     if (!pipe)
-        return true;
+        return stream->end != STREAM_OPEN;
     if (!stream_splice_out(other, pipe, flow_spend(flow, relay->incoming, pipe->length))) {
         flow_congested(flow, relay->incoming);
         stream_pause(stream);

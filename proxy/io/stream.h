@@ -109,8 +109,9 @@ void stream_start_tls(struct stream *stream, SSL *ssl);
 /* The same towards a proxy, so that a later stream_start_tls() can run inside this layer. */
 void stream_start_outer_tls(struct stream *stream, SSL *ssl);
 
-/* Splicing, from a `readable` handler: up to `most` bytes into a pipe, or NULL if there were none.
- * Then the first `size` of them on to another stream, which answers as stream_write() does. */
+/* Splicing, from a `readable` handler: up to `most` bytes into a pipe. Then the first `size` of
+ * them on to another stream, which answers as stream_write() does. If there is no pipe and the
+ * stream is still open, the handler must leave the socket to an ordinary read. */
 bool stream_can_splice(const struct stream *from, const struct stream *to);
 struct pipe *stream_splice_in(struct stream *from, size_t most);
 bool stream_splice_out(struct stream *to, struct pipe *pipe, size_t size);

@@ -196,7 +196,10 @@ struct pipe *stream_splice_in(struct stream *from, size_t most)
         stream_note_read(from, pipe->length, SPLICED_PART);
         return pipe;
     }
-    stream_note_failed_read(from, got);
+    /* At TCP's urgent mark splice() reports no bytes, or even the end, and only recv() gets past.
+     */
+    if (got < 0)
+        stream_note_failed_read(from, got);
     io_return_pipe(from->io, pipe);
     return NULL;
 }
