@@ -294,7 +294,7 @@ static bool response_may_pass(struct exchange *exchange, struct http_head *respo
              (body &&
               !meter_fits(&flow->meter, DOWNLOAD, http_head_size(response) + body, &refusal)))
         flow_fail(flow, &refusal);
-    return !flow->closed && flow_charge(flow, DOWNLOAD, http_head_size(response));
+    return flow_may_queue_head(flow) && flow_charge(flow, DOWNLOAD, http_head_size(response));
 }
 
 void exchange_respond(struct exchange *exchange, struct http_head *response)

@@ -94,12 +94,14 @@ void flow_join(struct flow *flow, enum direction direction, struct leg *leg);
 /* Lets go of that leg without telling it. */
 void flow_part(struct flow *flow, enum direction direction);
 
-/* Each of these three closes the flow if it returns false. */
+/* Each of these four closes the flow if it returns false. */
 
 /* Whether the daemon can take on a flow now; binds it to its limits. */
 bool flow_may_begin(struct flow *flow);
 /* Counts it against those limits. `upload` is the size that it is known to have. */
 bool flow_admit(struct flow *flow, uint64_t upload);
+/* Whether there is memory for a response's head, which no window holds back. */
+bool flow_may_queue_head(struct flow *flow);
 /* Charges a head, whole. */
 bool flow_charge(struct flow *flow, enum direction direction, size_t size);
 

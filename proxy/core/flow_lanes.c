@@ -118,6 +118,12 @@ static void stop_source(struct flow *flow, struct lane *lane)
     shed_beyond(flow, memory_bound(flow));
 }
 
+bool flow_may_queue_head(struct flow *flow)
+{
+    shed_beyond(flow, (stream_is_congested(flow->client->stream) ? 1 : 3) * memory_bound(flow));
+    return !flow->closed;
+}
+
 bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
 {
     struct lane *lane = &flow->lanes[direction];

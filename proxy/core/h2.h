@@ -58,11 +58,13 @@ struct h2_link {
     struct task task;
     TAILQ_HEAD(, h2_leg) legs;
     size_t leg_count;
+    size_t unsent_fields; /* bytes of them that nghttp2 holds; they count as queued */
     bool heard_settings;
     bool doubted;        /* a request was given up unanswered, and no frame has come since */
     const char *offence; /* why we are ending it */
     int64_t reset_debt_ms;
-    int64_t sent_ms; /* when some of a body last left */
+    int64_t sent_ms;       /* when some of a body last left */
+    int64_t head_began_ms; /* when the newest request's head did, or else the link itself */
 };
 
 /* The stream must be given this handler, with the link as its owner. */

@@ -124,6 +124,7 @@ void h2_link_init(struct h2_link *link, const struct h2_role *role, struct worke
     nghttp2_session_callbacks *callbacks = NULL;
 
     *link = (struct h2_link){.role = role, .worker = worker, .stream = stream, .task.run = on_task};
+    link->head_began_ms = loop_now_ms(worker->loop);
     TAILQ_INIT(&link->legs);
     nghttp2_session_callbacks_new(&callbacks);
     h2_set_receive_callbacks(must(callbacks));
@@ -162,6 +163,7 @@ void h2_link_free(struct h2_link *link)
 {
     send_frames(link);
     nghttp2_session_del(link->session);
+    link->worker->io->queued -= link->unsent_fields;
     for (struct h2_leg *leg = TAILQ_FIRST(&link->legs), *next; leg; leg = next) {
         next = TAILQ_NEXT(leg, siblings);
         h2_leg_free(leg);
@@ -194,6 +196,7 @@ void h2_leg_free(struct h2_leg *leg)
     if (--link->leg_count == 0)
         h2_link_wake(link);
     io_discard(link->worker->io, &leg->out);
+    link->worker->io->queued -= http_fields_size(&leg->trailers);
     http_head_free(&leg->head);
     http_fields_free(&leg->trailers);
     free(leg);

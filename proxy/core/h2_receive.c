@@ -12,6 +12,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     if (!leg && h2_is_server(link) && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
         leg = h2_leg_new(link);
         leg->id = frame->hd.stream_id;
+        link->head_began_ms = loop_now_ms(link->worker->loop);
         nghttp2_session_set_stream_user_data(session, leg->id, leg);
     }
     if (leg) {

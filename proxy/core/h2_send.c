@@ -32,6 +32,35 @@ static void list_add_fields(struct field_list *list, const struct http_fields *f
             list_add(list, fields->items[i].name, fields->items[i].value);
 }
 
+static size_t measure_fields(const nghttp2_nv *items, size_t count)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < count; i++)
+        size += sizeof(*items) + items[i].namelen + items[i].valuelen;
+    return size;
+}
+
+/* nghttp2 keeps its copy until the frame's turn comes, even if the stream is gone by then. */
+static void count_fields(struct h2_link *link, const struct field_list *list)
+{
+    size_t size = measure_fields(list->items, list->count);
+
+    link->unsent_fields += size;
+    link->worker->io->queued += size;
+}
+
+static void discount_fields(struct h2_link *link, const nghttp2_frame *frame)
+{
+    if (frame->hd.type != NGHTTP2_HEADERS)
+        return;
+
+    size_t size = measure_fields(frame->headers.nva, frame->headers.nvlen);
+
+    link->unsent_fields -= size;
+    link->worker->io->queued -= size;
+}
+
 static void reset_now(struct h2_leg *leg, uint32_t code)
 {
     leg->resets = true;
@@ -47,7 +76,6 @@ static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unuse
     size_t length = buffer_length(&leg->out);
 
     (void)unused;
-    (void)owner;
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     if (length > most)
         return (ssize_t)most;
@@ -58,8 +86,10 @@ static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unuse
         struct field_list list = list_for(&leg->trailers);
 
         list_add_fields(&list, &leg->trailers, SLICE(""));
-        if (nghttp2_submit_trailer(session, id, list.items, list.count) == 0)
+        if (nghttp2_submit_trailer(session, id, list.items, list.count) == 0) {
+            count_fields(owner, &list);
             *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+        }
         free(list.items);
     }
     return (ssize_t)length;
@@ -135,7 +165,9 @@ void h2_leg_send_head(struct leg *base, const struct http_head *head)
 
     int result = submit(leg, head, &list);
 
-    if (result < 0 && !leg->link->offence)
+    if (result >= 0)
+        count_fields(leg->link, &list);
+    else if (!leg->link->offence)
         leg->link->offence = nghttp2_strerror(result);
     free(list.items);
     h2_link_wake(leg->link);
@@ -179,6 +211,7 @@ void h2_leg_send_end(struct leg *base, const struct http_fields *trailers, bool 
     if (leg->closed || !clean)
         return;
     http_fields_copy(&leg->trailers, trailers);
+    leg->link->worker->io->queued += http_fields_size(trailers);
     leg->ending = true;
     resume(leg);
 }
@@ -216,6 +249,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     struct h2_link *link = owner;
     struct h2_leg *leg = h2_leg_find(session, frame->hd.stream_id);
 
+    discount_fields(link, frame);
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code && !link->offence)
         link->offence = nghttp2_http2_strerror(frame->goaway.error_code);
     if (leg && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA)) {
@@ -232,7 +266,7 @@ static int on_frame_not_sent(nghttp2_session *session, const nghttp2_frame *fram
 {
     struct h2_leg *leg = h2_leg_find(session, frame->hd.stream_id);
 
-    (void)owner;
+    discount_fields(owner, frame);
     if (leg && frame->hd.type == NGHTTP2_HEADERS && error == NGHTTP2_ERR_FRAME_SIZE_ERROR)
         reset_now(leg, NGHTTP2_INTERNAL_ERROR);
     return 0;

@@ -9,11 +9,17 @@
 struct h2_front {
     struct h2_link link;
     struct client *client;
+    int64_t busy_ms; /* when it was last known not to be idle */
 };
+
+static struct h2_front *front_of(struct h2_link *link)
+{
+    return CONTAINER_OF(link, struct h2_front, link);
+}
 
 static struct client *client_of(struct h2_link *link)
 {
-    return CONTAINER_OF(link, struct h2_front, link)->client;
+    return front_of(link)->client;
 }
 
 /* The request may go on in HTTP/1, where these would change the meaning of its first line. */
@@ -83,9 +89,20 @@ static void on_ended(struct h2_link *link, const char *cause, bool blamed)
                  blamed ? &refusal : NULL);
 }
 
-static void restart_idle_timer(struct h2_link *link)
+static void note_busy(struct h2_link *link)
 {
-    timer_set(&client_of(link)->timer, link->worker->settings->timeouts.client_idle_ms);
+    front_of(link)->busy_ms = loop_now_ms(link->worker->loop);
+}
+
+/* The client's preface counts as one. No other frame can come in the midst of either. */
+static bool is_amid_head(const struct h2_link *link)
+{
+    const struct h2_leg *leg;
+
+    TAILQ_FOREACH (leg, &link->legs, siblings)
+        if (!leg->has_head && !leg->closed)
+            return true;
+    return !link->heard_settings;
 }
 
 /* The end of a response may outlast its flow, and its reader gets the same patience. */
@@ -101,21 +118,35 @@ static bool is_being_read(const struct h2_link *link)
     return false;
 }
 
-static void on_timeout(struct client *client)
+/* It looks once in each head timeout, so that no request has to set a timer. */
+static void check_deadlines(struct client *client)
 {
     struct h2_link *link = client->front;
+    const struct timeouts *timeouts = &link->worker->settings->timeouts;
+    int64_t now_ms = loop_now_ms(link->worker->loop);
 
-    if (!TAILQ_EMPTY(&client->flows) || is_being_read(link)) {
-        restart_idle_timer(link);
+    if (!TAILQ_EMPTY(&client->flows) || is_being_read(link))
+        note_busy(link);
+
+    int64_t head_left_ms =
+        timeouts->head_ms - (is_amid_head(link) ? now_ms - link->head_began_ms : 0);
+    int64_t idle_left_ms = timeouts->client_idle_ms - (now_ms - front_of(link)->busy_ms);
+
+    if (head_left_ms > 0 && idle_left_ms > 0) {
+        timer_set(&client->timer, head_left_ms < idle_left_ms ? head_left_ms : idle_left_ms);
         return;
     }
     h2_link_go_away(link);
-    client_close(client, CLOSE_FINISH, NULL);
+    if (head_left_ms > 0)
+        client_close(client, CLOSE_FINISH, NULL);
+    else
+        client_fail(client, CLOSE_FINISH, REASON_TIMEOUT,
+                    "the request's head took too long to arrive");
 }
 
 static void release_leg(struct leg *leg, enum ending ending)
 {
-    restart_idle_timer(h2_leg_of(leg)->link);
+    note_busy(h2_leg_of(leg)->link);
     h2_leg_release(leg, ending);
 }
 
@@ -129,7 +160,7 @@ static void release(struct client *client)
     struct h2_link *link = client->front;
 
     h2_link_free(link);
-    free(CONTAINER_OF(link, struct h2_front, link));
+    free(front_of(link));
 }
 
 void h2_front_start(struct client *client)
@@ -143,11 +174,12 @@ void h2_front_start(struct client *client)
     };
     static const struct h2_role role = {
         .incoming = UPLOAD, .ops = &leg_ops, .head = on_head, .reset = on_reset, .ended = on_ended};
-    static const struct client_ops ops = {on_timeout, wind_down, release};
+    static const struct client_ops ops = {check_deadlines, wind_down, release};
     struct h2_front *front = xcalloc(1, sizeof(*front));
 
     front->client = client;
     h2_link_init(&front->link, &role, client->worker, client->stream);
     client_hand_over(client, &ops, &front->link, &h2_handler);
-    restart_idle_timer(&front->link);
+    note_busy(&front->link);
+    check_deadlines(client);
 }
