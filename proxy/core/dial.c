@@ -66,6 +66,12 @@ static void give_up(struct dialer *dialer, enum reason reason, const char *what,
     conclude(dialer, false);
 }
 
+static void give_up_unresolved(struct dialer *dialer, const char *what, const struct lookup *lookup)
+{
+    give_up(dialer, lookup->overloaded ? REASON_OVERLOADED : REASON_DNS_FAILED, what,
+            lookup->error);
+}
+
 static bool may_reach(struct dialer *dialer, const struct address *address)
 {
     struct verdict verdict;
@@ -170,7 +176,13 @@ static void on_ended(struct stream *stream)
 {
     struct dialer *dialer = stream->owner;
     const char *distrust = stream->ssl ? tls_certificate_problem(stream->ssl) : NULL;
+    char advised[160];
 
+    if (distrust && tls_issuer_is_unknown(stream->ssl)) {
+        snprintf(advised, sizeof(advised),
+                 "%s; if you trust its issuer, start egressd with --upstream-ca FILE", distrust);
+        distrust = advised;
+    }
     if (dialer->stage != SECURING_ORIGIN)
         give_up(dialer, REASON_CONNECT_FAILED, "the upstream proxy failed on the way to",
                 distrust ? distrust : stream->error);
@@ -236,7 +248,7 @@ static void on_parent_resolved(struct lookup *lookup)
     if (lookup->count)
         race_to(dialer, lookup, dialer->parent->port);
     else
-        give_up(dialer, REASON_DNS_FAILED, "cannot resolve the upstream proxy for", lookup->error);
+        give_up_unresolved(dialer, "cannot resolve the upstream proxy for", lookup);
 }
 
 static void reach_parent(struct dialer *dialer)
@@ -251,7 +263,7 @@ static void on_resolved(struct lookup *lookup)
     struct dialer *dialer = CONTAINER_OF(lookup, struct dialer, lookup);
 
     if (lookup->count == 0)
-        give_up(dialer, REASON_DNS_FAILED, "cannot resolve", lookup->error);
+        give_up_unresolved(dialer, "cannot resolve", lookup);
     else if (!dialer->parent)
         race_to(dialer, lookup, dialer->flow->destination.port);
     else if (choose_target(dialer))

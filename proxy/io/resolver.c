@@ -24,6 +24,8 @@ enum {
 };
 
 static const char TIMED_OUT[] = "the DNS server did not answer in time";
+static const char NO_DESCRIPTORS[] = "the proxy has too many open files";
+static const char TOO_MANY_NAMES[] = "too many names are being looked up at once";
 
 /* The A and AAAA questions for one name. c-ares cannot drop a question, so a query lives until both
  * have ended, which may be long after it was settled and its lookups were told. */
@@ -63,6 +65,7 @@ static void deliver(struct resolver *resolver, struct lookup *lookup,
     memcpy(lookup->addresses, resolution->addresses, sizeof(lookup->addresses));
     lookup->count = resolution->count;
     lookup->error = resolution->count ? NULL : resolution->error;
+    lookup->overloaded = lookup->error == NO_DESCRIPTORS || lookup->error == TOO_MANY_NAMES;
     lookup->task.run = run_done;
     loop_defer(resolver->loop, &lookup->task);
 }
@@ -147,7 +150,7 @@ static bool lacks_descriptors(void)
 static const char *describe_failure(int status)
 {
     if (status == ARES_ECONNREFUSED && lacks_descriptors())
-        return "the proxy has too many open files";
+        return NO_DESCRIPTORS;
     switch (status) {
     case ARES_ETIMEOUT:
         return TIMED_OUT;
@@ -285,7 +288,7 @@ void resolver_lookup(struct resolver *resolver, const struct host *name, struct 
 
     struct query *running = table_get(&resolver->unsettled, host_slice(name));
     if (!running && resolver->query_count == RESOLVER_QUERIES_MAX) {
-        found.error = "too many names are being looked up at once";
+        found.error = TOO_MANY_NAMES;
         deliver(resolver, lookup, &found);
         return;
     }

@@ -17,6 +17,7 @@ struct lookup {
     struct address addresses[LOOKUP_ADDRESSES_MAX]; /* both families, in no set order */
     size_t count;
     const char *error; /* static text, if `count` is 0 */
+    bool overloaded;   /* the error is a shortage of our own */
 
     /* The resolver's own. */
     struct query *query;

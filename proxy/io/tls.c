@@ -190,6 +190,16 @@ const char *tls_certificate_problem(const SSL *ssl)
     return result == X509_V_OK ? NULL : X509_verify_cert_error_string(result);
 }
 
+bool tls_issuer_is_unknown(const SSL *ssl)
+{
+    long result = SSL_get_verify_result(ssl);
+
+    return result == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
+           result == X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE ||
+           result == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
+           result == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT;
+}
+
 bool tls_error_is_distrust(int reason)
 {
     return reason == SSL_R_TLSV1_ALERT_UNKNOWN_CA || reason == SSL_R_SSLV3_ALERT_BAD_CERTIFICATE ||
