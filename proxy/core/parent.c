@@ -58,7 +58,8 @@ struct parent_answer parent_read_answer(struct slice bytes, size_t *scanned)
         problem = "its answer is too large";
     answer.status = head.status;
 
-    if (problem)
+    /* No field of a consent counts, however it frames a body: RFC 9110, section 9.3.6. */
+    if (problem && head.status / 100 != 2)
         snprintf(answer.problem, sizeof(answer.problem), "%s", problem);
     else if (head.status >= 300)
         snprintf(answer.problem, sizeof(answer.problem), "it answered %u %.*s%s", head.status,

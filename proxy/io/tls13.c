@@ -214,7 +214,7 @@ static struct tls13_record read_content(struct tls13 *tls13, struct slice inner)
         return read_messages(tls13, inner);
     if (type == SSL3_RT_APPLICATION_DATA && tls13->message_known == 0)
         return (struct tls13_record){.kind = TLS13_DATA, .length = inner.length};
-    if (type == SSL3_RT_ALERT && tls13->message_known == 0)
+    if (type == SSL3_RT_ALERT && inner.length && tls13->message_known == 0)
         return read_alert(inner);
     return invalid(SSL_AD_UNEXPECTED_MESSAGE);
 }
