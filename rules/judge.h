@@ -9,6 +9,12 @@ enum { RULE_ID_SIZE = 16 };
 /* What a jail calls the host's localhost. It is judged as "localhost". */
 #define HOST_ALIAS "host.egress.internal"
 
+static inline void host_translate_alias(struct host *host)
+{
+    if (slice_equals(host_slice(host), SLICE(HOST_ALIAS)))
+        host_parse(SLICE("localhost"), host, NULL);
+}
+
 enum action { ACTION_DENY, ACTION_ASK, ACTION_TCP, ACTION_BYPASS, ACTION_ALLOW };
 
 struct destination {

@@ -64,8 +64,7 @@ static bool read_target(const char *text, struct check *check, struct diag *diag
         host_from_address(&bare, &destination->host);
     else if (!authority_parse(authority, &destination->host, &destination->port, diag))
         return false;
-    if (slice_equals(host_slice(&destination->host), SLICE(HOST_ALIAS)))
-        host_parse(SLICE("localhost"), &destination->host, NULL);
+    host_translate_alias(&destination->host);
     if (!destination->port)
         destination->port = check->cleartext ? 80 : 443;
     return true;

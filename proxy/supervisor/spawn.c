@@ -1,12 +1,13 @@
 #include "proxy/supervisor/spawn.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "common/file.h"
 
 static bool is_kept(int fd, const int *kept, size_t count)
 {
@@ -63,9 +64,6 @@ bool spawn_socket_pairs(int *near, int *far, size_t count)
 
 void spawn_close_all(const int *fds, size_t count)
 {
-    int saved = errno;
-
     for (size_t i = 0; i < count; i++)
-        close(fds[i]);
-    errno = saved;
+        file_close(fds[i]);
 }

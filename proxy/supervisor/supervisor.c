@@ -23,16 +23,18 @@ static void record(struct supervisor *supervisor, const char *kind, const char *
 
 void supervisor_report(struct supervisor *supervisor, const char *kind, const char *format, ...)
 {
-    struct buffer shown = {0};
+
     struct diag diag;
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(diag.text, sizeof(diag.text), format, arguments);
     va_end(arguments);
-    text_printable(&shown, slice_of(diag.text));
-    fprintf(stderr, "egressd: %s\n", buffer_text(&shown));
-    buffer_free(&shown);
+
+    char *shown = text_printable_copy(slice_of(diag.text));
+
+    fprintf(stderr, "egressd: %s\n", shown);
+    free(shown);
     record(supervisor, kind, diag.text);
 }
 
