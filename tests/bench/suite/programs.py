@@ -37,7 +37,7 @@ def inspection(peer, seconds):
 
 def jail(peer, seconds):
     medians = results("run_start.py", "--rounds", scaled(30, seconds))["median_ms"]
-    return [medians[name] for name in ("bwrap", "daemon running", "daemon started")]
+    return [medians[name] for name in ("bwrap", "daemon running", "daemon started", "first use")]
 
 
 def log_review(peer, seconds):

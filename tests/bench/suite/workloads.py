@@ -85,7 +85,8 @@ WORKLOADS = {
     "jail": Workload(programs.jail, ALONE, {
         "`true` under bubblewrap, for comparison": "ms",
         "`run -- true`, daemon running": "ms",
-        "`run -- true`, starting the daemon": "ms"}, once=True),
+        "`run -- true`, starting the daemon": "ms",
+        "The first `run -- true` of all, which makes the CA": "ms"}, once=True),
     "log": Workload(programs.log_review, ALONE, {
         "`log summary`, a million records": "CPU s",
         "`jq empty` on them, for comparison": "CPU s",
