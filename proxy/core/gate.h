@@ -1,5 +1,5 @@
-/* The one place that asks the rules for verdicts. Every way in meets here. A denial fills in
- * `refusal`. */
+/* The one place that asks the rules for verdicts on connections and requests. Every way in meets
+ * here. A denial fills in `refusal`. */
 #pragma once
 
 #include "proxy/core/client.h"

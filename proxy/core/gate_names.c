@@ -4,12 +4,6 @@
 
 #include "proxy/state/names.h"
 
-static void translate_alias(struct host *host)
-{
-    if (slice_equals(host_slice(host), SLICE(HOST_ALIAS)))
-        host_parse(SLICE("localhost"), host, NULL);
-}
-
 void gate_aim(struct client *client, const struct host *host, uint16_t port, bool may_name)
 {
     struct destination *destination = &client->destination;
@@ -18,14 +12,14 @@ void gate_aim(struct client *client, const struct host *host, uint16_t port, boo
     *destination = (struct destination){.host = *host, .port = port};
     if (host_is_address(host) && names_find(client->sandbox->life->names, &host->address, &name))
         destination->host = name;
-    translate_alias(&destination->host);
+    host_translate_alias(&destination->host);
     client->awaits_name = may_name && host_is_address(&destination->host);
 }
 
 static bool agree(const struct host *expected, struct host *named, const char *where,
                   struct refusal *refusal)
 {
-    translate_alias(named);
+    host_translate_alias(named);
     return host_equals(expected, named) ||
            refusal_set(refusal, REASON_HOST_MISMATCH, "the connection is for %s, but %s names %s",
                        expected->text, where, named->text);
@@ -40,7 +34,7 @@ bool gate_hear_name(struct client *client, const struct host *name, const char *
     if (client->awaits_name && !host_is_address(name)) {
         if (!cidr_contains(&client->worker->world->machine.synthetic, &destination->host.address))
             destination->given = destination->host.address;
-        translate_alias(&named);
+        host_translate_alias(&named);
         destination->host = named;
         client->awaits_name = false;
         client->outcome = OUTCOME_NONE;

@@ -42,8 +42,7 @@ static bool is_allowed(const struct sandbox *sandbox, const struct host *name,
         refusal_suggest(&decision->refusal, NULL, "sandbox resume %s", sandbox->paused_by);
         return false;
     }
-    if (slice_equals(host_slice(name), SLICE(HOST_ALIAS)))
-        host_parse(SLICE("localhost"), &destination.host, NULL);
+    host_translate_alias(&destination.host);
     if (judge_name_has_ports(&sandbox->rules, &destination.host, question.now_ms))
         return true;
     explain_denial(&question, decision);
