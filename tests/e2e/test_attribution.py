@@ -49,6 +49,8 @@ def test_a_held_request_counts_as_allowed_only_once_it_is_approved(proxy, origin
     (approved, first), (_denied, second), (left, _) = map(hold, ("a.test", "b.test", "c.test"))
     assert set(counts().values()) == {(0, 0)} and suggested() == []
     proxy.ctl("approve", first)
+    proxy.record("approval", kind="approve")
+    wait_for(lambda: origin.requests, "the approved request")
     proxy.ctl("deny", second)
     left.close()
     proxy.wait_for_records(2, "request")
