@@ -69,6 +69,19 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame,
     return 0;
 }
 
+/* Left to itself, nghttp2 1.68 drops such a field and passes the message (RFC 9113, 8.2.1). */
+static int on_invalid_header(nghttp2_session *session, const nghttp2_frame *frame,
+                             const uint8_t *name, size_t name_length, const uint8_t *value,
+                             size_t value_length, uint8_t flags, void *owner)
+{
+    struct h2_leg *leg = h2_leg_find(session, frame->hd.stream_id);
+
+    (void)name, (void)name_length, (void)value, (void)value_length, (void)flags, (void)owner;
+    if (leg)
+        leg->problem = "a field holds a forbidden character";
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+}
+
 static void receive_head(struct h2_leg *leg, bool ends_stream)
 {
     struct http_head *head = &leg->head;
@@ -215,6 +228,7 @@ void h2_set_receive_callbacks(nghttp2_session_callbacks *callbacks)
 {
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
+    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_header);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
