@@ -1,5 +1,7 @@
 """Workloads that measure time. Each takes a Peer and the seconds for which to load it."""
 
+import contextlib
+import signal
 import time
 
 from generators import DIRECT, REDIRECTED, Load, h2load, load
@@ -105,8 +107,31 @@ def two_workers(peer, seconds):
         return [per_request(keep_busy(program, peer.way, seconds))]
 
 
+def take_turn(program, generator):
+    """The CPU time of a tenth of a second of its requests, and of those then still under way."""
+    before = spent = program.cpu_seconds()
+    generator.process.send_signal(signal.SIGCONT)
+    time.sleep(0.1)
+    generator.process.send_signal(signal.SIGSTOP)
+    for _ in range(100):
+        time.sleep(0.01)
+        earlier, spent = spent, program.cpu_seconds()
+        if spent - earlier < 1e-4:
+            break
+    return spent - before
+
+
 def many_busy(peer, seconds):
-    with peer.running() as program:
-        few, many = (per_request(keep_busy(program, peer.way, seconds, connections))
-                     for connections in (64, 640))
+    """The two crowds take turns, so that a change in the machine's speed falls on both."""
+    with peer.running() as program, contextlib.ExitStack() as stack:
+        spent = {stack.enter_context(Load(peer.way, f"-b -c {count} -t {5 * seconds}")): 0
+                 for count in (64, 640)}
+        for crowd in spent:
+            crowd.next_line()
+            crowd.process.send_signal(signal.SIGSTOP)
+            crowd.go_on()
+        while running := [crowd for crowd in spent if crowd.process.poll() is None]:
+            for crowd in running:
+                spent[crowd] += take_turn(program, crowd)
+        few, many = (per_request({**crowd.report(), "cpu": cpu}) for crowd, cpu in spent.items())
     return [few, many, many / few]
