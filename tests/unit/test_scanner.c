@@ -229,6 +229,21 @@ TEST(names_the_line_of_a_bad_pattern)
     }
 }
 
+TEST(patterns_get_their_machine_code_at_the_first_scan)
+{
+    struct formats *formats = must(formats_compile(SLICE("ticket - TKT-[0-9]+\n"), NULL));
+    uint32_t has_jit = 0;
+    size_t before = 1, after = 0;
+
+    pcre2_config(PCRE2_CONFIG_JIT, &has_jit);
+    pcre2_pattern_info(formats->list[0].code, PCRE2_INFO_JITSIZE, &before);
+    formats_free(formats_hold(formats));
+    pcre2_pattern_info(formats->list[0].code, PCRE2_INFO_JITSIZE, &after);
+    assert_int_equal(before, 0);
+    assert_int_equal(after > 0, has_jit);
+    formats_free(formats);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -240,6 +255,7 @@ int main(void)
         cmocka_unit_test(the_end_of_a_grpc_message_is_not_held),
         cmocka_unit_test(looks_behind_a_websocket_masking_key),
         cmocka_unit_test(names_the_line_of_a_bad_pattern),
+        cmocka_unit_test(patterns_get_their_machine_code_at_the_first_scan),
     };
 
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
