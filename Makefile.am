@@ -7,9 +7,9 @@ ARFLAGS = cr
 bin_PROGRAMS = egressd egressctl
 
 # One library a layer, each before those that it uses.
-shared_layers = libcerts.a librules.a libcommon.a
-proxy_layers = libsupervisor.a libadmin.a libfront.a liborigin.a libcore.a libstate.a libio.a \
-	libwire.a
+shared_layers = libcerts.a libsecrets.a librules.a libapi.a libcontent.a liblog.a libcommon.a
+proxy_layers = libsupervisor.a libworker.a libconfine.a libfront.a liborigin.a libhttp.a \
+	libstages.a libcore.a libsandbox.a libio.a libwire.a
 noinst_LIBRARIES = libctl.a $(proxy_layers) $(shared_layers)
 
 egressd_SOURCES = proxy/main.c
@@ -29,23 +29,22 @@ page-assets.c: $(page_files) scripts/embed
 	$(AM_V_GEN)(cd $(srcdir) && scripts/embed $(page_files)) >$@.new && mv $@.new $@
 
 # So are the leak patterns into both programs, for when those are copied without their data.
-nodist_librules_a_SOURCES = rules-assets.c
+nodist_libsecrets_a_SOURCES = data-assets.c
 
-rules-assets.c: rules/leak-patterns.txt scripts/embed
-	$(AM_V_GEN)(cd $(srcdir) && scripts/embed rules/leak-patterns.txt) >$@.new && mv $@.new $@
+data-assets.c: data/leak-patterns.txt scripts/embed
+	$(AM_V_GEN)(cd $(srcdir) && scripts/embed data/leak-patterns.txt) >$@.new && mv $@.new $@
 
-CLEANFILES = page-assets.c rules-assets.c
+CLEANFILES = page-assets.c data-assets.c
 DISTCLEANFILES = egressd-data
 EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE SECURITY.md contrib \
-	ctl/ui/page docs rules scripts setup.cfg tests
+	ctl/ui/page data docs scripts setup.cfg tests
 
-# Whatever in rules/ is not C is data: the presets, and the patterns to scan for.
-list_data = cd $(srcdir)/rules && find . -type f ! -name '*.[cho]' ! -path '*/.*'
+list_data = cd $(srcdir)/data && find . -type f
 
 install-data-local:
 	($(list_data)) | while read -r file; do \
 		$(MKDIR_P) "$(DESTDIR)$(pkgdatadir)/$${file%/*}" && \
-		$(INSTALL_DATA) "$(srcdir)/rules/$$file" "$(DESTDIR)$(pkgdatadir)/$$file" || exit; \
+		$(INSTALL_DATA) "$(srcdir)/data/$$file" "$(DESTDIR)$(pkgdatadir)/$$file" || exit; \
 	done
 
 uninstall-local:

@@ -59,7 +59,7 @@ AC_SUBST([HARDENING_CFLAGS])
 AC_SUBST([HARDENING_LDFLAGS])
 
 dnl Programs that are not installed find their data files through this link.
-AC_CONFIG_COMMANDS([data-link], [ln -sfn "$srcdir/rules" egressd-data])
+AC_CONFIG_COMMANDS([data-link], [ln -sfn "$srcdir/data" egressd-data])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -6,8 +6,8 @@
 
 #include <openssl/err.h>
 
-#include "certs/ca.h"
-#include "certs/mint.h"
+#include "certs/ca_files.h"
+#include "certs/leaf_issuer.h"
 
 struct signer {
     struct authority authority;

@@ -1,7 +1,7 @@
 /* The signer process: the only one that holds the CA key. All it does is mint a leaf for a name. */
 #pragma once
 
-#include "common/state.h"
+#include "common/store/state.h"
 
 struct signer;
 

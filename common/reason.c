@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "common/state.h"
+#include "common/store/state.h"
 #include "common/text.h"
 
 #define REASON_ROW(id, name, status, error) [REASON_##id] = {name, error, status},

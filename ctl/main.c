@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "certs/ca.h"
-#include "common/sandbox.h"
-#include "ctl/cmdline.h"
+#include "certs/ca_files.h"
+#include "common/store/sandbox.h"
+#include "ctl/cli/cmdline.h"
 #include "ctl/help/help.h"
-#include "ctl/output.h"
+#include "ctl/cli/output.h"
 
 /* Otherwise a file of the state directory could take the number of a closed stream, and be
  * printed into. Using the stand-in fails, as using the closed stream would have. */

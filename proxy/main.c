@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/supervisor/service.h"
+#include "proxy/supervisor/system_service.h"
 #include "proxy/supervisor/supervisor.h"
 
 enum { EXIT_USAGE = 2 };

@@ -1,7 +1,7 @@
 /* The decision by name: filters, then ownership, then the default. The address step that follows
  * it is in veto.c. */
-#include "rules/finding.h"
-#include "rules/path.h"
+#include "rules/decision_trace.h"
+#include "rules/path_glob.h"
 
 /* What the rules that cover one host and port have to say about one reading of a request. */
 struct survey {

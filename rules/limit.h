@@ -6,8 +6,8 @@
 
 #include <jansson.h>
 
-#include "common/ledger.h"
-#include "rules/pattern.h"
+#include "common/store/usage_file.h"
+#include "rules/host_pattern.h"
 
 #define LIMIT_NONE UINT64_MAX
 /* Far more than any machine will move, and small enough that sums and JSON integers hold it. */

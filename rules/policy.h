@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "common/diag.h"
-#include "common/host.h"
+#include "common/net/host.h"
 
 struct policy;
 struct rule;

@@ -3,7 +3,7 @@
 
 #include "rules/limit.h"
 #include "rules/rule.h"
-#include "rules/source.h"
+#include "rules/source_text.h"
 
 /* Where a policy is at fault. */
 struct fault {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "common/units.h"
-#include "rules/path.h"
-#include "rules/source.h"
+#include "rules/path_glob.h"
+#include "rules/source_text.h"
 
 enum { ID_LENGTH = 8, GRANT_PATH_MAX = 8192 };
 

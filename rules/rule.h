@@ -5,7 +5,7 @@
 
 #include "common/buffer.h"
 #include "rules/judge.h"
-#include "rules/pattern.h"
+#include "rules/host_pattern.h"
 
 enum { RULE_METHODS_MAX = 32, RULE_PATHS_MAX = 256, METHOD_MAX = 32, RULE_NOTE_MAX = 1024 };
 

@@ -1,11 +1,11 @@
 /* `egressctl doctor`: runs every check, and prints the findings. */
 #include <stdarg.h>
 
-#include "common/message.h"
+#include "common/control/message.h"
 #include "common/text.h"
 #include "ctl/doctor/doctor.h"
-#include "ctl/groups.h"
-#include "ctl/output.h"
+#include "ctl/cli/command_groups.h"
+#include "ctl/cli/output.h"
 
 static const struct {
     const char *name;

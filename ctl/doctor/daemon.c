@@ -1,14 +1,14 @@
 /* The check of the daemon: what it says of itself, or else whether its settings can be read. */
-#include "ctl/daemon.h"
+#include "ctl/daemon/client.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "common/control.h"
-#include "common/document.h"
-#include "common/message.h"
+#include "common/control/socket.h"
+#include "common/store/json_file.h"
+#include "common/control/message.h"
 #include "ctl/doctor/doctor.h"
-#include "ctl/jail/environment.h"
+#include "ctl/run/environment.h"
 
 #define RESTART "Restart it; for the system's daemon: sudo systemctl restart egressd"
 

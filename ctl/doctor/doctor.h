@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "common/state.h"
+#include "common/store/state.h"
 
 struct checkup {
     const struct state *state; /* NULL if it cannot be opened */

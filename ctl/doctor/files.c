@@ -5,14 +5,14 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "certs/bundle.h"
-#include "certs/ca.h"
+#include "certs/trust_bundle.h"
+#include "certs/ca_files.h"
 #include "common/clock.h"
-#include "common/file.h"
-#include "common/sandbox.h"
+#include "common/store/file.h"
+#include "common/store/sandbox.h"
 #include "common/units.h"
 #include "ctl/doctor/doctor.h"
-#include "ctl/rules/store.h"
+#include "ctl/rules/policy_file.h"
 
 enum { LITTLE_ROOM = 16 * 1000 * 1000, CA_NOTICE_SECONDS = 30 * 24 * 60 * 60 };
 

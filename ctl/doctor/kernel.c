@@ -10,8 +10,8 @@
 #include "ctl/jail/lockdown.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/redirect.h"
-#include "ctl/jail/stage.h"
-#include "ctl/netfilter.h"
+#include "ctl/jail/mounts.h"
+#include "ctl/system/netfilter.h"
 
 /* Shared with the process that makes the trial. */
 struct trial {

@@ -3,9 +3,9 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "common/document.h"
-#include "common/file.h"
-#include "common/resolver_files.h"
+#include "common/store/json_file.h"
+#include "common/store/file.h"
+#include "common/net/resolver_files.h"
 #include "ctl/doctor/doctor.h"
 
 #define CURE "Name a server that works in " RESOLV_CONF ", or give egressd --resolver"

@@ -2,7 +2,7 @@
  * kernel's tables are the only record of what is applied. */
 #pragma once
 
-#include "ctl/firewall/scheme.h"
+#include "ctl/firewall/rule_plan.h"
 
 enum { LABEL_SIZE = 128 }; /* the longest comment that nft takes */
 

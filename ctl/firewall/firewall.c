@@ -5,13 +5,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/file.h"
-#include "ctl/change.h"
+#include "common/store/file.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/firewall/backend.h"
-#include "ctl/firewall/exits.h"
-#include "ctl/firewall/vet.h"
-#include "ctl/netfilter.h"
-#include "ctl/output.h"
+#include "ctl/firewall/allowed_ports.h"
+#include "ctl/firewall/preflight.h"
+#include "ctl/system/netfilter.h"
+#include "ctl/cli/output.h"
 
 /* The preferred one first. */
 static const struct backend *const backends[] = {&nft_backend, &iptables_backend};

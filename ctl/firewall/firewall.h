@@ -1,7 +1,7 @@
 /* egressctl firewall: confines processes and containers that something else starts. */
 #pragma once
 
-#include "ctl/command.h"
+#include "ctl/cli/command.h"
 
 int firewall_apply(struct invocation *invocation);
 int firewall_remove(struct invocation *invocation);

@@ -6,7 +6,7 @@
 
 #include "ctl/firewall/backend.h"
 #include "ctl/firewall/iptables_text.h"
-#include "ctl/netfilter.h"
+#include "ctl/system/netfilter.h"
 
 static const struct family {
     int number;

@@ -1,7 +1,7 @@
 /* A scheme's rules as iptables-restore reads them. */
 #pragma once
 
-#include "ctl/firewall/scheme.h"
+#include "ctl/firewall/rule_plan.h"
 
 #define IPTABLES_CHAIN_PREFIX "EGRESS-"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "ctl/firewall/backend.h"
-#include "ctl/netfilter.h"
+#include "ctl/system/netfilter.h"
 
 #define TABLE_PREFIX "egress_"
 

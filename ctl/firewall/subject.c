@@ -11,7 +11,7 @@
 
 #include <openssl/sha.h>
 
-#include "common/file.h"
+#include "common/store/file.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup/"
 

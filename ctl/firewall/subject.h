@@ -4,8 +4,8 @@
 
 #include <net/if.h>
 
-#include "common/address.h"
-#include "ctl/command.h"
+#include "common/net/address.h"
+#include "ctl/cli/command.h"
 
 enum { SUBJECT_UID_RANGES_MAX = 16, SUBJECT_SOURCES_MAX = 16, SUBJECT_ID_LENGTH = 8 };
 

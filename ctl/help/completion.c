@@ -1,6 +1,6 @@
 #include "ctl/help/completion.h"
 
-#include "ctl/cmdline.h"
+#include "ctl/cli/cmdline.h"
 
 /* Each falls back on file names when there is no candidate. */
 static const struct {

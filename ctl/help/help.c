@@ -1,6 +1,6 @@
 #include "ctl/help/help.h"
 
-#include "ctl/output.h"
+#include "ctl/cli/output.h"
 
 enum { PAGE_WIDTH = 100, NARROWEST_PAGE = 60, COMMAND_COLUMN = 20, FLAG_COLUMN = 28 };
 

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "ctl/command.h"
+#include "ctl/cli/command.h"
 
 #define HELP_PURPOSE "decide what sandboxes may reach through egressd, and see what they did"
 

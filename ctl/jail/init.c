@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ctl/jail/environment.h"
-#include "ctl/jail/intercom.h"
-#include "ctl/jail/job.h"
+#include "ctl/run/environment.h"
+#include "ctl/jail/channel.h"
+#include "ctl/jail/command.h"
 #include "ctl/jail/lockdown.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/network.h"

@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
-#include "ctl/jail/terminal.h"
-#include "ctl/jail/view.h"
+#include "ctl/run/terminal.h"
+#include "ctl/jail/filesystem.h"
 
 /* All of it is borrowed. */
 struct blueprint {
@@ -17,7 +17,7 @@ struct blueprint {
 
 struct jail {
     pid_t init;   /* its exit status is the command's, with 128 added to a signal's number */
-    int intercom; /* see ctl/jail/intercom.h */
+    int intercom; /* see ctl/jail/channel.h */
 };
 
 /* Returns at once, while the jail is being built. The process must have no other thread. */

@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/file.h"
+#include "common/store/file.h"
 
 /* These are newer than Debian 12's kernel headers. */
 #ifndef LANDLOCK_ACCESS_FS_RESOLVE_UNIX

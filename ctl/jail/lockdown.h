@@ -1,7 +1,7 @@
 /* Gives up, for good, the powers that built the jail, and closes what namespaces leave open. */
 #pragma once
 
-#include "ctl/jail/setup.h"
+#include "ctl/run/options.h"
 
 /* True if Landlock can refuse connections to sockets that were bound outside. */
 bool lockdown_can_refuse_sockets(void);

@@ -10,8 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/file.h"
-#include "ctl/jail/view.h"
+#include "common/store/file.h"
+#include "ctl/jail/filesystem.h"
 
 enum { SETTING_MAX = 64 };
 

@@ -1,7 +1,7 @@
 /* Gets a process namespaces of its own, or explains why the system refuses. */
 #pragma once
 
-#include "ctl/jail/setup.h"
+#include "ctl/run/options.h"
 
 /* fork(), into new network, mount, pid and IPC namespaces. A user namespace comes with them, unless
  * root is to become another user: then files keep their owners, and it needs none. */

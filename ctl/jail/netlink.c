@@ -6,7 +6,7 @@
 #include <net/if.h>
 #include <unistd.h>
 
-#include "common/file.h"
+#include "common/store/file.h"
 
 enum { LOOPBACK_INDEX = 1 };
 

@@ -1,7 +1,7 @@
 /* The few requests to the kernel that set up the loopback interface. On failure errno tells why. */
 #pragma once
 
-#include "common/address.h"
+#include "common/net/address.h"
 
 enum route {
     ROUTE_OUTWARD, /* other addresses are foreign, for a firewall to redirect or reject */

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "common/nflog.h"
-#include "common/resolver_files.h"
+#include "common/net/nflog.h"
+#include "common/net/resolver_files.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/netlink.h"
 #include "ctl/jail/redirect.h"

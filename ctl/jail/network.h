@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/diag.h"
-#include "common/message.h"
+#include "common/control/message.h"
 
 /* Its own addresses. RFC 7600 sets the first aside for a host that has no other. */
 #define JAIL_ADDRESS_V4 "192.0.0.8"
@@ -13,7 +13,7 @@
 enum { JAIL_PROXY_PORT = 61080, JAIL_TRANSPARENT_PORT = 61081 };
 enum { JAIL_PACKET_GROUP = 1 };
 
-/* What the daemon is to serve; see "attach" in ctl/daemon.h. */
+/* What the daemon is to serve; see "attach" in ctl/daemon/client.h. */
 struct network {
     int fds[MESSAGE_FDS_MAX];
     const char *kinds[MESSAGE_FDS_MAX];

@@ -1,7 +1,7 @@
 /* An NSS database that trusts the CA and holds nothing else. Chromium reads no other store. */
 #pragma once
 
-#include "common/state.h"
+#include "common/store/state.h"
 
 enum { NSSDB_FILE_COUNT = 2 };
 

@@ -1,8 +1,8 @@
 #include "ctl/jail/redirect.h"
 
-#include "common/resolver_files.h"
+#include "common/net/resolver_files.h"
 #include "ctl/jail/network.h"
-#include "ctl/netfilter.h"
+#include "ctl/system/netfilter.h"
 
 /* Of packets, not of rejections: a flood must not fill the log. */
 enum { LOGGED_PER_SECOND = 50, LOGGED_AT_ONCE = 200 };

@@ -1,13 +1,13 @@
 /* `limit` and `usage`. */
 #include <unistd.h>
 
-#include "common/file.h"
-#include "ctl/change.h"
-#include "ctl/groups.h"
+#include "common/store/file.h"
+#include "ctl/daemon/state_change.h"
+#include "ctl/cli/command_groups.h"
 #include "ctl/limits/flags.h"
 #include "ctl/limits/usage.h"
-#include "ctl/output.h"
-#include "ctl/rules/store.h"
+#include "ctl/cli/output.h"
+#include "ctl/rules/policy_file.h"
 
 /* A scope or a --duration that was lifted once must not bring its old count to a new limit. The
  * proxy is not charging these yet, so nothing is lost if the change then fails. */

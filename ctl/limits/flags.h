@@ -1,7 +1,7 @@
 /* The flags that set limits: those of `limit`, and the --max-* flags of `run`. */
 #pragma once
 
-#include "ctl/command.h"
+#include "ctl/cli/command.h"
 #include "rules/limit.h"
 
 extern const struct flag limit_flags[];

@@ -4,8 +4,8 @@
 
 #include "common/clock.h"
 #include "common/units.h"
-#include "ctl/output.h"
-#include "ctl/rules/store.h"
+#include "ctl/cli/output.h"
+#include "ctl/rules/policy_file.h"
 #include "rules/limit.h"
 
 enum { BAR_WIDTH = 20, NEARLY_PERCENT = 80 };

@@ -5,9 +5,9 @@
 
 #include "common/clock.h"
 #include "common/table.h"
-#include "ctl/output.h"
-#include "ctl/suffix.h"
-#include "rules/finding.h"
+#include "ctl/cli/output.h"
+#include "ctl/rules/public_suffix.h"
+#include "rules/decision_trace.h"
 
 /* A list may bring thousands of rules, and nobody reads as many warnings. */
 enum { WARNINGS_MAX = 20, RESTRICTIONS_MAX = 20, REMAINING_MAX = 5 };

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "rules/pattern.h"
+#include "rules/host_pattern.h"
 #include "rules/policy.h"
 
 /* `rules` already holds the rules of the array `added`. Fails if one of those would have a host

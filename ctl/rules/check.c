@@ -3,14 +3,14 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/interfaces.h"
+#include "common/net/interfaces.h"
 #include "common/text.h"
-#include "ctl/daemon.h"
-#include "ctl/output.h"
+#include "ctl/daemon/client.h"
+#include "ctl/cli/output.h"
 #include "ctl/rules/commands.h"
-#include "ctl/rules/store.h"
-#include "ctl/secrets/store.h"
-#include "rules/finding.h"
+#include "ctl/rules/policy_file.h"
+#include "ctl/secrets/secrets_file.h"
+#include "rules/decision_trace.h"
 
 enum { MATCHES_SHOWN = 20 };
 

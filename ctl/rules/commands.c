@@ -1,6 +1,6 @@
 #include "ctl/rules/commands.h"
 
-#include "ctl/groups.h"
+#include "ctl/cli/command_groups.h"
 #include "ctl/rules/flags.h"
 
 #define PATTERN_HELP                                                                               \

@@ -1,7 +1,7 @@
 /* The commands that read and change rules. commands.c has their table. */
 #pragma once
 
-#include "ctl/command.h"
+#include "ctl/cli/command.h"
 
 /* alter.c */
 int run_rule_verb(struct invocation *invocation);

@@ -1,9 +1,9 @@
 #include "ctl/rules/flags.h"
 
-#include "ctl/output.h"
+#include "ctl/cli/output.h"
 #include "ctl/rules/advice.h"
-#include "ctl/rules/plan.h"
-#include "ctl/rules/store.h"
+#include "ctl/rules/edit_request.h"
+#include "ctl/rules/policy_file.h"
 
 #define REPEATED(name, value, help)                                                                \
     {                                                                                              \

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "common/document.h"
-#include "common/file.h"
-#include "ctl/rules/mirrors.h"
+#include "common/store/json_file.h"
+#include "common/store/file.h"
+#include "ctl/rules/package_mirrors.h"
 #include "rules/rule.h"
 
 #define EXTENSION ".json"

@@ -1,4 +1,4 @@
-#include "ctl/groups.h"
+#include "ctl/cli/command_groups.h"
 #include "ctl/sandbox/sandbox.h"
 
 static const struct flag create_flags[] = {

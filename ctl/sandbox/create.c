@@ -1,13 +1,13 @@
-#include "common/file.h"
-#include "ctl/port.h"
+#include "common/store/file.h"
+#include "ctl/daemon/free_port.h"
 #include "ctl/sandbox/sandbox.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/text.h"
-#include "ctl/change.h"
-#include "ctl/output.h"
+#include "ctl/daemon/state_change.h"
+#include "ctl/cli/output.h"
 
 static bool make_token(struct sandbox_spec *spec, struct diag *diag)
 {

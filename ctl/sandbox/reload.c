@@ -1,12 +1,12 @@
-#include "common/file.h"
+#include "common/store/file.h"
 #include "ctl/sandbox/sandbox.h"
 
 #include <unistd.h>
 
-#include "ctl/change.h"
-#include "ctl/daemon.h"
-#include "ctl/output.h"
-#include "ctl/rules/store.h"
+#include "ctl/daemon/state_change.h"
+#include "ctl/daemon/client.h"
+#include "ctl/cli/output.h"
+#include "ctl/rules/policy_file.h"
 
 static bool check_sandbox(const struct state *state, const char *name, struct diag *diag)
 {

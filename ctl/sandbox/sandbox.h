@@ -1,8 +1,8 @@
 /* The commands about sandboxes and about the daemon as a whole. */
 #pragma once
 
-#include "common/sandbox.h"
-#include "ctl/command.h"
+#include "common/store/sandbox.h"
+#include "ctl/cli/command.h"
 
 int sandbox_command_create(struct invocation *invocation);
 int sandbox_command_list(struct invocation *invocation);

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/message.h"
+#include "common/control/message.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "ctl/daemon.h"
-#include "ctl/output.h"
+#include "ctl/daemon/client.h"
+#include "ctl/cli/output.h"
 
 static PRINTF_LIKE(2, 3) void print_row(const char *label, const char *format, ...)
 {

@@ -1,6 +1,6 @@
 #include "ctl/secrets/commands.h"
 
-#include "ctl/groups.h"
+#include "ctl/cli/command_groups.h"
 
 static const struct flag set_flags[] = {
     {.name = "host",

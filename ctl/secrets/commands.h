@@ -1,7 +1,7 @@
 /* The functions behind the table in commands.c. */
 #pragma once
 
-#include "ctl/command.h"
+#include "ctl/cli/command.h"
 
 int run_secret_set(struct invocation *invocation);
 int run_secret_ls(struct invocation *invocation);

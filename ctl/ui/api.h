@@ -4,7 +4,7 @@
 #include <event2/http.h>
 #include <jansson.h>
 
-#include "common/state.h"
+#include "common/store/state.h"
 
 struct api {
     const struct state *state;

@@ -5,10 +5,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "common/message.h"
+#include "common/control/message.h"
 #include "common/text.h"
-#include "ctl/program.h"
-#include "ctl/secrets/approvals.h"
+#include "ctl/system/subprocess.h"
+#include "ctl/approvals/approvals.h"
 
 enum { WORDS_MAX = 16, PREFIX_WORDS = 5 };
 

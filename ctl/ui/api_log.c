@@ -4,10 +4,10 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
-#include "common/sandbox.h"
+#include "common/store/sandbox.h"
 #include "common/text.h"
-#include "ctl/review/filter.h"
-#include "ctl/review/summary.h"
+#include "ctl/log/filter.h"
+#include "ctl/log/summary.h"
 
 enum {
     BUCKET_COUNT = 60,

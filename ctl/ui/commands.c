@@ -1,8 +1,8 @@
 /* `egressctl ui`. */
 #include <stdlib.h>
 
-#include "ctl/groups.h"
-#include "ctl/output.h"
+#include "ctl/cli/command_groups.h"
+#include "ctl/cli/output.h"
 #include "ctl/ui/server.h"
 
 static int run_ui(struct invocation *invocation)

@@ -8,8 +8,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/file.h"
-#include "common/host.h"
+#include "common/store/file.h"
+#include "common/net/host.h"
 #include "common/text.h"
 #include "ctl/ui/api.h"
 #include "ctl/ui/assets.h"

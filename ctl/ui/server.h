@@ -1,8 +1,8 @@
 /* The web page's HTTP server: who may ask, and which answer each path gets. */
 #pragma once
 
-#include "common/address.h"
-#include "common/state.h"
+#include "common/net/address.h"
+#include "common/store/state.h"
 
 struct server *server_open(const struct state *state, const struct endpoint *address,
                            struct diag *diag);

@@ -6,10 +6,10 @@
 #include <sys/random.h>
 
 #include "common/clock.h"
-#include "common/message.h"
-#include "common/state.h"
+#include "common/control/message.h"
+#include "common/store/state.h"
 #include "common/units.h"
-#include "rules/secrets/mask.h"
+#include "secrets/mask.h"
 
 enum { ID_SIZE = 9 };
 

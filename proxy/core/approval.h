@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "common/record.h"
+#include "log/record.h"
 #include "proxy/core/worker.h"
 #include "proxy/wire/http.h"
 

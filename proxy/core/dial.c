@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "common/units.h"
-#include "proxy/core/parent.h"
-#include "proxy/io/race.h"
+#include "proxy/core/parent_proxy.h"
+#include "proxy/io/happy_eyeballs.h"
 
 struct dialer {
     struct flow *flow;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "proxy/core/flow.h"
-#include "proxy/io/tls.h"
+#include "proxy/io/tls_context.h"
 
 struct dial_result {
     struct stream *stream; /* the owner's from now on */

@@ -5,7 +5,7 @@
 #include "common/units.h"
 #include "proxy/core/denial.h"
 #include "proxy/core/gate.h"
-#include "proxy/core/relay.h"
+#include "proxy/core/raw_relay.h"
 
 enum { ATTEMPTS_MAX = 3, INTERIM_BYTES_MAX = 1024 * 1024 };
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "proxy/core/leaks.h"
-#include "rules/secrets/frames.h"
-#include "rules/secrets/mask.h"
-#include "rules/secrets/swap.h"
+#include "content/websocket_frames.h"
+#include "secrets/mask.h"
+#include "secrets/swap.h"
 
 /* A field's value before and after the swap. The head keeps both texts. */
 struct swap {

@@ -2,7 +2,7 @@
  * masked out, and leaks are looked for. A function that returns false has filled in `refusal`. */
 #pragma once
 
-#include "proxy/state/budget.h"
+#include "proxy/sandbox/budget.h"
 #include "proxy/wire/http.h"
 
 struct inspection;

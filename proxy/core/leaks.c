@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "rules/secrets/body.h"
-#include "rules/secrets/frames.h"
-#include "rules/secrets/swap.h"
+#include "secrets/body_scan.h"
+#include "content/websocket_frames.h"
+#include "secrets/swap.h"
 
 struct leaks {
     struct watchlist list;

@@ -1,7 +1,7 @@
 /* The part of an inspection that looks for leaks: `scan log` and `scan block`. */
 #pragma once
 
-#include "proxy/state/world.h"
+#include "proxy/sandbox/snapshot.h"
 #include "proxy/wire/http.h"
 
 struct leaks;

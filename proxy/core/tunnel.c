@@ -4,8 +4,8 @@
 
 #include "proxy/core/dial.h"
 #include "proxy/core/gate.h"
-#include "proxy/core/relay.h"
-#include "proxy/wire/hello.h"
+#include "proxy/core/raw_relay.h"
+#include "proxy/wire/client_hello.h"
 
 struct tunnel {
     struct flow flow;

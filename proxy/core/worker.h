@@ -2,10 +2,10 @@
 #pragma once
 
 #include "proxy/io/resolver.h"
-#include "proxy/state/audit.h"
-#include "proxy/state/leaves.h"
-#include "proxy/state/settings.h"
-#include "proxy/state/world.h"
+#include "proxy/sandbox/log_queue.h"
+#include "proxy/sandbox/leaf_cache.h"
+#include "proxy/sandbox/settings.h"
+#include "proxy/sandbox/snapshot.h"
 
 struct exchange;
 

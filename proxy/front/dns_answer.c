@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "proxy/state/names.h"
+#include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/wire/dns.h"
 
 /* A name's own address never changes, and each connection to it is judged. The sinkhole is not to

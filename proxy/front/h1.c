@@ -5,7 +5,7 @@
 #include "common/units.h"
 #include "proxy/core/denial.h"
 #include "proxy/core/exchange.h"
-#include "proxy/core/h1_leg.h"
+#include "proxy/http/h1_leg.h"
 #include "proxy/front/proxy_request.h"
 #include "proxy/wire/http1.h"
 

@@ -4,7 +4,7 @@
 
 #include "common/units.h"
 #include "proxy/core/exchange.h"
-#include "proxy/core/h2.h"
+#include "proxy/http/h2.h"
 
 struct h2_front {
     struct h2_link link;

@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 #include "proxy/core/denial.h"
-#include "proxy/front/intake.h"
+#include "proxy/front/sniff.h"
 
 static bool identify(struct client *client, struct slice authorization, struct refusal *refusal)
 {

@@ -1,7 +1,7 @@
 #include "proxy/front/socks5.h"
 
-#include "proxy/front/greeting.h"
-#include "proxy/front/intake.h"
+#include "proxy/front/accept.h"
+#include "proxy/front/sniff.h"
 #include "proxy/wire/socks5.h"
 
 static size_t on_login(struct stream *stream, struct slice bytes);

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/buffer.h"
-#include "common/resolver_files.h"
+#include "common/net/resolver_files.h"
 #include "proxy/io/resolver_cache.h"
 #include "proxy/io/resolver_channel.h"
 

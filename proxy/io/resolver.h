@@ -1,7 +1,7 @@
 /* Names to addresses, through c-ares and a bounded cache. One for each worker. */
 #pragma once
 
-#include "common/host.h"
+#include "common/net/host.h"
 #include "proxy/io/loop.h"
 
 enum {

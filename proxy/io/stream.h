@@ -6,7 +6,7 @@
 
 #include <openssl/ssl.h>
 
-#include "proxy/io/io.h"
+#include "proxy/io/shared_buffers.h"
 
 struct stream;
 

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "proxy/core/h1_leg.h"
-#include "proxy/io/tls.h"
+#include "proxy/http/h1_leg.h"
+#include "proxy/io/tls_context.h"
 #include "proxy/wire/http1.h"
 
 struct h1_origin {

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "proxy/core/h2.h"
+#include "proxy/http/h2.h"
 
 /* Beyond this many, or the origin's own limit, another connection is dialled: streams may last for
  * hours, and one client must not have to wait for another's. */

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proxy/io/tls.h"
-#include "proxy/origin/site.h"
+#include "proxy/io/tls_context.h"
+#include "proxy/origin/pool_bucket.h"
 
 enum { UNUSED_SITES_MAX = 1024 };
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "proxy/admin/admin.h"
+#include "proxy/worker/main_thread.h"
 #include "proxy/supervisor/spawn.h"
 
 enum {

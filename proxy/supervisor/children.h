@@ -2,9 +2,9 @@
  * supervisor. */
 #pragma once
 
-#include "proxy/supervisor/channel.h"
+#include "proxy/supervisor/message_channel.h"
 #include "proxy/supervisor/config.h"
-#include "proxy/supervisor/job.h"
+#include "proxy/supervisor/completion.h"
 
 struct child {
     pid_t pid;           /* 0 while there is none */

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "certs/ca.h"
+#include "certs/ca_files.h"
 #include "certs/signer.h"
 #include "common/clock.h"
-#include "proxy/admin/confine.h"
+#include "proxy/confine/confine.h"
 #include "proxy/supervisor/spawn.h"
-#include "proxy/supervisor/stamp.h"
+#include "proxy/supervisor/file_stamp.h"
 
 static void start_signer(struct children *children);
 

@@ -6,11 +6,11 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "common/control.h"
-#include "common/document.h"
-#include "common/file.h"
-#include "proxy/supervisor/options.h"
-#include "rules/pattern.h"
+#include "common/control/socket.h"
+#include "common/store/json_file.h"
+#include "common/store/file.h"
+#include "proxy/supervisor/config_options.h"
+#include "rules/host_pattern.h"
 
 enum { USUAL_WORKERS_MAX = 4, HELP_COLUMN = 32 };
 

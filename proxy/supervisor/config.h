@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "common/log_settings.h"
-#include "common/sandbox.h"
-#include "proxy/state/settings.h"
+#include "log/settings.h"
+#include "common/store/sandbox.h"
+#include "proxy/sandbox/settings.h"
 
 enum { WORKERS_MAX = 64 };
 

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/file.h"
+#include "common/store/file.h"
 
 static bool is_kept(int fd, const int *kept, size_t count)
 {

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/control.h"
+#include "common/control/socket.h"
 #include "common/text.h"
-#include "proxy/admin/confine.h"
-#include "proxy/supervisor/service.h"
-#include "rules/secrets/formats.h"
+#include "proxy/confine/confine.h"
+#include "proxy/supervisor/system_service.h"
+#include "secrets/leak_patterns.h"
 
 static void record(struct supervisor *supervisor, const char *kind, const char *detail)
 {

@@ -4,10 +4,10 @@
 #pragma once
 
 #include "proxy/supervisor/children.h"
-#include "proxy/supervisor/clients.h"
-#include "proxy/supervisor/logger.h"
-#include "proxy/supervisor/registry.h"
-#include "proxy/supervisor/watch.h"
+#include "proxy/supervisor/control_clients.h"
+#include "proxy/supervisor/log/logger.h"
+#include "proxy/supervisor/sandbox_registry.h"
+#include "proxy/supervisor/host_watch.h"
 
 enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_STOPPING };
 

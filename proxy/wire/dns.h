@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "common/host.h"
-#include "proxy/wire/parse.h"
+#include "common/net/host.h"
+#include "proxy/wire/parse_result.h"
 
 enum {
     DNS_QUERY_MAX = 1232, /* the size that replies advertise; real queries are far smaller */

@@ -4,7 +4,7 @@
 
 #include "common/buffer.h"
 #include "proxy/wire/http.h"
-#include "proxy/wire/parse.h"
+#include "proxy/wire/parse_result.h"
 
 /* PARSE_DONE if the first line of a connection is shaped like a request line, of any version. */
 enum parse http1_detect(struct slice bytes);

@@ -3,7 +3,7 @@
 
 #include "common/buffer.h"
 #include "proxy/wire/http.h"
-#include "proxy/wire/parse.h"
+#include "proxy/wire/parse_result.h"
 
 enum { CHUNK_LINE_MAX = 4096, TRAILERS_MAX = 65536, CHUNK_START_SIZE = 20 };
 

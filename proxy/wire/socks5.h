@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "common/host.h"
-#include "proxy/wire/parse.h"
+#include "common/net/host.h"
+#include "proxy/wire/parse_result.h"
 
 enum { SOCKS5_VERSION = 5 };
 

@@ -18,12 +18,12 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "proxy/state/account.h"
-#include "proxy/state/names.h"
+#include "proxy/sandbox/usage_counters.h"
+#include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/wire/cursor.h"
 #include "proxy/wire/http1.h"
-#include "rules/secrets/formats.h"
-#include "rules/secrets/secrets.h"
+#include "secrets/leak_patterns.h"
+#include "secrets/secrets.h"
 #include "tests/fuzz/rig/peer.h"
 #include "tests/fuzz/rig/rig.h"
 

@@ -1,8 +1,8 @@
 /* A control message, and the description of a sandbox that one may carry. */
 #include "tests/fuzz/fuzz.h"
 
-#include "common/message.h"
-#include "common/sandbox.h"
+#include "common/control/message.h"
+#include "common/store/sandbox.h"
 
 static void check_sandbox(json_t *json)
 {

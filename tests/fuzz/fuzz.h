@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "common/host.h"
+#include "common/net/host.h"
 #include "tests/fuzz/require.h"
 
 static void fuzz(struct slice input);

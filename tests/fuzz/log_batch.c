@@ -2,9 +2,9 @@
  * one line that readers accept, and never one that only the supervisor may write. */
 #include "tests/fuzz/fuzz.h"
 
-#include "common/log_batch.h"
-#include "common/log_chain.h"
-#include "common/log_line.h"
+#include "log/batch.h"
+#include "log/chain.h"
+#include "log/line_parser.h"
 
 static void check_line(struct log_chain *chain, const struct record *record)
 {

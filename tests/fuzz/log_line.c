@@ -1,7 +1,7 @@
 /* One line of the audit log: the quick scanner reads it as jansson does. */
 #include "tests/fuzz/fuzz.h"
 
-#include "common/log_line.h"
+#include "log/line_parser.h"
 
 static enum log_line describe(struct slice line, struct buffer *out)
 {

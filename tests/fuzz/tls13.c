@@ -3,7 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 /* Whole, to set the keys without a handshake. */
-#include "proxy/io/tls13.c" // NOLINT(bugprone-suspicious-include)
+#include "proxy/io/tls13_records.c" // NOLINT(bugprone-suspicious-include)
 
 static void start(struct tls13_keys *keys, bool encrypts)
 {

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "common/address.h"
+#include "common/net/address.h"
 #include "common/buffer.h"
 
 /* Defines a test that needs no fixture. */

@@ -3,7 +3,7 @@
 
 #include "tests/unit/bytes.h"
 
-#include "rules/secrets/secrets.h"
+#include "secrets/secrets.h"
 
 #define KEY "real-key/0123+4567=89abcdefghij"
 #define KEY_STAND_IN "EGRESSAAAAAAAAAAAAAAAAAAAAAAAA2"

@@ -25,7 +25,7 @@ from harness import PATIENCE, in_parallel, namespace
 from harness.authority import Authority
 from harness.proxy import Proxy
 from traffic import TRAFFIC
-from world import SETTINGS, World
+from environment import SETTINGS, Environment
 
 ROUNDS, WARM_ROUNDS = 10, 3
 CLIENTS, WORKERS = 6, 2
@@ -36,8 +36,8 @@ MOST_FAULTS = 10
 
 
 class Soak:
-    def __init__(self, proxy, world, options):
-        self.proxy, self.world, self.share = proxy, world, options.cores
+    def __init__(self, proxy, environment, options):
+        self.proxy, self.environment, self.share = proxy, environment, options.cores
         self.dice = [random.Random(f"{options.seed} {n}") for n in range(CLIENTS)]
         self.processes = [psutil.Process(proxy.pid), *proxy.children()]
         self.changing = threading.Lock()
@@ -68,7 +68,7 @@ class Soak:
         while True:
             for names in in_parallel(self.burst, self.dice):
                 self.done.update(names)
-            self.world.forget()
+            self.environment.forget()
             due = began + (self.cpu_seconds() - cpu) / self.share
             if max(due, time.monotonic()) >= deadline or len(self.faults) >= MOST_FAULTS:
                 return
@@ -148,8 +148,8 @@ def main():
         sys.exit(f"soak: there is no egressd in {os.environ['EGRESS_BUILD']}")
     output = sys.stderr if options.json else sys.stdout
     with contextlib.closing(Proxy(work, Authority(work / "authority"))) as proxy:
-        world = World(proxy, work)
-        soak = Soak(proxy.start("--workers", WORKERS, settings=SETTINGS), world, options)
+        environment = Environment(proxy, work)
+        soak = Soak(proxy.start("--workers", WORKERS, settings=SETTINGS), environment, options)
         samples = run_rounds(soak, options.seconds, output)
         faults = soak.faults or list(judge(samples, b"__asan_init" in Path(program).read_bytes()))
         for fault in faults:

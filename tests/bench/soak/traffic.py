@@ -1,7 +1,7 @@
 """What sandboxes do. Each function takes a client and a random.Random, and checks its outcome."""
 
 from harness import client_hello, payload
-from world import CLOSED_PORT, ECHO_PORT, NAMES, RESET_PORT
+from environment import CLOSED_PORT, ECHO_PORT, NAMES, RESET_PORT
 
 DATA = payload(1_000_000)
 

@@ -16,14 +16,14 @@ from pathlib import Path
 import psutil
 
 import report
-import stage
+import testbed
 from generators import DIRECT, load
 from harness import run
 from peers import PEERS
 from programs import FULL_SECONDS
 from workloads import WORKLOADS
 
-FAULTS = stage.Failure, AssertionError, OSError, psutil.Error, subprocess.TimeoutExpired
+FAULTS = testbed.Failure, AssertionError, OSError, psutil.Error, subprocess.TimeoutExpired
 
 
 def first_match(pattern, text):
@@ -40,7 +40,7 @@ def describe_setting(options):
     makefile = Path(os.environ["EGRESS_BUILD"], "Makefile")
     return {
         "cpu": first_match(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text()),
-        "cores": len(stage.CORES),
+        "cores": len(testbed.CORES),
         "system": platform.freedesktop_os_release()["PRETTY_NAME"],
         "kernel": first_match(r"(\d+\.\d+)", platform.release()),
         "cflags": first_match(r"^CFLAGS = (.*)", makefile.read_text() if makefile.exists() else ""),
@@ -101,14 +101,14 @@ def parse_arguments():
 def main():
     options = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if len(stage.CORES) < 2:
+    if len(testbed.CORES) < 2:
         sys.exit("bench: it needs two cores, one for the proxy and one for the load")
     try:
-        with stage.entered():
+        with testbed.entered():
             load(DIRECT, "-w -n 1", "bulk")
             results = {"version": report.VERSION, "setting": describe_setting(options),
                        **measure(options)}
-    except stage.Failure as failure:
+    except testbed.Failure as failure:
         sys.exit(f"bench: {failure}")
     except KeyboardInterrupt:
         sys.exit("bench: interrupted")

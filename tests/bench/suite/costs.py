@@ -6,7 +6,7 @@ import time
 
 from generators import DIRECT, REDIRECTED, Load, h2load, load
 from peers import TUNNELLED_HOST
-from stage import FILES, NEW_HOSTS, redirected
+from testbed import FILES, NEW_HOSTS, redirected
 
 
 def with_cpu(program, work):

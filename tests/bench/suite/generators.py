@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 
 from harness import run
-from stage import CAPTURED, FILES, ORIGIN, ORIGIN_CA, PROXY_CA, Failure
+from testbed import CAPTURED, FILES, ORIGIN, ORIGIN_CA, PROXY_CA, Failure
 
 
 @dataclass(frozen=True)

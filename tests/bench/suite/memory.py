@@ -6,7 +6,7 @@ import time
 from generators import Load
 from harness import Client
 from harness.http2 import Http2Client
-from stage import PROXY_CA, Failure
+from testbed import PROXY_CA, Failure
 
 STALLED_STREAMS = 50
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from generators import Way, load
 from harness import RESOLVER, run
-from stage import CONF, NGINX, ORIGIN_CA, PROXY_CA, PROXY_CORES, Program, fill_in, fresh_folder
+from testbed import CONF, NGINX, ORIGIN_CA, PROXY_CA, PROXY_CORES, Program, fill_in, fresh_folder
 
 TUNNELLED_HOST = "pinned.bench.test"
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 from harness import ROOT, run
-from stage import CORES, Failure
+from testbed import CORES, Failure
 
 FULL_SECONDS = 1.5
 

@@ -8,7 +8,7 @@ import memory
 import programs
 import sandboxes
 from generators import Load
-from stage import Failure
+from testbed import Failure
 
 ALONE, TWO = ("egressd",), ("egressd", "nginx")
 THREE, H2 = (*TWO, "HAProxy"), (*TWO, "nghttpx")

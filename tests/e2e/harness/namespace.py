@@ -119,12 +119,12 @@ def share_coverage_counts(build, folder):
 
 def install_programs(build, work):
     """Copies them to where any user can run them, and no rebuild changes them."""
-    shutil.copytree(ROOT / "rules", work / "rules", ignore=shutil.ignore_patterns("*.[ch]"))
+    shutil.copytree(ROOT / "data", work / "data")
     (work / "bin").mkdir()
     if any(build.glob("*/*.gcno")):
         share_coverage_counts(build, work / "bin")
         return
-    (work / "bin/egressd-data").symlink_to("../rules")
+    (work / "bin/egressd-data").symlink_to("../data")
     for name in ("egressd", "egressctl"):
         if (build / name).exists():
             shutil.copyfile(build / name, work / "bin" / name)

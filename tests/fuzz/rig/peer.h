@@ -3,7 +3,7 @@
 
 #include <openssl/ssl.h>
 
-#include "common/address.h"
+#include "common/net/address.h"
 #include "common/buffer.h"
 
 struct peer {

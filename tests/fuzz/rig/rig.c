@@ -8,9 +8,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "certs/ca.h"
+#include "certs/ca_files.h"
 #include "certs/signer.h"
-#include "common/log_batch.h"
+#include "log/batch.h"
 #include "tests/fuzz/require.h"
 
 enum { DNS_PORT = 53, HOUR_MS = 3600000 };

@@ -4,7 +4,7 @@
 
 #include <openssl/ssl.h>
 
-#include "proxy/admin/workers.h"
+#include "proxy/worker/threads.h"
 #include "proxy/core/worker.h"
 
 struct rig {

@@ -1,0 +1,125 @@
+#include "common/store/json_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+json_t *document_parse(struct slice text, struct diag *diag)
+{
+    json_error_t error;
+
+    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
+        text = slice_skip(text, 3);
+
+    json_t *object =
+        json_loadb(text.data ? text.data : "", text.length, JSON_REJECT_DUPLICATES, &error);
+
+    if (json_is_object(object))
+        return object;
+    if (text.data && memchr(text.data, '\0', text.length))
+        diag_set(diag, "it has NUL bytes, as UTF-16 does; save it as UTF-8");
+    else if (object)
+        diag_set(diag, "expected a JSON object, in { }");
+    else
+        diag_set(diag, "line %d, column %d: %s", error.line, error.column, error.text);
+    json_decref(object);
+    return NULL;
+}
+
+json_t *document_load(const struct state *state, const char *path, struct diag *diag)
+{
+    struct buffer text = {0};
+    json_t *object = NULL;
+
+    if (state_read(state, path, DOCUMENT_MAX_BYTES, &text, diag) &&
+        !(object = document_parse(buffer_slice(&text), diag))) {
+        diag_prefix(diag, "%s/%s", state->path, path);
+        errno = EBADMSG;
+    }
+    buffer_free(&text);
+    return object;
+}
+
+bool document_save(const struct state *state, const char *path, const json_t *object,
+                   enum durability durability, struct diag *diag)
+{
+    char *dumped = must(json_dumps(object, JSON_INDENT(2))), *text = xasprintf("%s\n", dumped);
+    bool saved = state_write(state, path, slice_of(text), durability, diag);
+
+    free(text);
+    free(dumped);
+    return saved;
+}
+
+bool document_check_version(const json_t *object, struct diag *diag)
+{
+    const json_t *version = json_object_get(object, "version");
+    json_int_t number = json_integer_value(version);
+
+    if (number > 1)
+        return diag_set(diag, "version %lld is newer than this program reads (1); upgrade egressd",
+                        (long long)number);
+    return !version || number == 1 || diag_set(diag, "\"version\" must be the number 1");
+}
+
+static bool is_listed(const char *key, const char *known)
+{
+    for (struct slice rest = slice_of(known); rest.length;)
+        if (slice_equals(slice_trim(slice_split(&rest, ',')), slice_of(key)))
+            return true;
+    return false;
+}
+
+bool document_check_keys(json_t *object, const char *known, struct diag *diag)
+{
+    if (!json_is_object(object))
+        return diag_set(diag, "expected an object with keys among %s", known);
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        struct diag unknown;
+
+        if (is_listed(json_object_iter_key(at), known))
+            continue;
+        diag_quote(&unknown, slice_of(json_object_iter_key(at)), "is an unknown key");
+        return diag_set(diag, "%s; the keys are %s", unknown.text, known);
+    }
+    return true;
+}
+
+bool document_flag(const json_t *object, const char *key, bool *value, struct diag *diag)
+{
+    const json_t *found = json_object_get(object, key);
+
+    if (json_is_boolean(found))
+        *value = json_is_true(found);
+    else if (found)
+        return diag_set(diag, "\"%s\" must be true or false", key);
+    return true;
+}
+
+bool document_text(const json_t *object, const char *key, const char **value, struct diag *diag)
+{
+    const json_t *found = json_object_get(object, key);
+
+    if (json_is_string(found))
+        *value = json_string_value(found);
+    else if (found)
+        return diag_set(diag, "\"%s\" must be a string", key);
+    return true;
+}
+
+bool document_each(const json_t *object, const char *key,
+                   bool (*take)(void *target, const char *text, struct diag *diag), void *target,
+                   struct diag *diag)
+{
+    const json_t *found = json_object_get(object, key);
+    size_t count = json_is_array(found) ? json_array_size(found) : found != NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        const json_t *item = json_is_array(found) ? json_array_get(found, i) : found;
+
+        if (!json_is_string(item))
+            return diag_set(diag, "\"%s\" must be a string or a list of strings", key);
+        if (!take(target, json_string_value(item), diag))
+            return diag_prefix(diag, "\"%s\"", key);
+    }
+    return true;
+}

@@ -1,0 +1,16 @@
+/* The commands of egressctl, a table for each group. */
+#pragma once
+
+#include "ctl/cli/command.h"
+
+extern const struct command rule_commands[];
+extern const struct command limit_commands[];
+extern const struct command sandbox_commands[];
+extern const struct command trust_commands[];
+extern const struct command jail_commands[];
+extern const struct command firewall_commands[];
+extern const struct command review_commands[];
+extern const struct command ui_commands[];
+extern const struct command secret_commands[];
+extern const struct command doctor_commands[];
+extern const struct command help_commands[];

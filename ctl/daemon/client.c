@@ -1,0 +1,94 @@
+#include "ctl/daemon/client.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/control/socket.h"
+#include "common/store/file.h"
+#include "common/control/message.h"
+
+enum { REPLY_SECONDS = 60, ASK_ATTEMPTS = 3 };
+
+bool daemon_runs(const struct state *state)
+{
+    int connection = control_connect(state, NULL);
+
+    return connection >= 0 && close(connection) == 0;
+}
+
+json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_count,
+                    struct diag *diag)
+{
+    struct timeval patience = {.tv_sec = REPLY_SECONDS};
+    struct message_reader reader = {0};
+    struct message reply = {0};
+    json_t *result = NULL;
+    int error = EPROTO;
+
+    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    /* A daemon that has hung up may have said why first. */
+    if (!message_send(connection, must(request), fds, fd_count) && errno != EPIPE &&
+        errno != ECONNRESET) {
+        diag_errno(diag, "cannot write to the daemon");
+        goto done;
+    }
+    switch (message_read(connection, &reader, &reply, diag)) {
+    case MESSAGE_READY:
+        if (!json_object_get(reply.json, "error")) {
+            result = json_incref(reply.json);
+            break;
+        }
+        diag_set(diag, "%s", message_text(reply.json, "error"));
+        if (json_is_true(json_object_get(reply.json, "again")))
+            error = ECONNRESET;
+        break;
+    case MESSAGE_PARTIAL:
+        diag_set(diag, "the daemon did not answer within %d seconds", REPLY_SECONDS);
+        break;
+    case MESSAGE_CLOSED:
+        diag_set(diag, "the daemon ended before it answered");
+        error = ECONNRESET;
+        break;
+    case MESSAGE_BROKEN:
+        break;
+    }
+done:
+    message_free(&reply);
+    message_reader_free(&reader);
+    json_decref(request);
+    errno = error;
+    return result;
+}
+
+json_t *daemon_ask(const struct state *state, json_t *request, struct diag *diag)
+{
+    json_t *reply = NULL;
+    int error = ECONNRESET;
+
+    for (int attempt = 0; attempt < ASK_ATTEMPTS && !reply && error == ECONNRESET; attempt++) {
+        int connection = control_connect(state, diag);
+
+        if (connection >= 0)
+            reply = daemon_call(connection, json_incref(request), NULL, 0, diag);
+        error = errno;
+        file_close(connection);
+    }
+    json_decref(request);
+    errno = error;
+    return reply;
+}
+
+char *daemon_absence(const struct state *state)
+{
+    /* Other users cannot look into the system's directory, so they are told that it is there. */
+    bool system = strcmp(state->path, STATE_SYSTEM_PATH) != 0 &&
+                  (access(STATE_SYSTEM_PATH "/" CONTROL_SOCKET, F_OK) == 0 ||
+                   (errno == EACCES && access(STATE_SYSTEM_PATH, F_OK) == 0));
+
+    return xasprintf("no daemon is running on %s%s", state->path,
+                     system ? " (for the system's daemon, use: sudo egressctl "
+                              "--state " STATE_SYSTEM_PATH ")"
+                            : "");
+}

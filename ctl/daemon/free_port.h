@@ -1,0 +1,12 @@
+/* Finds out where a daemon could listen, by trying. */
+#pragma once
+
+#include "common/store/sandbox.h"
+
+/* False if no interface has the address, and for IPv6 where that is turned off. */
+bool port_can_be_at(const struct address *address);
+
+/* A port that no sandbox has and nothing listens on, by TCP or UDP, at any address. It lies below
+ * those that the kernel hands out, so that it is still free after a reboot. Returns 0 on failure.
+ * The caller holds the lock of change_begin(). */
+uint16_t port_pick(const struct state *state, struct diag *diag);

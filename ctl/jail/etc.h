@@ -1,7 +1,0 @@
-/* The files of /etc that would not work in the jail as they are. The host's are never changed. */
-#pragma once
-
-#include "ctl/jail/setup.h"
-#include "ctl/jail/stage.h"
-
-bool etc_cover(struct stage *stage, const struct identity *user, struct diag *diag);

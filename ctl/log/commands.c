@@ -1,0 +1,144 @@
+/* The commands that read the log and set alerts. */
+#include "ctl/cli/command_groups.h"
+#include "ctl/log/commands.h"
+#include "ctl/log/filter.h"
+
+static const struct flag show_flags[] = {
+    {.name = "follow", .letter = 'f', .help = "keep printing new records, across rotation"},
+    {.name = "limit", .value = "N", .help = "only the last N records that match"},
+    {.name = "blocked", .help = "only what was blocked, or would have been"},
+    {.name = "event", .value = "EVENTS", .help = "only these, such as request,close"},
+    {.name = "quiet", .letter = 'q', .help = "print no headings"},
+    {.name = "csv", .help = "print CSV"},
+    {0},
+};
+
+static const struct flag summary_flags[] = {
+    {.name = "limit", .value = "N", .help = "only the N busiest hosts"},
+    {.name = "blocked", .help = "only what was blocked, or would have been"},
+    {.name = "markdown", .help = "print a Markdown table, as for the summary of a CI job"},
+    {.name = "csv", .help = "print CSV"},
+    {0},
+};
+
+static const struct flag verify_flags[] = {
+    {.name = "head", .value = "HASH", .help = "an earlier head, which must still be in the chain"},
+    {0},
+};
+
+static const struct flag suggest_flags[] = {
+    {.name = "paths", .help = "allow only the very paths that were seen"},
+    {.name = "no-presets", .help = "write a rule for each host, even where a preset fits"},
+    {0},
+};
+
+static const struct flag alert_flags[] = {
+    {.name = "webhook", .value = "URL", .help = "also post it there, as JSON that Slack accepts"},
+    {.name = "syslog", .help = "also send it to syslog"},
+    {.name = "count", .value = "N", .help = "denials: how many make a burst; 20 if not given"},
+    {.name = "bytes", .value = "SIZE", .help = "volume: this much in both directions"},
+    {.name = "upload", .value = "SIZE", .help = "volume: this much sent"},
+    {.name = "download", .value = "SIZE", .help = "volume: this much received"},
+    {.name = "within",
+     .value = "DURATION",
+     .help = "1m for denials and 1h for volume, if not given"},
+    {0},
+};
+
+const struct command review_commands[] = {
+    {
+        .name = "log",
+        .operands = "[SANDBOX]",
+        .max_operands = 1,
+        .summary = "Show the audit log",
+        .details = "Shows every sandbox, or the one named and the runs made from it. It needs no "
+                   "daemon. With --json it prints the records as they are stored, one a line.",
+        .examples = "egressctl log --blocked --since 1h\n"
+                    "egressctl log -f --limit 20\n"
+                    "egressctl log --host '*.example.com' --csv",
+        .flags = {show_flags, filter_flags},
+        .run = review_show,
+    },
+    {
+        .name = "log summary",
+        .operands = "[SANDBOX]",
+        .max_operands = 1,
+        .summary = "Add up the log by host",
+        .details = "Counts each request, and each connection that carried none.",
+        .examples = "egressctl log summary --since 1d\n"
+                    "egressctl log summary --markdown >> \"$GITHUB_STEP_SUMMARY\"",
+        .flags = {summary_flags, filter_flags},
+        .run = review_summary,
+    },
+    {
+        .name = "log verify",
+        .summary = "Check that no record was edited, removed or reordered",
+        .details = "Each record holds the hash of the one before. That alone cannot show that the "
+                   "end was cut off, or that someone who can write the files rewrote them all. "
+                   "For that, keep the head that this prints somewhere else, and give it to --head "
+                   "later. Nothing shows that a record was true when it was written.",
+        .examples = "egressctl log verify",
+        .flags = {verify_flags},
+        .run = review_verify,
+    },
+    {
+        .name = "log suggest",
+        .operands = "[SANDBOX]",
+        .max_operands = 1,
+        .summary = "Print a narrow policy that admits the traffic in the log",
+        .details = "Each host gets the ports and methods that were let through, or a preset if one "
+                   "fits. What was blocked is left out, and listed on standard error. Read the "
+                   "policy before you import it: a sandbox chose these hosts.",
+        .examples = "egressctl log suggest --since 1h > policy.json",
+        .flags = {suggest_flags, filter_flags},
+        .run = review_suggest,
+    },
+    {
+        .name = "log replay",
+        .operands = "POLICY_FILE [SANDBOX]",
+        .min_operands = 1,
+        .max_operands = 2,
+        .summary = "List the verdicts in the log that another policy would change",
+        .details = "Exits with 1 if there are any. Nothing is sent, and no policy is changed. With "
+                   "a sandbox named, the sandboxes that it extends have their say too.",
+        .examples = "egressctl log replay policy.json --since 7d",
+        .flags = {filter_flags},
+        .run = review_replay,
+    },
+    {
+        .name = "alert add",
+        .operands = "KIND",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Be told of a new host, denials, volume, a budget or an approval",
+        .details = "The kinds:\n\n"
+                   "  new-host   a host that has not been seen before\n"
+                   "  denials    a burst of denials in one sandbox\n"
+                   "  volume     more bytes than a threshold\n"
+                   "  budget     a limit at 80% and at 100%\n"
+                   "  approval   a request that waits for a person\n\n"
+                   "Every alert goes to the log. It watches all sandboxes, or with -s that one and "
+                   "those that extend it.",
+        .examples = "egressctl alert add new-host --webhook https://chat.example.com/hooks/T0KEN\n"
+                    "egressctl alert add denials --count 10 --within 30s --syslog\n"
+                    "egressctl alert add volume --upload 50MB",
+        .flags = {alert_flags},
+        .run = review_add_alert,
+    },
+    {
+        .name = "alert ls",
+        .summary = "List the alerts",
+        .examples = "egressctl alert ls",
+        .run = review_list_alerts,
+    },
+    {
+        .name = "alert remove",
+        .operands = "ID...",
+        .min_operands = 1,
+        .max_operands = OPERANDS_ANY,
+        .summary = "Remove alerts",
+        .examples = "egressctl alert remove 2",
+        .run = review_remove_alerts,
+    },
+    {0},
+};

@@ -1,0 +1,149 @@
+#include "ctl/log/filter.h"
+
+#include "common/clock.h"
+#include "common/store/sandbox.h"
+#include "common/units.h"
+#include "ctl/cli/output.h"
+
+const struct flag filter_flags[] = {
+    {.name = "since", .value = "WHEN", .help = "from this long ago (1h), or from this UTC time"},
+    {.name = "until", .value = "WHEN", .help = "up to then"},
+    {.name = "host", .value = "PATTERN", .help = "only these hosts or addresses"},
+    {0},
+};
+
+bool filter_parse_moment(const char *text, int64_t *time_ms, struct diag *diag)
+{
+    int64_t ago_ms;
+
+    if (duration_parse(slice_of(text), &ago_ms, NULL))
+        *time_ms = clock_wall_ms() - ago_ms;
+    else if (!time_parse(slice_of(text), time_ms, NULL))
+        return diag_quote(diag, slice_of(text),
+                          "is neither a duration such as 1h nor a time such as 2030-01-31T09:30Z");
+    if (*time_ms <= 0)
+        *time_ms = 1;
+    return true;
+}
+
+static bool parse_events(struct slice list, unsigned *events, struct diag *diag)
+{
+    do {
+        struct slice name = slice_trim(slice_split(&list, ','));
+        int event = 0;
+
+        while (event < EVENT_COUNT && !slice_equals_nocase(name, slice_of(event_name(event))))
+            event++;
+        if (event == EVENT_COUNT)
+            return diag_quote(diag, name,
+                              "is no event; choose among connect, send, request, close, dns, "
+                              "packet, change, approval, alert and daemon");
+        *events |= 1U << event;
+    } while (list.length);
+    return true;
+}
+
+bool filter_parse(struct filter *filter, const struct invocation *invocation, const char *sandbox,
+                  struct diag *diag)
+{
+    const char *since = flag_value(invocation, "since"), *until = flag_value(invocation, "until");
+    const char *host = flag_value(invocation, "host"), *events = flag_value(invocation, "event");
+
+    *filter = (struct filter){.sandbox = sandbox, .blocked = flag_given(invocation, "blocked")};
+    if (sandbox && invocation->sandbox_given && strcmp(sandbox, invocation->sandbox) != 0)
+        return diag_set(diag, "two sandboxes are named; leave out one");
+    if (invocation->sandbox_given)
+        filter->sandbox = invocation->sandbox;
+    if (sandbox && !sandbox_name_check(sandbox, diag))
+        return false;
+    if (since && !filter_parse_moment(since, &filter->since_ms, diag))
+        return diag_prefix(diag, "--since");
+    if (until && !filter_parse_moment(until, &filter->until_ms, diag))
+        return diag_prefix(diag, "--until");
+    if (since && until && filter->until_ms < filter->since_ms)
+        return diag_set(diag, "--until is earlier than --since; swap them");
+    if (events && !parse_events(slice_of(events), &filter->events, diag))
+        return diag_prefix(diag, "--event");
+    if (host)
+        filter->host = pattern_parse(slice_of(host), PATTERN_ALL_PORTS, diag);
+    return !host || filter->host || diag_prefix(diag, "--host");
+}
+
+void filter_free(struct filter *filter)
+{
+    pattern_free(filter->host);
+    filter->host = NULL;
+}
+
+static bool host_matches(const struct pattern *pattern, struct slice text, uint16_t port)
+{
+    struct host host;
+
+    if (text.length == 0 || !host_parse(text, &host, NULL))
+        return false;
+    return (port ? pattern_match(pattern, &host, port) : pattern_match_host(pattern, &host)) !=
+           MATCH_NO;
+}
+
+bool filter_accepts(const struct filter *filter, const struct log_entry *entry)
+{
+    const struct record *record = &entry->record;
+
+    if (record->time_ms < filter->since_ms ||
+        (filter->until_ms && record->time_ms > filter->until_ms))
+        return false;
+    if (filter->events && !(filter->events & 1U << record->event))
+        return false;
+    if (filter->blocked && record->verdict != OUTCOME_BLOCK &&
+        record->verdict != OUTCOME_WOULD_BLOCK)
+        return false;
+    if (filter->sandbox && !slice_equals(record->sandbox, slice_of(filter->sandbox)) &&
+        !slice_equals(record->run_of, slice_of(filter->sandbox)))
+        return false;
+    return !filter->host || host_matches(filter->host, record->host, record->port) ||
+           (pattern_is_numeric(filter->host) &&
+            host_matches(filter->host, entry->address, record->port));
+}
+
+struct reader *filter_open_log(const struct filter *filter, const struct state *state,
+                               struct diag *diag)
+{
+    struct reader *reader = reader_open(state, diag);
+
+    if (!reader)
+        return NULL;
+    if (reader_diverted_to(reader))
+        warning("egressd sends its records to %s, so they are not here; start it without --log",
+                reader_diverted_to(reader));
+    reader_skip_older(reader, filter->since_ms);
+    return reader;
+}
+
+bool filter_scan(const struct filter *filter, const struct state *state,
+                 void (*visit)(void *context, const struct log_entry *entry), void *context,
+                 struct diag *diag)
+{
+    struct reader *reader = filter_open_log(filter, state, diag);
+    struct log_entry entry;
+    bool any = false;
+
+    if (!reader)
+        return false;
+    reader_show_progress(reader);
+    while (reader_next(reader, &entry)) {
+        if (filter_accepts(filter, &entry)) {
+            visit(context, &entry);
+            any = true;
+        }
+    }
+    if (!any)
+        filter_warn_if_unknown(filter, state);
+    return reader_close(reader, diag);
+}
+
+void filter_warn_if_unknown(const struct filter *filter, const struct state *state)
+{
+    if (filter->sandbox && !sandbox_exists(state, filter->sandbox))
+        warning("there is no sandbox '%s', and no such record; see `egressctl sandbox ls`",
+                filter->sandbox);
+}

@@ -1,0 +1,38 @@
+/* Which records a command is about, and the flags that say so. A zeroed filter takes all. */
+#pragma once
+
+#include "ctl/cli/command.h"
+#include "ctl/log/reader.h"
+#include "rules/host_pattern.h"
+
+struct filter {
+    const char *sandbox;        /* with the runs made from it */
+    int64_t since_ms, until_ms; /* both inclusive; 0 for no bound */
+    struct pattern *host;       /* owned */
+    bool blocked;               /* only what was refused, or would have been */
+    unsigned events;            /* a bit for each that is wanted; 0 for all */
+};
+
+extern const struct flag filter_flags[];
+
+/* `sandbox` is the operand that names one, or NULL. Free the filter whatever the result. */
+bool filter_parse(struct filter *filter, const struct invocation *invocation, const char *sandbox,
+                  struct diag *diag);
+void filter_free(struct filter *filter);
+
+/* A moment as people type it: a duration before now, or an RFC 3339 time. */
+bool filter_parse_moment(const char *text, int64_t *time_ms, struct diag *diag);
+
+bool filter_accepts(const struct filter *filter, const struct log_entry *entry);
+
+/* Opens the log for this filter, and warns if the daemon's records go elsewhere. */
+struct reader *filter_open_log(const struct filter *filter, const struct state *state,
+                               struct diag *diag);
+
+/* Gives `visit` every record that the filter accepts, with a progress line on a terminal. */
+bool filter_scan(const struct filter *filter, const struct state *state,
+                 void (*visit)(void *context, const struct log_entry *entry), void *context,
+                 struct diag *diag);
+
+/* For when nothing matched. A sandbox that is gone may be named, so a slip is no error. */
+void filter_warn_if_unknown(const struct filter *filter, const struct state *state);

@@ -1,0 +1,346 @@
+#include "ctl/log/reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/store/file.h"
+#include "log/line_reader.h"
+#include "ctl/cli/output.h"
+
+enum { WARNINGS_MAX = 10, PROGRESS_LINES = 4096, PROGRESS_MS = 100 };
+
+struct reader {
+    struct log_note note;
+    struct log_place place;
+    /* The earlier files, and then the one that was being written when they were listed. That one is
+     * held open, because its name may change at any time. */
+    struct log_files files;
+    int last_fd;
+    size_t first, index;
+    int earlier_fd;
+    struct log_window window;
+
+    struct log_parser parser;
+    struct slice line;
+    off_t line_offset;
+    uint64_t damaged;
+    struct diag failure;
+
+    bool wants_progress, shows_progress;
+    uint64_t lines;
+    int64_t progress_ms;
+};
+
+static const char *file_name(const struct reader *reader, size_t index)
+{
+    return index < reader->files.count ? reader->files.items[index].name : reader->place.name;
+}
+
+static int open_file(const struct reader *reader, size_t index)
+{
+    return openat(reader->place.directory, file_name(reader, index),
+                  O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}
+
+static void note_failure(struct reader *reader, size_t index)
+{
+    diag_errno(&reader->failure, "cannot read %.*s%s",
+               (int)(reader->place.name - reader->place.path), reader->place.path,
+               file_name(reader, index));
+}
+
+/* A file that retention has removed meanwhile reads as empty. */
+static void enter_file(struct reader *reader, size_t index)
+{
+    file_close(reader->earlier_fd);
+    reader->index = index;
+    reader->earlier_fd = index < reader->files.count ? open_file(reader, index) : -1;
+    if (index < reader->files.count && reader->earlier_fd < 0 && errno != ENOENT)
+        note_failure(reader, index);
+    log_window_open(&reader->window,
+                    index < reader->files.count ? reader->earlier_fd : reader->last_fd);
+}
+
+/* The index of that file among the earlier ones, or their number. */
+static size_t find_file(const struct log_files *files, const struct stat *status)
+{
+    size_t index = 0;
+
+    while (index < files->count && !log_file_is_same(&files->items[index].status, status))
+        index++;
+    return index;
+}
+
+static bool list_files(struct reader *reader)
+{
+    struct stat status = {0};
+
+    log_files_free(&reader->files);
+    file_close(reader->last_fd);
+    reader->last_fd = open_file(reader, 0);
+    if (reader->last_fd < 0 && errno != ENOENT) {
+        note_failure(reader, 0);
+        return false;
+    }
+    fstat(reader->last_fd, &status);
+    if (!log_files_list(&reader->place, &reader->files, &reader->failure))
+        return false;
+    /* If it was rotated between those two steps, it is in the list, and ends it. */
+    for (size_t end = find_file(&reader->files, &status); reader->files.count > end;)
+        free(reader->files.items[--reader->files.count].name);
+    return true;
+}
+
+struct reader *reader_open(const struct state *state, struct diag *diag)
+{
+    struct reader *reader = xmalloc(sizeof(*reader));
+    struct log_note *note = &reader->note;
+
+    *reader = (struct reader){.last_fd = -1, .earlier_fd = -1};
+    if (log_note_read(state, note, diag) &&
+        log_place_open(&reader->place, state, note->stream ? NULL : note->file, diag) &&
+        list_files(reader)) {
+        enter_file(reader, 0);
+        return reader;
+    }
+    reader_close(reader, diag);
+    return NULL;
+}
+
+static void hide_progress(struct reader *reader)
+{
+    if (reader->shows_progress)
+        (void)fputs("\r\033[K", stderr);
+    reader->shows_progress = false;
+}
+
+bool reader_close(struct reader *reader, struct diag *diag)
+{
+    bool complete = reader->failure.text[0] == '\0';
+
+    hide_progress(reader);
+    if (reader->damaged > WARNINGS_MAX)
+        warning("%" PRIu64 " damaged lines were skipped in all", reader->damaged);
+    if (!complete && diag)
+        *diag = reader->failure;
+    file_close(reader->last_fd);
+    file_close(reader->earlier_fd);
+    log_window_free(&reader->window);
+    log_parser_free(&reader->parser);
+    log_files_free(&reader->files);
+    log_place_close(&reader->place);
+    free(reader->note.file);
+    free(reader);
+    return complete;
+}
+
+const char *reader_diverted_to(const struct reader *reader)
+{
+    if (!reader->note.stream || !reader->note.file)
+        return NULL;
+    return strcmp(reader->note.file, "-") == 0 ? "its standard output" : reader->note.file;
+}
+
+void reader_skip_older(struct reader *reader, int64_t time_ms)
+{
+    /* A file's time is coarser than a record's. */
+    while (reader->first < reader->files.count &&
+           reader->files.items[reader->first].status.st_mtime + 2 < time_ms / 1000)
+        reader->first++;
+    enter_file(reader, reader->first);
+}
+
+void reader_to_end(struct reader *reader)
+{
+    enter_file(reader, reader->files.count);
+    log_window_to_end(&reader->window);
+}
+
+static void draw_progress(struct reader *reader)
+{
+    int64_t now_ms = clock_steady_ms();
+    struct stat status = {0};
+
+    if (now_ms - reader->progress_ms < PROGRESS_MS)
+        return;
+    fstat(reader->last_fd, &status);
+
+    off_t done = reader->window.position, total = status.st_size + 1;
+
+    for (size_t i = reader->first; i < reader->files.count; i++) {
+        total += reader->files.items[i].status.st_size;
+        done += i < reader->index ? reader->files.items[i].status.st_size : 0;
+    }
+    (void)fprintf(stderr, "\rReading the log: %d%%, %" PRIu64 " records", (int)(done * 100 / total),
+                  reader->lines);
+    reader->progress_ms = now_ms;
+    reader->shows_progress = true;
+}
+
+void reader_show_progress(struct reader *reader)
+{
+    reader->wants_progress = isatty(STDERR_FILENO);
+    reader->progress_ms = clock_steady_ms();
+}
+
+static bool has_failed(struct reader *reader)
+{
+    if (reader->window.error && reader->window.fd >= 0) {
+        errno = reader->window.error;
+        note_failure(reader, reader->index);
+    }
+    return reader->failure.text[0] != '\0';
+}
+
+/* No one will finish the last line of an earlier file, so it is given as it is. */
+static bool take_unfinished_line(struct reader *reader)
+{
+    reader->line = log_window_rest(&reader->window);
+    reader->window.position += (off_t)reader->line.length;
+    return reader->line.length > 0;
+}
+
+bool reader_next_line(struct reader *reader, struct slice *line)
+{
+    while (!has_failed(reader)) {
+        bool earlier = reader->index < reader->files.count;
+
+        reader->line_offset = reader->window.position;
+        if (log_window_next(&reader->window, &reader->line) ||
+            (earlier && take_unfinished_line(reader))) {
+            if (++reader->lines % PROGRESS_LINES == 0 && reader->wants_progress)
+                draw_progress(reader);
+            *line = reader->line;
+            return true;
+        }
+        if (has_failed(reader) || !earlier)
+            break;
+        enter_file(reader, reader->index + 1);
+    }
+    hide_progress(reader);
+    return false;
+}
+
+static bool previous_line(struct reader *reader)
+{
+    while (!has_failed(reader)) {
+        if (log_window_previous(&reader->window, &reader->line)) {
+            reader->line_offset = reader->window.position;
+            return true;
+        }
+        if (has_failed(reader) || reader->index <= reader->first)
+            break;
+        enter_file(reader, reader->index - 1);
+        log_window_to_end(&reader->window);
+    }
+    return false;
+}
+
+static bool parse_line(struct reader *reader, struct log_entry *entry, bool report)
+{
+    enum log_line result = log_line_parse(&reader->parser, reader->line, entry);
+
+    if (result == LOG_LINE_OK)
+        return true;
+    if (result == LOG_LINE_DAMAGED && (!report || ++reader->damaged > WARNINGS_MAX))
+        return false;
+
+    char *place = reader_describe(reader, reader_spot(reader));
+
+    hide_progress(reader);
+    if (result == LOG_LINE_DAMAGED)
+        warning("%s: skipped a damaged line", place);
+    else
+        diag_set(&reader->failure, "%s: this record is from a newer egressd; upgrade egressctl",
+                 place);
+    free(place);
+    return false;
+}
+
+bool reader_next(struct reader *reader, struct log_entry *entry)
+{
+    struct slice line;
+
+    while (reader_next_line(reader, &line))
+        if (parse_line(reader, entry, true))
+            return true;
+    return false;
+}
+
+bool reader_previous(struct reader *reader, struct log_entry *entry)
+{
+    while (previous_line(reader))
+        if (parse_line(reader, entry, false))
+            return true;
+    return false;
+}
+
+struct slice reader_line(const struct reader *reader)
+{
+    return reader->line;
+}
+
+struct spot reader_spot(const struct reader *reader)
+{
+    return (struct spot){reader->index, reader->line_offset};
+}
+
+char *reader_describe(const struct reader *reader, struct spot spot)
+{
+    int fd = spot.file < reader->files.count ? open_file(reader, spot.file) : reader->last_fd;
+    struct log_window window = {0};
+    struct slice line;
+    uint64_t number = 1;
+
+    log_window_open(&window, fd);
+    for (off_t start = 0; start < spot.offset && log_window_next(&window, &line);
+         start = window.position)
+        number += window.position - start > (off_t)line.length;
+    log_window_free(&window);
+    if (fd >= 0 && fd != reader->last_fd)
+        close(fd);
+    return xasprintf("%.*s%s:%" PRIu64, (int)(reader->place.name - reader->place.path),
+                     reader->place.path, file_name(reader, spot.file), number);
+}
+
+const struct log_place *reader_place(const struct reader *reader)
+{
+    return &reader->place;
+}
+
+bool reader_refresh(struct reader *reader)
+{
+    struct stat named, held = {0};
+    struct slice line;
+    struct log_entry entry = {0};
+
+    fstat(reader->last_fd, &held);
+    if (held.st_size < reader->window.position)
+        enter_file(reader, reader->index); /* it was emptied in place */
+
+    /* The writer is done with the old file once the new one has something in it. */
+    if (has_failed(reader) ||
+        fstatat(reader->place.directory, reader->place.name, &named, 0) != 0 ||
+        named.st_size == 0 || log_file_is_same(&named, &held))
+        return !has_failed(reader);
+    if (log_window_next(&reader->window, &line))
+        return log_window_previous(&reader->window, &line);
+
+    /* Several files may have come and gone since, so go on with the first that has newer records.
+     */
+    while (log_window_previous(&reader->window, &line) &&
+           log_line_parse(&reader->parser, line, &entry) != LOG_LINE_OK)
+        continue;
+    if (!list_files(reader))
+        return false;
+    reader->first = 0;
+    while (reader->first < reader->files.count &&
+           reader->files.items[reader->first].seq <= entry.seq)
+        reader->first++;
+    enter_file(reader, reader->first);
+    return true;
+}

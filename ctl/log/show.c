@@ -1,0 +1,276 @@
+/* `egressctl log`: the records themselves, as columns, JSON or CSV. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "common/text.h"
+#include "common/units.h"
+#include "ctl/cli/output.h"
+#include "ctl/log/commands.h"
+#include "ctl/log/columns.h"
+#include "ctl/log/filter.h"
+
+enum { FOLLOW_US = 100 * 1000, WIDE = 120, DAY_LENGTH = 10, CLOCK_LENGTH = 8 };
+
+enum format { FORMAT_COLUMNS, FORMAT_JSON, FORMAT_CSV };
+
+struct view {
+    enum format format;
+    bool quiet;
+    size_t width; /* 0 if lines may be of any length */
+    bool narrow;  /* the day gets a line of its own */
+    char day[DAY_LENGTH];
+    struct buffer line, cell;
+};
+
+static void put_number(struct buffer *row, uint64_t number, bool even_zero)
+{
+    if (number || even_zero)
+        buffer_append_number(row, number);
+    buffer_append_byte(row, ',');
+}
+
+static const char csv_heading[] =
+    "seq,time,event,sandbox,conn,client,via,host,port,address,mode,verdict,reason,rule,method,path,"
+    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of";
+
+static void print_csv(struct buffer *row, const struct log_entry *entry)
+{
+    const struct record *record = &entry->record;
+    bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
+
+    put_number(row, entry->seq, true);
+    cell_csv(row, entry->time);
+    cell_csv(row, entry->event);
+    cell_csv(row, record->sandbox);
+    put_number(row, record->conn, false);
+    cell_csv(row, entry->client);
+    cell_csv(row, entry->via);
+    cell_csv(row, record->host);
+    put_number(row, record->port, false);
+    cell_csv(row, entry->address);
+    cell_csv(row, entry->mode);
+    cell_csv(row, entry->verdict);
+    cell_csv(row, entry->reason);
+    cell_csv(row, record->rule);
+    cell_csv(row, record->method);
+    cell_csv(row, record->path);
+    put_number(row, record->status, false);
+    put_number(row, record->bytes_up, totals);
+    put_number(row, record->bytes_down, totals);
+    put_number(row, record->ms, totals);
+    cell_csv(row, record->kind);
+    cell_csv(row, record->detail);
+    cell_csv(row, record->fix);
+    cell_csv(row, record->user);
+    put_number(row, record->count, false);
+    cell_csv(row, record->run_of);
+    cell_csv_print_row(row);
+}
+
+static void add_word(struct buffer *out, struct slice word)
+{
+    if (word.length == 0)
+        return;
+    text_printable(out, word);
+    buffer_append_byte(out, ' ');
+}
+
+/* The most telling comes first, since a narrow terminal cuts the end. */
+static void add_details(struct buffer *out, const struct log_entry *entry)
+{
+    const struct record *record = &entry->record;
+    char up[SIZE_TEXT_SIZE], down[SIZE_TEXT_SIZE], took[DURATION_TEXT_SIZE];
+
+    if (record->count > 1)
+        buffer_printf(out, "x%" PRIu64 " ", record->count);
+    add_word(out, entry->reason);
+    if (record->event != EVENT_ALERT)
+        add_word(out, record->kind);
+    if (record->status)
+        buffer_printf(out, "%u ", record->status);
+    add_word(out, record->method);
+    add_word(out, record->path);
+    if (record->event == EVENT_CONNECT && record->verdict != OUTCOME_BLOCK)
+        add_word(out, entry->mode);
+    if (record->event == EVENT_CONNECT && record->rule.length) {
+        add_word(out, SLICE("by rule"));
+        add_word(out, record->rule);
+    }
+    if (record->bytes_up || record->bytes_down)
+        buffer_printf(out, "(%s up, %s down, %s) ", size_format(record->bytes_up, up),
+                      size_format(record->bytes_down, down),
+                      duration_format((int64_t)(record->ms & INT64_MAX), took));
+    if (record->detail.length && entry->reason.length)
+        add_word(out, SLICE("-"));
+    add_word(out, record->detail);
+    if (record->user.length) {
+        add_word(out, SLICE("by"));
+        add_word(out, record->user);
+    }
+}
+
+/* Moves the cell to the line. One that is too long pushes the rest of the line along, but on a
+ * terminal it loses its start beyond `most`: the end of a host name says whose it is. */
+static void end_cell(struct view *view, size_t width, size_t most)
+{
+    struct slice text = buffer_slice(&view->cell);
+
+    if (view->width && text.length > most)
+        buffer_printf(&view->line, "...%.*s ",
+                      SLICE_ARGS(slice_skip(text, text.length - most + 3)));
+    else
+        buffer_printf(&view->line, "%-*.*s ", (int)width, SLICE_ARGS(text));
+    buffer_clear(&view->cell);
+}
+
+static void add_cell(struct view *view, struct slice text, size_t width)
+{
+    text_printable(&view->cell, text);
+    end_cell(view, width, width < 14 ? 14 : width);
+}
+
+static void print_line(struct view *view, enum colour which)
+{
+    struct slice text = slice_trim(buffer_slice(&view->line));
+    bool cut = view->width > 3 && text.length > view->width;
+    const char *start = view->width && which ? colour(stdout, which) : "";
+
+    printf("%s%.*s%s%s\n", start, SLICE_ARGS(cut ? slice_take(text, view->width - 3) : text),
+           cut ? "..." : "", *start ? colour(stdout, COLOUR_NONE) : "");
+    buffer_clear(&view->line);
+}
+
+static void add_columns(struct view *view, struct slice time, const struct log_entry *entry)
+{
+    add_cell(view, time, view->narrow ? CLOCK_LENGTH : DAY_LENGTH + 1 + CLOCK_LENGTH);
+    add_cell(view, entry->record.sandbox, view->narrow ? 7 : 12);
+    add_cell(view, entry->event, view->narrow ? 7 : 8);
+    add_cell(view, entry->verdict, view->narrow ? 7 : 11);
+
+    size_t used = buffer_length(&view->line);
+
+    cell_destination(&view->cell, entry->record.host, entry->record.port);
+    if (buffer_length(&view->cell))
+        end_cell(view, view->narrow ? 18 : 28,
+                 view->width > used + 16 ? view->width - used - 4 : 12);
+}
+
+static enum colour colour_of(const struct record *record)
+{
+    if (record->verdict == OUTCOME_BLOCK)
+        return COLOUR_RED;
+    if (record->verdict == OUTCOME_WOULD_BLOCK || record->event == EVENT_ALERT || record->reason)
+        return COLOUR_YELLOW;
+    return record->event == EVENT_CLOSE || record->event == EVENT_SEND ? COLOUR_DIM : COLOUR_NONE;
+}
+
+static void print_columns(struct view *view, const struct log_entry *entry)
+{
+    char time[TIME_TEXT_SIZE];
+
+    time_format(entry->record.time_ms, time);
+    time[DAY_LENGTH] = ' ';
+    if (view->narrow && !view->quiet && memcmp(view->day, time, DAY_LENGTH) != 0) {
+        memcpy(view->day, time, DAY_LENGTH);
+        buffer_append(&view->line, (struct slice){time, DAY_LENGTH});
+        print_line(view, COLOUR_DIM);
+    }
+
+    struct slice shown = {time, DAY_LENGTH + 1 + CLOCK_LENGTH};
+
+    add_columns(view, slice_skip(shown, view->narrow ? DAY_LENGTH + 1 : 0), entry);
+    add_details(&view->line, entry);
+    print_line(view, colour_of(&entry->record));
+}
+
+static void print_heading(struct view *view)
+{
+    struct log_entry names = {
+        .record = {.sandbox = SLICE("SANDBOX"), .host = SLICE("HOST")},
+        .event = SLICE("EVENT"),
+        .verdict = SLICE("VERDICT"),
+    };
+
+    if (view->quiet || view->format == FORMAT_JSON)
+        return;
+    if (view->format == FORMAT_CSV) {
+        puts(csv_heading);
+        return;
+    }
+    add_columns(view, view->narrow ? SLICE("UTC") : SLICE("TIME (UTC)"), &names);
+    buffer_append(&view->line, SLICE("DETAILS"));
+    print_line(view, COLOUR_BOLD);
+}
+
+/* Prints up to `most` records, and returns how many. */
+static uint64_t print_records(struct view *view, struct reader *reader, const struct filter *filter,
+                              uint64_t most)
+{
+    struct log_entry entry;
+    uint64_t count = 0;
+
+    while (count < most && !ferror(stdout) && reader_next(reader, &entry)) {
+        if (!filter_accepts(filter, &entry))
+            continue;
+        count++;
+        if (view->format == FORMAT_JSON)
+            printf("%.*s\n", SLICE_ARGS(slice_trim(reader_line(reader))));
+        else if (view->format == FORMAT_CSV)
+            print_csv(&view->line, &entry);
+        else
+            print_columns(view, &entry);
+    }
+    return count;
+}
+
+static void go_back(struct reader *reader, const struct filter *filter, uint64_t count)
+{
+    struct log_entry entry;
+
+    reader_to_end(reader);
+    while (count > 0 && reader_previous(reader, &entry))
+        count -= filter_accepts(filter, &entry);
+}
+
+static bool show(const struct invocation *invocation, const struct filter *filter, uint64_t limit,
+                 struct diag *diag)
+{
+    struct reader *reader = filter_open_log(filter, &invocation->state, diag);
+    struct view view = {.quiet = flag_given(invocation, "quiet"), .width = terminal_width(stdout)};
+    bool follow = flag_given(invocation, "follow");
+
+    if (!reader)
+        return false;
+    view.narrow = view.width && view.width < WIDE;
+    if (invocation->json || flag_given(invocation, "csv"))
+        view.format = invocation->json ? FORMAT_JSON : FORMAT_CSV;
+    if (limit != UINT64_MAX)
+        go_back(reader, filter, limit);
+    print_heading(&view);
+    if (print_records(&view, reader, filter, limit) == 0)
+        filter_warn_if_unknown(filter, &invocation->state);
+    while (follow && fflush(stdout) == 0 && !ferror(stdout)) {
+        if (print_records(&view, reader, filter, UINT64_MAX) == 0)
+            usleep(FOLLOW_US);
+        follow = reader_refresh(reader);
+    }
+    buffer_free(&view.line);
+    buffer_free(&view.cell);
+    return reader_close(reader, diag);
+}
+
+int review_show(struct invocation *invocation)
+{
+    struct filter filter;
+    struct diag diag;
+    uint64_t limit;
+    int status = EXIT_DONE;
+
+    if (!filter_parse(&filter, invocation, invocation->operands[0], &diag) ||
+        !cell_read_options(invocation, &limit, &diag))
+        status = fail(EXIT_USAGE, "%s", diag.text);
+    else if (!show(invocation, &filter, limit, &diag))
+        status = fail(EXIT_REFUSED, "%s", diag.text);
+    filter_free(&filter);
+    return status;
+}

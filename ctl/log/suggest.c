@@ -1,0 +1,361 @@
+/* `egressctl log suggest`: a policy for the traffic that was let through, and remarks on the rest.
+ */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "common/store/sandbox.h"
+#include "ctl/cli/output.h"
+#include "ctl/log/commands.h"
+#include "ctl/log/filter.h"
+#include "ctl/log/traffic.h"
+#include "ctl/rules/policy_json.h"
+#include "ctl/rules/preset.h"
+#include "ctl/rules/policy_file.h"
+#include "rules/rule.h"
+
+enum { LISTED_MAX = 50 };
+
+struct suggestion {
+    const struct state *state;
+    const char *sandbox; /* the one whose policy this is meant to replace */
+    json_t *present;     /* that policy; NULL if it cannot be read */
+    struct traffic traffic;
+    bool *covered; /* by a preset, for each visit */
+    bool exact_paths;
+    json_t *rules;
+};
+
+#define REMARK(...) ((void)fprintf(stderr, __VA_ARGS__))
+
+/* Keeps the limits and other settings of `present`, if given, lest an import lift them. */
+static void format_policy(json_t *present, json_t *rules, struct buffer *out)
+{
+    json_t *policy = present ? must(json_copy(present)) : draft_new();
+
+    json_object_set_new(policy, "default", json_string("deny"));
+    json_object_set(policy, "rules", rules);
+    draft_format(policy, out);
+    json_decref(policy);
+}
+
+static struct policy *compile(json_t *rules, struct diag *diag)
+{
+    struct buffer text = {0};
+
+    format_policy(NULL, rules, &text);
+
+    struct policy *policy = policy_compile(buffer_slice(&text), diag);
+
+    buffer_free(&text);
+    return policy;
+}
+
+static size_t count_hosts(const json_t *rules)
+{
+    json_t *hosts = must(json_object()), *rule;
+    size_t index;
+
+    json_array_foreach (rules, index, rule)
+        json_object_set_new(hosts, json_string_value(json_object_get(rule, "host")), json_true());
+
+    size_t count = json_object_size(hosts);
+
+    json_decref(hosts);
+    return count;
+}
+
+static bool preset_covers(const struct suggestion *suggestion, size_t index,
+                          const struct policy *policy)
+{
+    const struct visit *visit = suggestion->traffic.visits[index];
+
+    return !suggestion->covered[index] && visit_passed(visit) && visit_is_admitted(visit, policy);
+}
+
+/* A preset fits if at least half of its hosts were used as it allows, and it lifts no refusal.
+ * Returns a score that grows with the hosts used and falls with the others; 0 if it does not fit.
+ */
+static size_t score_preset(const struct suggestion *suggestion, json_t *rules)
+{
+    struct policy *policy = compile(rules, NULL);
+    size_t used = 0, hosts = count_hosts(rules);
+    bool lifts = false;
+
+    if (!policy)
+        return 0;
+    for (size_t i = 0; i < suggestion->traffic.count; i++) {
+        used += preset_covers(suggestion, i, policy);
+        lifts |= visit_refusal_is_lifted(suggestion->traffic.visits[i], policy);
+    }
+    policy_free(policy);
+    return lifts || used == 0 || 2 * used < hosts ? 0 : 3 * used - hosts;
+}
+
+static void use_preset(struct suggestion *suggestion, const char *name, json_t *rules)
+{
+    struct policy *policy = must(compile(rules, NULL));
+
+    for (size_t i = 0; i < suggestion->traffic.count; i++)
+        suggestion->covered[i] |= preset_covers(suggestion, i, policy);
+    json_array_extend(suggestion->rules, rules);
+    policy_free(policy);
+    REMARK(
+        "The preset %s fits, and allows somewhat more than was seen; --no-presets does without.\n",
+        name);
+}
+
+/* Those that follow a tool's settings are left out: they would run the tool, only to give the rule
+ * that its traffic gives anyway. */
+static json_t *load_presets(void)
+{
+    json_t *names = preset_names(NULL), *presets = must(json_object()), *name;
+    size_t index;
+
+    json_array_foreach (names, index, name) {
+        json_t *file = preset_read(json_string_value(name), NULL);
+        json_t *preset = file && !json_object_get(file, "tool")
+                             ? preset_load(json_string_value(name), NULL)
+                             : NULL;
+
+        if (preset)
+            json_object_set(presets, json_string_value(name), json_object_get(preset, "rules"));
+        json_decref(preset);
+        json_decref(file);
+    }
+    json_decref(names);
+    return presets;
+}
+
+static void choose_presets(struct suggestion *suggestion)
+{
+    json_t *presets = load_presets(), *rules;
+    const char *name, *best;
+
+    do {
+        size_t best_score = 0;
+
+        best = NULL;
+        json_object_foreach (presets, name, rules) {
+            size_t score = score_preset(suggestion, rules);
+
+            if (score > best_score) {
+                best_score = score;
+                best = name;
+            }
+        }
+        if (best)
+            use_preset(suggestion, best, json_object_get(presets, best));
+    } while (best);
+    json_decref(presets);
+}
+
+static json_t *keys_of(json_t *object)
+{
+    json_t *keys = must(json_array()), *value;
+    const char *key;
+
+    json_object_foreach (object, key, value)
+        json_array_append_new(keys, json_string(key));
+    return keys;
+}
+
+/* Takes the references to `methods` and `paths`, either of which may be NULL. */
+static bool add_rule(json_t *rules, const struct visit *visit, const char *action, json_t *methods,
+                     json_t *paths)
+{
+    const struct destination *destination = &visit->destination;
+    bool private = visit->address.family && !host_is_address(&destination->host) &&
+                   traffic_is_private(destination, &visit->address);
+    json_t *json =
+        must(json_pack("{ss ss so* so* so*}", "action", action, "host", visit->name, "methods",
+                       methods, "paths", paths, "private", private ? json_true() : NULL));
+    struct rule rule;
+    bool valid = rule_parse(json, &rule, NULL, NULL);
+
+    if (valid)
+        json_array_append_new(rules, rule_to_json(&rule));
+    rule_clear(&rule);
+    json_decref(json);
+    return valid;
+}
+
+/* A rule for each method, with its paths where all of them are known. */
+static void add_path_rules(json_t *rules, const struct visit *visit)
+{
+    const char *method;
+    json_t *paths;
+
+    json_object_foreach (visit->passed.by_method, method, paths)
+        if (json_object_get(paths, "") ||
+            !add_rule(rules, visit, "allow", json_pack("[s]", method), keys_of(paths)))
+            add_rule(rules, visit, "allow", json_pack("[s]", method), NULL);
+}
+
+static bool a_method_was_also_refused(const struct visit *visit)
+{
+    const char *method, *path;
+    json_t *paths, *unused;
+
+    json_object_foreach (visit->refused.by_method, method, paths) {
+        json_t *passed = json_object_get(visit->passed.by_method, method);
+
+        /* A request that was refused at first, and then allowed, needs no such care. */
+        json_object_foreach (paths, path, unused)
+            if (passed && !json_object_get(passed, path))
+                return true;
+    }
+    return false;
+}
+
+static void add_rules(struct suggestion *suggestion, const struct visit *visit)
+{
+    json_t *rules = suggestion->rules;
+
+    if (visit->tunnel)
+        add_rule(rules, visit, visit->tunnel == MODE_TCP ? "tcp" : "bypass", NULL, NULL);
+    else if (visit->upgraded)
+        add_rule(rules, visit, "allow", NULL, NULL);
+    else if (json_object_size(visit->passed.by_method) == 0)
+        add_rule(rules, visit, "allow", json_pack("[s]", "GET"), NULL);
+    else if (suggestion->exact_paths || a_method_was_also_refused(visit))
+        add_path_rules(rules, visit);
+    else
+        add_rule(rules, visit, "allow", keys_of(visit->passed.by_method), NULL);
+}
+
+static void remark_on_passed(const struct traffic *traffic, const struct policy *policy)
+{
+    for (size_t i = 0; i < traffic->count; i++) {
+        const struct visit *visit = traffic->visits[i];
+
+        if (!visit_passed(visit))
+            continue;
+        if (visit->rejected_ca)
+            REMARK("A client of %s did not trust the CA; it may need bypass-host.\n", visit->name);
+        if (!visit_is_admitted(visit, policy))
+            REMARK("%s also needs a rule for its address; see `egressctl check`.\n", visit->name);
+        if (visit_refusal_is_lifted(visit, policy))
+            REMARK("%s was both blocked and let through. This policy allows some of what was "
+                   "blocked.\n",
+                   visit->name);
+    }
+}
+
+static void remark_on_present(const struct suggestion *suggestion)
+{
+    json_t *rule;
+    size_t index, count = 0;
+
+    json_array_foreach (json_object_get(suggestion->present, "rules"), index, rule) {
+        const char *action = json_string_value(json_object_get(rule, "action"));
+
+        count += strcasecmp(action, "block") == 0 || strcasecmp(action, "ask") == 0;
+    }
+    if (count)
+        REMARK("This policy leaves out the block and ask rules of %s, %zu in all; copy those that "
+               "you still want from `egressctl export`.\n",
+               suggestion->sandbox, count);
+}
+
+/* The sandbox of a run is gone by now, so its fix is turned to the one that the policy is for. */
+static void remark_on_refusal(const struct suggestion *suggestion, const struct visit *visit)
+{
+    struct refusal turned = {0};
+    const char *fix = visit->fix ? visit->fix : "";
+    char sandbox[SANDBOX_NAME_MAX + 1];
+    int end = 0;
+
+    if (sscanf(fix, "egressctl -s %63s %n", sandbox, &end) == 1 && end &&
+        !sandbox_exists(suggestion->state, sandbox)) {
+        refusal_suggest(&turned, suggestion->sandbox, "%s", fix + end);
+        fix = turned.fix;
+    }
+    REMARK("  %s (%s)%s%s\n", visit->name, reason_name(visit->refusal),
+           *fix ? "; to allow it: " : "", fix);
+}
+
+static void remark_on_refused(const struct suggestion *suggestion, const struct policy *policy)
+{
+    const struct traffic *traffic = &suggestion->traffic;
+    size_t count = 0;
+
+    for (size_t i = 0; i < traffic->count; i++) {
+        const struct visit *visit = traffic->visits[i];
+
+        if (!visit->refusal || (visit_passed(visit) && visit_refusal_is_lifted(visit, policy)))
+            continue;
+        if (count++ == 0)
+            REMARK("Blocked, and left out:\n");
+        if (count <= LISTED_MAX)
+            remark_on_refusal(suggestion, visit);
+    }
+    if (count > LISTED_MAX)
+        REMARK("  and %zu more; see `egressctl log summary --blocked`\n", count - LISTED_MAX);
+}
+
+static bool suggest(struct suggestion *suggestion, bool presets, struct diag *diag)
+{
+    struct traffic *traffic = &suggestion->traffic;
+    struct buffer text = {0};
+
+    suggestion->present = store_read(suggestion->state, suggestion->sandbox, diag);
+    if (!suggestion->present)
+        warning("the present policy's limits are not carried over: %s", diag->text);
+    traffic_sort(traffic);
+    suggestion->covered = xcalloc(traffic->count + 1, sizeof(*suggestion->covered));
+    if (presets)
+        choose_presets(suggestion);
+    for (size_t i = 0; i < traffic->count; i++)
+        if (visit_passed(traffic->visits[i]) && !suggestion->covered[i])
+            add_rules(suggestion, traffic->visits[i]);
+
+    struct policy *policy = compile(suggestion->rules, diag);
+
+    if (!policy)
+        return diag_prefix(diag, "the traffic does not fit in one policy; narrow it with --host");
+    format_policy(suggestion->present, suggestion->rules, &text);
+    (void)fputs(buffer_text(&text), stdout);
+    (void)fflush(stdout);
+    if (json_array_size(suggestion->rules) == 0)
+        REMARK(
+            "The log holds no such traffic that was let through; try `egressctl policy audit`.\n");
+    if (traffic->incomplete)
+        warning("some destinations or methods were too many or too odd, and are left out");
+    remark_on_present(suggestion);
+    remark_on_passed(traffic, policy);
+    remark_on_refused(suggestion, policy);
+    policy_free(policy);
+    buffer_free(&text);
+    return true;
+}
+
+static void add_entry(void *traffic, const struct log_entry *entry)
+{
+    traffic_add(traffic, entry);
+}
+
+int review_suggest(struct invocation *invocation)
+{
+    const char *named = invocation->operands[0];
+    bool exists = named && sandbox_exists(&invocation->state, named);
+    struct suggestion suggestion = {.state = &invocation->state,
+                                    .sandbox = exists ? named : invocation->sandbox,
+                                    .exact_paths = flag_given(invocation, "paths"),
+                                    .rules = must(json_array())};
+    bool presets = !suggestion.exact_paths && !flag_given(invocation, "no-presets");
+    struct filter filter;
+    struct diag diag;
+    int status = EXIT_DONE;
+
+    if (!filter_parse(&filter, invocation, named, &diag))
+        status = fail(EXIT_USAGE, "%s", diag.text);
+    else if (!filter_scan(&filter, &invocation->state, add_entry, &suggestion.traffic, &diag) ||
+             !suggest(&suggestion, presets, &diag))
+        status = fail(EXIT_REFUSED, "%s", diag.text);
+    json_decref(suggestion.present);
+    json_decref(suggestion.rules);
+    free(suggestion.covered);
+    traffic_free(&suggestion.traffic);
+    filter_free(&filter);
+    return status;
+}

@@ -1,0 +1,42 @@
+/* Adds records up by host. What it counts is attempts: each request, and each connection that
+ * carried none. Lookups count only for a host that was refused and never connected to, and a
+ * request that waits for approval does not count yet. */
+#pragma once
+
+#include "log/line_parser.h"
+#include "ctl/log/attempt_count.h"
+#include "rules/judge.h"
+
+enum { SUMMARY_HOSTS_MAX = 50000 }; /* further ones share the row "(others)" */
+
+struct summary_row {
+    uint64_t attempts[OUTCOME_COUNT];
+    uint64_t bytes_up, bytes_down;
+    int64_t first_ms, last_ms;
+    char rule[RULE_ID_SIZE]; /* the id of the last rule that decided, or "" */
+    enum reason reason;      /* of the last refusal or failure */
+
+    uint64_t refused_lookups, merged_connects, merged_requests;
+    char *host; /* "(none)" for what named none; not made printable */
+};
+
+/* A zeroed one is empty. */
+struct summary {
+    uint64_t records;
+    /* These three are set by summary_finish(). */
+    struct summary_row total;
+    struct summary_row **rows; /* the busiest first */
+    size_t row_count;
+
+    struct table hosts;
+    struct pairing pairing;
+};
+
+/* Records must come in the log's order. */
+void summary_add(struct summary *summary, const struct log_entry *entry);
+/* Called once, after the last record. */
+void summary_finish(struct summary *summary);
+void summary_free(struct summary *summary);
+
+/* Appends the row as a JSON object. */
+void summary_row_json(const struct summary_row *row, struct buffer *out);

@@ -1,0 +1,58 @@
+/* What the log says went where: each destination, with its distinct requests. It is the evidence
+ * from which a policy is suggested, and against which one can be tried. */
+#pragma once
+
+#include "log/line_parser.h"
+#include "common/table.h"
+#include "rules/judge.h"
+
+enum {
+    TRAFFIC_DESTINATIONS_MAX = 10000,
+    TRAFFIC_PATHS_MAX = 256, /* for each destination, let through and refused apart */
+    TRAFFIC_ALL_PATHS_MAX = 50000,
+    TRAFFIC_METHODS_MAX = 32,
+};
+
+/* Requests by method: {"GET": {"/path": true, ...}}. The path "" stands for those not kept. */
+struct requests {
+    json_t *by_method;
+    size_t path_count;
+};
+
+struct visit {
+    char name[AUTHORITY_TEXT_SIZE]; /* host and port */
+    struct destination destination;
+    struct address address; /* the first that was dialled */
+    enum mode tunnel;       /* MODE_BYPASS, MODE_TCP or MODE_NONE */
+    bool connected;         /* a connection was let through */
+    bool held;              /* a request had to wait for approval */
+    bool upgraded;          /* to a WebSocket, which no rule with methods admits */
+    bool rejected_ca;
+    struct requests passed, refused;
+    enum reason refusal; /* the last by policy, or REASON_NONE */
+    char *fix;           /* or NULL */
+};
+
+/* A zeroed one is empty. */
+struct traffic {
+    struct table by_name;
+    struct visit **visits; /* by name, after traffic_sort() */
+    size_t count, path_count;
+    bool incomplete;
+};
+
+void traffic_add(struct traffic *traffic, const struct log_entry *entry);
+void traffic_sort(struct traffic *traffic);
+void traffic_free(struct traffic *traffic);
+
+/* True if more than a connection to a host that then refused or held everything was let through. */
+bool visit_passed(const struct visit *visit);
+/* True if the policy lets through all that passed; or, for the second, some of what was refused. */
+bool visit_is_admitted(const struct visit *visit, const struct policy *policy);
+bool visit_refusal_is_lifted(const struct visit *visit, const struct policy *policy);
+
+/* True if only a rule with --private, or an address rule, reaches the address. */
+bool traffic_is_private(const struct destination *destination, const struct address *address);
+
+/* What a `request` record tells of its request. */
+struct request_facts traffic_request_facts(const struct record *record);

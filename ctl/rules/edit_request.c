@@ -1,0 +1,269 @@
+#include "ctl/rules/edit_request.h"
+
+#include <errno.h>
+
+#include "common/clock.h"
+#include "common/store/file.h"
+#include "common/units.h"
+#include "ctl/cli/output.h"
+#include "ctl/rules/policy_json.h"
+#include "ctl/rules/host_list.h"
+#include "ctl/rules/preset.h"
+#include "rules/rule.h"
+
+#define LONGEST_LIFE_MS (100LL * 365 * 24 * 60 * 60 * 1000)
+
+static const struct verb {
+    const char *name;
+    const char *action, *key; /* NULL for a preset */
+} verbs[] = {
+    {"allow-host", "allow", "host"},
+    {"allow-cidr", "allow", "cidr"},
+    {"block-host", "block", "host"},
+    {"block-cidr", "block", "cidr"},
+    {"bypass-host", "bypass", "host"},
+    {"bypass-cidr", "bypass", "cidr"},
+    {"allow-tcp", "tcp", "host"},
+    {"ask-host", "ask", "host"},
+    {"preset", NULL, NULL},
+};
+
+/* A verb, and the arguments among which its patterns and options stand. */
+struct group {
+    const struct verb *verb;
+    const struct argument *first, *end;
+    json_t *options; /* the members that each of its rules gets */
+    json_t *rules;
+};
+
+static const struct verb *verb_named(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(verbs[i].name, name) == 0)
+            return &verbs[i];
+    return NULL;
+}
+
+static bool is_option(const struct argument *argument)
+{
+    static const char *const names[] = {"method", "path", "private", "for", "note", "from"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (argument_is(argument, names[i]))
+            return true;
+    return false;
+}
+
+static void add_word(json_t *options, const char *key, struct slice word)
+{
+    if (!json_object_get(options, key))
+        json_object_set_new(options, key, json_array());
+    json_array_append_new(json_object_get(options, key),
+                          json_stringn_nocheck(word.data, word.length));
+}
+
+static bool read_lifetime(const char *text, json_t *options, struct diag *diag)
+{
+    char time[TIME_TEXT_SIZE];
+    int64_t ms;
+
+    if (!duration_parse(slice_of(text), &ms, diag))
+        return diag_prefix(diag, "--for");
+    if (ms <= 0 || ms > LONGEST_LIFE_MS)
+        return diag_set(diag, "--for takes more than no time and at most 100 years; leave it out "
+                              "for a rule that lasts");
+    json_object_set_new(options, "expires", json_string(time_format(clock_wall_ms() + ms, time)));
+    return true;
+}
+
+static bool read_option(const struct argument *argument, json_t *options, struct diag *diag)
+{
+    struct slice value = slice_of(argument->value);
+
+    if (argument_is(argument, "method")) {
+        do
+            add_word(options, "methods", slice_split(&value, ','));
+        while (value.length);
+    } else if (argument_is(argument, "path")) {
+        add_word(options, "paths", value);
+    } else if (argument_is(argument, "private")) {
+        json_object_set_new(options, "private", json_true());
+    } else if (argument_is(argument, "for")) {
+        return read_lifetime(argument->value, options, diag);
+    } else if (argument_is(argument, "note")) {
+        return json_object_set_new(options, "note", json_string(argument->value)) == 0 ||
+               diag_set(diag, "--note must be UTF-8 text");
+    }
+    return true;
+}
+
+/* Takes the reference to `json`. */
+static bool add_rule(struct group *group, json_t *json, struct diag *diag)
+{
+    struct rule rule;
+
+    json_object_update(json, group->options);
+    bool ok = rule_parse(json, &rule, NULL, diag);
+    json_decref(json);
+    if (!ok)
+        return false;
+    json_array_append_new(group->rules, rule_to_json(&rule));
+    rule_clear(&rule);
+    return json_array_size(group->rules) <= POLICY_MAX_RULES ||
+           diag_set(diag, "a policy may have at most %d rules; join some under wildcards or ranges",
+                    POLICY_MAX_RULES);
+}
+
+static bool add_pattern(struct slice pattern, void *context, struct diag *diag)
+{
+    struct group *group = context;
+
+    return add_rule(group,
+                    must(json_pack("{ss so}", "action", group->verb->action, group->verb->key,
+                                   json_stringn_nocheck(pattern.data, pattern.length))),
+                    diag);
+}
+
+static bool add_preset(struct slice name, void *context, struct diag *diag)
+{
+    struct buffer text = {0};
+    json_t *rule;
+    size_t i;
+
+    buffer_append(&text, slice_trim(name));
+    json_t *preset = preset_load(buffer_text(&text), diag);
+    bool ok = preset != NULL;
+    json_array_foreach (json_object_get(preset, "rules"), i, rule)
+        ok = ok && add_rule(context, json_incref(rule), diag);
+    json_decref(preset);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool add_list(struct group *group, const char *path, struct diag *diag)
+{
+    struct buffer bytes = {0};
+    size_t before = json_array_size(group->rules);
+    bool ok = file_read_input(path, POLICY_MAX_BYTES, &bytes, diag) &&
+              (list_each_in_file(buffer_slice(&bytes), add_pattern, group, diag) ||
+               diag_prefix(diag, "%s", file_input_name(path)));
+
+    buffer_free(&bytes);
+    if (ok && json_array_size(group->rules) == before)
+        return diag_set(diag, "%s holds no pattern, so nothing was changed", file_input_name(path));
+    return ok;
+}
+
+static bool read_rules(struct group *group, struct diag *diag)
+{
+    const struct verb *verb = group->verb;
+    size_t before = json_array_size(group->rules);
+
+    for (const struct argument *at = group->first; at < group->end; at++) {
+        if (!verb->action &&
+            (argument_is(at, "method") || argument_is(at, "path") || argument_is(at, "from")))
+            return diag_set(diag, "--%s cannot follow a preset; put it after its rule",
+                            at->flag->name);
+        if (!read_option(at, group->options, diag))
+            return false;
+    }
+    for (const struct argument *at = group->first; at < group->end; at++) {
+        /* Under a flag, the operands are not the verb's: they may be a program to run. */
+        bool is_subject = argument_is(group->first, verb->name) ? at == group->first : !at->flag;
+        if (is_subject && !list_each_in_word(slice_of(at->value),
+                                             verb->action ? add_pattern : add_preset, group, diag))
+            return false;
+        if (argument_is(at, "from") && !add_list(group, at->value, diag))
+            return false;
+    }
+    return json_array_size(group->rules) > before ||
+           diag_set(diag, "%s needs %s", verb->name,
+                    verb->action ? "a pattern, or a list of them with --from FILE" : "a name");
+}
+
+static int read_group(struct plan *plan, const struct verb *verb, const struct argument *first,
+                      const struct argument *end)
+{
+    struct group group = {verb, first, end, must(json_object()), plan->rules};
+    struct diag diag;
+    bool ok = read_rules(&group, &diag);
+
+    json_decref(group.options);
+    return ok ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
+}
+
+static void plan_start(struct plan *plan)
+{
+    *plan = (struct plan){.removals = must(json_array()), .rules = must(json_array())};
+}
+
+int plan_read_operands(struct plan *plan, const struct invocation *invocation, const char *verb)
+{
+    const struct argument *first = invocation->arguments, *end = first + invocation->argument_count;
+
+    plan_start(plan);
+    if (verb_named(verb))
+        return read_group(plan, verb_named(verb), first, end);
+    for (; first < end; first++)
+        json_array_append_new(plan->removals, json_string_nocheck(first->value));
+    return EXIT_DONE;
+}
+
+static bool starts_group(const struct argument *argument)
+{
+    return argument->flag && (verb_named(argument->flag->name) || argument_is(argument, "remove"));
+}
+
+int plan_read_flags(struct plan *plan, const struct invocation *invocation)
+{
+    const struct argument *at = invocation->arguments, *end = at + invocation->argument_count;
+    int status = EXIT_DONE;
+
+    plan_start(plan);
+    plan->fallback = flag_value(invocation, "policy");
+    while (at < end && status == EXIT_DONE) {
+        const struct argument *first = at++;
+        if (is_option(first))
+            return fail(EXIT_USAGE,
+                        "--%s must follow the rule that it belongs to, as in "
+                        "--allow-host example.com --%s",
+                        first->flag->name, first->flag->name);
+        if (argument_is(first, "remove")) {
+            json_array_append_new(plan->removals, json_string_nocheck(first->value));
+        } else if (starts_group(first)) {
+            while (at < end && !starts_group(at))
+                at++;
+            status = read_group(plan, verb_named(first->flag->name), first, at);
+        }
+    }
+    return status;
+}
+
+static bool set_fallback(const char *text, json_t *policy, struct diag *diag)
+{
+    enum fallback fallback;
+
+    return fallback_parse(slice_of(text), &fallback, diag) &&
+           json_object_set_new(policy, "default", json_string(fallback_name(fallback))) == 0;
+}
+
+int plan_apply(const struct plan *plan, json_t *policy, json_t *removed)
+{
+    struct diag diag;
+
+    if (plan->fallback && !set_fallback(plan->fallback, policy, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+    for (size_t i = 0; i < json_array_size(plan->removals); i++)
+        if (!draft_remove(policy, json_string_value(json_array_get(plan->removals, i)), removed,
+                          &diag))
+            return fail(errno == ENOENT ? EXIT_REFUSED : EXIT_USAGE, "%s", diag.text);
+    if (!draft_add(policy, plan->rules, removed, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+    return EXIT_DONE;
+}
+
+void plan_free(struct plan *plan)
+{
+    json_decref(plan->removals);
+    json_decref(plan->rules);
+}

@@ -1,0 +1,25 @@
+/* What a command line asks to be changed in a policy. It is read whole, with its lists and presets,
+ * before the policy is locked, so that a slow pipe or tool holds up no other command. */
+#pragma once
+
+#include <jansson.h>
+
+#include "ctl/cli/command.h"
+
+struct plan {
+    const char *fallback; /* the default policy to set, or NULL */
+    json_t *removals;     /* ids and patterns; they are removed first */
+    json_t *rules;        /* to be added, in order */
+};
+
+/* These print their errors and return an exit status. Free the plan either way. */
+
+/* From rule flags, where each option binds to the rule before it. */
+int plan_read_flags(struct plan *plan, const struct invocation *invocation);
+/* From operands that are all meant for `verb` ("allow-host", "preset"), as are all options. */
+int plan_read_operands(struct plan *plan, const struct invocation *invocation, const char *verb);
+
+/* Appends the rules that lose their effect to `removed`, which may be NULL. */
+int plan_apply(const struct plan *plan, json_t *policy, json_t *removed);
+
+void plan_free(struct plan *plan);

@@ -1,0 +1,256 @@
+#include "ctl/rules/policy_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/store/file.h"
+#include "common/store/sandbox.h"
+#include "ctl/daemon/state_change.h"
+#include "ctl/daemon/client.h"
+#include "ctl/rules/policy_json.h"
+#include "rules/source_text.h"
+
+/* The bytes of the file that holds a sandbox's policy. */
+struct policy_file {
+    char *path;
+    struct buffer bytes;
+    bool exists;
+};
+
+static bool read_own_file(const struct state *state, const char *sandbox, struct buffer *bytes,
+                          bool *exists, struct diag *diag)
+{
+    char path[SANDBOX_PATH_SIZE];
+
+    sandbox_path(sandbox, SANDBOX_POLICY_FILE, path);
+    *exists = state_read(state, path, POLICY_MAX_BYTES, bytes, diag);
+    return *exists || errno == ENOENT;
+}
+
+static char *own_path(const struct state *state, const char *sandbox)
+{
+    char path[SANDBOX_PATH_SIZE];
+
+    return xasprintf("%s/%s", state->path, sandbox_path(sandbox, SANDBOX_POLICY_FILE, path));
+}
+
+/* The daemon's --policy-file takes the place of the sandbox's own. */
+static bool file_load(struct policy_file *file, const struct state *state, const char *sandbox,
+                      struct diag *diag)
+{
+    *file = (struct policy_file){.path = daemon_policy_file(state, sandbox), .exists = true};
+    if (file->path)
+        return file_read(AT_FDCWD, file->path, POLICY_MAX_BYTES, &file->bytes, diag);
+    file->path = own_path(state, sandbox);
+    return read_own_file(state, sandbox, &file->bytes, &file->exists, diag);
+}
+
+static void file_unload(struct policy_file *file)
+{
+    free(file->path);
+    buffer_free(&file->bytes);
+}
+
+json_t *store_parse(struct slice bytes, struct diag *diag)
+{
+    struct buffer decoded = {0};
+    struct slice text;
+    json_t *json =
+        source_decode(bytes, &decoded, &text, diag) ? source_parse_json(text, diag) : NULL;
+    struct policy *checked = json ? policy_from_json(json, diag) : NULL;
+
+    if (json && !checked) {
+        /* Only the text can tell the line. */
+        policy_free(policy_compile(text, diag));
+        json_decref(json);
+        json = NULL;
+    }
+    if (json && !json_object_get(json, "rules"))
+        json_object_set_new(json, "rules", json_array());
+    policy_free(checked);
+    buffer_free(&decoded);
+    return json;
+}
+
+json_t *store_read(const struct state *state, const char *sandbox, struct diag *diag)
+{
+    struct policy_file file;
+    json_t *json = NULL;
+
+    if (file_load(&file, state, sandbox, diag)) {
+        json = file.exists ? store_parse(buffer_slice(&file.bytes), diag) : draft_new();
+        if (!json)
+            diag_prefix(diag, "%s", file.path);
+    }
+    file_unload(&file);
+    return json;
+}
+
+static struct policy *read_compiled(const struct state *state, const char *sandbox,
+                                    struct diag *diag)
+{
+    struct policy_file file;
+    struct policy *policy = NULL;
+
+    if (file_load(&file, state, sandbox, diag)) {
+        policy = file.exists ? policy_compile(buffer_slice(&file.bytes), diag) : policy_empty();
+        if (!policy)
+            diag_prefix(diag, "%s", file.path);
+    }
+    file_unload(&file);
+    return policy;
+}
+
+/* Takes `policy` and `parent`, and frees the latter if there is no policy. */
+static struct ruleset *extend(struct ruleset *parent, const char *sandbox, struct policy *policy)
+{
+    if (!policy) {
+        store_ruleset_free(parent);
+        return NULL;
+    }
+    struct ruleset *rules = xmalloc(sizeof(*rules));
+    *rules = (struct ruleset){xstrdup(sandbox), policy, parent};
+    return rules;
+}
+
+struct ruleset *store_ruleset(const struct state *state, const char *sandbox, const json_t *own,
+                              struct diag *diag)
+{
+    struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
+    struct ruleset *rules = NULL;
+
+    for (size_t i = sandbox_load_chain(state, sandbox, chain, diag); i-- > 0;) {
+        const char *name = chain[i].name;
+        rules =
+            extend(rules, name,
+                   i == 0 && own ? policy_from_json(own, diag) : read_compiled(state, name, diag));
+        if (!rules)
+            break;
+    }
+    return rules;
+}
+
+struct ruleset *store_ruleset_under(const struct state *state, const char *parent,
+                                    const json_t *own, struct diag *diag)
+{
+    struct ruleset *above = parent ? store_ruleset(state, parent, NULL, diag) : NULL;
+
+    return parent && !above ? NULL : extend(above, "", policy_from_json(own, diag));
+}
+
+void store_ruleset_free(struct ruleset *rules)
+{
+    while (rules) {
+        struct ruleset *parent = (struct ruleset *)rules->parent;
+        policy_free((struct policy *)rules->policy);
+        free((char *)rules->sandbox);
+        free(rules);
+        rules = parent;
+    }
+}
+
+static bool check_editable(const struct state *state, const char *sandbox, struct diag *diag)
+{
+    struct sandbox_spec spec;
+
+    /* It may have been removed while this command waited for the lock. */
+    if (!sandbox_exists(state, sandbox))
+        return sandbox_load(state, sandbox, &spec, diag);
+
+    char *fixed = daemon_policy_file(state, sandbox);
+    if (!fixed)
+        return true;
+    diag_set(diag,
+             "the daemon takes this sandbox's policy from %s (--policy-file); edit that file and "
+             "run `egressctl reload`",
+             fixed);
+    free(fixed);
+    return false;
+}
+
+bool edit_begin_with(struct edit *edit, const struct state *state, const char *sandbox,
+                     json_t *policy, struct diag *diag)
+{
+    *edit = (struct edit){
+        .policy = policy, .state = state, .sandbox = sandbox, .lock = change_begin(state, diag)};
+    return edit->lock >= 0 && check_editable(state, sandbox, diag) &&
+           read_own_file(state, sandbox, &edit->original, &edit->existed, diag);
+}
+
+bool edit_begin(struct edit *edit, const struct state *state, const char *sandbox,
+                struct diag *diag)
+{
+    if (!edit_begin_with(edit, state, sandbox, NULL, diag))
+        return false;
+    edit->policy = edit->existed ? store_parse(buffer_slice(&edit->original), diag) : draft_new();
+    if (edit->policy)
+        return true;
+
+    char *path = own_path(state, sandbox);
+    diag_prefix(diag, "%s", path);
+    free(path);
+    return false;
+}
+
+static void roll_back(const struct edit *edit, const char *path, struct diag *diag)
+{
+    struct diag cause = *diag, failure;
+    bool restored = edit->existed ? state_write(edit->state, path, buffer_slice(&edit->original),
+                                                STATE_DURABLE, &failure)
+                                  : state_remove(edit->state, path, &failure);
+
+    if (!restored) {
+        diag_set(diag, "%s; the old policy could not be put back: %s", cause.text, failure.text);
+        return;
+    }
+    /* The daemon may have adopted the change before it failed. */
+    (void)change_publish(edit->state, edit->sandbox, "undo of a change that failed", &failure);
+    diag_set(diag, "%s; the old policy has been put back", cause.text);
+}
+
+static bool save(struct edit *edit, struct slice text, const char *summary, struct diag *diag)
+{
+    char path[SANDBOX_PATH_SIZE];
+    struct policy *checked = policy_compile(text, diag);
+
+    if (!checked)
+        return diag_prefix(diag, "nothing was changed");
+    policy_free(checked);
+    sandbox_path(edit->sandbox, SANDBOX_POLICY_FILE, path);
+    if (!state_write(edit->state, path, text, STATE_DURABLE, diag))
+        return false;
+    if (change_publish(edit->state, edit->sandbox, summary, diag))
+        return true;
+    roll_back(edit, path, diag);
+    return false;
+}
+
+bool edit_commit(struct edit *edit, const char *summary, struct diag *diag)
+{
+    struct buffer text = {0};
+    struct diag unwanted;
+    bool ok;
+
+    draft_format(edit->policy, &text);
+    edit->changed = !slice_equals(buffer_slice(&text), buffer_slice(&edit->original));
+    if (edit->changed) {
+        ok = save(edit, buffer_slice(&text), summary, diag ? diag : &unwanted);
+    } else {
+        /* An earlier command may have been killed after it wrote the file. */
+        buffer_clear(&text);
+        buffer_printf(&text, "%s (already so)", summary);
+        ok = change_publish(edit->state, edit->sandbox, buffer_text(&text), diag);
+    }
+    buffer_free(&text);
+    return ok;
+}
+
+void edit_end(struct edit *edit)
+{
+    file_close(edit->lock);
+    json_decref(edit->policy);
+    buffer_free(&edit->original);
+    *edit = (struct edit){.lock = -1};
+}

@@ -1,0 +1,46 @@
+/* A sandbox's policy.json on disk: reading it, compiling it with those that it extends, and
+ * changing it under the change lock. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/store/state.h"
+#include "rules/policy.h"
+
+/* The policy as JSON, checked, with a "rules" array; an empty policy if there is no file. */
+json_t *store_read(const struct state *state, const char *sandbox, struct diag *diag);
+/* The same from the bytes of any policy file. */
+json_t *store_parse(struct slice bytes, struct diag *diag);
+
+/* The compiled policies that bind a sandbox, for judge(). If `own` is given, it stands in for the
+ * sandbox's own file. */
+struct ruleset *store_ruleset(const struct state *state, const char *sandbox, const json_t *own,
+                              struct diag *diag);
+/* The same for a sandbox that has no name yet. `parent` may be NULL. */
+struct ruleset *store_ruleset_under(const struct state *state, const char *parent,
+                                    const json_t *own, struct diag *diag);
+/* Harmless on NULL. */
+void store_ruleset_free(struct ruleset *rules);
+
+/* One change: edit_begin(), alter `policy` (see ctl/rules/policy_json.h), edit_commit(), edit_end(). */
+struct edit {
+    json_t *policy;
+    bool changed; /* set by edit_commit() */
+
+    const struct state *state;
+    const char *sandbox;
+    struct buffer original;
+    bool existed;
+    int lock;
+};
+
+/* Takes the change lock and reads the policy. Call edit_end() even if it fails. */
+bool edit_begin(struct edit *edit, const struct state *state, const char *sandbox,
+                struct diag *diag);
+/* The same, but starts from `policy`, whose reference it takes: the file need not be valid. */
+bool edit_begin_with(struct edit *edit, const struct state *state, const char *sandbox,
+                     json_t *policy, struct diag *diag);
+/* Checks, saves and publishes the policy, and logs `summary`. If the daemon refuses it, the old
+ * file is put back. */
+bool edit_commit(struct edit *edit, const char *summary, struct diag *diag);
+void edit_end(struct edit *edit);

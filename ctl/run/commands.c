@@ -1,0 +1,34 @@
+#include "ctl/cli/command_groups.h"
+#include "ctl/run/run.h"
+#include "ctl/run/options.h"
+#include "ctl/limits/flags.h"
+#include "ctl/rules/flags.h"
+
+const struct command jail_commands[] = {
+    {
+        .name = "run",
+        .operands = "-- COMMAND...",
+        .min_operands = 1,
+        .max_operands = OPERANDS_ANY,
+        .summary = "Run a command whose only way to the network is the proxy",
+        .details =
+            "The command gets a network of its own, and a temporary sandbox that adds these flags "
+            "to the sandbox given by -s. It needs no root, and starts a daemon if none runs. "
+            "Variables that look like credentials stay outside. Inside, host.egress.internal is "
+            "this machine's localhost, subject to rules such as --allow-host localhost:8080.\n\n"
+            "This confines the network, not the file system: the command can read and change your "
+            "files, but for those of --hide and --read-only.\n\n"
+            "At the end, standard error tells what was blocked, with the flags that would allow "
+            "it. The exit status is the command's, or 124 after --max-duration, 125 if the jail "
+            "could not be built and nothing ran, 126 if the command cannot be executed, and 127 "
+            "if it is not found.",
+        .examples = "egressctl run --preset npm --max-upload 1MB -- npm install some-package\n"
+                    "egressctl run --allow-host api.example.com --hide ~/.ssh -- ./agent\n"
+                    "egressctl run --allow-tcp git.example.com:22 "
+                    "--allow-socket \"$SSH_AUTH_SOCK\" -- git fetch",
+        .flags = {rule_flags, limit_max_flags, setup_flags},
+        .runs_program = true,
+        .run = run_jailed,
+    },
+    {0},
+};

@@ -1,0 +1,202 @@
+#include "ctl/run/options.h"
+
+#include <grp.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ctl/jail/lockdown.h"
+#include "ctl/jail/host_sockets.h"
+
+const struct flag setup_flags[] = {
+    {"secret", "NAME[=HOST]",
+     "give the command a placeholder for a stored secret, or for your variable NAME",
+     .repeats = true},
+    {"env", "NAME[=VALUE]", "set a variable, or keep one although it looks like a credential",
+     .repeats = true},
+    {"hide", "PATH", "make this file or folder appear empty", .repeats = true},
+    {"read-only", "PATH", "let the command read this file or folder, but not change it",
+     .repeats = true},
+    {"allow-socket", "PATH", "let the command use this Unix socket of the host", .repeats = true},
+    {"allow-mounts", .help = "let the command build sandboxes of its own, which weakens the jail"},
+    {"name", "NAME", .help = "the name of the temporary sandbox, in the log and for -s"},
+    {"user", "NAME", .help = "run the command as this user; only root can"},
+    {"no-proxy-env", .help = "set no proxy variables, so that all traffic is captured"},
+    {"quiet", .help = "print no notices and no closing summary", .letter = 'q'},
+    {0},
+};
+
+static void take_entry(struct identity *user, const struct passwd *entry)
+{
+    user->name = xstrdup(entry->pw_name);
+    user->home = xstrdup(entry->pw_dir);
+    user->shell = xstrdup(entry->pw_shell);
+}
+
+static void identify_caller(struct identity *user)
+{
+    const struct passwd *entry = getpwuid(geteuid());
+
+    user->uid = geteuid();
+    user->gid = getegid();
+    if (entry)
+        take_entry(user, entry);
+}
+
+static bool identify_other(struct identity *user, const char *name, struct diag *diag)
+{
+    const struct passwd *entry = getpwnam(name);
+    uint64_t number;
+    int count = NGROUPS_MAX;
+
+    if (!entry && slice_to_number(slice_of(name), &number) && number < UINT32_MAX)
+        entry = getpwuid((uid_t)number);
+    if (!entry)
+        return diag_set(diag, "--user %s: there is no such user; `getent passwd` lists them", name);
+    if (entry->pw_uid == geteuid()) {
+        identify_caller(user);
+        return true;
+    }
+    if (geteuid() != 0)
+        return diag_set(diag, "--user %s: only root can run a command as another user", name);
+    *user = (struct identity){.uid = entry->pw_uid, .gid = entry->pw_gid, .switched = true};
+    take_entry(user, entry);
+    user->groups = xcalloc((size_t)count, sizeof *user->groups);
+    if (getgrouplist(user->name, user->gid, user->groups, &count) < 0)
+        return diag_set(diag, "--user %s: that user is in too many groups", name);
+    user->group_count = (size_t)count;
+    return true;
+}
+
+static void add_state_directory(struct setup *setup, const char *base, const char *rest)
+{
+    if (base && base[0] == '/')
+        paths_take(&setup->state_directories, xasprintf("%s%s", base, rest));
+}
+
+/* Another daemon of the same user would be as good a way out as this one. */
+static void find_state_directories(struct setup *setup, const struct state *state)
+{
+    add_state_directory(setup, state->path, "");
+    add_state_directory(setup, STATE_SYSTEM_PATH, "");
+    add_state_directory(setup, getenv("EGRESS_STATE"), "");
+    add_state_directory(setup, getenv("XDG_STATE_HOME"), "/egress");
+    add_state_directory(setup, getenv("HOME"), "/.local/state/egress");
+    add_state_directory(setup, setup->user.home, "/.local/state/egress");
+}
+
+/* A path that does not exist is refused, as a misspelt one would protect nothing. */
+static bool add_path(const struct setup *setup, struct paths *paths,
+                     const struct argument *argument, struct diag *diag)
+{
+    const char *flag = argument->flag->name, *path = argument->value;
+    struct stat status;
+
+    if (stat(path, &status) != 0)
+        return diag_errno(diag, "--%s %s", flag, path);
+    if (paths == &setup->allowed_sockets && !S_ISSOCK(status.st_mode))
+        return diag_set(diag, "--%s %s: that is not a socket; name the socket itself", flag, path);
+    paths_take(paths, path[0] == '/' ? xstrdup(path) : path_join(setup->directory, path));
+    return true;
+}
+
+static bool collect_paths(struct setup *setup, const struct invocation *invocation,
+                          struct diag *diag)
+{
+    for (size_t i = 0; i < invocation->argument_count; i++) {
+        const struct argument *argument = &invocation->arguments[i];
+        struct paths *paths = argument_is(argument, "hide")           ? &setup->hidden
+                              : argument_is(argument, "read-only")    ? &setup->read_only
+                              : argument_is(argument, "allow-socket") ? &setup->allowed_sockets
+                                                                      : NULL;
+
+        if (paths && !add_path(setup, paths, argument, diag))
+            return false;
+    }
+    return true;
+}
+
+static int socket_option(int fd, int option)
+{
+    int value = 0;
+    socklen_t size = sizeof value;
+
+    getsockopt(fd, SOL_SOCKET, option, &value, &size);
+    return value;
+}
+
+/* Any other socket can be aimed anew, and would still belong to the caller's network. */
+static bool socket_has_fixed_peer(int fd)
+{
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof peer;
+
+    return socket_option(fd, SO_DOMAIN) == AF_UNIX && socket_option(fd, SO_TYPE) != SOCK_DGRAM &&
+           getpeername(fd, (struct sockaddr *)&peer, &size) == 0;
+}
+
+/* The standard streams are the only descriptors that enter the jail. */
+static bool check_streams(struct diag *diag)
+{
+    static const char *const names[] = {"input", "output", "error"};
+    struct stat status;
+
+    for (int fd = 0; fd < (int)COUNT_OF(names); fd++) {
+        if (fstat(fd, &status) != 0)
+            return diag_errno(diag, "standard %s", names[fd]);
+        if (S_ISDIR(status.st_mode) || (S_ISSOCK(status.st_mode) && !socket_has_fixed_peer(fd)))
+            return diag_set(diag,
+                            "standard %s is a %s, which would lead out of the jail; "
+                            "use a pipe or a file instead",
+                            names[fd], S_ISDIR(status.st_mode) ? "folder" : "network socket");
+    }
+    return true;
+}
+
+bool setup_make(struct setup *setup, const struct invocation *invocation, struct diag *diag)
+{
+    const char *user = flag_value(invocation, "user");
+
+    *setup = (struct setup){
+        .command = invocation->operands,
+        .directory = getcwd(NULL, 0),
+        .proxy_variables = !flag_given(invocation, "no-proxy-env"),
+        .nested_mounts = flag_given(invocation, "allow-mounts"),
+    };
+    if (!setup->directory)
+        return diag_errno(diag, "cannot find the working directory");
+    if (!user)
+        identify_caller(&setup->user);
+    else if (!identify_other(&setup->user, user, diag))
+        return false;
+    find_state_directories(setup, &invocation->state);
+    if (!check_streams(diag) || !collect_paths(setup, invocation, diag))
+        return false;
+    /* Landlock forbids all mounting to the processes that it binds. */
+    setup->landlock = !setup->nested_mounts && lockdown_can_refuse_sockets();
+    return setup->landlock || sockets_list(&setup->host_sockets, diag);
+}
+
+void setup_free(struct setup *setup)
+{
+    free(setup->directory);
+    free(setup->user.name);
+    free(setup->user.home);
+    free(setup->user.shell);
+    free(setup->user.groups);
+    paths_free(&setup->state_directories);
+    paths_free(&setup->hidden);
+    paths_free(&setup->read_only);
+    paths_free(&setup->allowed_sockets);
+    paths_free(&setup->host_sockets);
+}
+
+const char *setup_home(const struct setup *setup)
+{
+    const char *home = setup->user.switched ? NULL : getenv("HOME");
+
+    return home && home[0] == '/' ? home : setup->user.home;
+}

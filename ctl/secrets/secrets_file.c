@@ -1,0 +1,205 @@
+#include "ctl/secrets/secrets_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/control/message.h"
+#include "common/store/sandbox.h"
+#include "ctl/daemon/state_change.h"
+#include "ctl/rules/preset.h"
+#include "ctl/rules/public_suffix.h"
+#include "secrets/placeholder.h"
+
+json_t *secret_document_new(void)
+{
+    return must(json_pack("{s:i, s:{}}", "version", SECRETS_VERSION, "secrets"));
+}
+
+/* Appends the text of `document` to `text`, and compiles it. */
+static struct secrets *compile(const json_t *document, struct buffer *text, struct diag *diag)
+{
+    char *dump = must(json_dumps(document, JSON_INDENT(2)));
+
+    buffer_printf(text, "%s\n", dump);
+    free(dump);
+    return secrets_compile(buffer_slice(text), diag);
+}
+
+struct secrets *secret_store_load(const struct state *state, const char *sandbox, struct diag *diag)
+{
+    char path[SANDBOX_PATH_SIZE];
+    struct buffer text = {0};
+    struct secrets *secrets = NULL;
+
+    if (state_read(state, sandbox_secrets_path(sandbox, path), SECRETS_FILE_MAX, &text, diag)) {
+        secrets = secrets_compile(buffer_slice(&text), diag);
+        if (!secrets)
+            diag_prefix(diag, "%s/%s", state->path, path);
+    } else if (errno == ENOENT) {
+        json_t *empty = secret_document_new();
+
+        secrets = compile(empty, &text, diag);
+        json_decref(empty);
+    }
+    buffer_free(&text);
+    return secrets;
+}
+
+bool secret_store_save(const struct state *state, const char *sandbox, const json_t *document,
+                       const char *summary, struct diag *diag)
+{
+    char path[SANDBOX_PATH_SIZE];
+    struct buffer text = {0};
+    struct secrets *secrets = compile(document, &text, diag);
+    bool ok = secrets &&
+              state_write(state, sandbox_secrets_path(sandbox, path), buffer_slice(&text),
+                          STATE_DURABLE, diag) &&
+              change_publish(state, sandbox, summary, diag);
+
+    secrets_free(secrets);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool check_owned(const struct pattern *pattern, struct diag *diag)
+{
+    return !suffix_is_public(pattern) ||
+           diag_set(diag,
+                    "anyone can get a name under %.*s, and would be handed the secret; name the "
+                    "hosts of its service",
+                    SLICE_ARGS(slice_skip(pattern->host, strlen("*."))));
+}
+
+static bool array_has(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (strcmp(json_string_value(json_array_get(array, i)), text) == 0)
+            return true;
+    return false;
+}
+
+/* Adds the canonical spelling of each pattern in a list with commas. */
+static bool add_hosts(json_t *hosts, struct slice list, struct diag *diag)
+{
+    bool ok;
+
+    do {
+        struct pattern *pattern = secret_parse_host(slice_trim(slice_split(&list, ',')), diag);
+
+        if (!pattern)
+            return false;
+        ok = check_owned(pattern, diag);
+        if (ok && !array_has(hosts, pattern_text(pattern)))
+            json_array_append_new(hosts, json_string(pattern_text(pattern)));
+        pattern_free(pattern);
+    } while (ok && list.length);
+    return ok && (json_array_size(hosts) <= SECRET_HOSTS_MAX ||
+                  diag_set(diag, "a secret can have at most %d hosts", SECRET_HOSTS_MAX));
+}
+
+bool secret_document_put(json_t *document, const char *name, struct slice value,
+                         const json_t *hosts, bool required, struct diag *diag)
+{
+    json_t *entries = json_object_get(document, "secrets");
+    const json_t *old = json_object_get(json_object_get(entries, name), "placeholder");
+    json_t *canonical = must(json_array()), *text = json_stringn(value.data, value.length);
+    struct buffer placeholder = {0};
+    bool ok = secret_check_name(name, diag) && secret_check_value(value, diag) &&
+              (text || diag_set(diag, "the value is not text: it is neither ASCII nor UTF-8")) &&
+              (old || json_object_size(entries) < SECRETS_MAX ||
+               diag_set(diag, "a sandbox can have at most %d secrets", SECRETS_MAX));
+
+    for (size_t i = 0; ok && i < json_array_size(hosts); i++)
+        ok = add_hosts(canonical, slice_of(json_string_value(json_array_get(hosts, i))), diag);
+    if (ok) {
+        if (old)
+            buffer_append(&placeholder, slice_of(json_string_value(old)));
+        else
+            placeholder_make(&placeholder, value);
+        json_object_set_new(
+            entries, name,
+            must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
+                           buffer_text(&placeholder), "hosts", canonical, "require", required)));
+    }
+    buffer_free(&placeholder);
+    json_decref(canonical);
+    json_decref(text);
+    return ok;
+}
+
+void secret_document_variables(const json_t *document, json_t *variables)
+{
+    const char *name;
+    json_t *entry;
+
+    json_object_foreach (json_object_get(document, "secrets"), name, entry)
+        json_object_set(variables, name, json_object_get(entry, "placeholder"));
+}
+
+static bool grant_variable(json_t *document, const char *name, const char *host, struct diag *diag)
+{
+    const json_t *earlier = json_object_get(json_object_get(document, "secrets"), name);
+    const char *value = getenv(name);
+
+    if (!value)
+        return diag_set(diag,
+                        "%s is neither a stored secret nor set in the environment; store it "
+                        "with `egressctl secret set %s --host HOST`",
+                        name, name);
+
+    char *known = host ? NULL : preset_secret_host(name);
+
+    if (!host && !known)
+        return diag_set(diag, "say which host %s is for: --secret %s=HOST", name, name);
+
+    json_t *hosts =
+        must(earlier ? json_deep_copy(json_object_get(earlier, "hosts")) : json_array());
+
+    json_array_append_new(hosts, message_string(host ? host : known));
+
+    bool ok =
+        secret_document_put(document, name, slice_trim(slice_of(value)), hosts, false, diag) ||
+        diag_prefix(diag, "%s", name);
+
+    json_decref(hosts);
+    free(known);
+    return ok;
+}
+
+/* A run may not send a stored secret anywhere new. */
+static bool check_stored_host(const json_t *entry, const char *name, const char *host,
+                              struct diag *diag)
+{
+    struct pattern *pattern = pattern_parse(slice_of(host), PATTERN_WEB_PORTS, NULL);
+    bool same = pattern && array_has(json_object_get(entry, "hosts"), pattern_text(pattern));
+
+    pattern_free(pattern);
+    return same || diag_set(diag,
+                            "%s is stored for other hosts (see `egressctl secret ls`); write "
+                            "--secret %s alone, or change it with `secret set`",
+                            name, name);
+}
+
+bool secret_document_grant(json_t *document, const struct state *state, const char *sandbox,
+                           const char *flag, struct diag *diag)
+{
+    const char *equals = strchr(flag, '='), *host = equals ? equals + 1 : NULL;
+    char *name = slice_dup((struct slice){flag, strcspn(flag, "=")});
+    struct secrets *stored =
+        secret_check_name(name, diag) ? secret_store_load(state, sandbox, diag) : NULL;
+    json_t *entry =
+        stored ? json_object_get(json_object_get(stored->document, "secrets"), name) : NULL;
+    bool ok = stored != NULL;
+
+    if (ok && !entry)
+        ok = grant_variable(document, name, host, diag);
+    else if (ok && host)
+        ok = check_stored_host(entry, name, host, diag);
+    if (ok && entry) {
+        json_object_set_new(entry, "borrowed", json_true());
+        json_object_set(json_object_get(document, "secrets"), name, entry);
+    }
+    secrets_free(stored);
+    free(name);
+    return ok;
+}

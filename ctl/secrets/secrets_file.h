@@ -1,0 +1,26 @@
+/* A sandbox's secrets on disk, and those that one run is given. */
+#pragma once
+
+#include "common/store/state.h"
+#include "secrets/secrets.h"
+
+/* An empty set if there is no file. Its `document` is the file's JSON. */
+struct secrets *secret_store_load(const struct state *state, const char *sandbox,
+                                  struct diag *diag);
+/* Checks, saves and publishes `document`. The caller holds the lock of change_begin(). */
+bool secret_store_save(const struct state *state, const char *sandbox, const json_t *document,
+                       const char *summary, struct diag *diag);
+
+/* A document without secrets. */
+json_t *secret_document_new(void);
+/* Adds or replaces a secret; one that is replaced keeps its placeholder. `hosts` is an array of
+ * patterns as typed. */
+bool secret_document_put(json_t *document, const char *name, struct slice value,
+                         const json_t *hosts, bool required, struct diag *diag);
+/* Sets NAME to its placeholder in `variables`, an object, for each secret. */
+void secret_document_variables(const json_t *document, json_t *variables);
+
+/* Adds what one `run --secret NAME[=HOST]` names: a secret stored in `sandbox`, or else the
+ * caller's variable. False for bad usage. */
+bool secret_document_grant(json_t *document, const struct state *state, const char *sandbox,
+                           const char *flag, struct diag *diag);

@@ -1,0 +1,114 @@
+#include "log/batch.h"
+
+static const struct {
+    size_t offset, limit;
+} texts[] = {
+    {offsetof(struct record, sandbox), RECORD_WORD_MAX},
+    {offsetof(struct record, host), RECORD_WORD_MAX},
+    {offsetof(struct record, rule), RECORD_WORD_MAX},
+    {offsetof(struct record, method), RECORD_WORD_MAX},
+    {offsetof(struct record, path), RECORD_PATH_MAX},
+    {offsetof(struct record, kind), RECORD_WORD_MAX},
+    {offsetof(struct record, detail), RECORD_PROSE_MAX},
+    {offsetof(struct record, fix), RECORD_PROSE_MAX},
+    {offsetof(struct record, user), RECORD_WORD_MAX},
+};
+
+/* The texts follow, in the order of the table. */
+struct packed {
+    uint64_t conn, bytes_up, bytes_down, ms, count;
+    uint16_t lengths[COUNT_OF(texts)];
+    uint16_t client_port, port, status;
+    struct address client, address;
+    uint8_t event, via, mode, verdict, reason;
+};
+
+void log_batch_pack(const struct record *record, struct buffer *out)
+{
+    struct packed packed;
+
+    memset(&packed, 0, sizeof(packed)); /* its padding is sent too */
+    packed.conn = record->conn;
+    packed.bytes_up = record->bytes_up;
+    packed.bytes_down = record->bytes_down;
+    packed.ms = record->ms;
+    packed.count = record->count;
+    packed.client_port = record->client.port;
+    packed.port = record->port;
+    packed.status = record->status;
+    packed.client = record->client.address;
+    packed.address = record->address;
+    packed.event = (uint8_t)record->event;
+    packed.via = (uint8_t)record->via;
+    packed.mode = (uint8_t)record->mode;
+    packed.verdict = (uint8_t)record->verdict;
+    packed.reason = (uint8_t)record->reason;
+
+    char *start = buffer_reserve(out, LOG_PACKED_MAX);
+    char *at = start + sizeof(packed);
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        const struct slice *whole = (const void *)((const char *)record + texts[i].offset);
+        struct slice text = slice_take(*whole, texts[i].limit);
+
+        packed.lengths[i] = (uint16_t)text.length;
+        if (text.length)
+            at = mempcpy(at, text.data, text.length);
+    }
+    memcpy(start, &packed, sizeof(packed));
+    buffer_commit(out, (size_t)(at - start));
+}
+
+static bool family_is_known(const struct address *address)
+{
+    return address->family == 0 || address->family == AF_INET || address->family == AF_INET6;
+}
+
+static bool is_acceptable(const struct packed *packed)
+{
+    return packed->event < EVENT_COUNT && packed->event != EVENT_CHANGE &&
+           packed->event != EVENT_DAEMON && packed->via <= VIA_TRANSPARENT &&
+           packed->mode <= MODE_PLAIN && packed->verdict < OUTCOME_COUNT &&
+           packed->reason < REASON_COUNT && family_is_known(&packed->client) &&
+           family_is_known(&packed->address);
+}
+
+bool log_batch_unpack(struct slice *bytes, struct record *record)
+{
+    struct packed packed;
+
+    if (bytes->length < sizeof(packed))
+        return false;
+    memcpy(&packed, bytes->data, sizeof(packed));
+    if (!is_acceptable(&packed))
+        return false;
+    *record = (struct record){
+        .event = packed.event,
+        .conn = packed.conn,
+        .client = {packed.client, packed.client_port},
+        .via = packed.via,
+        .port = packed.port,
+        .address = packed.address,
+        .mode = packed.mode,
+        .verdict = packed.verdict,
+        .reason = packed.reason,
+        .status = packed.status,
+        .bytes_up = packed.bytes_up,
+        .bytes_down = packed.bytes_down,
+        .ms = packed.ms,
+        .count = packed.count,
+    };
+
+    struct slice rest = slice_skip(*bytes, sizeof(packed));
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct slice *text = (void *)((char *)record + texts[i].offset);
+
+        if (packed.lengths[i] > texts[i].limit || packed.lengths[i] > rest.length)
+            return false;
+        *text = slice_take(rest, packed.lengths[i]);
+        rest = slice_skip(rest, packed.lengths[i]);
+    }
+    *bytes = rest;
+    return true;
+}

@@ -1,0 +1,34 @@
+/* The messages between a worker and the supervisor: batches of packed records one way, receipts
+ * the other. Both ends are the same program, so the layout is the machine's own. */
+#pragma once
+
+#include "log/record.h"
+
+enum { LOG_BATCH_MAX = 64 * 1024 };
+
+/* A batch is this, then records. */
+struct log_batch_head {
+    uint64_t ticket; /* the highest among its records; 0 if none wants a receipt */
+    uint64_t lost;   /* records that the worker had to drop since its last batch */
+};
+
+enum log_condition {
+    LOG_AVAILABLE,
+    LOG_UNAVAILABLE,
+};
+
+struct log_receipt {
+    uint64_t written; /* every ticket up to this one is settled ... */
+    uint64_t dropped; /* ... but those up to this one that were unsettled before are lost */
+    uint64_t condition;
+};
+
+/* The most that log_batch_pack() appends. */
+enum { LOG_PACKED_MAX = 256 + 6 * RECORD_WORD_MAX + 2 * RECORD_PROSE_MAX + RECORD_PATH_MAX };
+
+/* Leaves out the time, which is the supervisor's to tell. */
+void log_batch_pack(const struct record *record, struct buffer *out);
+
+/* Takes the first record off `bytes`, from which it borrows its text. False if the bytes are
+ * malformed, or are a record that only the supervisor may write. */
+bool log_batch_unpack(struct slice *bytes, struct record *record);

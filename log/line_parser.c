@@ -1,0 +1,252 @@
+/* Nearly every line is a flat object of plain ASCII strings and whole numbers, which a short scan
+ * reads many times faster than a general parser. Every other line goes to jansson. */
+#include "log/line_parser.h"
+
+#include "common/units.h"
+
+enum type { TEXT, NUMBER, SMALL_NUMBER };
+
+#define MEMBER(name, type, member)                                                                 \
+    {                                                                                              \
+        name, sizeof(name) - 1, type, offsetof(struct log_entry, member)                           \
+    }
+
+/* In the order in which they are written. */
+static const struct member {
+    const char *name;
+    size_t length;
+    enum type type;
+    size_t offset;
+} members[] = {
+    MEMBER("v", NUMBER, version),
+    MEMBER("seq", NUMBER, seq),
+    MEMBER("time", TEXT, time),
+    MEMBER("event", TEXT, event),
+    MEMBER("sandbox", TEXT, record.sandbox),
+    MEMBER("run_of", TEXT, record.run_of),
+    MEMBER("conn", NUMBER, record.conn),
+    MEMBER("client", TEXT, client),
+    MEMBER("via", TEXT, via),
+    MEMBER("host", TEXT, record.host),
+    MEMBER("port", SMALL_NUMBER, record.port),
+    MEMBER("address", TEXT, address),
+    MEMBER("mode", TEXT, mode),
+    MEMBER("verdict", TEXT, verdict),
+    MEMBER("reason", TEXT, reason),
+    MEMBER("rule", TEXT, record.rule),
+    MEMBER("method", TEXT, record.method),
+    MEMBER("path", TEXT, record.path),
+    MEMBER("status", SMALL_NUMBER, record.status),
+    MEMBER("bytes_up", NUMBER, record.bytes_up),
+    MEMBER("bytes_down", NUMBER, record.bytes_down),
+    MEMBER("ms", NUMBER, record.ms),
+    MEMBER("kind", TEXT, record.kind),
+    MEMBER("detail", TEXT, record.detail),
+    MEMBER("fix", TEXT, record.fix),
+    MEMBER("user", TEXT, record.user),
+    MEMBER("count", NUMBER, record.count),
+    MEMBER("prev", TEXT, prev),
+};
+
+static bool set_text(struct log_entry *entry, const struct member *member, struct slice text)
+{
+    if (member->type == TEXT)
+        memcpy((char *)entry + member->offset, &text, sizeof(text));
+    return member->type == TEXT;
+}
+
+static bool set_number(struct log_entry *entry, const struct member *member, uint64_t number)
+{
+    uint16_t small = (uint16_t)number;
+
+    if (member->type == NUMBER)
+        memcpy((char *)entry + member->offset, &number, sizeof(number));
+    else if (member->type == SMALL_NUMBER && small == number)
+        memcpy((char *)entry + member->offset, &small, sizeof(small));
+    else
+        return false;
+    return true;
+}
+
+/* True if every byte is printable ASCII and none is a backslash. Looks at eight at a time. */
+static bool is_plain(struct slice line)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    uint64_t odd = 0, word;
+
+    if (line.length < sizeof(word))
+        return false;
+    for (size_t i = 0; i < line.length; i += sizeof(word)) {
+        size_t last = line.length - sizeof(word);
+
+        memcpy(&word, line.data + (i < last ? i : last), sizeof(word));
+        /* Each term sets the top bit of a byte: above '~', below ' ', a backslash. */
+        odd |= word | (word + ones) | (word - ones * ' ') | ((word ^ (ones * '\\')) - ones);
+    }
+    return (odd & (ones * 0x80)) == 0;
+}
+
+static void skip_space(const char **at)
+{
+    if (**at == ' ')
+        ++*at;
+}
+
+/* The scanners below stop at `end`, the closing brace, which may be looked at. */
+static bool scan_string(const char **at, const char *end, struct slice *text)
+{
+    if (**at != '"')
+        return false;
+    const char *start = *at + 1;
+    const char *quote = memchr(start, '"', (size_t)(end - start));
+
+    if (!quote)
+        return false;
+    *text = (struct slice){start, (size_t)(quote - start)};
+    *at = quote + 1;
+    return true;
+}
+
+static bool scan_number(const char **at, uint64_t *number)
+{
+    const char *start = *at;
+
+    for (*number = 0; **at >= '0' && **at <= '9' && *at - start < 18; ++*at)
+        *number = *number * 10 + (uint64_t)(**at - '0');
+    return *at > start && (*start != '0' || *at == start + 1);
+}
+
+/* Tries the members from `*next` on first, which is where a line of ours has the name. */
+static const struct member *find_member(struct slice name, size_t *next)
+{
+    for (size_t tried = 0, i = *next; tried < COUNT_OF(members); tried++, i++) {
+        if (i == COUNT_OF(members))
+            i = 0;
+        if (slice_equals(name, (struct slice){members[i].name, members[i].length})) {
+            *next = i + 1;
+            return &members[i];
+        }
+    }
+    return NULL;
+}
+
+static bool scan_line(struct slice line, struct log_entry *entry)
+{
+    if (!is_plain(line) || line.data[0] != '{' || line.data[line.length - 1] != '}')
+        return false;
+    const char *at = line.data, *end = line.data + line.length - 1;
+    size_t next = 0;
+
+    do {
+        struct slice name, text;
+        uint64_t number;
+
+        at++;
+        skip_space(&at);
+        if (!scan_string(&at, end, &name) || *at++ != ':')
+            return false;
+        skip_space(&at);
+
+        const struct member *member = find_member(name, &next);
+
+        if (!member)
+            return false;
+        if (member->type == TEXT ? !scan_string(&at, end, &text) || !set_text(entry, member, text)
+                                 : !scan_number(&at, &number) || !set_number(entry, member, number))
+            return false;
+    } while (*at == ',');
+    return at == end;
+}
+
+static bool load_line(struct log_parser *parser, struct slice line, struct log_entry *entry)
+{
+    json_decref(parser->tree);
+    parser->tree = line.length ? json_loadb(line.data, line.length, JSON_ALLOW_NUL, NULL) : NULL;
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        const json_t *value = json_object_get(parser->tree, members[i].name);
+        struct slice text = {json_string_value(value), json_string_length(value)};
+        json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
+
+        if (!value || json_is_null(value))
+            continue;
+        if (text.data ? !set_text(entry, &members[i], text)
+                      : number < 0 || !set_number(entry, &members[i], (uint64_t)number))
+            return false;
+    }
+    return true;
+}
+
+static bool read_time(struct log_parser *parser, struct slice text, int64_t *ms)
+{
+    const size_t minute = sizeof(parser->minute);
+    uint64_t seconds, thousandths;
+
+    if (text.length != TIME_TEXT_SIZE - 1 || text.data[16] != ':' || text.data[19] != '.' ||
+        text.data[23] != 'Z' || !slice_to_number((struct slice){text.data + 17, 2}, &seconds) ||
+        !slice_to_number((struct slice){text.data + 20, 3}, &thousandths) || seconds > 59)
+        return time_parse(text, ms, NULL);
+
+    int64_t within = (int64_t)(seconds * 1000 + thousandths);
+
+    if (!parser->minute[0] || memcmp(parser->minute, text.data, minute) != 0) {
+        if (!time_parse(text, ms, NULL))
+            return false;
+        memcpy(parser->minute, text.data, minute);
+        parser->minute_ms = *ms - within;
+    }
+    *ms = parser->minute_ms + within;
+    return true;
+}
+
+static bool is_named(struct slice text, const char *name)
+{
+    return text.length && text.data[0] == name[0] && slice_equals(text, slice_of(name));
+}
+
+/* A name that is not known reads as none, but a record must have a known event. */
+static bool read_names(struct log_entry *entry)
+{
+    struct record *record = &entry->record;
+
+    for (enum via via = VIA_HTTP; via <= VIA_TRANSPARENT; via++)
+        if (is_named(entry->via, via_name(via)))
+            record->via = via;
+    for (enum mode mode = MODE_INTERCEPT; mode <= MODE_PLAIN; mode++)
+        if (is_named(entry->mode, mode_name(mode)))
+            record->mode = mode;
+    for (enum outcome outcome = OUTCOME_ALLOW; outcome <= OUTCOME_WOULD_BLOCK; outcome++)
+        if (is_named(entry->verdict, outcome_name(outcome)))
+            record->verdict = outcome;
+    if (entry->reason.length)
+        record->reason = reason_from_name(entry->reason);
+    for (enum record_event event = EVENT_CONNECT; event <= EVENT_DAEMON; event++) {
+        if (is_named(entry->event, event_name(event))) {
+            record->event = event;
+            return true;
+        }
+    }
+    return false;
+}
+
+enum log_line log_line_parse(struct log_parser *parser, struct slice line, struct log_entry *entry)
+{
+    *entry = (struct log_entry){0};
+    bool read = scan_line(line, entry);
+
+    if (!read) {
+        *entry = (struct log_entry){0};
+        read = load_line(parser, line, entry);
+    }
+    if (entry->version > RECORD_VERSION)
+        return LOG_LINE_NEWER;
+    if (!read || entry->version == 0 || !read_names(entry) ||
+        !read_time(parser, entry->time, &entry->record.time_ms))
+        return LOG_LINE_DAMAGED;
+    return LOG_LINE_OK;
+}
+
+void log_parser_free(struct log_parser *parser)
+{
+    json_decref(parser->tree);
+    parser->tree = NULL;
+}

@@ -1,0 +1,122 @@
+#include "log/record.h"
+
+#include "common/text.h"
+
+const char *event_name(enum record_event event)
+{
+    static const char *const names[] = {"connect", "send",   "request",  "close", "dns",
+                                        "packet",  "change", "approval", "alert", "daemon"};
+    return names[event];
+}
+
+const char *via_name(enum via via)
+{
+    static const char *const names[] = {"", "http", "connect", "socks5", "transparent"};
+    return names[via];
+}
+
+const char *mode_name(enum mode mode)
+{
+    static const char *const names[] = {"", "intercept", "bypass", "tcp", "plain"};
+    return names[mode];
+}
+
+const char *outcome_name(enum outcome outcome)
+{
+    static const char *const names[] = {"", "allow", "block", "would_block"};
+    return names[outcome];
+}
+
+#define KEY(name) SLICE(",\"" name "\":")
+
+static bool needs_escapes(struct slice text)
+{
+    bool needs = false;
+
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        needs |= (c < ' ') | (c > '~') | (c == '"') | (c == '\\');
+    }
+    return needs;
+}
+
+/* For text that is known to need no escapes. */
+static void put_plain(struct buffer *out, struct slice key, struct slice text)
+{
+    if (text.length == 0)
+        return;
+    size_t length = key.length + text.length + 2;
+    char *at = mempcpy(buffer_reserve(out, length), key.data, key.length);
+
+    at[0] = '"';
+    memcpy(at + 1, text.data, text.length);
+    at[text.length + 1] = '"';
+    buffer_commit(out, length);
+}
+
+static void put_text(struct buffer *out, struct slice key, struct slice text, size_t limit)
+{
+    text = slice_take(text, limit);
+    if (needs_escapes(text)) {
+        buffer_append(out, key);
+        text_json(out, text);
+    } else {
+        put_plain(out, key, text);
+    }
+}
+
+static void put_number(struct buffer *out, struct slice key, uint64_t number, bool even_zero)
+{
+    if (number == 0 && !even_zero)
+        return;
+    buffer_append(out, key);
+    /* Many readers of JSON have no larger integers. */
+    buffer_append_number(out, number < INT64_MAX ? number : INT64_MAX);
+}
+
+/* Without endpoint_format(), whose printf is slow for something done in every record. */
+static void put_client(struct buffer *out, const struct endpoint *client)
+{
+    bool brackets = client->address.family == AF_INET6;
+    char text[ADDRESS_TEXT_SIZE];
+
+    buffer_append(out, KEY("client"));
+    buffer_append(out, brackets ? SLICE("\"[") : SLICE("\""));
+    buffer_append(out, slice_of(address_format(&client->address, text)));
+    buffer_append(out, brackets ? SLICE("]:") : SLICE(":"));
+    buffer_append_number(out, client->port);
+    buffer_append_byte(out, '"');
+}
+
+void record_format(const struct record *record, struct buffer *out)
+{
+    bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
+    char text[ADDRESS_TEXT_SIZE];
+
+    put_plain(out, KEY("event"), slice_of(event_name(record->event)));
+    put_text(out, KEY("sandbox"), record->sandbox, RECORD_WORD_MAX);
+    put_text(out, KEY("run_of"), record->run_of, RECORD_WORD_MAX);
+    put_number(out, KEY("conn"), record->conn, false);
+    if (record->client.address.family)
+        put_client(out, &record->client);
+    put_plain(out, KEY("via"), slice_of(via_name(record->via)));
+    put_text(out, KEY("host"), record->host, RECORD_WORD_MAX);
+    put_number(out, KEY("port"), record->port, false);
+    if (record->address.family)
+        put_plain(out, KEY("address"), slice_of(address_format(&record->address, text)));
+    put_plain(out, KEY("mode"), slice_of(mode_name(record->mode)));
+    put_plain(out, KEY("verdict"), slice_of(outcome_name(record->verdict)));
+    put_plain(out, KEY("reason"), slice_of(reason_name(record->reason)));
+    put_text(out, KEY("rule"), record->rule, RECORD_WORD_MAX);
+    put_text(out, KEY("method"), record->method, RECORD_WORD_MAX);
+    put_text(out, KEY("path"), record->path, RECORD_PATH_MAX);
+    put_number(out, KEY("status"), record->status, false);
+    put_number(out, KEY("bytes_up"), record->bytes_up, totals);
+    put_number(out, KEY("bytes_down"), record->bytes_down, totals);
+    put_number(out, KEY("ms"), record->ms, totals);
+    put_text(out, KEY("kind"), record->kind, RECORD_WORD_MAX);
+    put_text(out, KEY("detail"), record->detail, RECORD_PROSE_MAX);
+    put_text(out, KEY("fix"), record->fix, RECORD_PROSE_MAX);
+    put_text(out, KEY("user"), record->user, RECORD_WORD_MAX);
+    put_number(out, KEY("count"), record->count, false);
+}

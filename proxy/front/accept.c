@@ -1,0 +1,122 @@
+#include "proxy/front/accept.h"
+
+#include <linux/netfilter_ipv4.h>
+
+#include "proxy/core/denial.h"
+#include "proxy/front/h1.h"
+#include "proxy/front/sniff.h"
+#include "proxy/front/socks5.h"
+#include "proxy/wire/socks5.h"
+
+enum { SOCKS4_VERSION = 4, TLS_HANDSHAKE = 0x16 };
+
+static size_t on_first_bytes(struct stream *stream, struct slice bytes)
+{
+    struct client *client = stream->owner;
+
+    if (bytes.data[0] == SOCKS5_VERSION) {
+        socks5_front_start(client);
+    } else if (bytes.data[0] == SOCKS4_VERSION) {
+        client_fail(client, CLOSE_FINISH, REASON_BAD_REQUEST,
+                    "SOCKS4 is not spoken here; use SOCKS5");
+    } else if (bytes.data[0] == TLS_HANDSHAKE) {
+        client_fail(client, CLOSE_FINISH, REASON_BAD_REQUEST,
+                    "the proxy's own port has no TLS; its URL starts with http://");
+    } else {
+        client->via = VIA_HTTP;
+        h1_front_start(client);
+    }
+    return 0;
+}
+
+void greeting_ended(struct stream *stream)
+{
+    if (stream_has_unread(stream))
+        client_fail(stream->owner, CLOSE_CUT, REASON_BAD_REQUEST,
+                    "the client left in the middle of its greeting");
+    else
+        client_close(stream->owner, CLOSE_CUT, NULL);
+}
+
+static void on_timeout(struct client *client)
+{
+    client_fail(client, CLOSE_CUT, REASON_TIMEOUT,
+                "the client took too long to name a destination");
+}
+
+static void wind_down(struct client *client)
+{
+    client_close(client, CLOSE_CUT, NULL);
+}
+
+/* Where the client meant to go before a firewall redirected it. A jail may do without NAT, and then
+ * that is the address at which it arrived. Anywhere else, a client that was not redirected is a
+ * stranger who found the port. */
+static bool find_original(const struct client *client, const struct listener *listener, int fd,
+                          struct endpoint *original)
+{
+    struct sockaddr_storage storage = {0};
+    struct sockaddr *address = (struct sockaddr *)&storage;
+    socklen_t size = sizeof(storage);
+
+    if (getsockname(fd, address, &size) != 0)
+        return false;
+
+    struct endpoint arrival = endpoint_from_sockaddr(address);
+
+    /* IP6T_SO_ORIGINAL_DST has the same number. */
+    size = sizeof(storage);
+    getsockopt(fd, arrival.address.family == AF_INET ? SOL_IP : SOL_IPV6, SO_ORIGINAL_DST, address,
+               &size);
+    *original = endpoint_from_sockaddr(address);
+    return listener->jailed || address_is_loopback(&client->peer.address) ||
+           !endpoint_equals(original, &arrival);
+}
+
+static void start_captured(struct client *client, const struct listener *listener, int fd)
+{
+    struct intake_order order = {.via = VIA_TRANSPARENT};
+    struct endpoint original;
+    struct refusal refusal;
+
+    client->via = VIA_TRANSPARENT;
+    if (!client_has_room(client, &refusal) || !client_identify(client, NULL, &refusal)) {
+        client_close(client, CLOSE_DROP, &refusal);
+    } else if (!find_original(client, listener, fd, &original)) {
+        client_fail(client, CLOSE_DROP, REASON_UNKNOWN_CLIENT,
+                    "no firewall redirected this connection");
+    } else {
+        host_from_address(&original.address, &order.host);
+        order.port = original.port;
+        intake_start(client, &order);
+    }
+}
+
+static void start_proxied(struct client *client, const struct listener *listener)
+{
+    static const struct stream_handler handler = {.data = on_first_bytes, .ended = greeting_ended};
+    static const struct client_ops ops = {.timed_out = on_timeout, .wind_down = wind_down};
+    struct refusal refusal = {0};
+
+    /* Where the port alone tells the sandbox, the client counts against it from the start. */
+    if (listener->sandbox_count == 1)
+        client_identify(client, &(struct credentials){0}, &refusal);
+    if (refusal.reason == REASON_OVERLOADED || !client_has_room(client, &refusal)) {
+        denial_write_last(&refusal, client);
+        client_close(client, CLOSE_FINISH, &refusal);
+        return;
+    }
+    client_hand_over(client, &ops, client, &handler);
+    timer_set(&client->timer, client->worker->settings->timeouts.head_ms);
+}
+
+void greeting_start(struct worker *worker, const struct listener *listener, int fd,
+                    const struct endpoint *peer)
+{
+    struct client *client = client_new(worker, listener->id, fd, peer);
+
+    if (listener->kind == LISTENER_TRANSPARENT)
+        start_captured(client, listener, fd);
+    else
+        start_proxied(client, listener);
+}

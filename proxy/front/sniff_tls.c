@@ -1,0 +1,130 @@
+/* A client that opens with TLS. Its hello is read before OpenSSL sees it, so that the connection
+ * can still be tunnelled untouched, and so that the leaf is at hand when the handshake starts. */
+#include "proxy/front/sniff_private.h"
+
+#include "proxy/core/gate.h"
+
+/* A client that checks the certificate only after the handshake leaves within this time. */
+enum { DISTRUST_WINDOW_MS = 1000 };
+
+static enum alpn choose_protocol(const struct intake *intake)
+{
+    const struct hello *hello = &intake->hello;
+    /* Only HTTP/1 has a reason phrase, which is all of a denial that some tools show. */
+    bool denied = intake->client->refused || intake->client->outcome == OUTCOME_BLOCK;
+
+    if (hello->offers_h2 && !(denied && hello->offers_http1))
+        return ALPN_H2;
+    return hello->offers_http1 ? ALPN_HTTP1 : ALPN_NONE;
+}
+
+static void on_leaf(struct leaf_wait *wait, const struct leaf *leaf)
+{
+    struct intake *intake = CONTAINER_OF(wait, struct intake, leaf_wait);
+    struct client *client = intake->client;
+
+    if (client->closed)
+        return;
+
+    SSL *ssl = tls_accept(client->worker->tls, choose_protocol(intake));
+
+    if (!leaf || !leaf_install(leaf, ssl)) {
+        SSL_free(ssl);
+        client_fail(client, CLOSE_RESET, REASON_SIGNER_UNAVAILABLE,
+                    "no certificate could be made: the signer is down, or the clock is outside the "
+                    "CA's dates; see egressctl doctor");
+        return;
+    }
+    stream_start_tls(client->stream, ssl);
+    stream_resume(client->stream);
+}
+
+void intake_intercept(struct intake *intake)
+{
+    struct client *client = intake->client;
+    const struct host *name =
+        intake->hello.name.length ? &intake->hello.name : &client->destination.host;
+
+    stream_pause(client->stream);
+    timer_set(&client->timer, client->worker->settings->timeouts.head_ms);
+    intake->leaf_wait.done = on_leaf;
+
+    const struct leaf *leaf = leaves_get(client->worker->leaves, name, &intake->leaf_wait);
+
+    if (leaf)
+        on_leaf(&intake->leaf_wait, leaf);
+}
+
+static struct verdict judge_hello(struct intake *intake, struct refusal *refusal)
+{
+    struct client *client = intake->client;
+    const struct host *host = &client->destination.host, *name = &intake->hello.name;
+    struct verdict mismatch = {.action = ACTION_DENY, .reason = REASON_HOST_MISMATCH};
+
+    if (name->length && !gate_hear_name(client, name, "the TLS handshake", refusal))
+        return mismatch;
+
+    struct verdict verdict = intake_judge(intake, refusal);
+
+    if (verdict.action != ACTION_BYPASS || name->length || host_is_address(host))
+        return verdict;
+    refusal_set(refusal, REASON_HOST_MISMATCH,
+                "the connection is for %s, but the TLS handshake names no host", host->text);
+    return mismatch;
+}
+
+void intake_read_hello(struct intake *intake, struct slice bytes)
+{
+    struct client *client = intake->client;
+    enum parse state = hello_parse(bytes, &intake->hello);
+    struct refusal refusal;
+
+    if (state == PARSE_ERROR) {
+        refusal_set(&refusal, REASON_BAD_REQUEST, "malformed ClientHello: %s", intake->hello.error);
+        client_close(client, CLOSE_CUT, &refusal);
+    }
+    if (state != PARSE_DONE)
+        return;
+    intake->has_hello = true;
+
+    struct verdict verdict = judge_hello(intake, &refusal);
+
+    if (verdict.action == ACTION_BYPASS || verdict.action == ACTION_TCP) {
+        intake_tunnel(intake, &verdict);
+        return;
+    }
+    client->mode = MODE_INTERCEPT;
+    intake_announce(intake, &verdict, &refusal);
+    /* Any other denial comes again with each request, and can then name its method and path. */
+    if (verdict.reason == REASON_HOST_MISMATCH || verdict.reason == REASON_PROTOCOL_NOT_ALLOWED) {
+        client_note(client, &refusal);
+        client->refused = true;
+    }
+    intake_intercept(intake);
+}
+
+void intake_explain_leaving(struct intake *intake)
+{
+    struct client *client = intake->client;
+    const struct stream *stream = client->stream;
+    bool said_so = tls_error_is_distrust(stream->tls_error);
+    bool seems_so = !stream->tls_error && stream->end != STREAM_FINISHED &&
+                    (!intake->secured_ms ||
+                     loop_now_ms(client->worker->loop) - intake->secured_ms < DISTRUST_WINDOW_MS);
+    struct refusal refusal;
+
+    /* That the host is denied is the more useful thing to know. */
+    if (client->outcome == OUTCOME_BLOCK || stream_has_unread(stream))
+        return;
+    if (said_so || seems_so) {
+        refusal_set(&refusal, REASON_CLIENT_REJECTED_CA,
+                    "the client %s our certificate for %s; have it trust the CA (egressctl env), "
+                    "or stop decrypting that host",
+                    said_so ? "rejected" : "left as soon as it saw", client->destination.host.text);
+        gate_offer_tunnel(client, ACTION_BYPASS, &refusal);
+        client_note(client, &refusal);
+    } else if (stream->tls_error) {
+        refusal_set(&refusal, REASON_BAD_REQUEST, "TLS with the client failed: %s", stream->error);
+        client_note(client, &refusal);
+    }
+}

@@ -1,0 +1,81 @@
+#include "proxy/io/shared_buffers.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct io *io_new(struct loop *loop)
+{
+    struct io *io = xmalloc(sizeof(*io));
+
+    /* The scratch space takes no memory until it is touched. */
+    memset(io, 0, offsetof(struct io, received));
+    io->scratch = (struct buffer){0};
+    io->loop = loop;
+    TAILQ_INIT(&io->closing);
+    return io;
+}
+
+static void close_pipe(struct pipe *pipe)
+{
+    close(pipe->fds[0]);
+    close(pipe->fds[1]);
+    free(pipe);
+}
+
+void io_free(struct io *io)
+{
+    while (io->spare_pipe_count)
+        close_pipe(io->spare_pipes[--io->spare_pipe_count]);
+    buffer_free(&io->scratch);
+    free(io);
+}
+
+struct buffer *io_scratch(struct io *io)
+{
+    buffer_clear(&io->scratch);
+    return &io->scratch;
+}
+
+void io_queue(struct io *io, struct buffer *queue, struct slice bytes)
+{
+    buffer_append(queue, bytes);
+    io->queued += bytes.length;
+}
+
+void io_dequeue(struct io *io, struct buffer *queue, size_t size)
+{
+    buffer_consume(queue, size);
+    io->queued -= size;
+    if (queue->data && buffer_length(queue) == 0)
+        buffer_free(queue);
+}
+
+void io_discard(struct io *io, struct buffer *queue)
+{
+    io_dequeue(io, queue, buffer_length(queue));
+}
+
+struct pipe *io_take_pipe(struct io *io)
+{
+    if (io->spare_pipe_count)
+        return io->spare_pipes[--io->spare_pipe_count];
+
+    struct pipe *pipe = xcalloc(1, sizeof(*pipe));
+
+    if (pipe2(pipe->fds, O_NONBLOCK | O_CLOEXEC) != 0) {
+        free(pipe);
+        return NULL;
+    }
+    /* The kernel may refuse, and a small pipe is only slower. */
+    fcntl(pipe->fds[1], F_SETPIPE_SZ, IO_PIPE_SIZE);
+    return pipe;
+}
+
+void io_return_pipe(struct io *io, struct pipe *pipe)
+{
+    if (pipe->length == 0 && io->spare_pipe_count < IO_SPARE_PIPES)
+        io->spare_pipes[io->spare_pipe_count++] = pipe;
+    else
+        close_pipe(pipe);
+}

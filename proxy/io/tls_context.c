@@ -1,0 +1,210 @@
+#include "proxy/io/tls_context.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proxy/io/trusted_roots.h"
+#include "proxy/io/tls13_records.h"
+
+struct tls {
+    SSL_CTX *front, *origin;
+};
+
+/* In the wire format of RFC 7301. */
+static const char *const protocol_lists[] = {
+    [ALPN_NONE] = "",
+    [ALPN_HTTP1] = "\x08http/1.1",
+    [ALPN_H2] = "\x02h2",
+    [ALPN_EITHER] = "\x02h2\x08http/1.1",
+};
+
+static SSL_CTX *new_context(const SSL_METHOD *method)
+{
+    SSL_CTX *context = SSL_CTX_new(method);
+
+    if (!context)
+        return NULL;
+    if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
+        SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    tls13_prepare_context(context);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    SSL_CTX_set_ciphersuites(
+        context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
+    /* Some systems put P-384 first, which costs milliseconds. OpenSSL 3.5 has the hybrid. */
+    if (!SSL_CTX_set1_groups_list(context, "*X25519MLKEM768/*X25519:P-256:P-384:P-521"))
+        SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384:P-521");
+    ERR_clear_error();
+    return context;
+}
+
+static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *length,
+                           const unsigned char *offered, unsigned offered_length, void *unused)
+{
+    const char *ours = SSL_get_app_data(ssl);
+
+    (void)unused;
+    if (!*ours || SSL_select_next_proto((unsigned char **)chosen, length,
+                                        (const unsigned char *)ours, (unsigned)strlen(ours),
+                                        offered, offered_length) != OPENSSL_NPN_NEGOTIATED)
+        return SSL_TLSEXT_ERR_NOACK;
+    return SSL_TLSEXT_ERR_OK;
+}
+
+/* Clients get no sessions: tickets cost every handshake, few tools use them, and they would be
+ * state that sandboxes share. */
+static void set_up_front(SSL_CTX *context)
+{
+    SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE |
+                                     SSL_OP_PRIORITIZE_CHACHA);
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+}
+
+static int keep_session(SSL *ssl, SSL_SESSION *session)
+{
+    SSL_SESSION **slot = SSL_get_app_data(ssl);
+
+    if (!slot)
+        return 0;
+    SSL_SESSION_free(*slot);
+    *slot = session;
+    return 1;
+}
+
+static bool load_roots(SSL_CTX *context, const char *path, struct diag *diag)
+{
+    if (access(path, R_OK) != 0)
+        return diag_errno(diag, "cannot read the trusted roots in %s", path);
+    if (SSL_CTX_load_verify_file(context, path) != 1)
+        return diag_set(diag, "%s is not a file of PEM certificates", path);
+    return true;
+}
+
+/* Both count, as for any client of OpenSSL: a container often has a root in its bundle alone. */
+static void load_system_roots(SSL_CTX *context)
+{
+    const char *folders = getenv(X509_get_default_cert_dir_env());
+    const char *file = getenv(X509_get_default_cert_file_env());
+    X509_STORE *store = SSL_CTX_get_cert_store(context);
+
+    roots_add_folders(store, folders ? folders : X509_get_default_cert_dir());
+    roots_add_bundle(store, file ? file : X509_get_default_cert_file());
+    ERR_clear_error();
+}
+
+static void set_up_origin(SSL_CTX *context)
+{
+    X509_VERIFY_PARAM *checks = SSL_CTX_get0_param(context);
+
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    /* Whatever the user named as trusted is an anchor, be it a root or not. */
+    X509_VERIFY_PARAM_set_flags(checks, X509_V_FLAG_PARTIAL_CHAIN);
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL |
+                                                SSL_SESS_CACHE_NO_AUTO_CLEAR);
+    SSL_CTX_sess_set_new_cb(context, keep_session);
+    load_system_roots(context);
+}
+
+struct tls *tls_new(char *const *root_files, size_t root_file_count, struct diag *diag)
+{
+    struct tls *tls = xcalloc(1, sizeof(*tls));
+
+    tls->front = new_context(TLS_server_method());
+    tls->origin = new_context(TLS_client_method());
+    if (!tls->front || !tls->origin) {
+        diag_set(diag, "OpenSSL cannot set up TLS; check its configuration file");
+        goto failed;
+    }
+    set_up_front(tls->front);
+    set_up_origin(tls->origin);
+    for (size_t i = 0; i < root_file_count; i++)
+        if (!load_roots(tls->origin, root_files[i], diag))
+            goto failed;
+    return tls;
+failed:
+    tls_free(tls);
+    return NULL;
+}
+
+void tls_free(struct tls *tls)
+{
+    SSL_CTX_free(tls->front);
+    SSL_CTX_free(tls->origin);
+    free(tls);
+}
+
+SSL *tls_accept(const struct tls *tls, enum alpn protocol)
+{
+    SSL *ssl = must(SSL_new(tls->front));
+
+    SSL_set_app_data(ssl, (char *)protocol_lists[protocol]);
+    SSL_set_accept_state(ssl);
+    return ssl;
+}
+
+SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer,
+                 SSL_SESSION **session)
+{
+    SSL *ssl = must(SSL_new(tls->origin));
+    X509_VERIFY_PARAM *checks = SSL_get0_param(ssl);
+    const char *protocols = protocol_lists[offer];
+    bool named = host_is_address(host)
+                     ? X509_VERIFY_PARAM_set1_ip_asc(checks, host->text)
+                     : X509_VERIFY_PARAM_set1_host(checks, host->text, host->length) &&
+                           SSL_set_tlsext_host_name(ssl, host->text);
+
+    /* These fail only for want of memory, and without them any certificate would do. */
+    must(named ? ssl : NULL);
+    if (*protocols)
+        SSL_set_alpn_protos(ssl, (const unsigned char *)protocols, (unsigned)strlen(protocols));
+    if (session && *session && SSL_SESSION_is_resumable(*session))
+        SSL_set_session(ssl, *session);
+    SSL_set_app_data(ssl, session);
+    SSL_set_connect_state(ssl);
+    return ssl;
+}
+
+void tls_stop_keeping_sessions(SSL *ssl)
+{
+    SSL_set_app_data(ssl, NULL);
+}
+
+bool tls_chose_h2(const SSL *ssl)
+{
+    const unsigned char *chosen;
+    unsigned length;
+
+    SSL_get0_alpn_selected(ssl, &chosen, &length);
+    return slice_equals((struct slice){(const char *)chosen, length}, SLICE("h2"));
+}
+
+const char *tls_certificate_problem(const SSL *ssl)
+{
+    long result = SSL_get_verify_result(ssl);
+
+    return result == X509_V_OK ? NULL : X509_verify_cert_error_string(result);
+}
+
+bool tls_issuer_is_unknown(const SSL *ssl)
+{
+    long result = SSL_get_verify_result(ssl);
+
+    return result == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
+           result == X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE ||
+           result == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
+           result == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT;
+}
+
+bool tls_error_is_distrust(int reason)
+{
+    return reason == SSL_R_TLSV1_ALERT_UNKNOWN_CA || reason == SSL_R_SSLV3_ALERT_BAD_CERTIFICATE ||
+           reason == SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN ||
+           reason == SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED ||
+           reason == SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE ||
+           reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR;
+}

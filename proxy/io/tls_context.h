@@ -1,0 +1,35 @@
+/* How TLS is set up towards clients and towards origins. One for the process, safe from any
+ * thread. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "common/net/host.h"
+
+struct tls;
+
+enum alpn { ALPN_NONE, ALPN_HTTP1, ALPN_H2, ALPN_EITHER };
+
+/* Origins are verified against the system's roots and those in these files. */
+struct tls *tls_new(char *const *root_files, size_t root_file_count, struct diag *diag);
+void tls_free(struct tls *tls);
+
+/* The server's side of a handshake, still without a certificate, which will choose `protocol`. */
+SSL *tls_accept(const struct tls *tls, enum alpn protocol);
+
+/* The client's side, which accepts only a certificate for `host`. If `session` is given, it resumes
+ * the one there and leaves the newest there, for as long as the handshake or any read goes on. */
+SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer,
+                 SSL_SESSION **session);
+
+void tls_stop_keeping_sessions(SSL *ssl);
+
+bool tls_chose_h2(const SSL *ssl);
+
+/* Why the peer's certificate was refused, or NULL if it was not. */
+const char *tls_certificate_problem(const SSL *ssl);
+/* Whether that was for want of a trusted root. */
+bool tls_issuer_is_unknown(const SSL *ssl);
+
+/* True if this SSL_R_ reason is an alert by which a peer says that it distrusts our certificate. */
+bool tls_error_is_distrust(int reason);

@@ -1,0 +1,403 @@
+#include "proxy/sandbox/budget.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+
+enum {
+    NS_PER_MS = 1000000,
+    BURST_NS = 100 * NS_PER_MS, /* an idle flow may catch up on this much of its rate */
+    SIP_NS = 10 * NS_PER_MS,    /* a paced one waits until it may send this much */
+};
+
+/* The time of one decision. */
+struct moment {
+    int64_t wall_ms, steady_ms;
+};
+
+/* The limit that leaves a flow the least. Its gauge is NULL if none does. */
+struct pinch {
+    const struct gauge *gauge;
+    enum limit_kind kind;
+    uint64_t used, left;
+};
+
+static const struct gauge *gauge_at(const struct meter *meter, size_t index)
+{
+    return index < METER_INLINE_GAUGES ? &meter->near[index]
+                                       : &meter->far[index - METER_INLINE_GAUGES];
+}
+
+static uint64_t cap_of(const struct gauge *gauge, enum limit_kind kind)
+{
+    return gauge->scope ? gauge->scope->caps[kind] : LIMIT_NONE;
+}
+
+static bool is_scoped(const struct gauge *gauge)
+{
+    return gauge->scope && gauge->scope->key != 0;
+}
+
+static void add_gauge(struct meter *meter, struct gauge gauge)
+{
+    size_t index = meter->gauge_count++;
+
+    if (index < METER_INLINE_GAUGES) {
+        meter->near[index] = gauge;
+    } else {
+        index -= METER_INLINE_GAUGES;
+        meter->far = xreallocarray(meter->far, index + 1, sizeof *meter->far);
+        meter->far[index] = gauge;
+    }
+    meter->paced |= cap_of(&gauge, LIMIT_RATE) != LIMIT_NONE;
+    meter->timed |= meter->paced || cap_of(&gauge, LIMIT_DURATION) != LIMIT_NONE ||
+                    (gauge.scope && gauge.scope->window != WINDOW_NONE);
+}
+
+static void lock(const struct meter *meter)
+{
+    if (meter->lock)
+        pthread_mutex_lock(meter->lock);
+}
+
+static void unlock(const struct meter *meter)
+{
+    if (meter->lock)
+        pthread_mutex_unlock(meter->lock);
+}
+
+/* Takes or gives back the flow's place under each connection limit. */
+static void count_flow(const struct meter *meter, int change)
+{
+    for (size_t i = 0; i < meter->gauge_count; i++)
+        gauge_at(meter, i)->counter->flows += (size_t)change;
+}
+
+void meter_release(struct meter *meter)
+{
+    if (meter->admitted)
+        count_flow(meter, -1);
+    for (size_t i = 0; i < meter->gauge_count; i++)
+        if (is_scoped(gauge_at(meter, i)))
+            gauge_at(meter, i)->counter->meters--;
+    free(meter->far);
+    *meter = (struct meter){0};
+}
+
+/* A regular expression that gives up counts as a match. */
+static bool scope_covers(const struct limit_scope *scope, const struct host *host,
+                         const struct address *address, uint16_t port)
+{
+    struct host given;
+
+    if (!scope->host || pattern_match(scope->host, host, port) != MATCH_NO)
+        return true;
+    if (!address || !address->family)
+        return false;
+    host_from_address(address, &given);
+    return pattern_match(scope->host, &given, port) != MATCH_NO;
+}
+
+static void claim_counters(struct meter *meter)
+{
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        struct gauge *gauge = (struct gauge *)gauge_at(meter, i);
+
+        if (!is_scoped(gauge))
+            continue;
+        gauge->counter = account_counter(gauge->owner->life->account,
+                                         policy_limits(gauge->owner->rules.policy), gauge->scope);
+        gauge->counter->meters++;
+    }
+}
+
+void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct host *host,
+                const struct address *address, uint16_t port)
+{
+    struct meter old = *meter;
+    const struct sandbox *root = sandbox;
+
+    while (root->parent)
+        root = root->parent;
+    *meter = (struct meter){.sandbox = sandbox, .admitted = old.admitted, .counted = old.counted};
+    for (const struct sandbox *owner = sandbox; owner; owner = owner->parent) {
+        const struct limit_set *set = policy_limits(owner->rules.policy);
+
+        add_gauge(meter,
+                  (struct gauge){owner, &owner->life->account->totals, limit_set_find(set, 0)});
+        for (size_t i = 0; i < set->count; i++) {
+            const struct limit_scope *scope = &set->scopes[i];
+
+            if (!scope_covers(scope, host, address, port))
+                continue;
+            meter->lock = &root->life->account->lock;
+            if (scope->key != 0)
+                add_gauge(meter, (struct gauge){owner, NULL, scope});
+        }
+    }
+
+    /* One step, so that no other flow sees this one counted twice, or not at all. */
+    lock(meter);
+    claim_counters(meter);
+    if (meter->admitted)
+        count_flow(meter, 1);
+    meter_release(&old);
+    unlock(meter);
+}
+
+static int64_t advance(const struct gauge *gauge, struct moment now)
+{
+    return account_advance(gauge->owner->life->account, gauge->counter, gauge->scope->window,
+                           now.wall_ms, now.steady_ms);
+}
+
+/* Takes the lock and brings the counters up to date. The clocks are read under the lock, so that
+ * decisions are made in the order of their times. */
+static struct moment begin(const struct meter *meter)
+{
+    lock(meter);
+    if (!meter->timed)
+        return (struct moment){0};
+
+    struct moment now = {clock_wall_ms(), clock_steady_ms()};
+
+    for (size_t i = 0; i < meter->gauge_count; i++)
+        if (gauge_at(meter, i)->scope)
+            advance(gauge_at(meter, i), now);
+    return now;
+}
+
+static uint64_t used_of(const struct gauge *gauge, enum limit_kind kind, struct moment now)
+{
+    if (kind == LIMIT_DURATION)
+        return (uint64_t)advance(gauge, now);
+    if (kind == LIMIT_CONNECTIONS)
+        return gauge->counter->flows;
+    return limit_used(kind, tally_usage(gauge->counter->tally));
+}
+
+/* Makes `pinch` the tighter of itself and the limits of this kind. */
+static void tighten(struct pinch *pinch, const struct meter *meter, enum limit_kind kind,
+                    struct moment now)
+{
+    for (size_t i = 0; meter->lock && i < meter->gauge_count; i++) {
+        const struct gauge *gauge = gauge_at(meter, i);
+        uint64_t cap = cap_of(gauge, kind);
+
+        if (cap == LIMIT_NONE)
+            continue;
+
+        uint64_t used = used_of(gauge, kind, now), left = used < cap ? cap - used : 0;
+
+        if (left < pinch->left)
+            *pinch = (struct pinch){gauge, kind, used, left};
+    }
+}
+
+/* What is left for bytes that go this way; nothing, once the time is up. */
+static struct pinch find_room(const struct meter *meter, enum direction direction,
+                              struct moment now)
+{
+    struct pinch pinch = {.left = UINT64_MAX};
+
+    tighten(&pinch, meter, LIMIT_DURATION, now);
+    if (pinch.left > 0)
+        pinch.left = UINT64_MAX;
+    tighten(&pinch, meter, direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, now);
+    tighten(&pinch, meter, LIMIT_BYTES, now);
+    return pinch;
+}
+
+/* Twice what would have been needed, rounded up to two digits. */
+static uint64_t roomier_cap(const struct pinch *pinch, uint64_t wanted)
+{
+    uint64_t needed = pinch->used + (wanted > 1 ? wanted : 0), step = 1;
+
+    if (wanted > LIMIT_LARGEST || needed > LIMIT_LARGEST / 4)
+        return LIMIT_NONE;
+    if (pinch->kind == LIMIT_DURATION)
+        return (2 * pinch->used / 60000 + 1) * 60000;
+    while (2 * needed / step >= 100)
+        step *= 10;
+    return needed ? (2 * needed + step - 1) / step * step : 1000;
+}
+
+/* Explains why `wanted` more did not fit. Returns false. */
+static bool refuse(const struct meter *meter, const struct pinch *pinch, uint64_t wanted,
+                   struct refusal *refusal)
+{
+    const struct limit_scope *scope = pinch->gauge->scope;
+    const struct sandbox *owner = pinch->gauge->owner;
+    const char *kind = limit_kind_name(pinch->kind);
+    struct buffer what = {0}, flags = {0};
+    char text[LIMIT_TEXT_SIZE];
+
+    buffer_printf(&what, "the %s limit of %s", kind,
+                  limit_format(pinch->kind, scope->caps[pinch->kind], text));
+    buffer_printf(&flags, "--%s %s", kind,
+                  limit_format(pinch->kind, roomier_cap(pinch, wanted), text));
+    if (scope->window) {
+        buffer_printf(&what, " per %s", limit_window_name(scope->window));
+        buffer_printf(&flags, " --per %s", limit_window_name(scope->window));
+    }
+    if (scope->host) {
+        buffer_printf(&what, " for %s", pattern_text(scope->host));
+        buffer_append(&flags, SLICE(" --host "));
+        text_shell_word(&flags, slice_of(pattern_text(scope->host)));
+    }
+    if (owner != meter->sandbox)
+        buffer_printf(&what, " in the sandbox %s", owner->name);
+    if (pinch->left)
+        buffer_printf(&what, " leaves %" PRIu64 " bytes, and %" PRIu64 " are needed", pinch->left,
+                      wanted);
+    else
+        buffer_printf(&what, " is %s", pinch->kind == LIMIT_CONNECTIONS ? "reached" : "used up");
+    refusal_set(refusal, REASON_BUDGET_EXHAUSTED, "%s", buffer_text(&what));
+    refusal_suggest(refusal, owner->name, "limit %s", buffer_text(&flags));
+    buffer_free(&what);
+    buffer_free(&flags);
+    return false;
+}
+
+bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
+{
+    struct moment now = begin(meter);
+    struct pinch any = {.left = 1}, room = find_room(meter, UPLOAD, now);
+
+    for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++)
+        tighten(&any, meter, kind, now);
+    if (any.left && room.left >= upload) {
+        for (size_t i = 0; i < meter->gauge_count; i++)
+            gauge_at(meter, i)->counter->tally->requests++;
+        if (!meter->admitted)
+            count_flow(meter, 1);
+        meter->admitted = meter->counted = true;
+    }
+    unlock(meter);
+    if (room.left < upload)
+        return refuse(meter, &room, upload, refusal);
+    return any.left || refuse(meter, &any, 1, refusal);
+}
+
+void meter_refund(struct meter *meter)
+{
+    for (size_t i = 0; meter->counted && i < meter->gauge_count; i++) {
+        _Atomic uint64_t *requests = &gauge_at(meter, i)->counter->tally->requests;
+        uint64_t old = *requests;
+
+        /* A reset or a new window may have taken it back already. */
+        while (old > 0 && !atomic_compare_exchange_weak(requests, &old, old - 1))
+            continue;
+    }
+    meter->counted = false;
+}
+
+bool meter_fits(const struct meter *meter, enum direction direction, uint64_t size,
+                struct refusal *refusal)
+{
+    struct pinch room = find_room(meter, direction, begin(meter));
+
+    unlock(meter);
+    return size <= room.left || refuse(meter, &room, size, refusal);
+}
+
+/* For how long the gauge has been earning bytes that it has not sent; negative if it is in debt. */
+static int64_t credit_ns(const struct gauge *gauge, struct moment now)
+{
+    int64_t credit = now.steady_ms * NS_PER_MS - gauge->counter->paid_ns;
+
+    return credit < BURST_NS ? credit : BURST_NS;
+}
+
+static void charge(const struct gauge *gauge, enum direction direction, size_t size,
+                   struct moment now)
+{
+    struct tally *tally = gauge->counter->tally;
+    uint64_t rate = cap_of(gauge, LIMIT_RATE);
+
+    atomic_fetch_add(direction == UPLOAD ? &tally->upload : &tally->download, size);
+    if (cap_of(gauge, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms)
+        tally->started_ms = now.wall_ms;
+    if (rate != LIMIT_NONE)
+        gauge->counter->paid_ns = now.steady_ms * NS_PER_MS - credit_ns(gauge, now) +
+                                  (int64_t)(1e9 * (double)size / (double)rate);
+}
+
+static size_t take(struct meter *meter, enum direction direction, size_t size, bool whole,
+                   struct refusal *refusal)
+{
+    struct moment now = begin(meter);
+    struct pinch room = find_room(meter, direction, now);
+    size_t taken = size;
+
+    if (size > room.left)
+        taken = whole ? 0 : (size_t)room.left;
+    for (size_t i = 0; taken && i < meter->gauge_count; i++)
+        charge(gauge_at(meter, i), direction, taken, now);
+    unlock(meter);
+    if (taken < size) {
+        room.used += taken;
+        room.left -= taken;
+        refuse(meter, &room, size - taken, refusal);
+    }
+    return taken;
+}
+
+size_t meter_take(struct meter *meter, enum direction direction, size_t size,
+                  struct refusal *refusal)
+{
+    return take(meter, direction, size, false, refusal);
+}
+
+bool meter_take_all(struct meter *meter, enum direction direction, size_t size,
+                    struct refusal *refusal)
+{
+    return take(meter, direction, size, true, refusal) == size;
+}
+
+size_t meter_pace(const struct meter *meter, size_t size, int64_t *wait_ms)
+{
+    if (!meter->paced)
+        return size;
+
+    struct moment now = begin(meter);
+    int64_t wait_ns = 0;
+
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        const struct gauge *gauge = gauge_at(meter, i);
+
+        if (cap_of(gauge, LIMIT_RATE) == LIMIT_NONE)
+            continue;
+
+        int64_t credit = credit_ns(gauge, now);
+        /* One byte more, for the rate at which a whole burst earns less than one. */
+        double earned = (double)credit / 1e9 * (double)cap_of(gauge, LIMIT_RATE) + 1;
+
+        if (SIP_NS - credit > wait_ns)
+            wait_ns = SIP_NS - credit;
+        if (credit > 0 && earned < (double)size)
+            size = (size_t)earned;
+    }
+    unlock(meter);
+    if (wait_ns == 0)
+        return size;
+    /* Not for long at a time, since the limit may be lifted meanwhile. */
+    *wait_ms = wait_ns < 1000 * (int64_t)NS_PER_MS ? wait_ns / NS_PER_MS + 1 : 1000;
+    return 0;
+}
+
+int64_t meter_time_left(const struct meter *meter, struct refusal *refusal)
+{
+    struct pinch time = {.left = INT64_MAX};
+
+    if (!meter->timed)
+        return INT64_MAX;
+    tighten(&time, meter, LIMIT_DURATION, begin(meter));
+    unlock(meter);
+    if (time.left == 0)
+        refuse(meter, &time, 1, refusal);
+    return (int64_t)time.left;
+}

@@ -1,0 +1,39 @@
+/* A worker's bounded cache of leaf certificates, filled by the signer. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "common/net/host.h"
+#include "proxy/io/loop.h"
+
+enum { LEAVES_CACHED_MAX = 2048 };
+
+struct leaves;
+struct leaf;
+
+/* Embedded, zeroed, in whoever waits for a leaf. */
+struct leaf_wait {
+    /* `leaf` is valid only during the call. It is NULL if the signer gave none in time. */
+    void (*done)(struct leaf_wait *wait, const struct leaf *leaf);
+
+    /* The cache's own. */
+    struct minting *minting;
+    TAILQ_ENTRY(leaf_wait) link;
+};
+
+struct leaves *leaves_new(struct loop *loop);
+void leaves_free(struct leaves *leaves);
+
+/* Takes over `fd`, the socket to a new signer. Empties the cache, since the CA may have changed,
+ * and asks again for the leaves that are awaited. */
+void leaves_connect(struct leaves *leaves, int fd);
+
+/* The cached leaf, valid until the loop next turns. Else returns NULL, and calls wait->done once,
+ * within a bounded time and never from inside this call. */
+const struct leaf *leaves_get(struct leaves *leaves, const struct host *host,
+                              struct leaf_wait *wait);
+/* Harmless if it is not waiting. */
+void leaves_cancel(struct leaves *leaves, struct leaf_wait *wait);
+
+/* Gives `ssl` the certificate, its key and the CA's chain. */
+bool leaf_install(const struct leaf *leaf, SSL *ssl);

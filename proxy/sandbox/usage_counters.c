@@ -1,0 +1,124 @@
+#include "proxy/sandbox/usage_counters.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+
+/* A smaller disagreement between the clocks is the time that it took to read them. */
+enum { JUMP_MS = 1000 };
+
+_Static_assert(LEDGER_TALLIES > 2 * LIMIT_SCOPES_MAX, "two snapshots' scopes can be live at once");
+
+struct account *account_open(int fd, struct diag *diag)
+{
+    struct ledger *ledger = ledger_map(fd, diag);
+
+    close(fd);
+    if (!ledger)
+        return NULL;
+
+    struct account *account = xcalloc(1, sizeof *account);
+    pthread_mutexattr_t attributes;
+
+    /* It is held for some dozens of instructions: spinning beats a system call. */
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(&account->lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    account->ledger = ledger;
+    account->totals.tally = &ledger->tallies[0];
+    account->skew_ms = clock_wall_ms() - clock_steady_ms();
+    return account;
+}
+
+void account_close(struct account *account)
+{
+    if (!account)
+        return;
+    pthread_mutex_destroy(&account->lock);
+    ledger_unmap(account->ledger);
+    free(account->scoped);
+    free(account);
+}
+
+static struct counter *spare_counter(struct account *account, const struct limit_set *set)
+{
+    struct counter *spare = NULL;
+
+    for (size_t i = 0; i < LEDGER_TALLIES - 1; i++) {
+        struct counter *counter = &account->scoped[i];
+
+        if (counter->tally->key == 0)
+            return counter;
+        if (!spare && counter->meters == 0 && !limit_set_find(set, counter->tally->key))
+            spare = counter;
+    }
+    return spare;
+}
+
+struct counter *account_counter(struct account *account, const struct limit_set *set,
+                                const struct limit_scope *scope)
+{
+    struct tally *first = &account->ledger->tallies[1];
+    const struct tally *tally = ledger_find(account->ledger, scope->key);
+
+    if (!account->scoped) {
+        account->scoped = xcalloc(LEDGER_TALLIES - 1, sizeof *account->scoped);
+        for (size_t i = 0; i < LEDGER_TALLIES - 1; i++)
+            account->scoped[i].tally = first + i;
+    }
+    if (tally)
+        return &account->scoped[tally - first];
+
+    struct counter *counter = must(spare_counter(account, set));
+
+    tally_clear(counter->tally);
+    counter->tally->window = 0;
+    counter->tally->key = scope->key;
+    counter->paid_ns = 0;
+    return counter;
+}
+
+/* A jump forward is left to count: it may be a machine that slept. */
+static void follow_clock(struct account *account, int64_t skew_ms)
+{
+    int64_t jump_ms = skew_ms - account->skew_ms;
+
+    if (llabs(jump_ms) < JUMP_MS)
+        return;
+    account->skew_ms = skew_ms;
+    for (size_t i = 0; jump_ms < 0 && i < LEDGER_TALLIES; i++) {
+        _Atomic int64_t *started_ms = &account->ledger->tallies[i].started_ms;
+        int64_t old = *started_ms;
+
+        if (old)
+            atomic_compare_exchange_strong(started_ms, &old, old + jump_ms);
+    }
+}
+
+static void follow_window(struct tally *tally, int64_t current)
+{
+    if (current > tally->window)
+        tally_clear(tally);
+    /* One window back is a small correction, and the counted window will come round again. More
+     * means that the clock was wrong, and waiting for that date could take years. */
+    if (current > tally->window || current < tally->window - 1)
+        tally->window = current;
+}
+
+int64_t account_advance(struct account *account, struct counter *counter, enum limit_window window,
+                        int64_t wall_ms, int64_t steady_ms)
+{
+    struct tally *tally = counter->tally;
+
+    follow_clock(account, wall_ms - steady_ms);
+    if (window != WINDOW_NONE)
+        follow_window(tally, wall_ms / limit_window_ms(window));
+
+    int64_t started_ms = tally->started_ms;
+
+    if (started_ms > wall_ms) /* the clock was set back while no proxy ran */
+        atomic_compare_exchange_strong(&tally->started_ms, &started_ms, wall_ms);
+    return started_ms > 0 && started_ms < wall_ms ? wall_ms - started_ms : 0;
+}

@@ -1,0 +1,202 @@
+#include "proxy/supervisor/alerts/usage_alerts.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/store/file.h"
+#include "common/units.h"
+#include "rules/policy.h"
+#include "rules/source_text.h"
+
+enum { WARNING_PERCENT = 80, LEVELS_MAX = 4 * LIMIT_SCOPES_MAX * LIMIT_KINDS };
+
+struct level {
+    uint64_t key[3]; /* the scope, the kind and the cap */
+    unsigned percent;
+};
+
+void gauge_clear(struct gauge *gauge)
+{
+    limit_set_free(gauge->limits);
+    table_free(&gauge->levels, free);
+    free(gauge->refusal);
+}
+
+/* Unlike ledger_load(), it does not bring back the folder of a sandbox that was just removed. */
+static struct ledger *map_ledger(const struct state *state, const char *sandbox)
+{
+    char path[SANDBOX_PATH_SIZE];
+    int fd = state_open_file(state, sandbox_path(sandbox, SANDBOX_USAGE_FILE, path),
+                             O_RDWR | O_CLOEXEC, NULL);
+
+    if (fd < 0)
+        return NULL;
+
+    struct ledger *ledger = ledger_map(fd, NULL);
+
+    close(fd);
+    return ledger;
+}
+
+static bool raise_volume(const struct gauge *gauge, const struct alert *alert, const char *verb,
+                         uint64_t moved, uint64_t threshold, struct outbox *outbox)
+{
+    char moved_text[SIZE_TEXT_SIZE], threshold_text[SIZE_TEXT_SIZE], within[DURATION_TEXT_SIZE];
+
+    if (threshold == 0 || moved < threshold)
+        return false;
+    outbox_add(outbox, slice_of(gauge->sandbox), (struct slice){0},
+               "%s %s within %s; the threshold is %s", verb, size_format(moved, moved_text),
+               duration_format(alert->within_ms, within), size_format(threshold, threshold_text));
+    return true;
+}
+
+void gauge_check_volume(struct gauge *gauge, const struct state *state, const struct alert *alert,
+                        int64_t now_ms, struct outbox *outbox)
+{
+    struct ledger *ledger = map_ledger(state, gauge->sandbox);
+
+    if (!ledger)
+        return;
+
+    struct usage usage = tally_usage(&ledger->tallies[0]);
+
+    ledger_unmap(ledger);
+    if (!outbox)
+        gauge->base = usage;
+    if (usage.upload < gauge->base.upload || usage.download < gauge->base.download)
+        gauge->base = (struct usage){0}; /* it has been reset */
+
+    uint64_t up = usage.upload - gauge->base.upload, down = usage.download - gauge->base.download;
+
+    if (up + down == 0)
+        return;
+    if (gauge->window_ms == 0)
+        gauge->window_ms = now_ms;
+    gauge->window_raised =
+        gauge->window_raised || raise_volume(gauge, alert, "uploaded", up, alert->upload, outbox) ||
+        raise_volume(gauge, alert, "downloaded", down, alert->download, outbox) ||
+        raise_volume(gauge, alert, "moved", up + down, alert->bytes, outbox);
+    if (now_ms - gauge->window_ms >= alert->within_ms) {
+        gauge->base = usage;
+        gauge->window_ms = 0;
+        gauge->window_raised = false;
+    }
+}
+
+static struct limit_set *read_limits(int fd)
+{
+    struct buffer bytes = {0}, decoded = {0};
+    struct slice text;
+    json_t *policy = file_read_fd(fd, "", POLICY_MAX_BYTES, &bytes, NULL) &&
+                             source_decode(buffer_slice(&bytes), &decoded, &text, NULL)
+                         ? source_parse_json(text, NULL)
+                         : NULL;
+    struct limit_set *limits =
+        policy ? limit_set_compile(json_object_get(policy, "limits"), NULL) : NULL;
+
+    json_decref(policy);
+    buffer_free(&decoded);
+    buffer_free(&bytes);
+    return limits;
+}
+
+/* A policy can be large, so it is parsed only when its file has changed. */
+static void refresh_limits(struct gauge *gauge, const struct state *state)
+{
+    char path[SANDBOX_PATH_SIZE];
+    struct stat status;
+    int fd = gauge->policy_file
+                 ? open(gauge->policy_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+                 : state_open_file(state, sandbox_path(gauge->sandbox, SANDBOX_POLICY_FILE, path),
+                                   O_RDONLY | O_CLOEXEC, NULL);
+
+    if (fd < 0)
+        return;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+        (status.st_ino != gauge->policy.st_ino ||
+         status.st_mtim.tv_sec != gauge->policy.st_mtim.tv_sec ||
+         status.st_mtim.tv_nsec != gauge->policy.st_mtim.tv_nsec)) {
+        struct limit_set *limits = read_limits(fd);
+
+        if (limits) {
+            limit_set_free(gauge->limits);
+            gauge->limits = limits;
+        }
+        gauge->policy = status;
+        gauge->refusal_raised = false;
+    }
+    close(fd);
+}
+
+static struct level *find_level(struct gauge *gauge, const struct limit_scope *scope,
+                                enum limit_kind kind)
+{
+    struct level wanted = {.key = {scope->key, kind, scope->caps[kind]}};
+    struct level *level =
+        table_get(&gauge->levels, (struct slice){(const char *)wanted.key, sizeof(wanted.key)});
+
+    if (level)
+        return level;
+    if (gauge->levels.count >= LEVELS_MAX)
+        table_free(&gauge->levels, free);
+    level = xmalloc(sizeof(*level));
+    *level = wanted;
+    table_put(&gauge->levels, (struct slice){(const char *)level->key, sizeof(level->key)}, level);
+    return level;
+}
+
+/* True if the limit is used up. */
+static bool check_limit(struct gauge *gauge, const struct tally *tally,
+                        const struct limit_scope *scope, enum limit_kind kind,
+                        struct outbox *outbox)
+{
+    uint64_t cap = scope->caps[kind], used = limit_used_at(kind, scope, tally, clock_wall_ms());
+    unsigned percent = used == 0 ? 0 : used >= cap ? 100 : 0;
+    struct level *level = find_level(gauge, scope, kind);
+    char text[LIMIT_TEXT_SIZE];
+
+    if (used && used < cap && (double)used * 100 >= (double)cap * WARNING_PERCENT)
+        percent = WARNING_PERCENT;
+    if (percent > level->percent)
+        outbox_add(outbox, slice_of(gauge->sandbox), (struct slice){0},
+                   "has used %u%% of its %s limit of %s%s%s%s%s", percent, limit_kind_name(kind),
+                   limit_format(kind, cap, text), scope->window ? " per " : "",
+                   limit_window_name(scope->window), scope->host ? " for " : "",
+                   scope->host ? pattern_text(scope->host) : "");
+    if (percent < level->percent)
+        gauge->refusal_raised = false;
+    level->percent = percent;
+    return percent == 100;
+}
+
+void gauge_check_budgets(struct gauge *gauge, const struct state *state, struct outbox *outbox)
+{
+    bool used_up = false;
+
+    refresh_limits(gauge, state);
+
+    struct ledger *ledger =
+        gauge->limits && gauge->limits->count ? map_ledger(state, gauge->sandbox) : NULL;
+
+    for (size_t i = 0; ledger && i < gauge->limits->count; i++) {
+        const struct limit_scope *scope = &gauge->limits->scopes[i];
+        const struct tally *tally = ledger_find(ledger, scope->key);
+
+        for (enum limit_kind kind = LIMIT_BYTES; tally && kind <= LIMIT_DURATION; kind++)
+            if (scope->caps[kind] != LIMIT_NONE)
+                used_up |= check_limit(gauge, tally, scope, kind, outbox);
+    }
+    ledger_unmap(ledger);
+
+    /* What would pass a cap is refused before it starts, so the count may never reach 100%. */
+    if (gauge->refusal && !used_up && !gauge->refusal_raised) {
+        outbox_add(outbox, slice_of(gauge->sandbox), (struct slice){0},
+                   "was stopped by a limit at 100%%: %s", gauge->refusal);
+        gauge->refusal_raised = true;
+    }
+    free(gauge->refusal);
+    gauge->refusal = NULL;
+}

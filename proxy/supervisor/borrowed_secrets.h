@@ -1,0 +1,9 @@
+/* The stored secrets that a run has borrowed with --secret follow the originals: a new value
+ * applies to the run at once, and a secret that is removed is taken from it. */
+#pragma once
+
+#include "proxy/supervisor/sandbox_entry.h"
+
+/* Call it when the secrets of the sandbox that `entry` extends may have changed. It does nothing
+ * for a sandbox that has borrowed none. */
+void loans_follow(struct entry *entry, struct job *job);

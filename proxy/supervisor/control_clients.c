@@ -1,0 +1,177 @@
+#include "proxy/supervisor/control_clients.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/control/socket.h"
+#include "proxy/supervisor/control_requests.h"
+#include "proxy/supervisor/supervisor.h"
+
+enum { ACCEPTS_PER_TURN = 32, RETRY_MS = 100 };
+
+static void free_client(struct control_client *client)
+{
+    struct supervisor *supervisor = client->supervisor;
+
+    if (client->sandbox) {
+        struct job *job = supervisor_chore(supervisor);
+        bool served = !client->sandbox->dropped;
+
+        registry_discard(&supervisor->registry, client->sandbox, job);
+        if (served)
+            link_order(&supervisor->link, job, "publish");
+        job_release(job);
+    }
+    LIST_REMOVE(client, link);
+    supervisor->clients.count--;
+    channel_free(client->channel);
+    free(client);
+}
+
+static bool is_needed(const struct supervisor *supervisor)
+{
+    const struct control_client *client;
+
+    LIST_FOREACH (client, &supervisor->clients.all, link)
+        if (client->holds)
+            return true;
+    return supervisor->config->first_client < 0;
+}
+
+static void on_closed(void *client)
+{
+    struct supervisor *supervisor = ((struct control_client *)client)->supervisor;
+
+    free_client(client);
+    if (!is_needed(supervisor))
+        supervisor_stop(supervisor);
+}
+
+static void on_answer(void *owner, struct job *job)
+{
+    struct control_client *client = owner;
+    json_t *reply = job->faults ? message_error("%s", job->fault.text) : json_incref(job->result);
+
+    if (job->interrupted)
+        json_object_set_new(reply, "again", json_true());
+    /* The caller may read the log next, and must find there what its request brought about. */
+    logger_drain(client->supervisor->logger);
+    channel_send(client->channel, reply, SLICE(""), NULL, 0);
+    channel_resume(client->channel);
+}
+
+/* The directory's mode keeps others out too, but someone may have widened it. */
+static bool is_trusted(const struct control_client *client)
+{
+    return client->uid == 0 || client->uid == geteuid() ||
+           client->uid == client->supervisor->state->owner;
+}
+
+static void on_request(void *owner, struct message *request)
+{
+    struct control_client *client = owner;
+    struct job *job = job_new(on_answer, client);
+
+    channel_pause(client->channel);
+    job->interrupted = client->supervisor->phase == PHASE_STOPPING;
+    if (job->interrupted)
+        job_fail(job, "the daemon is stopping");
+    else
+        requests_handle(client, request, job);
+    job_release(job);
+}
+
+static void turn_away(int fd, const char *why)
+{
+    json_t *reply = message_error("%s", why);
+
+    evutil_make_socket_nonblocking(fd);
+    message_send(fd, reply, NULL, 0);
+    json_decref(reply);
+    close(fd);
+}
+
+static void admit(struct clients *clients, int fd, bool holds)
+{
+    static const struct channel_handler handler = {on_request, on_closed};
+    struct ucred peer = {.uid = (uid_t)-1};
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+
+    struct control_client arrived = {
+        .supervisor = clients->supervisor, .uid = peer.uid, .holds = holds};
+
+    if (!is_trusted(&arrived)) {
+        turn_away(fd, "only root and the daemon's own user may control it");
+    } else if (clients->count == CLIENTS_MAX) {
+        turn_away(fd, "the daemon has too many control connections");
+    } else {
+        struct control_client *client = xmalloc(sizeof(*client));
+
+        *client = arrived;
+        client->channel = channel_new(clients->supervisor->loop, fd, &handler, client);
+        LIST_INSERT_HEAD(&clients->all, client, link);
+        clients->count++;
+    }
+}
+
+static void on_arrival(evutil_socket_t listener, short what, void *argument)
+{
+    struct clients *clients = argument;
+
+    (void)what;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+
+        if (fd >= 0) {
+            admit(clients, fd, false);
+            continue;
+        }
+        if (errno != EAGAIN) {
+            event_del(&clients->arrival);
+            timer_set(&clients->retry, RETRY_MS);
+        }
+        return;
+    }
+}
+
+static void on_retry(struct timer *timer)
+{
+    event_add(&CONTAINER_OF(timer, struct clients, retry)->arrival, NULL);
+}
+
+void clients_init(struct clients *clients, struct supervisor *supervisor, int listener)
+{
+    *clients = (struct clients){.supervisor = supervisor, .listener = listener};
+    event_assign(&clients->arrival, loop_base(supervisor->loop), listener, EV_READ | EV_PERSIST,
+                 on_arrival, clients);
+    timer_init(&clients->retry, supervisor->loop, on_retry);
+}
+
+void clients_start(struct clients *clients)
+{
+    event_add(&clients->arrival, NULL);
+    if (clients->supervisor->config->first_client >= 0)
+        admit(clients, clients->supervisor->config->first_client, true);
+}
+
+void clients_stop_listening(struct clients *clients)
+{
+    if (clients->listener < 0)
+        return;
+    event_del(&clients->arrival);
+    timer_stop(&clients->retry);
+    unlinkat(clients->supervisor->state->fd, CONTROL_SOCKET, 0);
+    close(clients->listener);
+    clients->listener = -1;
+}
+
+void clients_close(struct clients *clients)
+{
+    clients_stop_listening(clients);
+    for (struct control_client *client = LIST_FIRST(&clients->all), *next; client; client = next) {
+        next = LIST_NEXT(client, link);
+        free_client(client);
+    }
+}

@@ -1,0 +1,7 @@
+/* What the daemon does for each control request. ctl/daemon/client.h lists them. */
+#pragma once
+
+#include "proxy/supervisor/control_clients.h"
+
+/* The reply is the job's result, or its fault. */
+void requests_handle(struct control_client *client, struct message *request, struct job *job);

@@ -1,0 +1,27 @@
+/* Notices the changes that nobody announces: to resolv.conf, the hosts file, the --policy-file, a
+ * mounted CA and this machine's addresses. Files are looked at every second, because no
+ * notification follows one through replaced links and mounts. */
+#pragma once
+
+#include "proxy/io/loop.h"
+#include "proxy/supervisor/completion.h"
+
+/* A zeroed one is closed. */
+struct watch {
+    struct supervisor *supervisor;
+    struct timer tick;
+    struct event address_event;
+    int address_socket;
+    json_t *addresses; /* the last that could be listed */
+    bool addresses_stale;
+    uint64_t resolver_stamp, policy_stamp;
+};
+
+/* Also sends the proxy process the resolver's files and the addresses. */
+void watch_open(struct watch *watch, struct supervisor *supervisor, struct job *job);
+void watch_close(struct watch *watch);
+
+/* Sends those two again: if they have changed, or for a new proxy process. The addresses take a
+ * "publish". */
+void watch_look(struct watch *watch, struct job *job);
+void watch_replay(struct watch *watch, struct job *job);

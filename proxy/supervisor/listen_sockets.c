@@ -1,0 +1,128 @@
+#include "proxy/supervisor/listen_sockets.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/store/file.h"
+
+/* The kernel lowers it to net.core.somaxconn. */
+enum { BACKLOG = 65535 };
+
+static void enable(int fd, int level, int option)
+{
+    setsockopt(fd, level, option, &(int){1}, sizeof(int));
+}
+
+static const char *cure_for(int error)
+{
+    switch (error) {
+    case EADDRINUSE:
+        return "; stop what uses that port, or choose another";
+    case EADDRNOTAVAIL:
+        return "; no interface of this machine has that address";
+    case EACCES:
+        return "; a port below 1024 opens only as the daemon starts, and as root";
+    default:
+        return "";
+    }
+}
+
+static int bind_one(struct endpoint *address, enum listener_kind kind, enum binding binding,
+                    struct diag *diag)
+{
+    struct sockaddr_storage storage;
+    struct sockaddr *name = (struct sockaddr *)&storage;
+    socklen_t length = endpoint_to_sockaddr(address, &storage);
+    int type = kind == LISTENER_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM;
+    int fd = socket(address->address.family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    char text[ENDPOINT_TEXT_SIZE];
+
+    if (fd < 0)
+        goto failed;
+    if (type == SOCK_STREAM)
+        enable(fd, SOL_SOCKET, SO_REUSEADDR);
+    if (address->address.family == AF_INET6)
+        enable(fd, IPPROTO_IPV6, IPV6_V6ONLY);
+    /* A firewall may be set up before the bridge that it is for. */
+    if (kind != LISTENER_PROXY || binding == BIND_ANY_ADDRESS)
+        enable(fd, IPPROTO_IP, IP_FREEBIND);
+    if (bind(fd, name, length) != 0 || (type == SOCK_STREAM && listen(fd, BACKLOG) != 0) ||
+        getsockname(fd, name, &length) != 0)
+        goto failed;
+    address->port = endpoint_from_sockaddr(name).port;
+    return fd;
+failed:
+    diag_set(diag, "cannot listen on %s: %s%s", endpoint_format(address, text), strerror(errno),
+             cure_for(errno));
+    file_close(fd);
+    return -1;
+}
+
+int sockets_bind(struct endpoint *address, enum listener_kind kind, struct diag *diag)
+{
+    return bind_one(address, kind, BIND_OWN_ADDRESS, diag);
+}
+
+void sockets_adopt(struct sockets *sockets, enum listener_kind kind, int fd, struct socket_set *set)
+{
+    struct listening *listening = xmalloc(sizeof(*listening));
+
+    *listening = (struct listening){.id = ++sockets->last_id, .kind = kind, .fd = fd, .users = 1};
+    evutil_make_socket_nonblocking(fd);
+    LIST_INSERT_HEAD(&sockets->all, listening, link);
+    set->at[set->count++] = listening;
+}
+
+static bool open_one(struct sockets *sockets, enum listener_kind kind, struct endpoint *address,
+                     enum binding binding, struct socket_set *set, struct diag *diag)
+{
+    struct listening *listening;
+
+    LIST_FOREACH (listening, &sockets->all, link)
+        if (listening->kind == kind && endpoint_equals(&listening->address, address)) {
+            listening->users++;
+            set->at[set->count++] = listening;
+            return true;
+        }
+
+    int fd = bind_one(address, kind, binding, diag);
+
+    if (fd < 0)
+        return false;
+    sockets_adopt(sockets, kind, fd, set);
+    set->at[set->count - 1]->address = *address;
+    return true;
+}
+
+bool sockets_open(struct sockets *sockets, struct ports ports[PORT_KINDS], enum binding binding,
+                  struct socket_set *set, struct diag *diag)
+{
+    static const struct {
+        enum port_kind port;
+        enum listener_kind listener;
+    } kinds[] = {{PORT_PROXY, LISTENER_PROXY},
+                 {PORT_TRANSPARENT, LISTENER_TRANSPARENT},
+                 {PORT_DNS, LISTENER_DNS_TCP},
+                 {PORT_DNS, LISTENER_DNS_UDP}};
+
+    for (size_t k = 0; k < COUNT_OF(kinds); k++)
+        for (size_t i = 0; i < ports[kinds[k].port].count; i++)
+            if (!open_one(sockets, kinds[k].listener, &ports[kinds[k].port].at[i], binding, set,
+                          diag))
+                return false;
+    return true;
+}
+
+void sockets_release(struct socket_set *set)
+{
+    while (set->count) {
+        struct listening *listening = set->at[--set->count];
+
+        if (--listening->users)
+            continue;
+        LIST_REMOVE(listening, link);
+        close(listening->fd);
+        free(listening);
+    }
+}

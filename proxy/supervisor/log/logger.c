@@ -1,0 +1,397 @@
+#include "proxy/supervisor/log/logger.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "log/writer.h"
+#include "proxy/supervisor/alerts/alerts.h"
+#include "proxy/supervisor/log/worker_sockets.h"
+#include "proxy/supervisor/log/merge_repeats.h"
+#include "proxy/supervisor/metrics/metrics.h"
+#include "proxy/supervisor/metrics/server.h"
+
+enum {
+    STALL_MS = 1000, /* for a full pipe to take anything, before traffic is refused */
+    RETRY_MS = 200,
+    CHECK_MS = 1000,
+    MERGE_MS = 1000,
+    TIDY_MS = 3600 * 1000,
+    LAST_WRITE_WAIT_MS = 1000,
+};
+
+enum flow {
+    FLOWING,
+    WAITING, /* for a slow reader; the workers are not listened to meanwhile */
+    FAILING, /* records are queued as far as they fit, and the workers know */
+};
+
+struct logger {
+    struct loop *loop;
+    const struct log_settings *settings;
+    struct log_writer *writer;
+    struct feeds feeds;
+    struct task flush;
+    struct event writable;
+    struct timer retry, merge, tidy;
+    int64_t checked_ms;
+
+    enum flow flow;
+    struct diag trouble;
+    bool outage;         /* the log tells of one, and not yet of its end */
+    uint64_t unreported; /* records lost, of which the log does not tell yet */
+    struct log_figures figures;
+    bool serving;
+
+    struct flood *flood;
+    bool merge_due;
+    struct lineages lineages;
+    struct alerts *alerts;
+    struct metrics *metrics; /* NULL unless they are served */
+    struct metrics_port *metrics_port;
+};
+
+/* Standard error may be the very pipe that is full. */
+static PRINTF_LIKE(1, 2) void complain(const char *format, ...)
+{
+    struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
+    char text[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    if (poll(&room, 1, 0) > 0)
+        (void)fprintf(stderr, "egressd: %s\n", text);
+}
+
+static void count_lost(struct logger *logger, uint64_t count)
+{
+    logger->unreported += count;
+    logger->figures.lost += count;
+}
+
+static bool store(struct logger *logger, const struct record *record)
+{
+    struct record whole = *record;
+
+    whole.run_of = lineage_run_of(lineage_of(&logger->lineages, record->sandbox));
+    loop_defer(logger->loop, &logger->flush);
+    logger->figures.records++;
+    if (log_writer_add(logger->writer, &whole))
+        return true;
+    count_lost(logger, record_weight(record));
+    return false;
+}
+
+static void measure(struct logger *logger, const struct record *record)
+{
+    if (logger->metrics)
+        metrics_count(logger->metrics, lineage_of(&logger->lineages, record->sandbox)->lasting,
+                      record);
+}
+
+static void store_merged(void *logger, const struct record *record)
+{
+    store(logger, record);
+}
+
+static void store_alert(void *logger, const struct record *record)
+{
+    measure(logger, record);
+    store(logger, record);
+}
+
+/* False if the record is lost. */
+static bool take(struct logger *logger, const struct record *record)
+{
+    measure(logger, record);
+    alerts_observe(logger->alerts, record);
+    if (!flood_absorb(logger->flood, record, loop_now_ms(logger->loop)))
+        return store(logger, record);
+    logger->figures.merged++;
+    if (!logger->merge_due)
+        timer_set(&logger->merge, MERGE_MS);
+    logger->merge_due = true;
+    return true;
+}
+
+static void merge_time_came(struct timer *timer)
+{
+    struct logger *logger = CONTAINER_OF(timer, struct logger, merge);
+
+    logger->merge_due = flood_release(logger->flood, loop_now_ms(logger->loop), false);
+    if (logger->merge_due)
+        timer_set(timer, MERGE_MS);
+}
+
+static bool take_from_worker(struct feeds *feeds, const struct record *record)
+{
+    struct logger *logger = CONTAINER_OF(feeds, struct logger, feeds);
+
+    return take(logger, record) || logger->settings->allow_gaps;
+}
+
+static void batch_ended(struct feeds *feeds, uint64_t lost, bool malformed)
+{
+    struct logger *logger = CONTAINER_OF(feeds, struct logger, feeds);
+
+    count_lost(logger, lost);
+    if (malformed)
+        log_writer_remark(logger->writer, "bad_batch", 0,
+                          "a worker sent what is no record, and can serve no more traffic");
+    loop_defer(logger->loop, &logger->flush);
+    /* A drain takes many batches without a turn of the loop. */
+    if (logger->flow != FAILING && log_writer_queued(logger->writer) > LOG_QUEUE_MAX / 2)
+        log_writer_flush(logger->writer, NULL);
+}
+
+static bool refuses_traffic(const struct logger *logger)
+{
+    return logger->flow == FAILING && !logger->settings->allow_gaps;
+}
+
+static void send_receipts(struct logger *logger)
+{
+    feeds_tell(&logger->feeds, refuses_traffic(logger) ? LOG_UNAVAILABLE : LOG_AVAILABLE,
+               logger->flow != WAITING && !refuses_traffic(logger));
+}
+
+static void set_flow(struct logger *logger, enum flow flow)
+{
+    if (flow == logger->flow)
+        return;
+    if (flow == FAILING) {
+        logger->outage = true;
+        log_writer_remark(logger->writer, "log_unavailable", 0, "%s", logger->trouble.text);
+        complain("%s; %s until it can be written", logger->trouble.text,
+                 logger->settings->allow_gaps ? "records may be lost" : "new traffic is refused");
+    } else if (logger->flow == FAILING) {
+        complain("the log is being written again");
+    }
+    logger->flow = flow;
+    feeds_pause(&logger->feeds, flow == WAITING);
+}
+
+static void stream_has_room(evutil_socket_t fd, short what, void *argument)
+{
+    struct logger *logger = argument;
+
+    (void)fd;
+    (void)what;
+    loop_defer(logger->loop, &logger->flush);
+}
+
+static enum log_flush write_queue(struct logger *logger)
+{
+    int64_t now_ms = loop_now_ms(logger->loop);
+
+    if (now_ms - logger->checked_ms >= CHECK_MS) {
+        logger->checked_ms = now_ms;
+        log_writer_check(logger->writer);
+    }
+
+    enum log_flush result = log_writer_flush(logger->writer, &logger->trouble);
+
+    if (result != LOG_FLUSH_DONE)
+        return result;
+    if (logger->outage)
+        log_writer_remark(logger->writer, "log_available", 0, "the log can be written again");
+    if (logger->unreported)
+        log_writer_remark(logger->writer, "gap", logger->unreported, "records were lost");
+    logger->outage = false;
+    logger->unreported = 0;
+    return log_writer_flush(logger->writer, &logger->trouble);
+}
+
+static void flush(struct task *task)
+{
+    struct logger *logger = CONTAINER_OF(task, struct logger, flush);
+    size_t queued = log_writer_queued(logger->writer);
+    enum log_flush result = write_queue(logger);
+
+    if (result == LOG_FLUSH_DONE) {
+        set_flow(logger, FLOWING);
+    } else if (result == LOG_FLUSH_BLOCKED && logger->flow != FAILING) {
+        if (logger->flow == FLOWING || log_writer_queued(logger->writer) < queued)
+            timer_set(&logger->retry, STALL_MS);
+        set_flow(logger, WAITING);
+    } else {
+        set_flow(logger, FAILING);
+        timer_set(&logger->retry, RETRY_MS);
+    }
+    if (result == LOG_FLUSH_BLOCKED)
+        event_add(&logger->writable, NULL);
+    send_receipts(logger);
+}
+
+static void retry_time_came(struct timer *timer)
+{
+    struct logger *logger = CONTAINER_OF(timer, struct logger, retry);
+
+    if (logger->flow == WAITING)
+        set_flow(logger, FAILING);
+    flush(&logger->flush);
+}
+
+static void tidy_time_came(struct timer *timer)
+{
+    struct logger *logger = CONTAINER_OF(timer, struct logger, tidy);
+    int64_t delay_ms = logger->settings->keep_ms / 4;
+
+    log_writer_tidy(logger->writer);
+    loop_defer(logger->loop, &logger->flush);
+    timer_set(timer, delay_ms == 0 || delay_ms > TIDY_MS ? TIDY_MS : delay_ms + CHECK_MS);
+}
+
+struct logger *logger_open(struct loop *loop, const struct state *state,
+                           const struct log_settings *log, const struct settings *settings,
+                           struct diag *diag)
+{
+    struct log_writer *writer = log_writer_open(state, log, diag);
+
+    if (!writer)
+        return NULL;
+
+    struct logger *logger = xcalloc(1, sizeof(*logger));
+
+    logger->loop = loop;
+    logger->settings = log;
+    logger->writer = writer;
+    logger->feeds.loop = loop;
+    logger->feeds.take = take_from_worker;
+    logger->feeds.batch_ended = batch_ended;
+    logger->flush.run = flush;
+    logger->lineages.state = state;
+    logger->flood = flood_new(store_merged, logger);
+    logger->alerts = alerts_new(loop, &logger->lineages, settings, store_alert, logger);
+    /* Only a stream ever blocks, and a stream keeps its descriptor. */
+    event_assign(&logger->writable, loop_base(loop), log_writer_fd(writer), EV_WRITE,
+                 stream_has_room, logger);
+    timer_init(&logger->retry, loop, retry_time_came);
+    timer_init(&logger->merge, loop, merge_time_came);
+    timer_init(&logger->tidy, loop, tidy_time_came);
+    if (!alerts_load(logger->alerts, diag)) {
+        logger_close(logger);
+        return NULL;
+    }
+    tidy_time_came(&logger->tidy);
+    return logger;
+}
+
+static void write_the_rest(struct logger *logger)
+{
+    struct pollfd room = {.fd = log_writer_fd(logger->writer), .events = POLLOUT};
+    int64_t deadline_ms = clock_steady_ms() + LAST_WRITE_WAIT_MS;
+
+    while (write_queue(logger) == LOG_FLUSH_BLOCKED && clock_steady_ms() < deadline_ms)
+        poll(&room, 1, RETRY_MS);
+    if (log_writer_queued(logger->writer))
+        complain("%s; its last %zu bytes are lost", logger->trouble.text,
+                 log_writer_queued(logger->writer));
+}
+
+void logger_close(struct logger *logger)
+{
+    if (!logger)
+        return;
+    logger_drain(logger);
+    feeds_close(&logger->feeds);
+    metrics_port_free(logger->metrics_port);
+    alerts_close(logger->alerts);
+    write_the_rest(logger);
+    event_del(&logger->writable);
+    loop_cancel(logger->loop, &logger->flush);
+    timer_stop(&logger->retry);
+    timer_stop(&logger->merge);
+    timer_stop(&logger->tidy);
+    metrics_free(logger->metrics);
+    flood_free(logger->flood);
+    lineages_free(&logger->lineages);
+    log_writer_close(logger->writer);
+    free(logger);
+}
+
+void logger_attach(struct logger *logger, int fd)
+{
+    feeds_add(&logger->feeds, fd);
+    send_receipts(logger);
+}
+
+bool logger_write(struct logger *logger, const struct record *record)
+{
+    feeds_drain(&logger->feeds);
+    if (record->event == EVENT_CHANGE)
+        lineages_doubt(&logger->lineages);
+    store(logger, record);
+    flush(&logger->flush);
+    return logger->flow == FLOWING;
+}
+
+void logger_drain(struct logger *logger)
+{
+    feeds_drain(&logger->feeds);
+    flood_release(logger->flood, loop_now_ms(logger->loop), true);
+    alerts_check_usage(logger->alerts);
+    lineages_doubt(&logger->lineages);
+    flush(&logger->flush);
+}
+
+bool logger_reopen(struct logger *logger, struct diag *diag)
+{
+    bool reopened = log_writer_reopen(logger->writer, diag);
+
+    flush(&logger->flush);
+    return reopened;
+}
+
+bool logger_reload_alerts(struct logger *logger, struct diag *diag)
+{
+    return alerts_load(logger->alerts, diag);
+}
+
+void logger_use_policy_file(struct logger *logger, const char *path)
+{
+    alerts_use_policy_file(logger->alerts, path);
+}
+
+const char *logger_trouble(const struct logger *logger)
+{
+    return logger->flow == FAILING ? logger->trouble.text : NULL;
+}
+
+static unsigned make_page(void *context, struct slice path, struct buffer *body)
+{
+    struct logger *logger = context;
+
+    if (slice_equals(path, SLICE("/metrics"))) {
+        logger->figures.writable = logger->flow != FAILING;
+        metrics_format(logger->metrics, &logger->figures, body);
+        return 200;
+    }
+    if (!slice_equals(path, SLICE("/healthz"))) {
+        buffer_append(body, SLICE("the pages are /metrics and /healthz\n"));
+        return 404;
+    }
+
+    const char *problem = !logger->serving          ? "the proxy is not running"
+                          : refuses_traffic(logger) ? "the log cannot be written"
+                                                    : NULL;
+
+    buffer_printf(body, "%s\n", problem ? problem : "ok");
+    return problem ? 503 : 200;
+}
+
+void logger_serve_metrics(struct logger *logger, int fd)
+{
+    logger->metrics = metrics_new();
+    logger->metrics_port = metrics_port_new(logger->loop, fd, make_page, logger);
+}
+
+void logger_set_serving(struct logger *logger, bool serving)
+{
+    logger->serving = serving;
+}

@@ -1,0 +1,52 @@
+/* The supervisor's end of the audit log. It takes the workers' records, which it distrusts, writes
+ * and acknowledges them, and feeds the alerts and the metrics. Once open it never blocks. The
+ * process must ignore SIGPIPE and SIGXFSZ. */
+#pragma once
+
+#include "log/settings.h"
+#include "log/record.h"
+#include "common/store/state.h"
+#include "proxy/io/loop.h"
+#include "proxy/sandbox/settings.h"
+
+struct logger;
+
+/* Takes the log's lock, finds the end of its chain and reads the alerts. `settings` gives the
+ * resolvers, roots and parent proxy for webhooks. All arguments must outlive the logger. Every
+ * descriptor that it opens is close-on-exec. */
+struct logger *logger_open(struct loop *loop, const struct state *state,
+                           const struct log_settings *log, const struct settings *settings,
+                           struct diag *diag);
+/* Writes what the workers have sent first, so stop them before. It may turn the loop, to deliver
+ * the last alerts. Harmless on NULL. */
+void logger_close(struct logger *logger);
+
+/* Takes over one end of a SOCK_SEQPACKET pair whose other end goes to audit_new(). The logger
+ * closes it by itself, after the last record, when the worker is gone. */
+void logger_attach(struct logger *logger, int fd);
+
+/* Writes a record of the supervisor's own (change, approval, daemon), after all that the workers
+ * have sent. False if it could only be queued. */
+bool logger_write(struct logger *logger, const struct record *record);
+
+/* Writes all that the workers have sent, and the denials that wait to be merged. After
+ * workers_adopt() has dropped a sandbox, this completes that sandbox's records. */
+void logger_drain(struct logger *logger);
+
+/* For SIGHUP: opens the file by its name again. On failure the old one stays in use. */
+bool logger_reopen(struct logger *logger, struct diag *diag);
+
+/* Reads STATE/alerts.json again. On failure the old alerts stay. */
+bool logger_reload_alerts(struct logger *logger, struct diag *diag);
+
+/* Tells the alerts on budgets of --policy-file. The path is borrowed, and may be NULL. */
+void logger_use_policy_file(struct logger *logger, const char *path);
+
+/* Why the log cannot be written, or NULL if it can. */
+const char *logger_trouble(const struct logger *logger);
+
+/* Serves /metrics and /healthz on `fd`, a listening TCP socket, which it takes over. */
+void logger_serve_metrics(struct logger *logger, int fd);
+
+/* /healthz answers 200 only while this was last given true and traffic can be logged. */
+void logger_set_serving(struct logger *logger, bool serving);

@@ -1,0 +1,215 @@
+#include "proxy/supervisor/log/merge_repeats.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/store/sandbox.h"
+#include "common/table.h"
+
+enum {
+    RESERVE = 500, /* credit that only merged records may spend */
+    RESUME = 100,  /* credit beyond that with which merging ends */
+    CREDIT_MAX = RESERVE + FLOOD_ALLOWANCE,
+    TEXT_PER_CREDIT = 512,
+    TRAFFIC_EVENTS = EVENT_PACKET + 1,
+};
+
+/* A destination's events stay together, so that a reader can pair connections with requests. */
+struct group {
+    char *host, *rule, *fix;
+    uint16_t port;
+    enum reason reason;
+    enum outcome verdict;
+    uint64_t counts[TRAFFIC_EVENTS];
+};
+
+struct source {
+    char *key; /* a letter for the allowance, then the sandbox */
+    int64_t credit, credited_ms;
+    bool merging;
+    struct group *groups; /* NULL if nothing waits; one more than the most, for all the rest */
+    size_t group_count;
+    int64_t waiting; /* the records that they will make */
+};
+
+struct flood {
+    struct table sources;
+    flood_emit *emit;
+    void *context;
+};
+
+struct flood *flood_new(flood_emit *emit, void *context)
+{
+    struct flood *flood = xcalloc(1, sizeof(*flood));
+
+    flood->emit = emit;
+    flood->context = context;
+    return flood;
+}
+
+static void clear_groups(struct source *source)
+{
+    for (size_t i = 0; i < source->group_count; i++) {
+        free(source->groups[i].host);
+        free(source->groups[i].rule);
+        free(source->groups[i].fix);
+    }
+    free(source->groups);
+    source->groups = NULL;
+    source->group_count = 0;
+    source->waiting = 0;
+}
+
+static void source_free(void *value)
+{
+    struct source *source = value;
+
+    clear_groups(source);
+    free(source->key);
+    free(source);
+}
+
+void flood_free(struct flood *flood)
+{
+    table_free(&flood->sources, source_free);
+    free(flood);
+}
+
+/* No budget limits these either. They have an allowance of their own. */
+static bool is_free_lookup(const struct record *record)
+{
+    return record->event == EVENT_DNS && record->verdict != OUTCOME_BLOCK;
+}
+
+/* A refusal, a lookup, or a client that never named a destination; never what accounts for bytes.
+ */
+static bool can_merge(const struct record *record)
+{
+    bool refused = record->verdict == OUTCOME_BLOCK;
+    bool aimless = record->verdict == OUTCOME_NONE && record->host.length == 0;
+
+    return (refused || aimless || is_free_lookup(record)) && (int)record->event < TRAFFIC_EVENTS &&
+           !(record_owns_bytes(record) && (record->bytes_up || record->bytes_down));
+}
+
+static void add_credit(struct source *source, int64_t now_ms)
+{
+    int64_t seconds = (now_ms - source->credited_ms) / 1000;
+
+    source->credited_ms += seconds * 1000;
+    source->credit = source->credit + seconds < CREDIT_MAX ? source->credit + seconds : CREDIT_MAX;
+}
+
+static struct source *find_source(struct flood *flood, const struct record *record, int64_t now_ms)
+{
+    char key[SANDBOX_NAME_MAX + 2];
+
+    (void)snprintf(key, sizeof(key), "%c%.*s", is_free_lookup(record) ? 'l' : 'r',
+                   SLICE_ARGS(record->sandbox));
+
+    struct source *source = table_get(&flood->sources, slice_of(key));
+
+    if (source)
+        return source;
+    /* Temporary sandboxes come and go, so now and then every allowance starts afresh. */
+    if (flood->sources.count >= (size_t)2 * SANDBOXES_MAX) {
+        flood_release(flood, now_ms, true);
+        table_free(&flood->sources, source_free);
+    }
+    source = xmalloc(sizeof(*source));
+    *source = (struct source){.key = xstrdup(key), .credit = CREDIT_MAX, .credited_ms = now_ms};
+    table_put(&flood->sources, slice_of(source->key), source);
+    return source;
+}
+
+static struct group *find_group(struct source *source, const struct record *record)
+{
+    if (!source->groups)
+        source->groups = xcalloc(FLOOD_GROUPS_MAX + 1, sizeof(*source->groups));
+
+    struct group *group = source->groups;
+
+    for (; group < source->groups + source->group_count; group++)
+        if (group->port == record->port && group->reason == record->reason &&
+            group->verdict == record->verdict && slice_equals(slice_of(group->host), record->host))
+            return group;
+    if (source->group_count == FLOOD_GROUPS_MAX) {
+        if (record->verdict == OUTCOME_BLOCK)
+            group->verdict = OUTCOME_BLOCK;
+        return group;
+    }
+    source->group_count++;
+    *group = (struct group){.host = slice_dup(record->host),
+                            .rule = slice_dup(record->rule),
+                            .fix = slice_dup(record->fix),
+                            .port = record->port,
+                            .reason = record->reason,
+                            .verdict = record->verdict};
+    return group;
+}
+
+bool flood_absorb(struct flood *flood, const struct record *record, int64_t now_ms)
+{
+    if (!can_merge(record))
+        return false;
+
+    struct source *source = find_source(flood, record, now_ms);
+
+    add_credit(source, now_ms);
+    source->merging = source->credit <= RESERVE + (source->merging ? RESUME : 0);
+    if (!source->merging) {
+        size_t text = record->path.length + record->detail.length + record->fix.length;
+
+        source->credit -= 1 + (int64_t)(text / TEXT_PER_CREDIT);
+        return false;
+    }
+
+    uint64_t *count = &find_group(source, record)->counts[record->event];
+
+    source->waiting += *count == 0;
+    *count += record_weight(record);
+    return true;
+}
+
+static void release_group(struct flood *flood, const struct source *source,
+                          const struct group *group)
+{
+    for (int event = 0; event < TRAFFIC_EVENTS; event++) {
+        struct record record = {
+            .event = event,
+            .sandbox = slice_of(source->key + 1),
+            .host = slice_of(group->host),
+            .port = group->port,
+            .verdict = group->verdict,
+            .reason = group->reason,
+            .rule = slice_of(group->rule),
+            .kind = SLICE("merged"),
+            .fix = slice_of(group->fix),
+            .count = group->counts[event],
+        };
+
+        if (record.count)
+            flood->emit(flood->context, &record);
+    }
+}
+
+bool flood_release(struct flood *flood, int64_t now_ms, bool everything)
+{
+    bool remains = false;
+    size_t cursor = 0;
+
+    for (struct source *source; (source = table_next(&flood->sources, &cursor));) {
+        if (!source->groups)
+            continue;
+        add_credit(source, now_ms);
+        if (source->credit < source->waiting && !everything) {
+            remains = true;
+            continue;
+        }
+        source->credit = source->credit > source->waiting ? source->credit - source->waiting : 0;
+        for (size_t i = 0; i <= FLOOD_GROUPS_MAX; i++)
+            release_group(flood, source, &source->groups[i]);
+        clear_groups(source);
+    }
+    return remains;
+}

@@ -1,0 +1,174 @@
+#include "proxy/supervisor/metrics/metrics.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/table.h"
+
+static const uint64_t bounds_ms[] = {5, 25, 100, 500, 2500, 10000, 60000, 300000};
+
+enum { STATUS_CLASSES = 6 };
+
+struct series {
+    char *sandbox;
+    uint64_t events[EVENT_COUNT][OUTCOME_COUNT];
+    uint64_t bytes_up, bytes_down;
+};
+
+struct metrics {
+    struct series series[METRICS_SANDBOXES_MAX + 1]; /* the first is for all the others */
+    size_t series_count;
+    struct table by_sandbox;
+    uint64_t reasons[EVENT_COUNT][REASON_COUNT];
+    uint64_t statuses[STATUS_CLASSES];
+    uint64_t durations[COUNT_OF(bounds_ms) + 1], total_ms;
+    uint64_t alerts;
+};
+
+struct metrics *metrics_new(void)
+{
+    struct metrics *metrics = xcalloc(1, sizeof(*metrics));
+
+    metrics->series[metrics->series_count++].sandbox = xstrdup("(other)");
+    return metrics;
+}
+
+void metrics_free(struct metrics *metrics)
+{
+    if (!metrics)
+        return;
+    for (size_t i = 0; i < metrics->series_count; i++)
+        free(metrics->series[i].sandbox);
+    table_free(&metrics->by_sandbox, NULL);
+    free(metrics);
+}
+
+static struct series *find_series(struct metrics *metrics, const char *sandbox)
+{
+    struct series *series = table_get(&metrics->by_sandbox, slice_of(sandbox));
+
+    if (series)
+        return series;
+    if (!sandbox || metrics->series_count == COUNT_OF(metrics->series))
+        return &metrics->series[0];
+    series = &metrics->series[metrics->series_count++];
+    series->sandbox = xstrdup(sandbox);
+    table_put(&metrics->by_sandbox, slice_of(series->sandbox), series);
+    return series;
+}
+
+void metrics_count(struct metrics *metrics, const char *sandbox, const struct record *record)
+{
+    uint64_t weight = record_weight(record);
+
+    if (record->event == EVENT_ALERT)
+        metrics->alerts += weight;
+    if (record->event > EVENT_PACKET)
+        return;
+
+    struct series *series = find_series(metrics, sandbox);
+
+    series->events[record->event][record->verdict] += weight;
+    metrics->reasons[record->event][record->reason] += weight;
+    if (record_owns_bytes(record)) {
+        series->bytes_up += record->bytes_up;
+        series->bytes_down += record->bytes_down;
+    }
+    if (record->event != EVENT_REQUEST)
+        return;
+
+    size_t bucket = 0;
+
+    while (bucket < COUNT_OF(bounds_ms) && record->ms > bounds_ms[bucket])
+        bucket++;
+    metrics->durations[bucket]++;
+    metrics->total_ms += record->ms;
+    metrics->statuses[record->status / 100 < STATUS_CLASSES ? record->status / 100 : 0] += weight;
+}
+
+static void declare(struct buffer *out, const char *name, const char *type, const char *help)
+{
+    buffer_printf(out, "# HELP egressd_%s %s\n# TYPE egressd_%s %s\n", name, help, name, type);
+}
+
+static void put_single(struct buffer *out, const char *name, const char *type, const char *help,
+                       uint64_t value)
+{
+    declare(out, name, type, help);
+    buffer_printf(out, "egressd_%s %" PRIu64 "\n", name, value);
+}
+
+static void put_verdicts(const struct metrics *metrics, enum record_event event, const char *name,
+                         const char *help, struct buffer *out)
+{
+    declare(out, name, "counter", help);
+    for (size_t i = 0; i < metrics->series_count; i++)
+        for (enum outcome verdict = OUTCOME_ALLOW; verdict <= OUTCOME_WOULD_BLOCK; verdict++)
+            buffer_printf(out, "egressd_%s{sandbox=\"%s\",verdict=\"%s\"} %" PRIu64 "\n", name,
+                          metrics->series[i].sandbox, outcome_name(verdict),
+                          metrics->series[i].events[event][verdict]);
+}
+
+static void put_bytes(const struct metrics *metrics, struct buffer *out)
+{
+    declare(out, "bytes_total", "counter", "Bytes of the requests and tunnels that have ended.");
+    for (size_t i = 0; i < metrics->series_count; i++) {
+        const struct series *series = &metrics->series[i];
+
+        buffer_printf(out,
+                      "egressd_bytes_total{sandbox=\"%s\",direction=\"up\"} %" PRIu64 "\n"
+                      "egressd_bytes_total{sandbox=\"%s\",direction=\"down\"} %" PRIu64 "\n",
+                      series->sandbox, series->bytes_up, series->sandbox, series->bytes_down);
+    }
+}
+
+static void put_endings(const struct metrics *metrics, struct buffer *out)
+{
+    declare(out, "reasons_total", "counter", "Refusals and failures, by event and reason.");
+    for (enum record_event event = EVENT_CONNECT; event <= EVENT_PACKET; event++)
+        for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++)
+            if (metrics->reasons[event][reason])
+                buffer_printf(
+                    out, "egressd_reasons_total{event=\"%s\",reason=\"%s\"} %" PRIu64 "\n",
+                    event_name(event), reason_name(reason), metrics->reasons[event][reason]);
+    declare(out, "responses_total", "counter", "Responses, by the class of their status.");
+    for (int digit = 1; digit < STATUS_CLASSES; digit++)
+        buffer_printf(out, "egressd_responses_total{class=\"%dxx\"} %" PRIu64 "\n", digit,
+                      metrics->statuses[digit]);
+}
+
+static void put_durations(const struct metrics *metrics, struct buffer *out)
+{
+    const char *name = "request_duration_seconds";
+    uint64_t count = 0;
+
+    declare(out, name, "histogram", "From the head of a request to the end of its response.");
+    for (size_t i = 0; i < COUNT_OF(bounds_ms); i++) {
+        count += metrics->durations[i];
+        buffer_printf(out, "egressd_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name,
+                      (double)bounds_ms[i] / 1000, count);
+    }
+    count += metrics->durations[COUNT_OF(bounds_ms)];
+    buffer_printf(out, "egressd_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
+    buffer_printf(out, "egressd_%s_sum %.3f\n", name, (double)metrics->total_ms / 1000);
+    buffer_printf(out, "egressd_%s_count %" PRIu64 "\n", name, count);
+}
+
+void metrics_format(const struct metrics *metrics, const struct log_figures *log,
+                    struct buffer *out)
+{
+    put_verdicts(metrics, EVENT_CONNECT, "connections_total", "Destinations judged.", out);
+    put_verdicts(metrics, EVENT_REQUEST, "requests_total", "HTTP requests that have ended.", out);
+    put_verdicts(metrics, EVENT_DNS, "lookups_total", "DNS lookups from sandboxes.", out);
+    put_verdicts(metrics, EVENT_PACKET, "packets_total", "Packets that a firewall rejected.", out);
+    put_bytes(metrics, out);
+    put_endings(metrics, out);
+    put_durations(metrics, out);
+    put_single(out, "alerts_total", "counter", "Alerts raised.", metrics->alerts);
+    put_single(out, "log_records_total", "counter", "Records taken for the log.", log->records);
+    put_single(out, "log_merged_total", "counter", "Denials merged into counted records.",
+               log->merged);
+    put_single(out, "log_lost_total", "counter", "Records lost while the log could not be written.",
+               log->lost);
+    put_single(out, "log_writable", "gauge", "1 if the log can be written.", log->writable);
+}

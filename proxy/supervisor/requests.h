@@ -1,7 +1,0 @@
-/* What the daemon does for each control request. ctl/daemon.h lists them. */
-#pragma once
-
-#include "proxy/supervisor/clients.h"
-
-/* The reply is the job's result, or its fault. */
-void requests_handle(struct control_client *client, struct message *request, struct job *job);

@@ -1,0 +1,277 @@
+#include "proxy/supervisor/sandbox_entry.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/store/file.h"
+#include "common/store/usage_file.h"
+
+/* A part on its way to the proxy process. */
+struct delivery {
+    struct entry *entry;
+    enum part part;
+    struct text text;
+};
+
+struct entry *entry_new(const struct state *state, struct link *link, const char *name,
+                        const char *policy_file)
+{
+    static uint64_t last_id;
+    struct entry *entry = xmalloc(sizeof(*entry));
+
+    *entry =
+        (struct entry){.id = ++last_id, .state = state, .link = link, .policy_file = policy_file};
+    snprintf(entry->spec.name, sizeof(entry->spec.name), "%s", name);
+    return entry;
+}
+
+static void text_free(struct text *text)
+{
+    if (text->data)
+        explicit_bzero(text->data, text->length);
+    free(text->data);
+    *text = (struct text){0};
+}
+
+static void free_if_unused(struct entry *entry)
+{
+    if (entry->link || entry->unanswered[PART_POLICY] || entry->unanswered[PART_SECRETS] ||
+        entry->unanswered[PART_SPEC])
+        return;
+    for (size_t part = 0; part < PARTS; part++)
+        free(entry->faults[part]);
+    for (size_t part = 0; part < TEXT_PARTS; part++)
+        text_free(&entry->good[part]);
+    free(entry);
+}
+
+void entry_free(void *object)
+{
+    struct entry *entry = object;
+
+    sockets_release(&entry->sockets);
+    sockets_release(&entry->handed);
+    entry->link = NULL;
+    free_if_unused(entry);
+}
+
+static void clear_fault(struct entry *entry, enum part part)
+{
+    free(entry->faults[part]);
+    entry->faults[part] = NULL;
+}
+
+void entry_fail(struct entry *entry, enum part part, const char *fault, struct job *job)
+{
+    const char *outcome = part == PART_SPEC || !entry->good[part].known ? ""
+                          : part == PART_POLICY ? "; the old policy stays in force"
+                                                : "; the old secrets stay in force";
+
+    clear_fault(entry, part);
+    entry->faults[part] = xasprintf("%s%s", fault, outcome);
+    job_fail(job, entry->faults[part]);
+}
+
+/* Relative to the state directory, unless it is the daemon's --policy-file. */
+static const char *path_of(const struct entry *entry, enum part part, char path[SANDBOX_PATH_SIZE])
+{
+    if (part == PART_SECRETS)
+        return sandbox_secrets_path(entry->spec.name, path);
+    return entry->policy_file ? entry->policy_file
+                              : sandbox_path(entry->spec.name, SANDBOX_POLICY_FILE, path);
+}
+
+static void blame(struct entry *entry, enum part part, const char *error, struct job *job)
+{
+    char path[SANDBOX_PATH_SIZE];
+    struct diag diag;
+
+    if (part == PART_SPEC) {
+        entry->announced = false;
+        diag_set(&diag, "sandbox %s: %s", entry->spec.name, error);
+    } else if (part == PART_POLICY && entry->policy_file) {
+        diag_set(&diag, "%s: %s", entry->policy_file, error);
+    } else {
+        diag_set(&diag, "%s/%s: %s", entry->state->path, path_of(entry, part, path), error);
+    }
+    entry_fail(entry, part, diag.text, job);
+}
+
+static void on_delivered(void *context, const json_t *reply, struct job *job)
+{
+    struct delivery *delivery = context;
+    struct entry *entry = delivery->entry;
+
+    if (json_object_get(reply, "error")) {
+        blame(entry, delivery->part, message_text(reply, "error"), job);
+    } else if (reply && delivery->text.known) {
+        text_free(&entry->good[delivery->part]);
+        entry->good[delivery->part] = delivery->text;
+        delivery->text = (struct text){0};
+    }
+    entry->unanswered[delivery->part]--;
+    text_free(&delivery->text);
+    free(delivery);
+    free_if_unused(entry);
+}
+
+/* Takes over `text`, which becomes the last good one if the proxy process accepts it. */
+static void deliver(struct entry *entry, enum part part, struct text text, struct errand errand,
+                    struct job *job)
+{
+    struct delivery *delivery = xmalloc(sizeof(*delivery));
+
+    *delivery = (struct delivery){entry, part, text};
+    entry->unanswered[part]++;
+    errand.answered = on_delivered;
+    errand.context = delivery;
+    json_object_set_new(errand.json, "name", json_string(entry->spec.name));
+    link_send(entry->link, job, &errand);
+}
+
+static struct errand text_errand(enum part part, const struct text *text)
+{
+    return (struct errand){.json = json_pack("{ss sb}", "op",
+                                             part == PART_POLICY ? "policy" : "secrets", "absent",
+                                             text->absent),
+                           .bytes = {text->data, text->length}};
+}
+
+static void offer(struct entry *entry, enum part part, struct slice bytes, bool absent,
+                  struct job *job)
+{
+    const struct text *good = &entry->good[part];
+
+    clear_fault(entry, part);
+    if (good->known && !entry->unanswered[part] && good->absent == absent &&
+        slice_equals(bytes, (struct slice){good->data, good->length}))
+        return;
+
+    struct text text = {slice_dup(bytes), bytes.length, true, absent};
+
+    deliver(entry, part, text, text_errand(part, &text), job);
+}
+
+void entry_send_text(struct entry *entry, enum part part, struct slice bytes, struct job *job)
+{
+    offer(entry, part, bytes, false, job);
+}
+
+void entry_reread(struct entry *entry, enum part part, struct job *job)
+{
+    char room[SANDBOX_PATH_SIZE];
+    const char *path = path_of(entry, part, room);
+    bool outside = path == entry->policy_file;
+    struct buffer text = {0};
+    struct diag diag;
+    bool read = outside ? file_read(AT_FDCWD, path, POLICY_MAX_BYTES, &text, &diag)
+                        : state_read(entry->state, path, POLICY_MAX_BYTES, &text, &diag);
+
+    if (read || (errno == ENOENT && !outside))
+        offer(entry, part, buffer_slice(&text), !read, job);
+    else
+        entry_fail(entry, part, diag.text, job);
+    buffer_free(&text);
+}
+
+/* Returns true if any of them has to do with synthetic addresses. */
+static bool list_sockets(const struct socket_set *set, json_t *list, int *fds)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    bool captures = false;
+
+    for (size_t i = 0; i < set->count; i++) {
+        const struct listening *socket = set->at[i];
+        size_t index = json_array_size(list);
+
+        fds[index] = socket->fd;
+        captures |= socket->kind != LISTENER_PROXY;
+        json_array_append_new(
+            list, json_pack("{sI ss sI ss*}", "id", (json_int_t)socket->id, "kind",
+                            listener_kind_name(socket->kind), "fd", (json_int_t)index, "address",
+                            socket->address.port ? endpoint_format(&socket->address, text) : NULL));
+    }
+    return captures;
+}
+
+static int open_usage(struct entry *entry, struct diag *diag)
+{
+    int fd = ledger_open(entry->state, entry->spec.name, diag);
+    struct stat status;
+
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        entry->usage_inode = status.st_ino;
+    return fd;
+}
+
+void entry_send_spec(struct entry *entry, struct job *job)
+{
+    int fds[MESSAGE_FDS_MAX];
+    char path[SANDBOX_PATH_SIZE];
+    struct diag diag;
+    json_t *list = must(json_array());
+    json_t *json = json_pack("{ss sI so so}", "op", "sandbox", "id", (json_int_t)entry->id, "spec",
+                             sandbox_to_json(&entry->spec), "listeners", list);
+    bool captures = list_sockets(&entry->sockets, list, fds), whole = true;
+
+    captures |= list_sockets(&entry->handed, list, fds);
+
+    size_t count = json_array_size(list), borrowed = count;
+
+    /* The spec goes out even if a file fails, so that nothing can keep a pause from holding. */
+    if (!entry->announced && (whole = (fds[count] = open_usage(entry, &diag)) >= 0))
+        json_object_set_new(json, "usage", json_integer((json_int_t)count++));
+    if (whole && captures) {
+        sandbox_path(entry->spec.name, SANDBOX_NAMES_FILE, path);
+        fds[count] = state_open_file(entry->state, path, O_RDWR | O_CREAT, &diag);
+        if ((whole = fds[count] >= 0))
+            json_object_set_new(json, "names", json_integer((json_int_t)count++));
+    }
+    entry->announced = whole;
+    clear_fault(entry, PART_SPEC);
+    if (!whole)
+        entry_fail(entry, PART_SPEC, diag.text, job);
+    if (entry->usage_inode)
+        deliver(entry, PART_SPEC, (struct text){0},
+                (struct errand){.json = json_incref(json), .fds = fds, .fd_count = count}, job);
+    json_decref(json);
+    while (count > borrowed)
+        close(fds[--count]);
+}
+
+void entry_replay(struct entry *entry, struct job *job)
+{
+    if (!entry->loaded || entry->dropped)
+        return;
+    entry->announced = false;
+    entry_send_spec(entry, job);
+    for (enum part part = 0; part < PART_SPEC; part++)
+        if (entry->good[part].known)
+            deliver(entry, part, (struct text){0}, text_errand(part, &entry->good[part]), job);
+}
+
+void entry_drop(struct entry *entry, struct job *job)
+{
+    if (entry->dropped)
+        return;
+    entry->dropped = true;
+    sockets_release(&entry->sockets);
+    sockets_release(&entry->handed);
+    link_send(
+        entry->link, job,
+        &(struct errand){.json = json_pack("{ss ss}", "op", "drop", "name", entry->spec.name)});
+}
+
+bool entry_is_replaced(const struct entry *entry)
+{
+    char path[SANDBOX_PATH_SIZE];
+    struct stat status;
+
+    sandbox_path(entry->spec.name, SANDBOX_USAGE_FILE, path);
+    return entry->usage_inode &&
+           (fstatat(entry->state->fd, path, &status, 0) == 0 ? status.st_ino != entry->usage_inode
+                                                             : errno == ENOENT);
+}

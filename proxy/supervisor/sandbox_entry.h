@@ -1,0 +1,60 @@
+/* One sandbox as the supervisor knows it, and how the proxy process is told about it. */
+#pragma once
+
+#include "proxy/supervisor/config.h"
+#include "proxy/supervisor/proxy_link.h"
+#include "proxy/supervisor/listen_sockets.h"
+
+/* The parts that are passed on, each of which can be at fault by itself. */
+enum part { PART_POLICY, PART_SECRETS, PART_SPEC, PARTS };
+enum { TEXT_PARTS = PART_SPEC };
+
+/* The contents of a file, which may have been absent. */
+struct text {
+    char *data;
+    size_t length;
+    bool known, absent;
+};
+
+struct entry {
+    uint64_t id;
+    struct sandbox_spec spec;
+    struct socket_set sockets; /* of the spec's ports */
+    struct socket_set handed;  /* by a jail, or by a firewall */
+    char *faults[PARTS];
+    bool loaded;    /* the spec is one that could be put into force */
+    bool attached;  /* it belongs to a control connection, which frees it */
+    bool dropped;   /* it is no longer served, and never will be */
+    bool announced; /* the proxy process has the spec, and all of its descriptors */
+
+    /* The entry's own. */
+    const struct state *state;
+    struct link *link;
+    const char *policy_file;
+    struct text good[TEXT_PARTS]; /* the last that compiled, for a new proxy process */
+    unsigned unanswered[PARTS];
+    ino_t usage_inode;
+};
+
+/* `policy_file` is NULL for the policy in the sandbox's folder. */
+struct entry *entry_new(const struct state *state, struct link *link, const char *name,
+                        const char *policy_file);
+/* Its memory lasts until the proxy process has answered for it. */
+void entry_free(void *object);
+
+/* Keeps the fault for `status`, and fails the job with it. */
+void entry_fail(struct entry *entry, enum part part, const char *fault, struct job *job);
+
+/* Sends the spec and the sockets, with the files that the proxy process lacks. */
+void entry_send_spec(struct entry *entry, struct job *job);
+/* Reads the policy or the secrets, and sends them unless they are those in force. */
+void entry_reread(struct entry *entry, enum part part, struct job *job);
+/* Sends text that comes from no file. */
+void entry_send_text(struct entry *entry, enum part part, struct slice bytes, struct job *job);
+/* Sends all that was in force to a new proxy process. */
+void entry_replay(struct entry *entry, struct job *job);
+/* Closes its sockets, and has the proxy process forget it. */
+void entry_drop(struct entry *entry, struct job *job);
+
+/* True if its usage file is not the one that it was loaded with: someone made the folder anew. */
+bool entry_is_replaced(const struct entry *entry);

@@ -1,0 +1,361 @@
+#include "proxy/supervisor/sandbox_registry.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "common/net/nflog.h"
+#include "proxy/supervisor/borrowed_secrets.h"
+
+enum { JAIL_SOCKETS_MAX = 16 };
+
+bool registry_open(struct registry *registry, struct diag *diag)
+{
+    return sockets_open(&registry->sockets, registry->config->ports, BIND_OWN_ADDRESS,
+                        &registry->configured, diag);
+}
+
+void registry_close(struct registry *registry)
+{
+    table_free(&registry->entries, entry_free);
+    sockets_release(&registry->configured);
+}
+
+struct entry *registry_find(const struct registry *registry, const char *name)
+{
+    struct entry *entry = table_get(&registry->entries, slice_of(name));
+
+    return entry && entry->loaded && !entry->dropped ? entry : NULL;
+}
+
+static struct entry *add_entry(struct registry *registry, const char *name)
+{
+    struct entry *entry =
+        entry_new(registry->state, registry->link, name,
+                  sandbox_is_default(name) ? registry->config->policy_file : NULL);
+
+    table_put(&registry->entries, slice_of(entry->spec.name), entry);
+    return entry;
+}
+
+static void remove_entry(struct registry *registry, struct entry *entry, struct job *job)
+{
+    entry_drop(entry, job);
+    entry_free(table_remove(&registry->entries, slice_of(entry->spec.name)));
+}
+
+static bool check_room(const struct registry *registry, struct diag *diag)
+{
+    return registry->entries.count < SANDBOXES_MAX ||
+           diag_set(diag, "a daemon serves at most %d sandboxes; remove one", SANDBOXES_MAX);
+}
+
+bool registry_check_ancestors(const struct registry *registry, const struct sandbox_spec *spec,
+                              struct diag *diag)
+{
+    const char *name = spec->name;
+
+    for (size_t depth = 1; *spec->extends; depth++) {
+        const struct entry *parent = registry_find(registry, spec->extends);
+
+        if (depth == SANDBOX_DEPTH_MAX)
+            return diag_set(diag, "the sandbox %s extends itself, or more than %d others", name,
+                            SANDBOX_DEPTH_MAX - 1);
+        if (parent && parent->attached)
+            return diag_set(diag, "the sandbox %s ends with its run, so none can extend it",
+                            spec->extends);
+        if (!parent || (parent->faults[PART_POLICY] && !parent->good[PART_POLICY].known))
+            return diag_set(diag, "the sandbox %s extends %s, which is missing or at fault", name,
+                            spec->extends);
+        spec = &parent->spec;
+    }
+    return true;
+}
+
+/* The ports of the settings come first, since `egressctl env` takes the first. */
+static bool add_configured_ports(const struct config *config, struct sandbox_spec *spec,
+                                 struct diag *diag)
+{
+    for (size_t kind = 0; kind < PORT_KINDS; kind++) {
+        struct ports own = spec->ports[kind];
+
+        spec->ports[kind] = config->ports[kind];
+        for (size_t i = 0; i < own.count; i++)
+            if (!ports_add(&spec->ports[kind], &own.at[i], diag))
+                return false;
+    }
+    return true;
+}
+
+static bool check_sharing(const struct registry *registry, const struct entry *entry,
+                          const struct sandbox_spec *spec, const struct socket_set *sockets,
+                          struct diag *diag)
+{
+    bool shares = false;
+    size_t cursor = 0;
+
+    for (size_t i = 0; i < sockets->count; i++)
+        shares |= sockets->at[i]->users > 1;
+    for (const struct entry *other; shares && (other = table_next(&registry->entries, &cursor));)
+        if (other != entry && !sandbox_check_sharing(spec, &other->spec, diag))
+            return false;
+    return true;
+}
+
+/* Binding a group takes a privilege that the daemon has at most while it starts. Later on,
+ * `egressctl firewall` hands the socket in. */
+static void follow_packet_group(struct registry *registry, struct entry *entry, uint16_t group)
+{
+    if (entry->attached || group == entry->spec.packet_group)
+        return;
+    sockets_release(&entry->handed);
+
+    int fd = group ? nflog_open(group) : -1;
+
+    if (fd >= 0)
+        sockets_adopt(&registry->sockets, LISTENER_PACKETS, fd, &entry->handed);
+}
+
+static bool same_spec(const struct sandbox_spec *a, const struct sandbox_spec *b)
+{
+    json_t *left = sandbox_to_json(a), *right = sandbox_to_json(b);
+    bool same = json_equal(left, right);
+
+    json_decref(left);
+    json_decref(right);
+    return same;
+}
+
+static void apply_spec(struct registry *registry, struct entry *entry, struct sandbox_spec *spec,
+                       struct job *job)
+{
+    struct socket_set sockets = {0};
+    struct diag diag;
+    bool fits =
+        !sandbox_is_default(spec->name) || add_configured_ports(registry->config, spec, &diag);
+
+    if (fits && entry->announced && !entry->faults[PART_SPEC] && same_spec(spec, &entry->spec))
+        return;
+    fits = fits &&
+           sockets_open(&registry->sockets, spec->ports, BIND_ANY_ADDRESS, &sockets, &diag) &&
+           check_sharing(registry, entry, spec, &sockets, &diag);
+    if (fits) {
+        follow_packet_group(registry, entry, spec->packet_group);
+        sockets_release(&entry->sockets);
+        entry->sockets = sockets;
+        entry->spec = *spec;
+        entry->loaded = true;
+    } else {
+        sockets_release(&sockets);
+        entry->spec.paused |= spec->paused;
+    }
+    if (entry->loaded)
+        entry_send_spec(entry, job);
+    if (!fits) {
+        diag_prefix(&diag, "sandbox %s", spec->name);
+        entry_fail(entry, PART_SPEC, diag.text, job);
+    }
+}
+
+static void reload_texts(struct registry *registry, struct entry *entry, struct job *job)
+{
+    char path[SANDBOX_PATH_SIZE];
+
+    entry_reread(entry, PART_POLICY, job);
+    /* The secrets that a run brought are in no file. */
+    if (!entry->attached ||
+        state_exists(registry->state, sandbox_secrets_path(entry->spec.name, path)))
+        entry_reread(entry, PART_SECRETS, job);
+    else
+        loans_follow(entry, job);
+}
+
+/* Returns the entry if it is to be served. */
+static struct entry *reload_spec(struct registry *registry, const char *name, struct job *job)
+{
+    struct entry *entry = table_get(&registry->entries, slice_of(name));
+    struct sandbox_spec spec;
+    struct diag diag;
+    bool read = sandbox_load(registry->state, name, &spec, &diag), gone = !read && errno == ENOENT;
+
+    if (entry && entry->attached && (gone || entry->dropped)) {
+        entry_drop(entry, job);
+        return NULL;
+    }
+    if (entry && !entry->attached && (gone || entry_is_replaced(entry))) {
+        remove_entry(registry, entry, job);
+        entry = NULL;
+    }
+    if (gone)
+        return NULL;
+    if (!entry && read && spec.temporary && !sandbox_is_default(name)) {
+        sandbox_remove(registry->state, name, STATE_VOLATILE, NULL);
+        return NULL;
+    }
+    if (!entry && !check_room(registry, &diag)) {
+        job_fail(job, diag.text);
+        return NULL;
+    }
+    if (!entry)
+        entry = add_entry(registry, name);
+    if (read)
+        apply_spec(registry, entry, &spec, job);
+    else
+        entry_fail(entry, PART_SPEC, diag.text, job);
+    return entry->usage_inode ? entry : NULL;
+}
+
+static void reload_entry(struct registry *registry, const char *name, bool spec_only,
+                         struct job *job)
+{
+    struct entry *entry = reload_spec(registry, name, job);
+
+    if (entry && (!spec_only || !entry->good[PART_POLICY].known))
+        reload_texts(registry, entry, job);
+}
+
+static void report_orphan(const struct registry *registry, const char *name, struct job *job)
+{
+    const struct entry *entry = registry_find(registry, name);
+    struct diag diag;
+
+    if (entry && !registry_check_ancestors(registry, &entry->spec, &diag))
+        job_fail(job, diag.text);
+}
+
+void registry_reload(struct registry *registry, const char *name, bool spec_only, struct job *job)
+{
+    size_t cursor = 0;
+
+    reload_entry(registry, name, spec_only, job);
+    report_orphan(registry, name, job);
+    for (struct entry *run; !spec_only && (run = table_next(&registry->entries, &cursor));)
+        if (run->attached && !run->dropped && strcmp(run->spec.extends, name) == 0)
+            loans_follow(run, job);
+}
+
+static void forget_the_gone(struct registry *registry, struct job *job)
+{
+    struct sandbox_list gone = {xcalloc(registry->entries.count + 1, sizeof(char *)), 0};
+    size_t cursor = 0;
+
+    for (const struct entry *entry; (entry = table_next(&registry->entries, &cursor));)
+        if (!sandbox_exists(registry->state, entry->spec.name))
+            gone.names[gone.count++] = xstrdup(entry->spec.name);
+    for (size_t i = 0; i < gone.count; i++)
+        reload_spec(registry, gone.names[i], job);
+    sandbox_list_free(&gone);
+}
+
+void registry_reload_others(struct registry *registry, struct job *job)
+{
+    struct sandbox_list list;
+    struct diag diag;
+
+    if (!sandbox_list(registry->state, &list, &diag)) {
+        job_fail(job, diag.text);
+        return;
+    }
+    forget_the_gone(registry, job);
+    for (size_t i = 1; i < list.count; i++)
+        reload_entry(registry, list.names[i], false, job);
+    for (size_t i = 0; i < list.count; i++)
+        report_orphan(registry, list.names[i], job);
+    sandbox_list_free(&list);
+}
+
+void registry_replay(struct registry *registry, struct job *job)
+{
+    size_t cursor = 0;
+
+    for (struct entry *entry; (entry = table_next(&registry->entries, &cursor));)
+        entry_replay(entry, job);
+}
+
+static bool check_jail_sockets(const struct message *request, struct diag *diag)
+{
+    const json_t *kinds = json_object_get(request->json, "listeners");
+
+    if (json_array_size(kinds) != request->fd_count || request->fd_count > JAIL_SOCKETS_MAX)
+        return diag_set(diag, "a sandbox takes up to %d sockets, each with its kind",
+                        JAIL_SOCKETS_MAX);
+    for (size_t i = 0; i < request->fd_count; i++) {
+        if (listener_kind_from_name(json_string_value(json_array_get(kinds, i))) == LISTENER_KINDS)
+            return diag_set(diag, "a socket is of an unknown kind");
+        if (request->fds[i] < 0)
+            return diag_set(diag, "the daemon is out of descriptors; raise its limit (ulimit -n)");
+    }
+    return true;
+}
+
+static bool draft_temporary(const struct registry *registry, const json_t *request,
+                            struct sandbox_spec *spec, struct diag *diag)
+{
+    const char *name = message_text(request, "name"), *parent = message_text(request, "extends");
+    uint32_t random = 0;
+
+    if ((*name && !sandbox_name_check(name, diag)) ||
+        (*parent && !sandbox_name_check(parent, diag)))
+        return false;
+    if (!*name && getrandom(&random, sizeof(random), 0) < 0)
+        return diag_errno(diag, "cannot make up a name");
+    *spec = (struct sandbox_spec){.temporary = true};
+    if (*name)
+        snprintf(spec->name, sizeof(spec->name), "%s", name);
+    else
+        snprintf(spec->name, sizeof(spec->name), "run-%08x", random);
+    snprintf(spec->extends, sizeof(spec->extends), "%s", parent);
+    if (table_get(&registry->entries, slice_of(spec->name)))
+        return diag_set(diag, "the sandbox %s exists already; choose another name", spec->name);
+    return check_room(registry, diag) && registry_check_ancestors(registry, spec, diag);
+}
+
+/* NULL if the request has no such part. */
+static char *dump_part(const json_t *request, const char *key)
+{
+    const json_t *part = json_object_get(request, key);
+
+    return part ? json_dumps(part, JSON_INDENT(2)) : NULL;
+}
+
+struct entry *registry_attach(struct registry *registry, struct message *request, struct job *job)
+{
+    const json_t *kinds = json_object_get(request->json, "listeners");
+    char *policy = dump_part(request->json, "policy");
+    char *secrets = dump_part(request->json, "secrets");
+    struct entry *entry = NULL;
+    struct sandbox_spec spec;
+    struct diag diag;
+
+    if (!check_jail_sockets(request, &diag) ||
+        !draft_temporary(registry, request->json, &spec, &diag) ||
+        !sandbox_create(registry->state, &spec, slice_of(policy), &diag)) {
+        job_fail(job, diag.text);
+        goto done;
+    }
+    entry = add_entry(registry, spec.name);
+    entry->attached = true;
+    for (size_t i = 0; i < request->fd_count; i++)
+        sockets_adopt(&registry->sockets,
+                      listener_kind_from_name(json_string_value(json_array_get(kinds, i))),
+                      message_take_fd(request, i), &entry->handed);
+    apply_spec(registry, entry, &spec, job);
+    entry_reread(entry, PART_POLICY, job);
+    if (secrets)
+        entry_send_text(entry, PART_SECRETS, slice_of(secrets), job);
+    else
+        entry_reread(entry, PART_SECRETS, job);
+done:
+    free(policy);
+    free(secrets);
+    return entry;
+}
+
+void registry_discard(struct registry *registry, struct entry *entry, struct job *job)
+{
+    struct diag diag;
+
+    if (!sandbox_remove(registry->state, entry->spec.name, STATE_VOLATILE, &diag))
+        job_fail(job, diag.text);
+    remove_entry(registry, entry, job);
+}

@@ -1,0 +1,60 @@
+#include "proxy/worker/control_queries.h"
+
+#include "common/control/message.h"
+#include "proxy/core/approval.h"
+
+static json_t *answer_census(const struct query_context *context, const json_t *request)
+{
+    struct census census = {0};
+
+    (void)request;
+    workers_count(context->workers, &census);
+    return json_pack("{s{sI sI sI sI sI sI}}", "census", "clients", (json_int_t)census.clients,
+                     "exchanges", (json_int_t)census.exchanges, "tunnels",
+                     (json_int_t)census.tunnels, "sockets", (json_int_t)census.sockets, "pooled",
+                     (json_int_t)census.pooled, "buffered_bytes",
+                     (json_int_t)census.buffered_bytes);
+}
+
+static json_t *answer_pending(const struct query_context *context, const json_t *request)
+{
+    (void)context;
+    (void)request;
+    return json_pack("{so}", "pending", approval_list());
+}
+
+static json_t *answer_decision(const struct query_context *context, const json_t *request)
+{
+    struct decision decision = {
+        .id = message_text(request, "id"),
+        .user = message_text(request, "user"),
+        .approve = strcmp(message_text(request, "op"), "approve") == 0,
+    };
+
+    workers_call(context->workers, approval_decide, &decision);
+    if (decision.found)
+        return json_object();
+    return message_error("no request %.40s is waiting: it was decided, it timed out, or its client "
+                         "left; `egressctl pending` lists those that are",
+                         decision.id);
+}
+
+static const struct {
+    const char *op;
+    json_t *(*answer)(const struct query_context *context, const json_t *request);
+} queries[] = {
+    {"census", answer_census},
+    {"pending", answer_pending},
+    {"approve", answer_decision},
+    {"deny", answer_decision},
+};
+
+json_t *queries_answer(const struct query_context *context, const json_t *request)
+{
+    const char *op = message_text(request, "op");
+
+    for (size_t i = 0; i < COUNT_OF(queries); i++)
+        if (strcmp(op, queries[i].op) == 0)
+            return must(queries[i].answer(context, request));
+    return message_error("the daemon knows no request '%s'; restart it if it was upgraded", op);
+}

@@ -1,0 +1,17 @@
+/* The main thread of the proxy process. It does what the supervisor's messages say, one at a time,
+ * and hands the results to the workers. By "op":
+ *
+ *   start      The first. The reply gives the layers of confinement, or why it cannot run.
+ *   sandbox, drop, policy, secrets, formats, machine    Edit the roster; see proxy/worker/sandbox_table.h.
+ *   publish    Replies once every worker enforces the roster.
+ *   resolver   The bytes are resolv.conf and then, from the offset "hosts", the hosts file.
+ *   signer     The descriptors lead to a new signer, one for each worker.
+ *   query      Answers the control "request"; see proxy/worker/control_queries.h.
+ *   stop       Lets requests finish, and ends the process. */
+#pragma once
+
+#include "proxy/sandbox/settings.h"
+
+/* Runs the process and returns its exit status. Takes over `supervisor`, a blocking socket, and
+ * the audit sockets, one for each worker. */
+int admin_run(const struct settings *settings, bool confined, int supervisor, const int *audit_fds);

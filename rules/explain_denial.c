@@ -1,0 +1,311 @@
+/* A denial in words, with a fix. Every fix is tried on the policy before it is offered. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/text.h"
+#include "common/units.h"
+#include "rules/decision_trace.h"
+#include "rules/source_text.h"
+
+struct denial {
+    struct inquiry inquiry;
+    const struct address *address; /* if it was the address step that refused */
+    const struct machine *machine;
+    struct finding named; /* the verdict by name */
+    struct finding found; /* the one that refused */
+    enum action
+        tunnel; /* the one that a fix must lead to; ACTION_DENY if any way through will do */
+    struct refusal *refusal;
+};
+
+static bool is_web_port(uint16_t port)
+{
+    return port == 80 || port == 443;
+}
+
+/* Ports whose usual protocol is not HTTP: mail, ssh, git, directories, queues and databases. */
+static bool is_raw_port(uint16_t port)
+{
+    static const uint16_t ports[] = {22,   25,   389,  465,  587,  636,  993,  995,  1433,  1521,
+                                     1883, 3306, 5432, 5671, 5672, 6379, 9092, 9418, 11211, 27017};
+
+    for (size_t i = 0; i < COUNT_OF(ports); i++)
+        if (ports[i] == port)
+            return true;
+    return false;
+}
+
+/* "evil.test", or "POST evil.test/upload" where it is the request that matters. */
+static void describe_subject(const struct denial *denial, struct buffer *out)
+{
+    const struct question *question = &denial->inquiry.question;
+    const struct request_facts *request = question->request;
+    const struct rule *rule = denial->found.rule;
+    uint16_t port = question->destination->port;
+    bool detailed = request && rule && rule->scope;
+    char authority[AUTHORITY_TEXT_SIZE];
+
+    if (detailed)
+        buffer_printf(out, "%s ", source_excerpt(slice_take(request->method, METHOD_MAX)).text);
+    buffer_append(out, slice_of(authority_format(&question->destination->host,
+                                                 is_web_port(port) ? 0 : port, authority)));
+    if (!detailed)
+        return;
+    buffer_append(out, slice_of(source_excerpt(request->path).text));
+    if (rule->scope->methods.count && request->has_method_override)
+        buffer_append(out, SLICE(" with a method override"));
+    else if (rule->scope->methods.count && request_is_disguised(request))
+        buffer_append(out, request->has_body ? SLICE(" with a body") : SLICE(" with an upgrade"));
+}
+
+static void describe_address(const struct denial *denial, struct buffer *out)
+{
+    const struct destination *destination = denial->inquiry.question.destination;
+    char address[ADDRESS_TEXT_SIZE];
+
+    if (denial->address && !address_equals(denial->address, &destination->host.address))
+        buffer_printf(out, " %s %s, which",
+                      denial->named.verdict.dial_given ? "was sought at" : "resolves to",
+                      address_format(denial->address, address));
+}
+
+static void describe_cause(const struct denial *denial, struct buffer *out)
+{
+    const struct finding *found = &denial->found;
+    const char *id = found->verdict.rule;
+
+    switch (found->ground) {
+    case GROUND_DEFAULT:
+    case GROUND_NARROWED:
+        buffer_append(out, SLICE(" is not allowed"));
+        break;
+    case GROUND_BUILTIN:
+        buffer_printf(out, " is %s", found->builtin->name);
+        break;
+    case GROUND_INSPECTED:
+        buffer_printf(out, " cannot be tunnelled, because rule %s must see its requests", id);
+        break;
+    case GROUND_REGEX_LIMIT:
+        buffer_printf(out, " is blocked, because the expression of rule %s hit its match limit",
+                      id);
+        break;
+    case GROUND_READINGS:
+        buffer_append(out, SLICE(" is blocked, because its path can be read in too many ways"));
+        break;
+    default:
+        buffer_printf(out, " is blocked by rule %s", id);
+    }
+    if (found->other_reading)
+        buffer_append(out, SLICE(" (a server may read the path as another)"));
+}
+
+static bool lifts(const struct denial *denial, const struct rule *added, const struct rule *removed)
+{
+    struct inquiry inquiry = {denial->inquiry.question, added, removed};
+    struct verdict verdict = find_verdict(&inquiry).verdict;
+
+    if (denial->address)
+        verdict =
+            find_address_verdict(&inquiry, &verdict, denial->address, denial->machine).verdict;
+    if (denial->tunnel != ACTION_DENY)
+        return verdict.action == denial->tunnel;
+    return verdict.action != ACTION_DENY && !verdict.would_block;
+}
+
+/* Offers to add the rule that `json` spells, to remove `removed`, or both, if that would lift the
+ * denial. Takes the reference to `json`. */
+static bool offer(const struct denial *denial, json_t *json, const struct rule *removed)
+{
+    const struct question *question = &denial->inquiry.question;
+    const struct ruleset *level =
+        removed ? ruleset_holding(question->rules, removed) : question->rules;
+    struct buffer command = {0};
+    struct rule added = {0};
+    char duration[DURATION_TEXT_SIZE];
+
+    if (json && (level != question->rules || !rule_parse(json, &added, NULL, NULL)))
+        goto done;
+    if (!lifts(denial, json ? &added : NULL, removed))
+        goto done;
+    if (removed)
+        buffer_printf(&command, json ? "proxy --remove %s --" : "remove %s", removed->id);
+    if (json)
+        rule_describe(&added, &command);
+    if (added.expires_ms)
+        buffer_printf(
+            &command, " --for %s",
+            duration_format((added.expires_ms - question->now_ms + 999) / 1000 * 1000, duration));
+    refusal_suggest(denial->refusal, level->sandbox, "%s", buffer_text(&command));
+done:
+    rule_clear(&added);
+    json_decref(json);
+    buffer_free(&command);
+    return denial->refusal->fix[0] != '\0';
+}
+
+static json_t *rule_for(const char *action, const struct host *host, uint16_t port)
+{
+    char authority[AUTHORITY_TEXT_SIZE];
+    bool bare = is_web_port(port) && strcmp(action, "tcp") != 0;
+
+    return must(json_pack("{ss ss}", "action", action, "host",
+                          authority_format(host, bare ? 0 : port, authority)));
+}
+
+static json_t *rule_for_destination(const struct denial *denial, const char *action)
+{
+    const struct destination *destination = denial->inquiry.question.destination;
+
+    return rule_for(action, &destination->host, destination->port);
+}
+
+static json_t *rule_for_address(const struct denial *denial)
+{
+    struct host host;
+
+    host_from_address(denial->address, &host);
+    return rule_for("allow", &host, denial->inquiry.question.destination->port);
+}
+
+/* The rule, for this one host if it is for many. */
+static json_t *restate(const struct denial *denial, const struct rule *rule)
+{
+    const struct destination *destination = denial->inquiry.question.destination;
+    json_t *json = rule_to_json(rule);
+    char authority[AUTHORITY_TEXT_SIZE];
+
+    if (rule->pattern->kind != PATTERN_NAME && rule->pattern->kind != PATTERN_ADDRESS) {
+        bool bare = !rule->pattern->suffix.length && is_web_port(destination->port);
+        authority_format(&destination->host, bare ? 0 : destination->port, authority);
+        json_object_del(json, "cidr");
+        json_object_set_new(json, "host", json_string(authority));
+    }
+    return json;
+}
+
+static void extend_list(json_t *rule, const char *key, struct slice word, bool keep_others)
+{
+    json_t *list = json_object_get(rule, key);
+
+    if (list && !keep_others)
+        json_array_clear(list);
+    if (list)
+        json_array_append_new(list, json_stringn_nocheck(word.data, word.length));
+}
+
+static void offer_request(const struct denial *denial)
+{
+    const struct request_facts *request = denial->inquiry.question.request;
+    const struct rule *owner = denial->found.rule;
+    json_t *json = restate(denial, owner);
+    /* A rule for this one host takes it from a wider owner, so it must allow what that did. */
+    bool takes_over =
+        owner->pattern->kind != PATTERN_NAME && owner->pattern->kind != PATTERN_ADDRESS;
+    struct slice path = request->path.length ? request->path : SLICE("/");
+
+    extend_list(json, "methods", request->method, takes_over);
+    if (request_is_disguised(request))
+        extend_list(json, "methods", SLICE("POST"), true);
+    if (request->has_method_override) {
+        json_object_del(json, "methods");
+        if (!takes_over)
+            json_object_set_new(json, "paths", json_array());
+    }
+    extend_list(json, "paths", path, takes_over);
+    /* A star that the sandbox sent would become a wildcard. */
+    if (json_object_get(json, "paths") && memchr(path.data, '*', path.length))
+        json_decref(json);
+    else
+        offer(denial, json, NULL);
+}
+
+static void offer_private(const struct denial *denial)
+{
+    const struct finding *named = &denial->named;
+    const struct rule *rule = named->ground == GROUND_GRANT ? NULL : named->rule;
+    bool asks = named->verdict.action == ACTION_ASK || named->ground == GROUND_GRANT;
+    enum remedy remedy = denial->found.builtin->remedy;
+
+    if (remedy == REMEDY_PRIVATE && !named->verdict.dial_given) {
+        json_t *json = rule && !named->verdict.would_block
+                           ? restate(denial, rule)
+                           : rule_for_destination(denial, asks ? "ask" : "allow");
+        json_object_set_new(json, "private", json_true());
+        if (offer(denial, json, NULL))
+            return;
+    }
+    if (remedy != REMEDY_NONE)
+        offer(denial, rule_for_address(denial), NULL);
+}
+
+static void offer_fix(const struct denial *denial)
+{
+    const struct question *question = &denial->inquiry.question;
+    const struct rule *rule = denial->found.rule;
+    bool raw = !question->request && is_raw_port(question->destination->port);
+
+    switch (denial->found.ground) {
+    case GROUND_BUILTIN:
+        offer_private(denial);
+        return;
+    case GROUND_NARROWED:
+        offer_request(denial);
+        return;
+    case GROUND_READINGS:
+        return;
+    case GROUND_ADDRESS:
+        if (offer(denial, rule_for_address(denial), NULL))
+            return;
+        break;
+    default:
+        if (raw && offer(denial, rule_for_destination(denial, "tcp"), NULL))
+            return;
+        /* Decrypting is no way to reach a port that does not speak HTTP. */
+        if (!(raw && denial->found.ground == GROUND_INSPECTED) &&
+            offer(denial, rule_for_destination(denial, "allow"), NULL))
+            return;
+    }
+    if (rule && !offer(denial, NULL, rule))
+        offer(denial, rule_for_destination(denial, "allow"), rule);
+}
+
+void judge_explain(const struct question *question, const struct verdict *verdict,
+                   const struct address *address, const struct machine *machine,
+                   struct refusal *refusal)
+{
+    struct denial denial = {.inquiry.question = *question, .machine = machine, .refusal = refusal};
+    struct buffer message = {0};
+
+    denial.found = denial.named = find_verdict(&denial.inquiry);
+    if (address && denial.named.verdict.action != ACTION_DENY) {
+        denial.address = address;
+        denial.found =
+            find_address_verdict(&denial.inquiry, &denial.named.verdict, address, machine);
+    }
+    /* The policy may have changed since `verdict` was given. */
+    bool stands = denial.found.verdict.reason != REASON_NONE;
+    if (!stands)
+        denial.found = (struct finding){0};
+
+    describe_subject(&denial, &message);
+    describe_address(&denial, &message);
+    describe_cause(&denial, &message);
+    refusal_set(refusal, verdict->reason ? verdict->reason : REASON_NOT_ALLOWED, "%s",
+                buffer_text(&message));
+    buffer_free(&message);
+    if (stands)
+        offer_fix(&denial);
+}
+
+void judge_offer_tunnel(const struct question *question, enum action tunnel,
+                        struct refusal *refusal)
+{
+    struct denial denial = {.inquiry.question = *question, .tunnel = tunnel, .refusal = refusal};
+    json_t *json = rule_for_destination(&denial, tunnel == ACTION_TCP ? "tcp" : "bypass");
+
+    /* The new rule may take the destination from the one that opened private addresses. */
+    if (judge(question).allow_private &&
+        !slice_equals(host_slice(&question->destination->host), SLICE("localhost")))
+        json_object_set_new(json, "private", json_true());
+    offer(&denial, json, NULL);
+}

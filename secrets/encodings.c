@@ -1,0 +1,113 @@
+#include "secrets/encodings.h"
+
+#include "common/text.h"
+
+enum {
+    SHORTEST_ENCODED = 8, /* the encodings of less would turn up by chance */
+    MIME_COLUMNS = 76,    /* where base64(1) breaks its lines */
+    PEM_COLUMNS = 64,     /* and where OpenSSL does */
+};
+
+struct speller {
+    struct needles *set;
+    unsigned owner;
+    struct buffer text;
+};
+
+static void keep(struct speller *speller, struct slice text)
+{
+    needles_add(speller->set, text, speller->owner);
+}
+
+static void keep_text(struct speller *speller)
+{
+    keep(speller, buffer_slice(&speller->text));
+    buffer_clear(&speller->text);
+}
+
+static void keep_wrapped(struct speller *speller, struct slice digits, size_t columns)
+{
+    for (; digits.length > columns; digits = slice_skip(digits, columns))
+        buffer_printf(&speller->text, "%.*s\n", (int)columns, digits.data);
+    buffer_append(&speller->text, digits);
+    keep_text(speller);
+}
+
+/* Only the digits that the bytes before and after the value have no part in. */
+static void spell_base64(struct speller *speller, struct slice value, size_t offset)
+{
+    struct buffer shifted = {0}, encoded = {0};
+
+    buffer_printf(&shifted, "%*s%.*s", (int)offset, "", SLICE_ARGS(value));
+    text_base64(&encoded, buffer_slice(&shifted));
+
+    struct slice digits = slice_take(buffer_slice(&encoded), (offset + value.length) * 8 / 6);
+
+    digits = slice_skip(digits, (offset * 8 + 5) / 6);
+    keep(speller, digits);
+    if (offset == 0) {
+        keep_wrapped(speller, digits, MIME_COLUMNS);
+        keep_wrapped(speller, digits, PEM_COLUMNS);
+    }
+    for (size_t i = 0; i < digits.length; i++) {
+        char digit = digits.data[i];
+
+        if (digit == '+' || digit == '/') /* RFC 4648 section 5 */
+            digit = digit == '+' ? '-' : '_';
+        buffer_append_byte(&speller->text, digit);
+    }
+    keep_text(speller);
+    buffer_free(&shifted);
+    buffer_free(&encoded);
+}
+
+static bool is_alphanumeric(char c)
+{
+    return (c >= '0' && c <= '9') || (ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z');
+}
+
+/* Writes each byte as `lead` and two hex digits, in both cases. Letters, digits and `spared` stay,
+ * unless that is NULL. */
+static void spell_hex(struct speller *speller, struct slice value, const char *lead,
+                      const char *spared)
+{
+    for (int upper = 0; upper <= 1; upper++) {
+        for (size_t i = 0; i < value.length; i++) {
+            char c = value.data[i];
+
+            if (spared && (is_alphanumeric(c) || strchr(spared, c)))
+                buffer_append_byte(&speller->text, c);
+            else
+                buffer_printf(&speller->text, upper ? "%s%02X" : "%s%02x", lead, (uint8_t)c);
+        }
+        keep_text(speller);
+    }
+}
+
+static void spell_json(struct speller *speller, struct slice value, const char *escaped)
+{
+    for (size_t i = 0; i < value.length; i++) {
+        if (strchr(escaped, value.data[i]))
+            buffer_append_byte(&speller->text, '\\');
+        buffer_append_byte(&speller->text, value.data[i]);
+    }
+    keep_text(speller);
+}
+
+void spellings_add(struct needles *set, struct slice value, unsigned owner)
+{
+    static const char *const spared[] = {NULL, "", "-._~", "-._~/", "-._~!*'()"};
+    struct speller speller = {.set = set, .owner = owner};
+
+    keep(&speller, value);
+    spell_json(&speller, value, "\"\\");
+    spell_json(&speller, value, "\"\\/");
+    for (size_t i = 0; i < COUNT_OF(spared); i++)
+        spell_hex(&speller, value, "%", spared[i]);
+    if (value.length >= SHORTEST_ENCODED) {
+        spell_hex(&speller, value, "", NULL);
+        for (size_t offset = 0; offset < 3; offset++)
+            spell_base64(&speller, value, offset);
+    }
+    buffer_free(&speller.text);
+}

@@ -1,0 +1,244 @@
+#include "secrets/leak_patterns.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "common/store/file.h"
+#include "rules/source_text.h"
+
+/* The data file as it was at the build; see scripts/embed. */
+extern const struct slice asset_leak_patterns_txt;
+
+/* Where the group or the class that opens at `at` ends, or the escape or character that is there.
+ */
+static size_t skip_item(struct slice regex, size_t at)
+{
+    unsigned depth = 0;
+    bool in_class = false;
+
+    do {
+        char c = regex.data[at++];
+
+        if (c == '\\')
+            at++;
+        else if (in_class || c == '[')
+            in_class = c != ']';
+        else if (c == '(')
+            depth++;
+        else if (c == ')' && depth > 0)
+            depth--;
+    } while (at < regex.length && (depth > 0 || in_class));
+    return at;
+}
+
+/* False also where skip_item() could misread the expression. */
+static bool has_one_branch(struct slice regex)
+{
+    static const char *const traps[] = {"\\Q", "\\c", "[]", "[^]", "[:", "(?#", "(?x", "(*"};
+
+    for (size_t i = 0; i < COUNT_OF(traps); i++)
+        if (memmem(regex.data, regex.length, traps[i], strlen(traps[i])))
+            return false;
+    for (size_t at = 0; at < regex.length; at = skip_item(regex, at))
+        if (regex.data[at] == '|')
+            return false;
+    return true;
+}
+
+/* Appends text with which every match starts; perhaps none. */
+static void find_opening(struct slice regex, struct buffer *out)
+{
+    if (!has_one_branch(regex))
+        return;
+    if (slice_starts_with(regex, SLICE("\\b")) || slice_starts_with(regex, SLICE("(?<!")))
+        regex = slice_skip(regex, skip_item(regex, 0));
+    while (regex.length) {
+        size_t escaped =
+            regex.length > 1 && regex.data[0] == '\\' && strchr(".+-/$", regex.data[1]);
+        char c = regex.data[escaped];
+
+        regex = slice_skip(regex, escaped + 1);
+        if ((!escaped && strchr("\\^$.[]|()?*+{}", c)) ||
+            (regex.length && strchr("?*{", regex.data[0])))
+            break;
+        buffer_append_byte(out, c);
+    }
+}
+
+static bool compile_regex(struct formats *formats, struct format *format, struct slice regex,
+                          struct diag *diag)
+{
+    struct buffer opening = {0};
+    uint32_t lookbehind = 0, matches_empty = 0;
+    PCRE2_UCHAR message[128];
+    PCRE2_SIZE offset;
+    int error;
+
+    find_opening(regex, &opening);
+    format->anchored = buffer_length(&opening) >= NEEDLE_SHORTEST;
+    if (format->anchored)
+        needles_add(&formats->openings, buffer_slice(&opening), (unsigned)(format - formats->list));
+    buffer_free(&opening);
+    format->code = pcre2_compile((PCRE2_SPTR)regex.data, regex.length,
+                                 PCRE2_NEVER_UTF | (format->anchored ? PCRE2_ANCHORED : 0), &error,
+                                 &offset, NULL);
+    if (!format->code) {
+        pcre2_get_error_message(error, message, sizeof message);
+        return diag_set(diag, "at character %zu of the expression: %s", offset + 1, message);
+    }
+    pcre2_pattern_info(format->code, PCRE2_INFO_MAXLOOKBEHIND, &lookbehind);
+    pcre2_pattern_info(format->code, PCRE2_INFO_MATCHEMPTY, &matches_empty);
+    if (lookbehind > FORMAT_LOOKBEHIND_MAX)
+        return diag_set(diag, "the expression looks back more than %d bytes",
+                        FORMAT_LOOKBEHIND_MAX);
+    if (matches_empty)
+        return diag_set(diag, "the expression matches empty text, and so every request");
+    return true;
+}
+
+static struct slice take_word(struct slice *line)
+{
+    size_t length = 0;
+
+    while (length < line->length && line->data[length] != ' ' && line->data[length] != '\t')
+        length++;
+
+    struct slice word = slice_take(*line, length);
+
+    *line = slice_trim(slice_skip(*line, length));
+    return word;
+}
+
+static bool compile_line(struct formats *formats, struct slice line, struct diag *diag)
+{
+    if (formats->count == FORMATS_MAX)
+        return diag_set(diag, "there can be at most %d patterns in all", FORMATS_MAX);
+
+    struct format *format = &formats->list[formats->count++];
+    struct slice name = take_word(&line), hosts = take_word(&line);
+
+    if (!line.length)
+        return diag_set(diag, "expected NAME HOSTS REGEX, with `-` for no hosts");
+    memcpy(format->name, name.data, slice_take(name, FORMAT_NAME_MAX).length);
+    if (strspn(format->name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") !=
+        name.length)
+        return diag_set(diag, "a name has up to %d letters, digits and \"-_.\"", FORMAT_NAME_MAX);
+    while (hosts.length && !slice_equals(hosts, SLICE("-"))) {
+        if (format->host_count == FORMAT_HOSTS_MAX)
+            return diag_set(diag, "a pattern can have at most %d hosts", FORMAT_HOSTS_MAX);
+        format->hosts[format->host_count] =
+            pattern_parse(slice_split(&hosts, ','), PATTERN_ALL_PORTS, diag);
+        if (!format->hosts[format->host_count])
+            return false;
+        format->host_count++;
+    }
+    return compile_regex(formats, format, line, diag);
+}
+
+struct formats *formats_compile(struct slice text, struct diag *diag)
+{
+    struct formats *formats = xcalloc(1, sizeof *formats);
+
+    formats->holders = 1;
+    formats->list = xcalloc(FORMATS_MAX, sizeof *formats->list);
+    for (size_t number = 1; text.length; number++) {
+        struct slice line = slice_trim(slice_split(&text, '\n'));
+
+        if (line.length && line.data[0] != '#' && !compile_line(formats, line, diag)) {
+            diag_prefix(diag, "line %zu", number);
+            formats_free(formats);
+            return NULL;
+        }
+    }
+    needles_seal(&formats->openings);
+    return formats;
+}
+
+/* Checked along with what `out` holds, since the limit is on both. */
+static bool append_checked(struct slice bytes, struct buffer *out, struct diag *diag)
+{
+    struct buffer storage = {0};
+    struct formats *alone = NULL, *together = NULL;
+    struct slice text;
+
+    if (source_decode(bytes, &storage, &text, diag) && (alone = formats_compile(text, diag))) {
+        buffer_append(out, text);
+        buffer_append_byte(out, '\n');
+        together = formats_compile(buffer_slice(out), NULL);
+        if (!together)
+            diag_set(diag, "there can be at most %d patterns in all", FORMATS_MAX);
+    }
+
+    bool ok = together != NULL;
+
+    formats_free(alone);
+    formats_free(together);
+    buffer_free(&storage);
+    return ok;
+}
+
+bool formats_read(const struct state *state, struct buffer *out, struct diag *diag)
+{
+    char *path = file_find_data(FORMATS_FILE);
+    struct buffer own = {0};
+    bool ok = !path || file_read(AT_FDCWD, path, FORMATS_FILE_MAX, out, diag);
+
+    if (!path)
+        buffer_append(out, asset_leak_patterns_txt);
+    buffer_append_byte(out, '\n');
+    if (ok && !state_read(state, FORMATS_FILE, FORMATS_FILE_MAX, &own, diag))
+        ok = errno == ENOENT;
+    else if (ok && !append_checked(buffer_slice(&own), out, diag))
+        ok = diag_prefix(diag, "%s/" FORMATS_FILE, state->path);
+    buffer_free(&own);
+    free(path);
+    return ok;
+}
+
+/* Most daemons never scan, and this is a twentieth of a start. Where executable memory is forbidden
+ * it fails, and the interpreter does the work. */
+static void make_machine_code(struct formats *formats)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; !formats->prepared && i < formats->count; i++)
+        pcre2_jit_compile(formats->list[i].code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
+    formats->prepared = true;
+    pthread_mutex_unlock(&lock);
+}
+
+struct formats *formats_hold(const struct formats *formats)
+{
+    struct formats *held = (struct formats *)formats;
+
+    if (held)
+        held->holders++;
+    if (held && !held->prepared)
+        make_machine_code(held);
+    return held;
+}
+
+void formats_free(struct formats *formats)
+{
+    if (!formats || --formats->holders > 0)
+        return;
+    for (size_t i = 0; i < formats->count; i++) {
+        for (size_t j = 0; j < formats->list[i].host_count; j++)
+            pattern_free(formats->list[i].hosts[j]);
+        pcre2_code_free(formats->list[i].code);
+    }
+    needles_free(&formats->openings);
+    free(formats->list);
+    free(formats);
+}
+
+bool format_belongs_to(const struct format *format, const struct host *host, uint16_t port)
+{
+    for (size_t i = 0; i < format->host_count; i++)
+        if (pattern_match(format->hosts[i], host, port) == MATCH_YES)
+            return true;
+    return false;
+}

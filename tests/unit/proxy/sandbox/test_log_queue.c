@@ -1,0 +1,277 @@
+/* A worker's audit and the supervisor's logger, joined on one loop. */
+#include "proxy/sandbox/log_queue.h"
+
+#include <ftw.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "ctl/log/blocked.h"
+#include "ctl/log/reader.h"
+#include "proxy/supervisor/log/logger.h"
+#include "tests/unit/bytes.h"
+
+struct rig {
+    char folder[32];
+    struct state state;
+    struct log_settings log;
+    struct settings settings;
+    struct loop *loop;
+    struct logger *logger;
+    struct audit *audit;
+    struct rlimit file_size;
+    struct audit_wait wait;
+    bool answered, written;
+};
+
+static const struct record allowed = {.verdict = OUTCOME_ALLOW, .host = {"a.test", 6}};
+
+static void answer(struct audit_wait *wait, bool written)
+{
+    struct rig *rig = CONTAINER_OF(wait, struct rig, wait);
+
+    rig->answered = true;
+    rig->written = written;
+}
+
+static int set_up(void **state)
+{
+    struct rig *rig = xmalloc(sizeof(*rig));
+    int pair[2];
+
+    *rig = (struct rig){.folder = "/tmp/audit-XXXXXX", .loop = loop_new(), .wait.done = answer};
+    assert_true(state_open(&rig->state, mkdtemp(rig->folder), NULL));
+    assert_true(log_settings_parse(NULL, &rig->log, NULL));
+    rig->logger = logger_open(rig->loop, &rig->state, &rig->log, &rig->settings, NULL);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    logger_attach(rig->logger, pair[0]);
+    rig->audit = audit_new(rig->loop, pair[1]);
+    getrlimit(RLIMIT_FSIZE, &rig->file_size);
+    *state = rig;
+    return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+static int tear_down(void **state)
+{
+    struct rig *rig = *state;
+
+    if (rig->audit)
+        audit_free(rig->audit);
+    logger_close(rig->logger);
+    loop_free(rig->loop);
+    state_close(&rig->state);
+    nftw(rig->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    free(rig);
+    return 0;
+}
+
+static bool await(struct rig *rig, uint64_t ticket)
+{
+    rig->answered = false;
+    audit_await(rig->audit, ticket, &rig->wait);
+    assert_false(rig->answered);
+    while (!rig->answered)
+        loop_turn(rig->loop, true);
+    return rig->written;
+}
+
+/* The occurrences that the log tells of in records of this kind. */
+static uint64_t logged(struct rig *rig, const char *kind)
+{
+    struct reader *reader = reader_open(&rig->state, NULL);
+    struct log_entry entry;
+    uint64_t count = 0;
+
+    while (reader_next(reader, &entry))
+        if (slice_equals(entry.record.kind, slice_of(kind)))
+            count += record_weight(&entry.record);
+    assert_true(reader_close(reader, NULL));
+    return count;
+}
+
+static struct record bulky(void)
+{
+    static char path[RECORD_PATH_MAX];
+    struct record record = allowed;
+
+    record.path = (struct slice){memset(path, 'p', sizeof(path)), sizeof(path)};
+    return record;
+}
+
+static void a_ticket_is_written_only_once_its_record_is(void **state)
+{
+    struct rig *rig = *state;
+    struct audit_wait cancelled = {0};
+
+    audit_emit(rig->audit, &allowed);
+
+    uint64_t first = audit_emit_ahead(rig->audit, &allowed);
+    uint64_t second = audit_emit_ahead(rig->audit, &allowed);
+
+    audit_await(rig->audit, second, &cancelled);
+    audit_cancel(rig->audit, &cancelled);
+    assert_false(audit_is_written(rig->audit, first));
+    assert_true(await(rig, first));
+    assert_int_equal(logged(rig, ""), 3);
+    assert_true(audit_is_written(rig->audit, second));
+    assert_true(await(rig, second));
+
+    audit_emit(rig->audit, &allowed);
+    while (logged(rig, "") < 4)
+        loop_turn(rig->loop, true);
+}
+
+static void a_worker_that_ends_with_a_receipt_unread_loses_nothing(void **state)
+{
+    struct rig *rig = *state;
+
+    audit_emit_ahead(rig->audit, &allowed);
+    audit_flush(rig->audit);
+    logger_drain(rig->logger);
+    audit_emit(rig->audit, &allowed);
+    audit_free(rig->audit);
+    rig->audit = NULL;
+    logger_drain(rig->logger);
+    assert_int_equal(logged(rig, ""), 2);
+}
+
+static void a_full_backlog_refuses_traffic_and_is_counted(void **state)
+{
+    struct rig *rig = *state;
+    struct record record = bulky();
+
+    for (int i = 0; i < 1500; i++)
+        audit_emit(rig->audit, &record);
+    assert_false(audit_is_available(rig->audit));
+
+    uint64_t dropped = audit_emit_ahead(rig->audit, &record);
+
+    assert_false(await(rig, dropped));
+    while (!audit_is_available(rig->audit))
+        loop_turn(rig->loop, true);
+    assert_true(await(rig, audit_emit_ahead(rig->audit, &allowed)));
+    assert_false(audit_is_written(rig->audit, dropped));
+    assert_true(logged(rig, "gap") > 0);
+    assert_int_equal(logged(rig, "") + logged(rig, "gap"), 1502);
+}
+
+/* Sends more than the supervisor can queue while its file cannot grow. Returns the last ticket. */
+static uint64_t overflow_the_queue(struct rig *rig, int count)
+{
+    struct record record = bulky();
+    uint64_t ticket = 0;
+
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, rig->file_size.rlim_max});
+    for (int i = 0; i < count; i++) {
+        ticket = audit_emit_ahead(rig->audit, &record);
+        await(rig, ticket);
+        loop_turn(rig->loop, false);
+    }
+    logger_drain(rig->logger);
+    setrlimit(RLIMIT_FSIZE, &rig->file_size);
+    assert_contains(logger_trouble(rig->logger), "File too large");
+    return ticket;
+}
+
+static void a_lost_record_is_never_acknowledged(void **state)
+{
+    struct rig *rig = *state;
+    uint64_t lost = overflow_the_queue(rig, 1200);
+
+    assert_false(rig->written || audit_is_available(rig->audit));
+    while (!audit_is_available(rig->audit))
+        loop_turn(rig->loop, true);
+    assert_true(await(rig, audit_emit_ahead(rig->audit, &allowed)));
+    assert_false(audit_is_written(rig->audit, lost));
+    assert_int_equal(logged(rig, "") + logged(rig, "gap"), 1201);
+    assert_int_equal(logged(rig, "log_available"), 1);
+}
+
+static void with_gaps_allowed_traffic_goes_on_and_they_are_counted(void **state)
+{
+    struct rig *rig = *state;
+
+    rig->log.allow_gaps = true;
+    overflow_the_queue(rig, 1200);
+    assert_true(rig->written && audit_is_available(rig->audit));
+    while (logger_trouble(rig->logger))
+        loop_turn(rig->loop, true);
+    assert_true(logged(rig, "gap") > 0);
+    assert_int_equal(logged(rig, "") + logged(rig, "gap"), 1200);
+}
+
+static void a_worker_that_forges_a_change_is_cut_off(void **state)
+{
+    struct rig *rig = *state;
+
+    audit_emit(rig->audit, &(struct record){.event = EVENT_CHANGE, .kind = SLICE("forged")});
+    assert_false(await(rig, audit_emit_ahead(rig->audit, &allowed)));
+    assert_false(audit_is_available(rig->audit));
+    assert_int_equal(logged(rig, "forged"), 0);
+    assert_int_equal(logged(rig, "bad_batch"), 1);
+}
+
+static void refuse(struct rig *rig, const char *sandbox, enum record_event event, const char *host)
+{
+    audit_emit(rig->audit, &(struct record){.event = event,
+                                            .sandbox = slice_of(sandbox),
+                                            .host = slice_of(host),
+                                            .port = event == EVENT_DNS ? 0 : 443,
+                                            .verdict = OUTCOME_BLOCK,
+                                            .reason = REASON_NOT_ALLOWED,
+                                            .fix = slice_of(event_name(event))});
+    audit_flush(rig->audit);
+    logger_drain(rig->logger);
+}
+
+static void a_run_is_told_of_each_of_its_refusals_once(void **state)
+{
+    struct rig *rig = *state;
+    struct blocked_list list;
+
+    refuse(rig, "run", EVENT_CONNECT, "earlier.test");
+
+    uint64_t mark = blocked_mark(&rig->state);
+
+    refuse(rig, "other", EVENT_CONNECT, "elsewhere.test");
+    refuse(rig, "run", EVENT_DNS, "looked-up.test");
+    for (int i = 0; i < 2; i++) {
+        refuse(rig, "run", EVENT_DNS, "evil.test");
+        refuse(rig, "run", EVENT_DNS, "evil.test");
+        refuse(rig, "run", EVENT_CONNECT, "evil.test");
+        refuse(rig, "run", EVENT_REQUEST, "evil.test");
+    }
+    assert_true(blocked_since(&rig->state, "run", mark, &list, NULL));
+    assert_int_equal(list.count, 2);
+    assert_string_equal(list.items[0].destination, "evil.test");
+    assert_string_equal(list.items[0].fix, "request");
+    assert_int_equal(list.items[0].count, 2);
+    assert_string_equal(list.items[1].destination, "looked-up.test");
+    blocked_list_free(&list);
+}
+
+#define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIGGED(a_ticket_is_written_only_once_its_record_is),
+        RIGGED(a_worker_that_ends_with_a_receipt_unread_loses_nothing),
+        RIGGED(a_full_backlog_refuses_traffic_and_is_counted),
+        RIGGED(a_lost_record_is_never_acknowledged),
+        RIGGED(with_gaps_allowed_traffic_goes_on_and_they_are_counted),
+        RIGGED(a_worker_that_forges_a_change_is_cut_off),
+        RIGGED(a_run_is_told_of_each_of_its_refusals_once),
+    };
+
+    (void)signal(SIGXFSZ, SIG_IGN);
+    alarm(120);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
