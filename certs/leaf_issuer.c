@@ -20,7 +20,7 @@ enum {
     GENERAL_NAME_IP = 7,
 };
 
-struct mint {
+struct leaf_issuer {
     struct leaf_key key;
     int64_t start, end; /* of the CA's validity */
     EVP_MD *digest;
@@ -50,7 +50,7 @@ static bool generate_key(struct leaf_key *raw)
     return ok;
 }
 
-static bool prepare_signing(struct mint *mint, EVP_PKEY *key)
+static bool prepare_signing(struct leaf_issuer *mint, EVP_PKEY *key)
 {
     int type = EVP_PKEY_get_base_id(key), algorithm;
     bool large_curve = type == EVP_PKEY_EC && EVP_PKEY_get_bits(key) > 256;
@@ -127,9 +127,9 @@ static bool put_shared_extensions(struct buffer *out, const struct leaf_key *key
     return true;
 }
 
-struct mint *mint_new(const struct authority *authority, struct diag *diag)
+struct leaf_issuer *leaf_issuer_new(const struct authority *authority, struct diag *diag)
 {
-    struct mint *mint = xcalloc(1, sizeof *mint);
+    struct leaf_issuer *mint = xcalloc(1, sizeof *mint);
     const uint8_t *name;
     size_t name_length;
 
@@ -137,7 +137,7 @@ struct mint *mint_new(const struct authority *authority, struct diag *diag)
         !put_shared_extensions(&mint->extensions, &mint->key, authority->certificate) ||
         !X509_NAME_get0_der(X509_get_subject_name(authority->certificate), &name, &name_length)) {
         diag_openssl(diag, "cannot sign with the CA's key");
-        mint_free(mint);
+        leaf_issuer_free(mint);
         return NULL;
     }
     buffer_append(&mint->issuer, bytes_of(name, name_length));
@@ -146,7 +146,7 @@ struct mint *mint_new(const struct authority *authority, struct diag *diag)
     return mint;
 }
 
-void mint_free(struct mint *mint)
+void leaf_issuer_free(struct leaf_issuer *mint)
 {
     if (!mint)
         return;
@@ -160,7 +160,7 @@ void mint_free(struct mint *mint)
     free(mint);
 }
 
-const struct leaf_key *mint_key(const struct mint *mint)
+const struct leaf_key *leaf_issuer_key(const struct leaf_issuer *mint)
 {
     return &mint->key;
 }
@@ -199,7 +199,8 @@ static void put_subject(struct buffer *out, const struct host *host)
     der_close(out, name);
 }
 
-static void put_extensions(struct buffer *out, const struct mint *mint, const struct host *host)
+static void put_extensions(struct buffer *out, const struct leaf_issuer *mint,
+                           const struct host *host)
 {
     size_t field = der_open(out, DER_EXPLICIT + 3);
     size_t list = der_open(out, DER_SEQUENCE);
@@ -216,7 +217,7 @@ static void put_extensions(struct buffer *out, const struct mint *mint, const st
 }
 
 /* The TBSCertificate of RFC 5280, section 4.1. */
-static void put_body(struct buffer *out, const struct mint *mint, const struct host *host,
+static void put_body(struct buffer *out, const struct leaf_issuer *mint, const struct host *host,
                      struct slice serial, int64_t start, int64_t end)
 {
     size_t body = der_open(out, DER_SEQUENCE);
@@ -240,7 +241,7 @@ static void put_body(struct buffer *out, const struct mint *mint, const struct h
 }
 
 /* Signs what stands in `out` from the mark on. */
-static bool put_signature(struct buffer *out, struct mint *mint, size_t mark)
+static bool put_signature(struct buffer *out, struct leaf_issuer *mint, size_t mark)
 {
     struct slice body = slice_skip(buffer_slice(out), mark);
     uint8_t digest[EVP_MAX_MD_SIZE], signature[16384 / 8]; /* OpenSSL's largest RSA key */
@@ -255,15 +256,15 @@ static bool put_signature(struct buffer *out, struct mint *mint, size_t mark)
     return true;
 }
 
-static int64_t clamp(const struct mint *mint, int64_t seconds)
+static int64_t clamp(const struct leaf_issuer *mint, int64_t seconds)
 {
     if (seconds < mint->start)
         return mint->start;
     return seconds < mint->end ? seconds : mint->end;
 }
 
-bool mint_leaf(struct mint *mint, const struct host *host, struct buffer *out,
-               struct leaf_term *term)
+bool leaf_issuer_issue(struct leaf_issuer *mint, const struct host *host, struct buffer *out,
+                       struct leaf_term *term)
 {
     int64_t now = clock_wall_ms() / 1000;
     uint8_t serial[SERIAL_BYTES];

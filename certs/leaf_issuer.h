@@ -6,14 +6,14 @@
 #include "certs/leaf_message.h"
 #include "common/net/host.h"
 
-struct mint;
+struct leaf_issuer;
 
 /* Borrows `authority`, and makes the key that all leaves share. */
-struct mint *mint_new(const struct authority *authority, struct diag *diag);
-void mint_free(struct mint *mint);
+struct leaf_issuer *leaf_issuer_new(const struct authority *authority, struct diag *diag);
+void leaf_issuer_free(struct leaf_issuer *mint);
 
-const struct leaf_key *mint_key(const struct mint *mint);
+const struct leaf_key *leaf_issuer_key(const struct leaf_issuer *mint);
 
 /* Appends a certificate for `host`. Fails while the CA is not valid. */
-bool mint_leaf(struct mint *mint, const struct host *host, struct buffer *out,
-               struct leaf_term *term);
+bool leaf_issuer_issue(struct leaf_issuer *mint, const struct host *host, struct buffer *out,
+                       struct leaf_term *term);

@@ -11,7 +11,7 @@
 
 struct signer {
     struct authority authority;
-    struct mint *mint;
+    struct leaf_issuer *mint;
     struct buffer greeting, certificate;
 };
 
@@ -27,7 +27,7 @@ static bool sign(struct signer *signer, struct slice name, struct leaf_term *ter
 
     buffer_clear(&signer->certificate);
     return host_parse(name, &host, NULL) && slice_equals(host_slice(&host), name) &&
-           mint_leaf(signer->mint, &host, &signer->certificate, term);
+           leaf_issuer_issue(signer->mint, &host, &signer->certificate, term);
 }
 
 struct signer *signer_open(const struct state *state, struct diag *diag)
@@ -37,7 +37,7 @@ struct signer *signer_open(const struct state *state, struct diag *diag)
 
     if (!ca_load(state, &signer->authority, diag))
         goto fail;
-    signer->mint = mint_new(&signer->authority, diag);
+    signer->mint = leaf_issuer_new(&signer->authority, diag);
     if (!signer->mint)
         goto fail;
 
@@ -46,8 +46,8 @@ struct signer *signer_open(const struct state *state, struct diag *diag)
         diag_openssl(diag, "cannot sign with the CA's key");
         goto fail;
     }
-    buffer_append(&signer->greeting,
-                  (struct slice){(const char *)mint_key(signer->mint), sizeof(struct leaf_key)});
+    buffer_append(&signer->greeting, (struct slice){(const char *)leaf_issuer_key(signer->mint),
+                                                    sizeof(struct leaf_key)});
     authority_chain(&signer->authority, &signer->greeting);
     return signer;
 
@@ -60,7 +60,7 @@ void signer_free(struct signer *signer)
 {
     if (!signer)
         return;
-    mint_free(signer->mint);
+    leaf_issuer_free(signer->mint);
     authority_free(&signer->authority);
     key_buffer_free(&signer->greeting);
     buffer_free(&signer->certificate);

@@ -9,7 +9,7 @@ struct signer;
 struct signer *signer_open(const struct state *state, struct diag *diag);
 
 /* Answers on these SOCK_SEQPACKET sockets, one for each worker, until all are closed. The other
- * end of each goes to leaves_connect(). */
+ * end of each goes to leaf_cache_connect(). */
 void signer_serve(struct signer *signer, const int *fds, size_t count);
 
 void signer_free(struct signer *signer);

@@ -6,8 +6,8 @@
 #include "certs/ca_files.h"
 #include "common/store/sandbox.h"
 #include "ctl/cli/cmdline.h"
-#include "ctl/help/help.h"
 #include "ctl/cli/output.h"
+#include "ctl/help/help.h"
 
 /* Otherwise a file of the state directory could take the number of a closed stream, and be
  * printed into. Using the stand-in fails, as using the closed stream would have. */

@@ -1,8 +1,8 @@
 /* How egressctl adds to the audit log while no daemon runs. */
 #pragma once
 
-#include "log/record.h"
 #include "common/store/state.h"
+#include "log/record.h"
 
 /* Appends one record to the chain, under the lock that a daemon holds for as long as it runs.
  * Fails with errno EWOULDBLOCK if the lock stays taken for two seconds: a daemon is starting or

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/text.h"
 #include "log/line_parser.h"
 #include "log/line_reader.h"
-#include "common/text.h"
 
 void log_chain_extend(struct log_chain *chain, const struct record *record, struct buffer *out)
 {
@@ -32,16 +32,16 @@ void log_chain_extend(struct log_chain *chain, const struct record *record, stru
 
 bool log_chain_resume(struct log_chain *chain, int fd, struct diag *diag)
 {
-    struct log_window window = {0};
+    struct log_line_reader window = {0};
     struct log_parser parser = {0};
     struct log_entry entry;
     struct slice line;
     enum log_line result = LOG_LINE_DAMAGED;
 
-    log_window_open(&window, fd);
-    log_window_to_end(&window);
+    log_line_reader_open(&window, fd);
+    log_line_reader_to_end(&window);
     /* The link is to the last line, whatever it holds; the number follows the last good one. */
-    for (bool last = true; result == LOG_LINE_DAMAGED && log_window_previous(&window, &line);
+    for (bool last = true; result == LOG_LINE_DAMAGED && log_line_reader_previous(&window, &line);
          last = false) {
         if (last)
             log_hash_line(&chain->hasher, line, &chain->head);
@@ -53,7 +53,7 @@ bool log_chain_resume(struct log_chain *chain, int fd, struct diag *diag)
     int error = window.error;
 
     log_parser_free(&parser);
-    log_window_free(&window);
+    log_line_reader_free(&window);
     if (result == LOG_LINE_NEWER)
         return diag_set(diag,
                         "written by a newer egressd; upgrade this one, or move the file away");
@@ -63,15 +63,15 @@ bool log_chain_resume(struct log_chain *chain, int fd, struct diag *diag)
 
 bool log_chain_mend(int fd, struct buffer *report, struct diag *diag)
 {
-    struct log_window window = {0};
+    struct log_line_reader window = {0};
     struct log_parser parser = {0};
     struct log_entry entry;
     bool mended = true;
 
-    log_window_open(&window, fd);
+    log_line_reader_open(&window, fd);
 
-    off_t torn = log_window_to_end(&window);
-    struct slice rest = log_window_rest(&window);
+    off_t torn = log_line_reader_to_end(&window);
+    struct slice rest = log_line_reader_rest(&window);
 
     if (window.error) {
         errno = window.error;
@@ -86,7 +86,7 @@ bool log_chain_mend(int fd, struct buffer *report, struct diag *diag)
     if (!mended)
         diag_errno(diag, "cannot mend its last line");
     log_parser_free(&parser);
-    log_window_free(&window);
+    log_line_reader_free(&window);
     return mended;
 }
 

@@ -1,9 +1,9 @@
 /* The end of the log's hash chain: finds it in the files, and makes the lines that continue it. */
 #pragma once
 
+#include "common/units.h"
 #include "log/hash.h"
 #include "log/record.h"
-#include "common/units.h"
 
 struct log_chain {
     uint64_t seq; /* of the last record; 0 before the first */

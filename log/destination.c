@@ -11,13 +11,13 @@
 /* Read and write, so that a FIFO opens without a reader, and outlasts one. */
 #define OPEN_FLAGS (O_RDWR | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 
-const char *log_target_name(const struct log_target *target)
+const char *log_destination_name(const struct log_destination *target)
 {
     return target->place.path ? target->place.path : "standard output";
 }
 
 /* Takes over `fd` as the one to write to, unless it is -1. */
-static bool adopt(struct log_target *target, int fd)
+static bool adopt(struct log_destination *target, int fd)
 {
     struct stat status = {0};
 
@@ -32,7 +32,7 @@ static bool adopt(struct log_target *target, int fd)
     return true;
 }
 
-static int open_by_name(const struct log_target *target, struct diag *diag)
+static int open_by_name(const struct log_destination *target, struct diag *diag)
 {
     if (!target->file)
         return state_open_file(target->state, LOG_USUAL_FILE, OPEN_FLAGS | O_CREAT, diag);
@@ -81,37 +81,37 @@ static char *resolve_path(const char *path, struct diag *diag)
     return resolved;
 }
 
-bool log_target_reopen(struct log_target *target, struct diag *diag)
+bool log_destination_reopen(struct log_destination *target, struct diag *diag)
 {
     return adopt(target, open_by_name(target, diag));
 }
 
-bool log_target_open_noted(struct log_target *target, const char *file, struct diag *diag)
+bool log_destination_open_noted(struct log_destination *target, const char *file, struct diag *diag)
 {
     target->file = file ? xstrdup(file) : NULL;
     if (file && strcmp(file, "-") == 0)
         return adopt(target, open_standard_output(diag));
     return log_place_open(&target->place, target->state, file, diag) &&
-           log_target_reopen(target, diag);
+           log_destination_reopen(target, diag);
 }
 
-bool log_target_open(struct log_target *target, const char *path, struct diag *diag)
+bool log_destination_open(struct log_destination *target, const char *path, struct diag *diag)
 {
     char *file = path ? resolve_path(path, diag) : NULL;
-    bool opened = (file || !path) && log_target_open_noted(target, file, diag);
+    bool opened = (file || !path) && log_destination_open_noted(target, file, diag);
 
     free(file);
     return opened;
 }
 
-void log_target_close(struct log_target *target)
+void log_destination_close(struct log_destination *target)
 {
     file_close(target->fd);
     log_place_close(&target->place);
     free(target->file);
 }
 
-bool log_target_is_named(const struct log_target *target)
+bool log_destination_is_named(const struct log_destination *target)
 {
     struct stat named, ours;
 
@@ -120,7 +120,7 @@ bool log_target_is_named(const struct log_target *target)
 }
 
 /* Takes back the part of a line that a full disk let through, and returns what stays written. */
-static size_t keep_whole_lines(struct log_target *target, struct slice written)
+static size_t keep_whole_lines(struct log_destination *target, struct slice written)
 {
     const char *newline = written.length ? memrchr(written.data, '\n', written.length) : NULL;
     size_t whole = newline ? (size_t)(newline + 1 - written.data) : 0;
@@ -131,7 +131,8 @@ static size_t keep_whole_lines(struct log_target *target, struct slice written)
     return whole;
 }
 
-enum log_flush log_target_write(struct log_target *target, struct buffer *queue, struct diag *diag)
+enum log_flush log_destination_write(struct log_destination *target, struct buffer *queue,
+                                     struct diag *diag)
 {
     struct slice queued = buffer_slice(queue);
     enum log_flush result = LOG_FLUSH_DONE;
@@ -146,10 +147,10 @@ enum log_flush log_target_write(struct log_target *target, struct buffer *queue,
         if (count >= 0) {
             done += (size_t)count;
         } else if (errno == EAGAIN) {
-            diag_set(diag, "nothing reads the log from %s", log_target_name(target));
+            diag_set(diag, "nothing reads the log from %s", log_destination_name(target));
             result = LOG_FLUSH_BLOCKED;
         } else if (errno != EINTR) {
-            diag_errno(diag, "cannot write the log to %s", log_target_name(target));
+            diag_errno(diag, "cannot write the log to %s", log_destination_name(target));
             result = LOG_FLUSH_FAILED;
         }
     }

@@ -4,7 +4,7 @@
 #include "log/files.h"
 
 /* Set `state`, and `fd` to -1, and zero the rest. */
-struct log_target {
+struct log_destination {
     const struct state *state;
     int fd;
     char *file; /* as in a log_note */
@@ -15,18 +15,19 @@ struct log_target {
 
 /* `path` is the setting: as it was typed, "-", or NULL for the usual place. Close the target
  * whatever the result. */
-bool log_target_open(struct log_target *target, const char *path, struct diag *diag);
+bool log_destination_open(struct log_destination *target, const char *path, struct diag *diag);
 
 /* The same from the `file` of a log_note, in which no link is followed. */
-bool log_target_open_noted(struct log_target *target, const char *file, struct diag *diag);
-void log_target_close(struct log_target *target);
+bool log_destination_open_noted(struct log_destination *target, const char *file,
+                                struct diag *diag);
+void log_destination_close(struct log_destination *target);
 
-const char *log_target_name(const struct log_target *target);
+const char *log_destination_name(const struct log_destination *target);
 
 /* These two are for a file: whether its name still means it, and going on in the one that it does.
  */
-bool log_target_is_named(const struct log_target *target);
-bool log_target_reopen(struct log_target *target, struct diag *diag);
+bool log_destination_is_named(const struct log_destination *target);
+bool log_destination_reopen(struct log_destination *target, struct diag *diag);
 
 enum log_flush {
     LOG_FLUSH_DONE,
@@ -35,4 +36,5 @@ enum log_flush {
 };
 
 /* Writes and consumes what it can of `queue`, without waiting. A file ends in a whole line. */
-enum log_flush log_target_write(struct log_target *target, struct buffer *queue, struct diag *diag);
+enum log_flush log_destination_write(struct log_destination *target, struct buffer *queue,
+                                     struct diag *diag);

@@ -117,21 +117,21 @@ uint64_t log_place_rotated_seq(const struct log_place *place, struct slice name)
 
 bool log_file_first(int fd, uint64_t *seq, int64_t *time_ms)
 {
-    struct log_window window = {0};
+    struct log_line_reader window = {0};
     struct log_parser parser = {0};
     struct log_entry entry;
     struct slice line;
 
-    log_window_open(&window, fd);
-    bool found =
-        log_window_next(&window, &line) && log_line_parse(&parser, line, &entry) == LOG_LINE_OK;
+    log_line_reader_open(&window, fd);
+    bool found = log_line_reader_next(&window, &line) &&
+                 log_line_parse(&parser, line, &entry) == LOG_LINE_OK;
 
     if (found) {
         *seq = entry.seq;
         *time_ms = entry.record.time_ms;
     }
     log_parser_free(&parser);
-    log_window_free(&window);
+    log_line_reader_free(&window);
     return found;
 }
 

@@ -4,8 +4,8 @@
 
 #include <sys/stat.h>
 
-#include "log/hash.h"
 #include "common/store/state.h"
+#include "log/hash.h"
 
 #define LOG_USUAL_FILE "log/audit.jsonl"
 

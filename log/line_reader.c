@@ -8,20 +8,20 @@
 
 enum { WINDOW_SIZE = 2 * RECORD_LINE_MAX };
 
-void log_window_open(struct log_window *window, int fd)
+void log_line_reader_open(struct log_line_reader *window, int fd)
 {
     char *data = window->data ? window->data : xmalloc(WINDOW_SIZE);
 
-    *window = (struct log_window){.fd = fd, .data = data};
+    *window = (struct log_line_reader){.fd = fd, .data = data};
 }
 
-void log_window_free(struct log_window *window)
+void log_line_reader_free(struct log_line_reader *window)
 {
     free(window->data);
-    *window = (struct log_window){0};
+    *window = (struct log_line_reader){0};
 }
 
-static struct slice load(struct log_window *window, off_t base, size_t size)
+static struct slice load(struct log_line_reader *window, off_t base, size_t size)
 {
     ssize_t got = TEMP_FAILURE_RETRY(pread(window->fd, window->data, size, base));
 
@@ -32,20 +32,20 @@ static struct slice load(struct log_window *window, off_t base, size_t size)
     return (struct slice){window->data, window->length};
 }
 
-static struct slice load_before(struct log_window *window, off_t end)
+static struct slice load_before(struct log_line_reader *window, off_t end)
 {
     off_t base = end > WINDOW_SIZE ? end - WINDOW_SIZE : 0;
 
     return load(window, base, (size_t)(end - base));
 }
 
-static bool holds_position(const struct log_window *window)
+static bool holds_position(const struct log_line_reader *window)
 {
     return window->position >= window->base &&
            window->position <= window->base + (off_t)window->length;
 }
 
-off_t log_window_to_end(struct log_window *window)
+off_t log_line_reader_to_end(struct log_line_reader *window)
 {
     off_t size = lseek(window->fd, 0, SEEK_END);
 
@@ -62,7 +62,7 @@ off_t log_window_to_end(struct log_window *window)
     return size > 0 ? size - window->position : 0;
 }
 
-bool log_window_next(struct log_window *window, struct slice *line)
+bool log_line_reader_next(struct log_line_reader *window, struct slice *line)
 {
     struct slice rest = {window->data, window->length};
     const char *newline = NULL;
@@ -72,7 +72,7 @@ bool log_window_next(struct log_window *window, struct slice *line)
         newline = memchr(rest.data, '\n', rest.length);
     }
     if (!newline) {
-        rest = log_window_rest(window);
+        rest = log_line_reader_rest(window);
         newline = memchr(rest.data, '\n', rest.length);
     }
     if (!newline && rest.length < WINDOW_SIZE)
@@ -83,7 +83,7 @@ bool log_window_next(struct log_window *window, struct slice *line)
 }
 
 /* The line that ends at the position, as far as the window holds it. */
-static bool find_previous(struct log_window *window, struct slice *line)
+static bool find_previous(struct log_line_reader *window, struct slice *line)
 {
     size_t end = (size_t)(window->position - window->base);
 
@@ -97,7 +97,7 @@ static bool find_previous(struct log_window *window, struct slice *line)
     return newline || window->base == 0;
 }
 
-bool log_window_previous(struct log_window *window, struct slice *line)
+bool log_line_reader_previous(struct log_line_reader *window, struct slice *line)
 {
     if (window->position == 0)
         return false;
@@ -111,7 +111,7 @@ bool log_window_previous(struct log_window *window, struct slice *line)
     return true;
 }
 
-struct slice log_window_rest(struct log_window *window)
+struct slice log_line_reader_rest(struct log_line_reader *window)
 {
     return load(window, window->position, WINDOW_SIZE);
 }

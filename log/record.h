@@ -1,8 +1,8 @@
 /* One record of the audit log. It borrows all of its text; zeroed members are left out. */
 #pragma once
 
-#include "common/net/address.h"
 #include "common/buffer.h"
+#include "common/net/address.h"
 #include "common/reason.h"
 
 enum record_event {

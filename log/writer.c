@@ -17,7 +17,7 @@ enum { LOCK_WAIT_MS = 2000, LOCK_RETRY_US = 2000 };
 struct log_writer {
     const struct log_settings *settings; /* NULL for a guest */
     int lock;
-    struct log_target target;
+    struct log_destination target;
     uint64_t rotate_at; /* a size; 0 for never */
     struct log_chain chain;
     struct buffer queue;
@@ -79,8 +79,8 @@ static bool guest_may_follow(const struct state *state, const struct log_note *n
 static bool open_target(struct log_writer *writer, const struct log_note *note, struct diag *diag)
 {
     if (writer->settings)
-        return log_target_open(&writer->target, writer->settings->file, diag);
-    return log_target_open_noted(
+        return log_destination_open(&writer->target, writer->settings->file, diag);
+    return log_destination_open_noted(
         &writer->target, guest_may_follow(writer->target.state, note) ? note->file : NULL, diag);
 }
 
@@ -132,7 +132,7 @@ static bool find_end(struct log_writer *writer, const struct log_note *note, str
         log_writer_remark(writer, "recovered", 0, "%s", buffer_text(&torn));
     buffer_free(&torn);
     log_writer_check(writer);
-    return found || diag_prefix(diag, "the log %s", log_target_name(&writer->target));
+    return found || diag_prefix(diag, "the log %s", log_destination_name(&writer->target));
 }
 
 static int take_lock(const struct state *state, struct diag *diag)
@@ -153,7 +153,7 @@ static int take_lock(const struct state *state, struct diag *diag)
 
 static void writer_free(struct log_writer *writer)
 {
-    log_target_close(&writer->target);
+    log_destination_close(&writer->target);
     close(writer->lock);
     log_chain_free(&writer->chain);
     buffer_free(&writer->queue);
@@ -197,7 +197,7 @@ void log_writer_close(struct log_writer *writer)
 
 static bool begin_file(struct log_writer *writer, const char *kind, struct diag *diag)
 {
-    if (!log_target_reopen(&writer->target, diag))
+    if (!log_destination_reopen(&writer->target, diag))
         return false;
     writer->rotate_at = writer->settings ? writer->settings->rotate_bytes : 0;
     leave_note(writer);
@@ -207,7 +207,7 @@ static bool begin_file(struct log_writer *writer, const char *kind, struct diag 
 
 bool log_writer_reopen(struct log_writer *writer, struct diag *diag)
 {
-    return writer->target.stream || log_target_is_named(&writer->target) ||
+    return writer->target.stream || log_destination_is_named(&writer->target) ||
            begin_file(writer, "reopened", diag);
 }
 
@@ -244,8 +244,8 @@ static void rotate(struct log_writer *writer)
 
     if (writer->rotate_at)
         writer->rotate_at = writer->target.size + writer->settings->rotate_bytes / 4;
-    if (log_target_is_named(&writer->target) ? !rename_and_begin(writer, name, &diag)
-                                             : !begin_file(writer, "reopened", &diag))
+    if (log_destination_is_named(&writer->target) ? !rename_and_begin(writer, name, &diag)
+                                                  : !begin_file(writer, "reopened", &diag))
         log_writer_remark(writer, "rotation_failed", 0, "%s", diag.text);
     free(name);
 }
@@ -295,12 +295,12 @@ void log_writer_tidy(struct log_writer *writer)
 
 enum log_flush log_writer_flush(struct log_writer *writer, struct diag *diag)
 {
-    enum log_flush result = log_target_write(&writer->target, &writer->queue, diag);
+    enum log_flush result = log_destination_write(&writer->target, &writer->queue, diag);
 
     if (result != LOG_FLUSH_DONE || writer->target.stream || !writer->rotate_at ||
         writer->target.size < writer->rotate_at)
         return result;
     rotate(writer);
     prune(writer);
-    return log_target_write(&writer->target, &writer->queue, diag);
+    return log_destination_write(&writer->target, &writer->queue, diag);
 }

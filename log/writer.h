@@ -2,10 +2,10 @@
  * it never waits. */
 #pragma once
 
-#include "log/settings.h"
+#include "common/store/state.h"
 #include "log/destination.h"
 #include "log/record.h"
-#include "common/store/state.h"
+#include "log/settings.h"
 
 enum { LOG_QUEUE_MAX = 4 * 1024 * 1024 };
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/supervisor/system_service.h"
 #include "proxy/supervisor/supervisor.h"
+#include "proxy/supervisor/system_service.h"
 
 enum { EXIT_USAGE = 2 };
 

@@ -115,7 +115,7 @@ static struct barrier find_barrier(const struct address *address, const struct m
 
 /* What the user's address rules say. */
 struct tally {
-    const struct inquiry *inquiry;
+    const struct policy_query *query;
     const struct ruleset *level;
     bool as_given; /* the client chose this address itself, so its ask rules have had their say */
     bool tunnel;
@@ -145,11 +145,11 @@ static void tally_rule(const struct rule *rule, void *context)
 {
     struct tally *tally = context;
 
-    if (rule->action == RULE_GRANT || !inquiry_counts(tally->inquiry, tally->level, rule))
+    if (rule->action == RULE_GRANT || !policy_query_counts(tally->query, tally->level, rule))
         return;
     if (tally->tunnel && rule_inspects(rule))
         tally->inspector = rule;
-    if (!fits(rule, tally->inquiry->question.request) ||
+    if (!fits(rule, tally->query->question.request) ||
         (rule->action == RULE_ASK && !tally->as_given))
         return;
     if (rule_is_filter(rule)) {
@@ -179,48 +179,51 @@ static void tally_chain(struct tally *tally, const struct ruleset *level,
     policy_visit_address(level->policy, address, tally_rule, tally);
 }
 
-static struct tally take_tally(const struct inquiry *inquiry, const struct verdict *verdict,
+static struct tally take_tally(const struct policy_query *query, const struct verdict *verdict,
                                const struct address *address)
 {
-    const struct rule *added = inquiry->added;
+    const struct rule *added = query->added;
     struct tally tally = {
-        .inquiry = inquiry,
-        .as_given = verdict->dial_given || host_is_address(&inquiry->question.destination->host),
+        .query = query,
+        .as_given = verdict->dial_given || host_is_address(&query->question.destination->host),
         .tunnel = verdict->action == ACTION_TCP || verdict->action == ACTION_BYPASS,
     };
 
-    tally_chain(&tally, inquiry->question.rules, address);
+    tally_chain(&tally, query->question.rules, address);
     if (added && pattern_is_numeric(added->pattern) &&
         cidr_contains(&added->pattern->range, address))
         tally_rule(added, &tally);
     return tally;
 }
 
-static struct finding refuse_builtin(const struct builtin *builtin)
+static struct decision_trace refuse_builtin(const struct builtin *builtin)
 {
-    struct finding finding = finding_denial(REASON_PRIVATE_ADDRESS, GROUND_BUILTIN, NULL);
+    struct decision_trace trace = decision_trace_denial(REASON_PRIVATE_ADDRESS, STEP_BUILTIN, NULL);
 
-    finding.builtin = builtin;
-    return finding;
+    trace.builtin = builtin;
+    return trace;
 }
 
-struct finding find_address_verdict(const struct inquiry *inquiry, const struct verdict *verdict,
-                                    const struct address *address, const struct machine *machine)
+struct decision_trace trace_address_verdict(const struct policy_query *query,
+                                            const struct verdict *verdict,
+                                            const struct address *address,
+                                            const struct machine *machine)
 {
-    struct finding passed = {.verdict = *verdict};
+    struct decision_trace passed = {.verdict = *verdict};
     struct address judged = address_unwrap(address);
 
     if (verdict->action == ACTION_DENY)
         return passed;
-    if (machine && reaches_listener(machine, &judged, inquiry->question.destination->port))
+    if (machine && reaches_listener(machine, &judged, query->question.destination->port))
         return refuse_builtin(&listener);
 
-    struct tally tally = take_tally(inquiry, verdict, &judged);
+    struct tally tally = take_tally(query, verdict, &judged);
     const struct rule *longest = tally.longest;
     if (tally.block || (longest && longest->action == RULE_BLOCK))
-        return finding_denial(REASON_BLOCKED, GROUND_ADDRESS, tally.block ? tally.block : longest);
+        return decision_trace_denial(REASON_BLOCKED, STEP_ADDRESS,
+                                     tally.block ? tally.block : longest);
     if (tally.inspector)
-        return finding_denial(REASON_PROTOCOL_NOT_ALLOWED, GROUND_INSPECTED, tally.inspector);
+        return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_INSPECTED, tally.inspector);
 
     struct barrier barrier =
         find_barrier(&judged, machine, verdict->allow_private || tally.longest_private);
@@ -229,7 +232,7 @@ struct finding find_address_verdict(const struct inquiry *inquiry, const struct 
     if (barrier.builtin && prefix_of(longest) < (int)barrier.prefix)
         return refuse_builtin(barrier.builtin);
     if (longest) {
-        passed.ground = GROUND_ADDRESS;
+        passed.step = STEP_ADDRESS;
         passed.rule = longest;
     }
     return passed;
@@ -238,7 +241,7 @@ struct finding find_address_verdict(const struct inquiry *inquiry, const struct 
 struct verdict judge_address(const struct question *question, const struct verdict *verdict,
                              const struct address *address, const struct machine *machine)
 {
-    struct inquiry inquiry = {.question = *question};
+    struct policy_query query = {.question = *question};
 
-    return find_address_verdict(&inquiry, verdict, address, machine).verdict;
+    return trace_address_verdict(&query, verdict, address, machine).verdict;
 }

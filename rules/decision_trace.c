@@ -12,24 +12,24 @@ static bool same_identity(const struct rule *a, const struct rule *b)
     return same;
 }
 
-static bool is_supposed_gone(const struct inquiry *inquiry, const struct ruleset *level,
+static bool is_supposed_gone(const struct policy_query *query, const struct ruleset *level,
                              const struct rule *rule)
 {
-    const struct ruleset *rules = inquiry->question.rules;
+    const struct ruleset *rules = query->question.rules;
 
-    if (rule == inquiry->added)
+    if (rule == query->added)
         return false;
-    if (inquiry->removed && strcmp(rule->id, inquiry->removed->id) == 0 &&
-        ruleset_holding(rules, inquiry->removed) == level)
+    if (query->removed && strcmp(rule->id, query->removed->id) == 0 &&
+        ruleset_holding(rules, query->removed) == level)
         return true;
-    return inquiry->added && level == rules && same_identity(rule, inquiry->added);
+    return query->added && level == rules && same_identity(rule, query->added);
 }
 
-bool inquiry_counts(const struct inquiry *inquiry, const struct ruleset *level,
-                    const struct rule *rule)
+bool policy_query_counts(const struct policy_query *query, const struct ruleset *level,
+                         const struct rule *rule)
 {
-    return port_set_has(&rule->pattern->ports, inquiry->question.destination->port) &&
-           rule_in_force(rule, inquiry->question.now_ms) && !is_supposed_gone(inquiry, level, rule);
+    return port_set_has(&rule->pattern->ports, query->question.destination->port) &&
+           rule_in_force(rule, query->question.now_ms) && !is_supposed_gone(query, level, rule);
 }
 
 const struct ruleset *ruleset_holding(const struct ruleset *rules, const struct rule *rule)
@@ -43,20 +43,22 @@ const struct ruleset *ruleset_holding(const struct ruleset *rules, const struct 
     return rules;
 }
 
-void finding_settle(struct finding *finding, enum ground ground, const struct rule *rule)
+void decision_trace_settle(struct decision_trace *trace, enum decision_step step,
+                           const struct rule *rule)
 {
-    finding->ground = ground;
-    finding->rule = rule;
+    trace->step = step;
+    trace->rule = rule;
     if (rule)
-        memcpy(finding->verdict.rule, rule->id, RULE_ID_SIZE);
+        memcpy(trace->verdict.rule, rule->id, RULE_ID_SIZE);
     else
-        memset(finding->verdict.rule, 0, RULE_ID_SIZE);
+        memset(trace->verdict.rule, 0, RULE_ID_SIZE);
 }
 
-struct finding finding_denial(enum reason reason, enum ground ground, const struct rule *rule)
+struct decision_trace decision_trace_denial(enum reason reason, enum decision_step step,
+                                            const struct rule *rule)
 {
-    struct finding finding = {.verdict.reason = reason};
+    struct decision_trace trace = {.verdict.reason = reason};
 
-    finding_settle(&finding, ground, rule);
-    return finding;
+    decision_trace_settle(&trace, step, rule);
+    return trace;
 }

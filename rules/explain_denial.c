@@ -8,11 +8,11 @@
 #include "rules/source_text.h"
 
 struct denial {
-    struct inquiry inquiry;
+    struct policy_query query;
     const struct address *address; /* if it was the address step that refused */
     const struct machine *machine;
-    struct finding named; /* the verdict by name */
-    struct finding found; /* the one that refused */
+    struct decision_trace named; /* the verdict by name */
+    struct decision_trace found; /* the one that refused */
     enum action
         tunnel; /* the one that a fix must lead to; ACTION_DENY if any way through will do */
     struct refusal *refusal;
@@ -38,7 +38,7 @@ static bool is_raw_port(uint16_t port)
 /* "evil.test", or "POST evil.test/upload" where it is the request that matters. */
 static void describe_subject(const struct denial *denial, struct buffer *out)
 {
-    const struct question *question = &denial->inquiry.question;
+    const struct question *question = &denial->query.question;
     const struct request_facts *request = question->request;
     const struct rule *rule = denial->found.rule;
     uint16_t port = question->destination->port;
@@ -60,7 +60,7 @@ static void describe_subject(const struct denial *denial, struct buffer *out)
 
 static void describe_address(const struct denial *denial, struct buffer *out)
 {
-    const struct destination *destination = denial->inquiry.question.destination;
+    const struct destination *destination = denial->query.question.destination;
     char address[ADDRESS_TEXT_SIZE];
 
     if (denial->address && !address_equals(denial->address, &destination->host.address))
@@ -71,25 +71,25 @@ static void describe_address(const struct denial *denial, struct buffer *out)
 
 static void describe_cause(const struct denial *denial, struct buffer *out)
 {
-    const struct finding *found = &denial->found;
+    const struct decision_trace *found = &denial->found;
     const char *id = found->verdict.rule;
 
-    switch (found->ground) {
-    case GROUND_DEFAULT:
-    case GROUND_NARROWED:
+    switch (found->step) {
+    case STEP_DEFAULT:
+    case STEP_NARROWED:
         buffer_append(out, SLICE(" is not allowed"));
         break;
-    case GROUND_BUILTIN:
+    case STEP_BUILTIN:
         buffer_printf(out, " is %s", found->builtin->name);
         break;
-    case GROUND_INSPECTED:
+    case STEP_INSPECTED:
         buffer_printf(out, " cannot be tunnelled, because rule %s must see its requests", id);
         break;
-    case GROUND_REGEX_LIMIT:
+    case STEP_REGEX_LIMIT:
         buffer_printf(out, " is blocked, because the expression of rule %s hit its match limit",
                       id);
         break;
-    case GROUND_READINGS:
+    case STEP_READINGS:
         buffer_append(out, SLICE(" is blocked, because its path can be read in too many ways"));
         break;
     default:
@@ -101,12 +101,11 @@ static void describe_cause(const struct denial *denial, struct buffer *out)
 
 static bool lifts(const struct denial *denial, const struct rule *added, const struct rule *removed)
 {
-    struct inquiry inquiry = {denial->inquiry.question, added, removed};
-    struct verdict verdict = find_verdict(&inquiry).verdict;
+    struct policy_query query = {denial->query.question, added, removed};
+    struct verdict verdict = trace_verdict(&query).verdict;
 
     if (denial->address)
-        verdict =
-            find_address_verdict(&inquiry, &verdict, denial->address, denial->machine).verdict;
+        verdict = trace_address_verdict(&query, &verdict, denial->address, denial->machine).verdict;
     if (denial->tunnel != ACTION_DENY)
         return verdict.action == denial->tunnel;
     return verdict.action != ACTION_DENY && !verdict.would_block;
@@ -116,7 +115,7 @@ static bool lifts(const struct denial *denial, const struct rule *added, const s
  * denial. Takes the reference to `json`. */
 static bool offer(const struct denial *denial, json_t *json, const struct rule *removed)
 {
-    const struct question *question = &denial->inquiry.question;
+    const struct question *question = &denial->query.question;
     const struct ruleset *level =
         removed ? ruleset_holding(question->rules, removed) : question->rules;
     struct buffer command = {0};
@@ -154,7 +153,7 @@ static json_t *rule_for(const char *action, const struct host *host, uint16_t po
 
 static json_t *rule_for_destination(const struct denial *denial, const char *action)
 {
-    const struct destination *destination = denial->inquiry.question.destination;
+    const struct destination *destination = denial->query.question.destination;
 
     return rule_for(action, &destination->host, destination->port);
 }
@@ -164,13 +163,13 @@ static json_t *rule_for_address(const struct denial *denial)
     struct host host;
 
     host_from_address(denial->address, &host);
-    return rule_for("allow", &host, denial->inquiry.question.destination->port);
+    return rule_for("allow", &host, denial->query.question.destination->port);
 }
 
 /* The rule, for this one host if it is for many. */
 static json_t *restate(const struct denial *denial, const struct rule *rule)
 {
-    const struct destination *destination = denial->inquiry.question.destination;
+    const struct destination *destination = denial->query.question.destination;
     json_t *json = rule_to_json(rule);
     char authority[AUTHORITY_TEXT_SIZE];
 
@@ -195,7 +194,7 @@ static void extend_list(json_t *rule, const char *key, struct slice word, bool k
 
 static void offer_request(const struct denial *denial)
 {
-    const struct request_facts *request = denial->inquiry.question.request;
+    const struct request_facts *request = denial->query.question.request;
     const struct rule *owner = denial->found.rule;
     json_t *json = restate(denial, owner);
     /* A rule for this one host takes it from a wider owner, so it must allow what that did. */
@@ -221,9 +220,9 @@ static void offer_request(const struct denial *denial)
 
 static void offer_private(const struct denial *denial)
 {
-    const struct finding *named = &denial->named;
-    const struct rule *rule = named->ground == GROUND_GRANT ? NULL : named->rule;
-    bool asks = named->verdict.action == ACTION_ASK || named->ground == GROUND_GRANT;
+    const struct decision_trace *named = &denial->named;
+    const struct rule *rule = named->step == STEP_GRANT ? NULL : named->rule;
+    bool asks = named->verdict.action == ACTION_ASK || named->step == STEP_GRANT;
     enum remedy remedy = denial->found.builtin->remedy;
 
     if (remedy == REMEDY_PRIVATE && !named->verdict.dial_given) {
@@ -240,20 +239,20 @@ static void offer_private(const struct denial *denial)
 
 static void offer_fix(const struct denial *denial)
 {
-    const struct question *question = &denial->inquiry.question;
+    const struct question *question = &denial->query.question;
     const struct rule *rule = denial->found.rule;
     bool raw = !question->request && is_raw_port(question->destination->port);
 
-    switch (denial->found.ground) {
-    case GROUND_BUILTIN:
+    switch (denial->found.step) {
+    case STEP_BUILTIN:
         offer_private(denial);
         return;
-    case GROUND_NARROWED:
+    case STEP_NARROWED:
         offer_request(denial);
         return;
-    case GROUND_READINGS:
+    case STEP_READINGS:
         return;
-    case GROUND_ADDRESS:
+    case STEP_ADDRESS:
         if (offer(denial, rule_for_address(denial), NULL))
             return;
         break;
@@ -261,7 +260,7 @@ static void offer_fix(const struct denial *denial)
         if (raw && offer(denial, rule_for_destination(denial, "tcp"), NULL))
             return;
         /* Decrypting is no way to reach a port that does not speak HTTP. */
-        if (!(raw && denial->found.ground == GROUND_INSPECTED) &&
+        if (!(raw && denial->found.step == STEP_INSPECTED) &&
             offer(denial, rule_for_destination(denial, "allow"), NULL))
             return;
     }
@@ -273,19 +272,19 @@ void judge_explain(const struct question *question, const struct verdict *verdic
                    const struct address *address, const struct machine *machine,
                    struct refusal *refusal)
 {
-    struct denial denial = {.inquiry.question = *question, .machine = machine, .refusal = refusal};
+    struct denial denial = {.query.question = *question, .machine = machine, .refusal = refusal};
     struct buffer message = {0};
 
-    denial.found = denial.named = find_verdict(&denial.inquiry);
+    denial.found = denial.named = trace_verdict(&denial.query);
     if (address && denial.named.verdict.action != ACTION_DENY) {
         denial.address = address;
         denial.found =
-            find_address_verdict(&denial.inquiry, &denial.named.verdict, address, machine);
+            trace_address_verdict(&denial.query, &denial.named.verdict, address, machine);
     }
     /* The policy may have changed since `verdict` was given. */
     bool stands = denial.found.verdict.reason != REASON_NONE;
     if (!stands)
-        denial.found = (struct finding){0};
+        denial.found = (struct decision_trace){0};
 
     describe_subject(&denial, &message);
     describe_address(&denial, &message);
@@ -300,7 +299,7 @@ void judge_explain(const struct question *question, const struct verdict *verdic
 void judge_offer_tunnel(const struct question *question, enum action tunnel,
                         struct refusal *refusal)
 {
-    struct denial denial = {.inquiry.question = *question, .tunnel = tunnel, .refusal = refusal};
+    struct denial denial = {.query.question = *question, .tunnel = tunnel, .refusal = refusal};
     json_t *json = rule_for_destination(&denial, tunnel == ACTION_TCP ? "tcp" : "bypass");
 
     /* The new rule may take the destination from the one that opened private addresses. */

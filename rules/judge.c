@@ -5,7 +5,7 @@
 
 /* What the rules that cover one host and port have to say about one reading of a request. */
 struct survey {
-    const struct inquiry *inquiry;
+    const struct policy_query *query;
     const struct host *host;
     struct slice reading;
     const struct ruleset *level;
@@ -39,7 +39,7 @@ static void keep_first(const struct rule **slot, const struct rule *rule)
 
 static void survey_filter(struct survey *survey, const struct rule *rule)
 {
-    const struct request_facts *request = survey->inquiry->question.request;
+    const struct request_facts *request = survey->query->question.request;
     bool undecided = !request && rule->scope;
 
     if (request && !rule_fits(rule, request, survey->reading))
@@ -54,7 +54,7 @@ static void survey_filter(struct survey *survey, const struct rule *rule)
 
 static void survey_owner(struct survey *survey, const struct rule *rule)
 {
-    const struct request_facts *request = survey->inquiry->question.request;
+    const struct request_facts *request = survey->query->question.request;
     unsigned rank = pattern_rank(rule->pattern);
 
     if (rank < survey->rank)
@@ -78,9 +78,9 @@ static void survey_owner(struct survey *survey, const struct rule *rule)
 static void survey_rule(const struct rule *rule, void *context)
 {
     struct survey *survey = context;
-    const struct request_facts *request = survey->inquiry->question.request;
+    const struct request_facts *request = survey->query->question.request;
 
-    if (!inquiry_counts(survey->inquiry, survey->level, rule))
+    if (!policy_query_counts(survey->query, survey->level, rule))
         return;
     if (rule->pattern->kind == PATTERN_REGEX) {
         enum match match =
@@ -120,97 +120,99 @@ static void survey_chain(struct survey *survey, const struct ruleset *level)
     policy_visit(level->policy, survey->host, survey_rule, survey);
 }
 
-static struct survey take_survey(const struct inquiry *inquiry, const struct host *host,
+static struct survey take_survey(const struct policy_query *query, const struct host *host,
                                  struct slice reading)
 {
-    struct survey survey = {.inquiry = inquiry, .host = host, .reading = reading};
+    struct survey survey = {.query = query, .host = host, .reading = reading};
 
-    survey_chain(&survey, inquiry->question.rules);
-    if (inquiry->added && pattern_match_host(inquiry->added->pattern, host) != MATCH_NO)
-        survey_rule(inquiry->added, &survey);
+    survey_chain(&survey, query->question.rules);
+    if (query->added && pattern_match_host(query->added->pattern, host) != MATCH_NO)
+        survey_rule(query->added, &survey);
     return survey;
 }
 
-static struct finding permit(const struct survey *survey, enum action action, enum ground ground,
-                             const struct rule *rule)
+static struct decision_trace permit(const struct survey *survey, enum action action,
+                                    enum decision_step step, const struct rule *rule)
 {
-    struct finding finding = {
+    struct decision_trace trace = {
         .verdict = {.action = action, .allow_private = survey->owner_private}};
 
-    finding_settle(&finding, ground, rule);
-    return finding;
+    decision_trace_settle(&trace, step, rule);
+    return trace;
 }
 
-static struct finding hold(const struct survey *survey, enum ground ground, const struct rule *rule)
+static struct decision_trace hold(const struct survey *survey, enum decision_step step,
+                                  const struct rule *rule)
 {
-    struct finding finding = survey->grant
-                                 ? permit(survey, ACTION_ALLOW, GROUND_GRANT, survey->grant)
-                                 : permit(survey, ACTION_ASK, ground, rule);
+    struct decision_trace trace = survey->grant
+                                      ? permit(survey, ACTION_ALLOW, STEP_GRANT, survey->grant)
+                                      : permit(survey, ACTION_ASK, step, rule);
 
-    finding.verdict.allow_private |= survey->ask_private;
-    return finding;
+    trace.verdict.allow_private |= survey->ask_private;
+    return trace;
 }
 
-static struct finding follow_tunnel(const struct survey *survey)
+static struct decision_trace follow_tunnel(const struct survey *survey)
 {
     enum action action = survey->owner->action == RULE_TCP ? ACTION_TCP : ACTION_BYPASS;
 
     if (survey->inspector)
-        return finding_denial(REASON_PROTOCOL_NOT_ALLOWED, GROUND_INSPECTED, survey->inspector);
-    return permit(survey, action, GROUND_OWNER, survey->owner);
+        return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_INSPECTED,
+                                     survey->inspector);
+    return permit(survey, action, STEP_OWNER, survey->owner);
 }
 
-static struct finding follow_default(const struct survey *survey)
+static struct decision_trace follow_default(const struct survey *survey)
 {
-    enum fallback fallback = ruleset_fallback(survey->inquiry->question.rules);
+    enum fallback fallback = ruleset_fallback(survey->query->question.rules);
 
     if (!survey->narrowed && fallback == FALLBACK_ALLOW)
-        return permit(survey, ACTION_ALLOW, GROUND_DEFAULT, NULL);
+        return permit(survey, ACTION_ALLOW, STEP_DEFAULT, NULL);
     if (survey->later_ask)
-        return hold(survey, GROUND_FILTER, survey->later_ask);
+        return hold(survey, STEP_FILTER, survey->later_ask);
     if (!survey->narrowed && fallback == FALLBACK_ASK)
-        return hold(survey, GROUND_DEFAULT, NULL);
+        return hold(survey, STEP_DEFAULT, NULL);
 
-    struct finding finding = finding_denial(
-        REASON_NOT_ALLOWED, survey->narrowed ? GROUND_NARROWED : GROUND_DEFAULT, survey->narrowed);
+    struct decision_trace trace = decision_trace_denial(
+        REASON_NOT_ALLOWED, survey->narrowed ? STEP_NARROWED : STEP_DEFAULT, survey->narrowed);
     if (fallback == FALLBACK_AUDIT) {
-        finding.verdict.action = ACTION_ALLOW;
-        finding.verdict.would_block = true;
-        finding.verdict.allow_private = survey->narrowed && opens_private(survey->narrowed);
+        trace.verdict.action = ACTION_ALLOW;
+        trace.verdict.would_block = true;
+        trace.verdict.allow_private = survey->narrowed && opens_private(survey->narrowed);
     }
-    return finding;
+    return trace;
 }
 
-static enum ground binding_ground(const struct rule *rule)
+static enum decision_step binding_ground(const struct rule *rule)
 {
-    return rule_is_filter(rule) ? GROUND_FILTER : GROUND_INHERITED;
+    return rule_is_filter(rule) ? STEP_FILTER : STEP_INHERITED;
 }
 
-static struct finding weigh(const struct survey *survey)
+static struct decision_trace weigh(const struct survey *survey)
 {
     if (survey->runaway)
-        return finding_denial(REASON_BLOCKED, GROUND_REGEX_LIMIT, survey->runaway);
+        return decision_trace_denial(REASON_BLOCKED, STEP_REGEX_LIMIT, survey->runaway);
     if (survey->block)
-        return finding_denial(REASON_BLOCKED, binding_ground(survey->block), survey->block);
+        return decision_trace_denial(REASON_BLOCKED, binding_ground(survey->block), survey->block);
     if (survey->owner && survey->owner->action == RULE_BLOCK)
-        return finding_denial(REASON_BLOCKED, GROUND_OWNER, survey->owner);
-    if (survey->owner && rule_is_tunnel(survey->owner) && !survey->inquiry->question.request)
+        return decision_trace_denial(REASON_BLOCKED, STEP_OWNER, survey->owner);
+    if (survey->owner && rule_is_tunnel(survey->owner) && !survey->query->question.request)
         return follow_tunnel(survey);
     if (survey->ask)
         return hold(survey, binding_ground(survey->ask), survey->ask);
     if (!survey->owner)
         return follow_default(survey);
     if (survey->owner->action == RULE_ASK)
-        return hold(survey, GROUND_OWNER, survey->owner);
-    return permit(survey, ACTION_ALLOW, GROUND_OWNER, survey->owner);
+        return hold(survey, STEP_OWNER, survey->owner);
+    return permit(survey, ACTION_ALLOW, STEP_OWNER, survey->owner);
 }
 
-static struct finding conclude(const struct survey *survey)
+static struct decision_trace conclude(const struct survey *survey)
 {
-    struct finding finding = weigh(survey);
+    struct decision_trace trace = weigh(survey);
 
-    finding.owner = survey->owner;
-    return finding;
+    trace.owner = survey->owner;
+    return trace;
 }
 
 static unsigned severity(const struct verdict *verdict)
@@ -221,19 +223,20 @@ static unsigned severity(const struct verdict *verdict)
 }
 
 /* The reading that fares worst decides. */
-static struct finding judge_readings(const struct survey *sent)
+static struct decision_trace judge_readings(const struct survey *sent)
 {
     struct readings readings = {0};
-    struct finding worst = finding_denial(REASON_BLOCKED, GROUND_READINGS, sent->path_rule);
+    struct decision_trace worst =
+        decision_trace_denial(REASON_BLOCKED, STEP_READINGS, sent->path_rule);
     bool allow_private = true;
     size_t count = readings_of_path(&readings, sent->reading) ? readings.count : 0;
 
     for (size_t i = 0; i < count; i++) {
-        struct survey survey = take_survey(sent->inquiry, sent->host, readings_at(&readings, i));
-        struct finding finding = conclude(&survey);
-        allow_private &= finding.verdict.allow_private;
-        if (i == 0 || severity(&finding.verdict) > severity(&worst.verdict)) {
-            worst = finding;
+        struct survey survey = take_survey(sent->query, sent->host, readings_at(&readings, i));
+        struct decision_trace trace = conclude(&survey);
+        allow_private &= trace.verdict.allow_private;
+        if (i == 0 || severity(&trace.verdict) > severity(&worst.verdict)) {
+            worst = trace;
             worst.other_reading = i > 0;
         }
     }
@@ -242,12 +245,12 @@ static struct finding judge_readings(const struct survey *sent)
     return worst;
 }
 
-static struct finding judge_host(const struct inquiry *inquiry, const struct host *host,
-                                 const struct rule **inspector)
+static struct decision_trace judge_host(const struct policy_query *query, const struct host *host,
+                                        const struct rule **inspector)
 {
-    const struct request_facts *request = inquiry->question.request;
+    const struct request_facts *request = query->question.request;
     struct slice path = request && request->path.length ? request->path : SLICE("/");
-    struct survey survey = take_survey(inquiry, host, path);
+    struct survey survey = take_survey(query, host, path);
 
     *inspector = survey.inspector;
     return survey.path_rule && !path_is_plain(path) ? judge_readings(&survey) : conclude(&survey);
@@ -259,40 +262,41 @@ static bool is_tunnel(const struct verdict *verdict)
 }
 
 /* True if an address rule lets the client reach the address that it gave. */
-static bool admits_given(const struct inquiry *inquiry, const struct finding *given)
+static bool admits_given(const struct policy_query *query, const struct decision_trace *given)
 {
     const struct rule *owner = given->owner;
 
     if (given->verdict.action == ACTION_DENY || !owner || !pattern_is_numeric(owner->pattern) ||
         owner->action == RULE_ASK)
         return false;
-    const struct address *address = &inquiry->question.destination->given;
-    return find_address_verdict(inquiry, &given->verdict, address, NULL).verdict.action !=
+    const struct address *address = &query->question.destination->given;
+    return trace_address_verdict(query, &given->verdict, address, NULL).verdict.action !=
            ACTION_DENY;
 }
 
 /* The client gave an address and then named a host. An admitted address stands in for the name's
  * permission, but not for what restricts the name. */
-static struct finding judge_given(const struct inquiry *inquiry, const struct finding *named,
-                                  const struct rule *name_inspector)
+static struct decision_trace judge_given(const struct policy_query *query,
+                                         const struct decision_trace *named,
+                                         const struct rule *name_inspector)
 {
     const struct rule *inspector;
     struct host host;
 
-    host_from_address(&inquiry->question.destination->given, &host);
-    struct finding given = judge_host(inquiry, &host, &inspector);
+    host_from_address(&query->question.destination->given, &host);
+    struct decision_trace given = judge_host(query, &host, &inspector);
     given.verdict.dial_given = true;
-    if (!admits_given(inquiry, &given))
+    if (!admits_given(query, &given))
         return *named;
-    if (named->verdict.action == ACTION_DENY && named->ground != GROUND_DEFAULT)
+    if (named->verdict.action == ACTION_DENY && named->step != STEP_DEFAULT)
         return *named;
     /* A name's tunnel leads to that name, or it would open the whole range undecrypted. */
     if (is_tunnel(&named->verdict) && !is_tunnel(&given.verdict))
         return *named;
     if (is_tunnel(&given.verdict) && name_inspector)
-        return finding_denial(REASON_PROTOCOL_NOT_ALLOWED, GROUND_INSPECTED, name_inspector);
-    if (named->ground != GROUND_DEFAULT && severity(&named->verdict) > severity(&given.verdict)) {
-        struct finding restricted = *named;
+        return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_INSPECTED, name_inspector);
+    if (named->step != STEP_DEFAULT && severity(&named->verdict) > severity(&given.verdict)) {
+        struct decision_trace restricted = *named;
         restricted.verdict.dial_given = true;
         restricted.verdict.allow_private = given.verdict.allow_private;
         return restricted;
@@ -300,21 +304,21 @@ static struct finding judge_given(const struct inquiry *inquiry, const struct fi
     return given;
 }
 
-struct finding find_verdict(const struct inquiry *inquiry)
+struct decision_trace trace_verdict(const struct policy_query *query)
 {
-    const struct destination *destination = inquiry->question.destination;
+    const struct destination *destination = query->question.destination;
     const struct rule *inspector;
-    struct finding named = judge_host(inquiry, &destination->host, &inspector);
+    struct decision_trace named = judge_host(query, &destination->host, &inspector);
 
     if (!destination->given.family ||
         address_equals(&destination->given, &destination->host.address))
         return named;
-    return judge_given(inquiry, &named, inspector);
+    return judge_given(query, &named, inspector);
 }
 
 struct verdict judge(const struct question *question)
 {
-    return find_verdict(&(struct inquiry){.question = *question}).verdict;
+    return trace_verdict(&(struct policy_query){.question = *question}).verdict;
 }
 
 bool judge_port_has_names(const struct ruleset *rules, uint16_t port, int64_t now_ms)

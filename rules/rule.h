@@ -4,8 +4,8 @@
 #include <jansson.h>
 
 #include "common/buffer.h"
-#include "rules/judge.h"
 #include "rules/host_pattern.h"
+#include "rules/judge.h"
 
 enum { RULE_METHODS_MAX = 32, RULE_PATHS_MAX = 256, METHOD_MAX = 32, RULE_NOTE_MAX = 1024 };
 

@@ -81,7 +81,7 @@ json_t *source_parse_json(struct slice text, struct diag *diag)
         diag_set(diag, "the file is empty; it should hold a JSON object");
         return NULL;
     }
-    return document_parse(text, diag);
+    return json_file_parse(text, diag);
 }
 
 /* jansson keeps no positions, so the text is walked again when there is something to blame. */

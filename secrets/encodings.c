@@ -8,33 +8,33 @@ enum {
     PEM_COLUMNS = 64,     /* and where OpenSSL does */
 };
 
-struct speller {
-    struct needles *set;
+struct encoder {
+    struct multi_search *set;
     unsigned owner;
     struct buffer text;
 };
 
-static void keep(struct speller *speller, struct slice text)
+static void keep(struct encoder *encoder, struct slice text)
 {
-    needles_add(speller->set, text, speller->owner);
+    multi_search_add(encoder->set, text, encoder->owner);
 }
 
-static void keep_text(struct speller *speller)
+static void keep_text(struct encoder *encoder)
 {
-    keep(speller, buffer_slice(&speller->text));
-    buffer_clear(&speller->text);
+    keep(encoder, buffer_slice(&encoder->text));
+    buffer_clear(&encoder->text);
 }
 
-static void keep_wrapped(struct speller *speller, struct slice digits, size_t columns)
+static void keep_wrapped(struct encoder *encoder, struct slice digits, size_t columns)
 {
     for (; digits.length > columns; digits = slice_skip(digits, columns))
-        buffer_printf(&speller->text, "%.*s\n", (int)columns, digits.data);
-    buffer_append(&speller->text, digits);
-    keep_text(speller);
+        buffer_printf(&encoder->text, "%.*s\n", (int)columns, digits.data);
+    buffer_append(&encoder->text, digits);
+    keep_text(encoder);
 }
 
 /* Only the digits that the bytes before and after the value have no part in. */
-static void spell_base64(struct speller *speller, struct slice value, size_t offset)
+static void spell_base64(struct encoder *encoder, struct slice value, size_t offset)
 {
     struct buffer shifted = {0}, encoded = {0};
 
@@ -44,19 +44,19 @@ static void spell_base64(struct speller *speller, struct slice value, size_t off
     struct slice digits = slice_take(buffer_slice(&encoded), (offset + value.length) * 8 / 6);
 
     digits = slice_skip(digits, (offset * 8 + 5) / 6);
-    keep(speller, digits);
+    keep(encoder, digits);
     if (offset == 0) {
-        keep_wrapped(speller, digits, MIME_COLUMNS);
-        keep_wrapped(speller, digits, PEM_COLUMNS);
+        keep_wrapped(encoder, digits, MIME_COLUMNS);
+        keep_wrapped(encoder, digits, PEM_COLUMNS);
     }
     for (size_t i = 0; i < digits.length; i++) {
         char digit = digits.data[i];
 
         if (digit == '+' || digit == '/') /* RFC 4648 section 5 */
             digit = digit == '+' ? '-' : '_';
-        buffer_append_byte(&speller->text, digit);
+        buffer_append_byte(&encoder->text, digit);
     }
-    keep_text(speller);
+    keep_text(encoder);
     buffer_free(&shifted);
     buffer_free(&encoded);
 }
@@ -68,7 +68,7 @@ static bool is_alphanumeric(char c)
 
 /* Writes each byte as `lead` and two hex digits, in both cases. Letters, digits and `spared` stay,
  * unless that is NULL. */
-static void spell_hex(struct speller *speller, struct slice value, const char *lead,
+static void spell_hex(struct encoder *encoder, struct slice value, const char *lead,
                       const char *spared)
 {
     for (int upper = 0; upper <= 1; upper++) {
@@ -76,38 +76,38 @@ static void spell_hex(struct speller *speller, struct slice value, const char *l
             char c = value.data[i];
 
             if (spared && (is_alphanumeric(c) || strchr(spared, c)))
-                buffer_append_byte(&speller->text, c);
+                buffer_append_byte(&encoder->text, c);
             else
-                buffer_printf(&speller->text, upper ? "%s%02X" : "%s%02x", lead, (uint8_t)c);
+                buffer_printf(&encoder->text, upper ? "%s%02X" : "%s%02x", lead, (uint8_t)c);
         }
-        keep_text(speller);
+        keep_text(encoder);
     }
 }
 
-static void spell_json(struct speller *speller, struct slice value, const char *escaped)
+static void spell_json(struct encoder *encoder, struct slice value, const char *escaped)
 {
     for (size_t i = 0; i < value.length; i++) {
         if (strchr(escaped, value.data[i]))
-            buffer_append_byte(&speller->text, '\\');
-        buffer_append_byte(&speller->text, value.data[i]);
+            buffer_append_byte(&encoder->text, '\\');
+        buffer_append_byte(&encoder->text, value.data[i]);
     }
-    keep_text(speller);
+    keep_text(encoder);
 }
 
-void spellings_add(struct needles *set, struct slice value, unsigned owner)
+void encodings_add(struct multi_search *set, struct slice value, unsigned owner)
 {
     static const char *const spared[] = {NULL, "", "-._~", "-._~/", "-._~!*'()"};
-    struct speller speller = {.set = set, .owner = owner};
+    struct encoder encoder = {.set = set, .owner = owner};
 
-    keep(&speller, value);
-    spell_json(&speller, value, "\"\\");
-    spell_json(&speller, value, "\"\\/");
+    keep(&encoder, value);
+    spell_json(&encoder, value, "\"\\");
+    spell_json(&encoder, value, "\"\\/");
     for (size_t i = 0; i < COUNT_OF(spared); i++)
-        spell_hex(&speller, value, "%", spared[i]);
+        spell_hex(&encoder, value, "%", spared[i]);
     if (value.length >= SHORTEST_ENCODED) {
-        spell_hex(&speller, value, "", NULL);
+        spell_hex(&encoder, value, "", NULL);
         for (size_t offset = 0; offset < 3; offset++)
-            spell_base64(&speller, value, offset);
+            spell_base64(&encoder, value, offset);
     }
-    buffer_free(&speller.text);
+    buffer_free(&encoder.text);
 }

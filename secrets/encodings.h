@@ -4,4 +4,4 @@
 
 #include "secrets/multi_search.h"
 
-void spellings_add(struct needles *set, struct slice value, unsigned owner);
+void encodings_add(struct multi_search *set, struct slice value, unsigned owner);

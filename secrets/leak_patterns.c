@@ -67,8 +67,8 @@ static void find_opening(struct slice regex, struct buffer *out)
     }
 }
 
-static bool compile_regex(struct formats *formats, struct format *format, struct slice regex,
-                          struct diag *diag)
+static bool compile_regex(struct leak_patterns *leak_patterns, struct leak_pattern *format,
+                          struct slice regex, struct diag *diag)
 {
     struct buffer opening = {0};
     uint32_t lookbehind = 0, matches_empty = 0;
@@ -77,9 +77,10 @@ static bool compile_regex(struct formats *formats, struct format *format, struct
     int error;
 
     find_opening(regex, &opening);
-    format->anchored = buffer_length(&opening) >= NEEDLE_SHORTEST;
+    format->anchored = buffer_length(&opening) >= SEARCH_STRING_MIN;
     if (format->anchored)
-        needles_add(&formats->openings, buffer_slice(&opening), (unsigned)(format - formats->list));
+        multi_search_add(&leak_patterns->openings, buffer_slice(&opening),
+                         (unsigned)(format - leak_patterns->list));
     buffer_free(&opening);
     format->code = pcre2_compile((PCRE2_SPTR)regex.data, regex.length,
                                  PCRE2_NEVER_UTF | (format->anchored ? PCRE2_ANCHORED : 0), &error,
@@ -111,12 +112,12 @@ static struct slice take_word(struct slice *line)
     return word;
 }
 
-static bool compile_line(struct formats *formats, struct slice line, struct diag *diag)
+static bool compile_line(struct leak_patterns *leak_patterns, struct slice line, struct diag *diag)
 {
-    if (formats->count == FORMATS_MAX)
-        return diag_set(diag, "there can be at most %d patterns in all", FORMATS_MAX);
+    if (leak_patterns->count == LEAK_PATTERNS_MAX)
+        return diag_set(diag, "there can be at most %d patterns in all", LEAK_PATTERNS_MAX);
 
-    struct format *format = &formats->list[formats->count++];
+    struct leak_pattern *format = &leak_patterns->list[leak_patterns->count++];
     struct slice name = take_word(&line), hosts = take_word(&line);
 
     if (!line.length)
@@ -134,64 +135,65 @@ static bool compile_line(struct formats *formats, struct slice line, struct diag
             return false;
         format->host_count++;
     }
-    return compile_regex(formats, format, line, diag);
+    return compile_regex(leak_patterns, format, line, diag);
 }
 
-struct formats *formats_compile(struct slice text, struct diag *diag)
+struct leak_patterns *leak_patterns_compile(struct slice text, struct diag *diag)
 {
-    struct formats *formats = xcalloc(1, sizeof *formats);
+    struct leak_patterns *leak_patterns = xcalloc(1, sizeof *leak_patterns);
 
-    formats->holders = 1;
-    formats->list = xcalloc(FORMATS_MAX, sizeof *formats->list);
+    leak_patterns->holders = 1;
+    leak_patterns->list = xcalloc(LEAK_PATTERNS_MAX, sizeof *leak_patterns->list);
     for (size_t number = 1; text.length; number++) {
         struct slice line = slice_trim(slice_split(&text, '\n'));
 
-        if (line.length && line.data[0] != '#' && !compile_line(formats, line, diag)) {
+        if (line.length && line.data[0] != '#' && !compile_line(leak_patterns, line, diag)) {
             diag_prefix(diag, "line %zu", number);
-            formats_free(formats);
+            leak_patterns_free(leak_patterns);
             return NULL;
         }
     }
-    needles_seal(&formats->openings);
-    return formats;
+    multi_search_seal(&leak_patterns->openings);
+    return leak_patterns;
 }
 
 /* Checked along with what `out` holds, since the limit is on both. */
 static bool append_checked(struct slice bytes, struct buffer *out, struct diag *diag)
 {
     struct buffer storage = {0};
-    struct formats *alone = NULL, *together = NULL;
+    struct leak_patterns *alone = NULL, *together = NULL;
     struct slice text;
 
-    if (source_decode(bytes, &storage, &text, diag) && (alone = formats_compile(text, diag))) {
+    if (source_decode(bytes, &storage, &text, diag) &&
+        (alone = leak_patterns_compile(text, diag))) {
         buffer_append(out, text);
         buffer_append_byte(out, '\n');
-        together = formats_compile(buffer_slice(out), NULL);
+        together = leak_patterns_compile(buffer_slice(out), NULL);
         if (!together)
-            diag_set(diag, "there can be at most %d patterns in all", FORMATS_MAX);
+            diag_set(diag, "there can be at most %d patterns in all", LEAK_PATTERNS_MAX);
     }
 
     bool ok = together != NULL;
 
-    formats_free(alone);
-    formats_free(together);
+    leak_patterns_free(alone);
+    leak_patterns_free(together);
     buffer_free(&storage);
     return ok;
 }
 
-bool formats_read(const struct state *state, struct buffer *out, struct diag *diag)
+bool leak_patterns_read(const struct state *state, struct buffer *out, struct diag *diag)
 {
-    char *path = file_find_data(FORMATS_FILE);
+    char *path = file_find_data(LEAK_PATTERNS_FILE);
     struct buffer own = {0};
-    bool ok = !path || file_read(AT_FDCWD, path, FORMATS_FILE_MAX, out, diag);
+    bool ok = !path || file_read(AT_FDCWD, path, LEAK_PATTERNS_FILE_MAX, out, diag);
 
     if (!path)
         buffer_append(out, asset_leak_patterns_txt);
     buffer_append_byte(out, '\n');
-    if (ok && !state_read(state, FORMATS_FILE, FORMATS_FILE_MAX, &own, diag))
+    if (ok && !state_read(state, LEAK_PATTERNS_FILE, LEAK_PATTERNS_FILE_MAX, &own, diag))
         ok = errno == ENOENT;
     else if (ok && !append_checked(buffer_slice(&own), out, diag))
-        ok = diag_prefix(diag, "%s/" FORMATS_FILE, state->path);
+        ok = diag_prefix(diag, "%s/" LEAK_PATTERNS_FILE, state->path);
     buffer_free(&own);
     free(path);
     return ok;
@@ -199,20 +201,20 @@ bool formats_read(const struct state *state, struct buffer *out, struct diag *di
 
 /* Most daemons never scan, and this is a twentieth of a start. Where executable memory is forbidden
  * it fails, and the interpreter does the work. */
-static void make_machine_code(struct formats *formats)
+static void make_machine_code(struct leak_patterns *leak_patterns)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; !formats->prepared && i < formats->count; i++)
-        pcre2_jit_compile(formats->list[i].code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
-    formats->prepared = true;
+    for (size_t i = 0; !leak_patterns->prepared && i < leak_patterns->count; i++)
+        pcre2_jit_compile(leak_patterns->list[i].code, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
+    leak_patterns->prepared = true;
     pthread_mutex_unlock(&lock);
 }
 
-struct formats *formats_hold(const struct formats *formats)
+struct leak_patterns *leak_patterns_hold(const struct leak_patterns *leak_patterns)
 {
-    struct formats *held = (struct formats *)formats;
+    struct leak_patterns *held = (struct leak_patterns *)leak_patterns;
 
     if (held)
         held->holders++;
@@ -221,21 +223,22 @@ struct formats *formats_hold(const struct formats *formats)
     return held;
 }
 
-void formats_free(struct formats *formats)
+void leak_patterns_free(struct leak_patterns *leak_patterns)
 {
-    if (!formats || --formats->holders > 0)
+    if (!leak_patterns || --leak_patterns->holders > 0)
         return;
-    for (size_t i = 0; i < formats->count; i++) {
-        for (size_t j = 0; j < formats->list[i].host_count; j++)
-            pattern_free(formats->list[i].hosts[j]);
-        pcre2_code_free(formats->list[i].code);
+    for (size_t i = 0; i < leak_patterns->count; i++) {
+        for (size_t j = 0; j < leak_patterns->list[i].host_count; j++)
+            pattern_free(leak_patterns->list[i].hosts[j]);
+        pcre2_code_free(leak_patterns->list[i].code);
     }
-    needles_free(&formats->openings);
-    free(formats->list);
-    free(formats);
+    multi_search_free(&leak_patterns->openings);
+    free(leak_patterns->list);
+    free(leak_patterns);
 }
 
-bool format_belongs_to(const struct format *format, const struct host *host, uint16_t port)
+bool leak_pattern_belongs_to(const struct leak_pattern *format, const struct host *host,
+                             uint16_t port)
 {
     for (size_t i = 0; i < format->host_count; i++)
         if (pattern_match(format->hosts[i], host, port) == MATCH_YES)

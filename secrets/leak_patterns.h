@@ -11,17 +11,17 @@
 #include "secrets/multi_search.h"
 
 /* Among the package's data, and for the user's additions in the state directory. */
-#define FORMATS_FILE "leak-patterns.txt"
+#define LEAK_PATTERNS_FILE "leak-patterns.txt"
 
 enum {
-    FORMATS_MAX = 256,
-    FORMATS_FILE_MAX = 128 << 10,
+    LEAK_PATTERNS_MAX = 256,
+    LEAK_PATTERNS_FILE_MAX = 128 << 10,
     FORMAT_NAME_MAX = 40,
     FORMAT_HOSTS_MAX = 8,
     FORMAT_LOOKBEHIND_MAX = 32,
 };
 
-struct format {
+struct leak_pattern {
     char name[FORMAT_NAME_MAX + 1];
     struct pattern *hosts[FORMAT_HOSTS_MAX]; /* its own service, to which it is no leak */
     size_t host_count;
@@ -29,22 +29,24 @@ struct format {
     bool anchored; /* it is tried only where its opening stands */
 };
 
-struct formats {
-    struct format *list;
+struct leak_patterns {
+    struct leak_pattern *list;
     size_t count;
-    struct needles openings; /* the fixed text with which matches start; owners index `list` */
+    struct multi_search openings; /* the fixed text with which matches start; owners index `list` */
     atomic_size_t holders;
     atomic_bool prepared;
 };
 
-/* Appends the package's patterns and then the user's, checked, as text for formats_compile(). */
-bool formats_read(const struct state *state, struct buffer *out, struct diag *diag);
+/* Appends the package's patterns and then the user's, checked, as text for leak_patterns_compile().
+ */
+bool leak_patterns_read(const struct state *state, struct buffer *out, struct diag *diag);
 
 /* The diagnostic names the line. */
-struct formats *formats_compile(struct slice text, struct diag *diag);
-/* Readies the set for matching, and keeps it alive until one more formats_free(). Both accept
+struct leak_patterns *leak_patterns_compile(struct slice text, struct diag *diag);
+/* Readies the set for matching, and keeps it alive until one more leak_patterns_free(). Both accept
  * NULL. */
-struct formats *formats_hold(const struct formats *formats);
-void formats_free(struct formats *formats);
+struct leak_patterns *leak_patterns_hold(const struct leak_patterns *leak_patterns);
+void leak_patterns_free(struct leak_patterns *leak_patterns);
 
-bool format_belongs_to(const struct format *format, const struct host *host, uint16_t port);
+bool leak_pattern_belongs_to(const struct leak_pattern *format, const struct host *host,
+                             uint16_t port);

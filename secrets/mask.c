@@ -10,7 +10,7 @@ static void overwrite(const struct secrets *secrets, uint64_t chosen, struct sli
                       struct buffer *out)
 {
     struct search search = {.text = text};
-    const struct needle *needle;
+    const struct search_string *needle;
 
     while ((needle = secrets_search(secrets, chosen, &search)))
         memset(out->data + out->end - text.length + search.start, '*', needle->length);

@@ -1,4 +1,4 @@
-/* A needle of n bytes holds n - 2 runs of three. So it is enough to look up one such run of the
+/* A string of n bytes holds n - 2 runs of three. So it is enough to look up one such run of the
  * text in every n - 2, and most of the text is never read. */
 #include "secrets/multi_search.h"
 
@@ -9,7 +9,7 @@
 
 enum { BUCKET_BITS = 14, LONGEST_STRIDE = 16, BLOCK = 8 };
 
-/* Three bytes of a needle. They are numbered from 1, so that 0 ends a chain. */
+/* Three bytes of a string. They are numbered from 1, so that 0 ends a chain. */
 struct gram {
     uint32_t needle, offset, next;
 };
@@ -36,16 +36,16 @@ static inline uint32_t bucket_of_word(const char *text)
     return hash(le32toh(word));
 }
 
-void needles_add(struct needles *set, struct slice text, unsigned owner)
+void multi_search_add(struct multi_search *set, struct slice text, unsigned owner)
 {
     for (size_t i = set->count; i > 0 && set->list[i - 1].owner == owner; i--)
         if (slice_equals(text, (struct slice){set->list[i - 1].text, set->list[i - 1].length}))
             return;
     set->list = xreallocarray(set->list, set->count + 1, sizeof *set->list);
-    set->list[set->count++] = (struct needle){slice_dup(text), text.length, owner};
+    set->list[set->count++] = (struct search_string){slice_dup(text), text.length, owner};
 }
 
-void needles_seal(struct needles *set)
+void multi_search_seal(struct multi_search *set)
 {
     uint16_t count = 0;
 
@@ -53,8 +53,8 @@ void needles_seal(struct needles *set)
         return;
     set->stride = LONGEST_STRIDE;
     for (size_t i = 0; i < set->count; i++)
-        if (set->list[i].length - (NEEDLE_SHORTEST - 1) < set->stride)
-            set->stride = set->list[i].length - (NEEDLE_SHORTEST - 1);
+        if (set->list[i].length - (SEARCH_STRING_MIN - 1) < set->stride)
+            set->stride = set->list[i].length - (SEARCH_STRING_MIN - 1);
     if (set->count * set->stride > UINT16_MAX)
         set->stride = UINT16_MAX / set->count;
     set->buckets = xcalloc((size_t)1 << BUCKET_BITS, sizeof *set->buckets);
@@ -69,7 +69,7 @@ void needles_seal(struct needles *set)
     }
 }
 
-void needles_free(struct needles *set)
+void multi_search_free(struct multi_search *set)
 {
     for (size_t i = 0; i < set->count; i++) {
         explicit_bzero(set->list[i].text, set->list[i].length);
@@ -78,13 +78,13 @@ void needles_free(struct needles *set)
     free(set->list);
     free(set->grams);
     free(set->buckets);
-    *set = (struct needles){0};
+    *set = (struct multi_search){0};
 }
 
 /* Most of the time goes here, so a whole block of bytes is dismissed with one branch. */
 static size_t skip_blocks(const uint16_t *buckets, struct slice text, size_t at)
 {
-    for (; at + BLOCK + NEEDLE_SHORTEST <= text.length; at += BLOCK) {
+    for (; at + BLOCK + SEARCH_STRING_MIN <= text.length; at += BLOCK) {
         uint16_t any = 0;
 
 #pragma GCC unroll 8
@@ -96,8 +96,8 @@ static size_t skip_blocks(const uint16_t *buckets, struct slice text, size_t at)
     return at;
 }
 
-/* Moves on to the next run of the text that some needle may hold, and one stride past it. */
-static bool probe(const struct needles *set, struct search *search)
+/* Moves on to the next run of the text that some string may hold, and one stride past it. */
+static bool probe(const struct multi_search *set, struct search *search)
 {
     const char *text = search->text.data;
     size_t at = search->probe, length = search->text.length, stride = set->stride;
@@ -105,18 +105,18 @@ static bool probe(const struct needles *set, struct search *search)
 
     if (stride == 1)
         at = skip_blocks(set->buckets, search->text, at);
-    for (; !gram && at + NEEDLE_SHORTEST <= length; at += stride)
+    for (; !gram && at + SEARCH_STRING_MIN <= length; at += stride)
         gram = set->buckets[bucket_of(text + at)];
     search->probe = at;
     search->gram = gram;
     return gram != 0;
 }
 
-const struct needle *needles_next(const struct needles *set, struct search *search)
+const struct search_string *multi_search_next(const struct multi_search *set, struct search *search)
 {
     while (set->count && (search->gram || probe(set, search))) {
         const struct gram *gram = &set->grams[search->gram];
-        const struct needle *needle = &set->list[gram->needle];
+        const struct search_string *needle = &set->list[gram->needle];
         size_t at = search->probe - set->stride;
 
         search->gram = gram->next;
@@ -130,7 +130,7 @@ const struct needle *needles_next(const struct needles *set, struct search *sear
     return NULL;
 }
 
-size_t needle_overhang(const struct needle *needle, struct slice text)
+size_t search_string_overhang(const struct search_string *needle, struct slice text)
 {
     if (text.length >= needle->length)
         text = slice_skip(text, text.length - needle->length + 1);

@@ -4,17 +4,17 @@
 
 #include "common/slice.h"
 
-enum { NEEDLE_SHORTEST = 3 };
+enum { SEARCH_STRING_MIN = 3 };
 
-struct needle {
+struct search_string {
     char *text;
     size_t length;
     unsigned owner; /* the caller's own number for it */
 };
 
 /* A zeroed set is empty. */
-struct needles {
-    struct needle *list;
+struct multi_search {
+    struct search_string *list;
     size_t count;
 
     struct gram *grams;
@@ -23,23 +23,24 @@ struct needles {
 };
 
 /* Copies `text`, unless this owner has it already. A set takes up to UINT16_MAX. */
-void needles_add(struct needles *set, struct slice text, unsigned owner);
+void multi_search_add(struct multi_search *set, struct slice text, unsigned owner);
 /* Builds the index. Nothing may be added afterwards. */
-void needles_seal(struct needles *set);
-void needles_free(struct needles *set);
+void multi_search_seal(struct multi_search *set);
+void multi_search_free(struct multi_search *set);
 
 /* Set `text` and zero the rest. */
 struct search {
     struct slice text;
-    size_t start; /* of the needle last found */
+    size_t start; /* of the string last found */
 
     size_t probe;
     uint32_t gram;
 };
 
-/* The next occurrence of any needle, overlapping ones included, in no exact order; NULL at the end.
+/* The next occurrence of any string, overlapping ones included, in no exact order; NULL at the end.
  */
-const struct needle *needles_next(const struct needles *set, struct search *search);
+const struct search_string *multi_search_next(const struct multi_search *set,
+                                              struct search *search);
 
-/* The length of the longest end of `text` that more bytes could turn into `needle`. */
-size_t needle_overhang(const struct needle *needle, struct slice text);
+/* The length of the longest end of `text` that more bytes could turn into `string`. */
+size_t search_string_overhang(const struct search_string *needle, struct slice text);

@@ -13,10 +13,11 @@ struct pass {
     bool last;
 };
 
-void watchlist_init(struct watchlist *list, const struct formats *formats, const struct host *host,
-                    uint16_t port)
+void watchlist_init(struct watchlist *list, const struct leak_patterns *leak_patterns,
+                    const struct host *host, uint16_t port)
 {
-    *list = (struct watchlist){.host = *host, .port = port, .formats = formats_hold(formats)};
+    *list = (struct watchlist){
+        .host = *host, .port = port, .leak_patterns = leak_patterns_hold(leak_patterns)};
 }
 
 void watchlist_add(struct watchlist *list, const struct secrets *secrets)
@@ -31,7 +32,7 @@ void watchlist_free(struct watchlist *list)
 {
     for (size_t i = 0; i < list->set_count; i++)
         secrets_free(list->sets[i].secrets);
-    formats_free(list->formats);
+    leak_patterns_free(list->leak_patterns);
 }
 
 static void hold_from(struct pass *pass, size_t offset)
@@ -49,7 +50,7 @@ static bool report(struct pass *pass, const char *what, const char *name)
 static bool look_for_secrets(struct pass *pass, const struct secrets *secrets, uint64_t strangers)
 {
     struct search search = {.text = slice_skip(pass->text, pass->from)};
-    const struct needle *needle = secrets_search(secrets, strangers, &search);
+    const struct search_string *needle = secrets_search(secrets, strangers, &search);
 
     if (needle)
         return report(pass, "secret", secrets->list[needle->owner].name);
@@ -87,7 +88,7 @@ static bool is_accounted_for(struct pass *pass, size_t start)
     return false;
 }
 
-static int run_regex(struct pass *pass, const struct format *format, size_t at, bool partial)
+static int run_regex(struct pass *pass, const struct leak_pattern *format, size_t at, bool partial)
 {
     struct scanner *scanner = pass->scanner;
 
@@ -102,11 +103,11 @@ static int run_regex(struct pass *pass, const struct format *format, size_t at, 
 }
 
 /* Tries the format at `at`, and further on too unless it is anchored. */
-static bool look_for_format(struct pass *pass, const struct format *format, size_t at)
+static bool look_for_format(struct pass *pass, const struct leak_pattern *format, size_t at)
 {
     const struct watchlist *list = pass->scanner->list;
 
-    if (format_belongs_to(format, &list->host, list->port))
+    if (leak_pattern_belongs_to(format, &list->host, list->port))
         return true;
     do {
         int result = run_regex(pass, format, at, !pass->last);
@@ -132,19 +133,21 @@ static bool look_for_format(struct pass *pass, const struct format *format, size
     return true;
 }
 
-static bool look_for_formats(struct pass *pass, const struct formats *formats)
+static bool look_for_patterns(struct pass *pass, const struct leak_patterns *leak_patterns)
 {
-    const struct needles *openings = &formats->openings;
+    const struct multi_search *openings = &leak_patterns->openings;
     struct search search = {.text = slice_skip(pass->text, pass->from)};
-    const struct needle *opening;
+    const struct search_string *opening;
 
-    while ((opening = needles_next(openings, &search)))
-        if (!look_for_format(pass, &formats->list[opening->owner], pass->from + search.start))
+    while ((opening = multi_search_next(openings, &search)))
+        if (!look_for_format(pass, &leak_patterns->list[opening->owner], pass->from + search.start))
             return false;
     for (size_t i = 0; !pass->last && i < openings->count; i++)
-        hold_from(pass, pass->text.length - needle_overhang(&openings->list[i], search.text));
-    for (size_t i = 0; openings->count < formats->count && i < formats->count; i++)
-        if (!formats->list[i].anchored && !look_for_format(pass, &formats->list[i], pass->from))
+        hold_from(pass,
+                  pass->text.length - search_string_overhang(&openings->list[i], search.text));
+    for (size_t i = 0; openings->count < leak_patterns->count && i < leak_patterns->count; i++)
+        if (!leak_patterns->list[i].anchored &&
+            !look_for_format(pass, &leak_patterns->list[i], pass->from))
             return false;
     return true;
 }
@@ -170,7 +173,7 @@ bool scanner_feed(struct scanner *scanner, struct slice bytes, bool last, struct
     for (size_t i = 0; scanner->held && i < list->set_count; i++)
         if (!look_for_secrets(&pass, list->sets[i].secrets, list->sets[i].strangers))
             return false;
-    if (scanner->held && list->formats && !look_for_formats(&pass, list->formats))
+    if (scanner->held && list->leak_patterns && !look_for_patterns(&pass, list->leak_patterns))
         return false;
     *clear = slice_skip(slice_take(pass.text, pass.undecided), behind);
     scanner->held -= clear->length;

@@ -13,7 +13,7 @@ enum { SCANNER_LONGEST_MATCH = 4096, FINDING_SIZE = SECRET_NAME_MAX + 32 };
 struct watchlist {
     struct host host;
     uint16_t port;
-    struct formats *formats;
+    struct leak_patterns *leak_patterns;
     struct {
         struct secrets *secrets;
         uint64_t strangers; /* those that are not bound to the destination */
@@ -21,9 +21,9 @@ struct watchlist {
     size_t set_count;
 };
 
-/* `formats` may be NULL, and so may `secrets`. */
-void watchlist_init(struct watchlist *list, const struct formats *formats, const struct host *host,
-                    uint16_t port);
+/* `leak_patterns` may be NULL, and so may `secrets`. */
+void watchlist_init(struct watchlist *list, const struct leak_patterns *leak_patterns,
+                    const struct host *host, uint16_t port);
 void watchlist_add(struct watchlist *list, const struct secrets *secrets);
 void watchlist_free(struct watchlist *list);
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "secrets/placeholder.h"
 #include "secrets/encodings.h"
+#include "secrets/placeholder.h"
 
 bool secret_check_name(const char *name, struct diag *diag)
 {
@@ -110,9 +110,9 @@ static bool read_document(struct secrets *secrets, struct diag *diag)
             return false;
         if (!read_secret(secret, entry, diag))
             return diag_prefix(diag, "%s", name);
-        spellings_add(&secrets->spellings, secret->value, (unsigned)secrets->count - 1);
+        encodings_add(&secrets->encodings, secret->value, (unsigned)secrets->count - 1);
     }
-    needles_seal(&secrets->spellings);
+    multi_search_seal(&secrets->encodings);
     return true;
 }
 
@@ -152,7 +152,7 @@ void secrets_free(struct secrets *secrets)
     for (size_t i = 0; i < secrets->count; i++)
         for (size_t j = 0; j < secrets->list[i].host_count; j++)
             pattern_free(secrets->list[i].hosts[j]);
-    needles_free(&secrets->spellings);
+    multi_search_free(&secrets->encodings);
     json_decref(secrets->document);
     free(secrets->list);
     free(secrets);
@@ -169,13 +169,13 @@ uint64_t secrets_for(const struct secrets *secrets, const struct host *host, uin
     return chosen;
 }
 
-const struct needle *secrets_search(const struct secrets *secrets, uint64_t chosen,
-                                    struct search *search)
+const struct search_string *secrets_search(const struct secrets *secrets, uint64_t chosen,
+                                           struct search *search)
 {
-    const struct needle *needle;
+    const struct search_string *needle;
 
     do
-        needle = needles_next(&secrets->spellings, search);
+        needle = multi_search_next(&secrets->encodings, search);
     while (needle && !secret_is_chosen(chosen, needle->owner));
     return needle;
 }
@@ -184,9 +184,10 @@ size_t secrets_overhang(const struct secrets *secrets, uint64_t chosen, struct s
 {
     size_t longest = 0;
 
-    for (size_t i = 0; i < secrets->spellings.count; i++) {
-        const struct needle *needle = &secrets->spellings.list[i];
-        size_t length = secret_is_chosen(chosen, needle->owner) ? needle_overhang(needle, text) : 0;
+    for (size_t i = 0; i < secrets->encodings.count; i++) {
+        const struct search_string *needle = &secrets->encodings.list[i];
+        size_t length =
+            secret_is_chosen(chosen, needle->owner) ? search_string_overhang(needle, text) : 0;
 
         if (length > longest)
             longest = length;

@@ -33,8 +33,8 @@ struct secret {
 struct secrets {
     struct secret *list;
     size_t count;
-    struct needles spellings; /* of every value; their owners index `list` */
-    json_t *document;         /* which holds the texts */
+    struct multi_search encodings; /* of every value; their owners index `list` */
+    json_t *document;              /* which holds the texts */
     atomic_size_t holders;
 };
 
@@ -49,9 +49,9 @@ uint64_t secrets_for(const struct secrets *secrets, const struct host *host, uin
 
 /* The length of the longest end of `text` that may be the start of a chosen secret. */
 size_t secrets_overhang(const struct secrets *secrets, uint64_t chosen, struct slice text);
-/* The next spelling of a chosen secret; see needles_next(). */
-const struct needle *secrets_search(const struct secrets *secrets, uint64_t chosen,
-                                    struct search *search);
+/* The next spelling of a chosen secret; see multi_search_next(). */
+const struct search_string *secrets_search(const struct secrets *secrets, uint64_t chosen,
+                                           struct search *search);
 
 static inline bool secret_is_chosen(uint64_t chosen, size_t index)
 {

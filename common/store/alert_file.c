@@ -155,7 +155,8 @@ static bool read_list(json_t *root, struct alert_list *list, struct diag *diag)
     json_t *entries = json_object_get(root, "alerts"), *entry;
     size_t index;
 
-    if (!document_check_version(root, diag) || !document_check_keys(root, "version, alerts", diag))
+    if (!json_file_check_version(root, diag) ||
+        !json_file_check_keys(root, "version, alerts", diag))
         return false;
     if (!json_is_array(entries) || json_array_size(entries) > ALERTS_MAX)
         return diag_set(diag, "\"alerts\" must be an array of at most %d", ALERTS_MAX);
@@ -180,7 +181,7 @@ bool alert_list_read(const struct state *state, struct alert_list *list, struct 
 {
     *list = (struct alert_list){.items = xcalloc(ALERTS_MAX, sizeof(*list->items))};
 
-    json_t *root = document_load(state, ALERTS_FILE, diag);
+    json_t *root = json_file_load(state, ALERTS_FILE, diag);
 
     if (!root)
         return errno == ENOENT;
@@ -198,7 +199,7 @@ bool alert_list_write(const struct state *state, const struct alert_list *list, 
     for (size_t i = 0; i < list->count; i++)
         json_array_append_new(json_object_get(root, "alerts"), alert_to_json(&list->items[i]));
 
-    bool written = document_save(state, ALERTS_FILE, root, STATE_DURABLE, diag);
+    bool written = json_file_save(state, ALERTS_FILE, root, STATE_DURABLE, diag);
 
     json_decref(root);
     return written;

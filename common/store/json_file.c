@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-json_t *document_parse(struct slice text, struct diag *diag)
+json_t *json_file_parse(struct slice text, struct diag *diag)
 {
     json_error_t error;
 
@@ -25,13 +25,13 @@ json_t *document_parse(struct slice text, struct diag *diag)
     return NULL;
 }
 
-json_t *document_load(const struct state *state, const char *path, struct diag *diag)
+json_t *json_file_load(const struct state *state, const char *path, struct diag *diag)
 {
     struct buffer text = {0};
     json_t *object = NULL;
 
     if (state_read(state, path, DOCUMENT_MAX_BYTES, &text, diag) &&
-        !(object = document_parse(buffer_slice(&text), diag))) {
+        !(object = json_file_parse(buffer_slice(&text), diag))) {
         diag_prefix(diag, "%s/%s", state->path, path);
         errno = EBADMSG;
     }
@@ -39,8 +39,8 @@ json_t *document_load(const struct state *state, const char *path, struct diag *
     return object;
 }
 
-bool document_save(const struct state *state, const char *path, const json_t *object,
-                   enum durability durability, struct diag *diag)
+bool json_file_save(const struct state *state, const char *path, const json_t *object,
+                    enum durability durability, struct diag *diag)
 {
     char *dumped = must(json_dumps(object, JSON_INDENT(2))), *text = xasprintf("%s\n", dumped);
     bool saved = state_write(state, path, slice_of(text), durability, diag);
@@ -50,7 +50,7 @@ bool document_save(const struct state *state, const char *path, const json_t *ob
     return saved;
 }
 
-bool document_check_version(const json_t *object, struct diag *diag)
+bool json_file_check_version(const json_t *object, struct diag *diag)
 {
     const json_t *version = json_object_get(object, "version");
     json_int_t number = json_integer_value(version);
@@ -69,7 +69,7 @@ static bool is_listed(const char *key, const char *known)
     return false;
 }
 
-bool document_check_keys(json_t *object, const char *known, struct diag *diag)
+bool json_file_check_keys(json_t *object, const char *known, struct diag *diag)
 {
     if (!json_is_object(object))
         return diag_set(diag, "expected an object with keys among %s", known);
@@ -84,7 +84,7 @@ bool document_check_keys(json_t *object, const char *known, struct diag *diag)
     return true;
 }
 
-bool document_flag(const json_t *object, const char *key, bool *value, struct diag *diag)
+bool json_file_flag(const json_t *object, const char *key, bool *value, struct diag *diag)
 {
     const json_t *found = json_object_get(object, key);
 
@@ -95,7 +95,7 @@ bool document_flag(const json_t *object, const char *key, bool *value, struct di
     return true;
 }
 
-bool document_text(const json_t *object, const char *key, const char **value, struct diag *diag)
+bool json_file_text(const json_t *object, const char *key, const char **value, struct diag *diag)
 {
     const json_t *found = json_object_get(object, key);
 
@@ -106,9 +106,9 @@ bool document_text(const json_t *object, const char *key, const char **value, st
     return true;
 }
 
-bool document_each(const json_t *object, const char *key,
-                   bool (*take)(void *target, const char *text, struct diag *diag), void *target,
-                   struct diag *diag)
+bool json_file_each(const json_t *object, const char *key,
+                    bool (*take)(void *target, const char *text, struct diag *diag), void *target,
+                    struct diag *diag)
 {
     const json_t *found = json_object_get(object, key);
     size_t count = json_is_array(found) ? json_array_size(found) : found != NULL;

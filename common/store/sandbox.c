@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/store/json_file.h"
 #include "common/store/file.h"
+#include "common/store/json_file.h"
 
 const char *sandbox_path(const char *name, const char *file, char path[SANDBOX_PATH_SIZE])
 {
@@ -57,7 +57,7 @@ bool sandbox_load(const struct state *state, const char *name, struct sandbox_sp
     if (!sandbox_name_check(name, NULL))
         return load_missing(name, spec, diag);
 
-    json_t *json = document_load(state, sandbox_path(name, SANDBOX_SPEC_FILE, path), diag);
+    json_t *json = json_file_load(state, sandbox_path(name, SANDBOX_SPEC_FILE, path), diag);
 
     if (!json)
         return (errno == ENOENT || errno == ENOTDIR) && load_missing(name, spec, diag);
@@ -93,8 +93,8 @@ static bool write_spec(const struct state *state, const char *folder,
 {
     char path[SANDBOX_PATH_SIZE];
     json_t *json = sandbox_to_json(spec);
-    bool written = document_save(state, sandbox_path(folder, SANDBOX_SPEC_FILE, path), json,
-                                 durability_of(spec), diag);
+    bool written = json_file_save(state, sandbox_path(folder, SANDBOX_SPEC_FILE, path), json,
+                                  durability_of(spec), diag);
 
     json_decref(json);
     return written;

@@ -91,7 +91,7 @@ bool sandbox_from_json(const char *name, json_t *json, struct sandbox_spec *spec
 
 /* Adds the endpoint unless it is there. Fails if there is no room. */
 bool ports_add(struct ports *ports, const struct endpoint *endpoint, struct diag *diag);
-/* These two parse what they add, and fit document_each(). */
+/* These two parse what they add, and fit json_file_each(). */
 bool ports_add_text(void *ports, const char *text, struct diag *diag);
 bool sandbox_add_source(void *sandbox_spec, const char *text, struct diag *diag);
 

@@ -99,7 +99,7 @@ static bool read_token(const json_t *json, struct sandbox_spec *spec, struct dia
 {
     const char *token = NULL;
 
-    if (!document_text(json, "token", &token, diag))
+    if (!json_file_text(json, "token", &token, diag))
         return false;
     if (!token)
         return true;
@@ -118,7 +118,7 @@ static bool read_parent(const json_t *json, struct sandbox_spec *spec, struct di
 {
     const char *parent = NULL;
 
-    if (!document_text(json, "extends", &parent, diag))
+    if (!json_file_text(json, "extends", &parent, diag))
         return false;
     if (!parent)
         return true;
@@ -135,7 +135,7 @@ static bool read_ports(const json_t *json, struct sandbox_spec *spec, struct dia
     for (size_t kind = 0; kind < PORT_KINDS; kind++) {
         struct ports *ports = &spec->ports[kind];
 
-        if (!document_each(json, port_kind_names[kind], ports_add_text, ports, diag))
+        if (!json_file_each(json, port_kind_names[kind], ports_add_text, ports, diag))
             return false;
         for (size_t i = 0; i < ports->count; i++)
             if (ports->at[i].port == 0)
@@ -151,16 +151,16 @@ bool sandbox_from_json(const char *name, json_t *json, struct sandbox_spec *spec
 {
     *spec = (struct sandbox_spec){0};
     snprintf(spec->name, sizeof(spec->name), "%s", name);
-    return document_check_version(json, diag) &&
-           document_check_keys(json,
-                               "version, listen, transparent, dns, sources, token, extends, "
-                               "packet_group, paused, temporary",
-                               diag) &&
+    return json_file_check_version(json, diag) &&
+           json_file_check_keys(json,
+                                "version, listen, transparent, dns, sources, token, extends, "
+                                "packet_group, paused, temporary",
+                                diag) &&
            read_ports(json, spec, diag) && read_token(json, spec, diag) &&
            read_parent(json, spec, diag) &&
-           document_each(json, "sources", sandbox_add_source, spec, diag) &&
-           document_flag(json, "paused", &spec->paused, diag) &&
-           document_flag(json, "temporary", &spec->temporary, diag);
+           json_file_each(json, "sources", sandbox_add_source, spec, diag) &&
+           json_file_flag(json, "paused", &spec->paused, diag) &&
+           json_file_flag(json, "temporary", &spec->temporary, diag);
 }
 
 static bool sources_overlap(const struct sandbox_spec *a, const struct sandbox_spec *b)

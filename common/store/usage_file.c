@@ -12,7 +12,8 @@
 
 #define MAGIC "egrusage"
 
-_Static_assert(sizeof(struct ledger) == (size_t)64 * (1 + LEDGER_TALLIES), "the layout is stored");
+_Static_assert(sizeof(struct usage_file) == (size_t)64 * (1 + LEDGER_TALLIES),
+               "the layout is stored");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "processes share these counters");
 
 struct header {
@@ -36,7 +37,7 @@ static bool check(int fd, struct diag *diag)
         errno = ENOTSUP;
         return false;
     }
-    if (ours && header.version == LEDGER_VERSION && status.st_size == sizeof(struct ledger))
+    if (ours && header.version == LEDGER_VERSION && status.st_size == sizeof(struct usage_file))
         return true;
     diag_set(diag, "the usage file is damaged; `egressctl usage --reset` starts it afresh");
     errno = EBADMSG;
@@ -47,7 +48,7 @@ static bool check(int fd, struct diag *diag)
  * header comes last, so that a file whose making was cut short is still blank. */
 static bool format(int fd, struct diag *diag)
 {
-    static const struct ledger zeroes;
+    static const struct usage_file zeroes;
     struct header header = {.version = LEDGER_VERSION};
 
     memcpy(header.magic, MAGIC, sizeof header.magic);
@@ -79,7 +80,7 @@ static bool prepare(int fd, bool mend, struct diag *diag)
     return ok;
 }
 
-bool ledger_prepare(int fd, struct diag *diag)
+bool usage_file_prepare(int fd, struct diag *diag)
 {
     return prepare(fd, false, diag);
 }
@@ -98,78 +99,80 @@ static int open_file(const struct state *state, const char *sandbox, bool mend, 
     return fd;
 }
 
-int ledger_open(const struct state *state, const char *sandbox, struct diag *diag)
+int usage_file_open(const struct state *state, const char *sandbox, struct diag *diag)
 {
     return open_file(state, sandbox, false, diag);
 }
 
-struct ledger *ledger_map(int fd, struct diag *diag)
+struct usage_file *usage_file_map(int fd, struct diag *diag)
 {
     if (!check(fd, diag))
         return NULL;
 
-    void *ledger = mmap(NULL, sizeof(struct ledger), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *usage_file =
+        mmap(NULL, sizeof(struct usage_file), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-    if (ledger != MAP_FAILED)
-        return ledger;
+    if (usage_file != MAP_FAILED)
+        return usage_file;
     diag_errno(diag, "cannot map the usage file");
     return NULL;
 }
 
-void ledger_unmap(struct ledger *ledger)
+void usage_file_unmap(struct usage_file *usage_file)
 {
-    if (ledger)
-        munmap(ledger, sizeof *ledger);
+    if (usage_file)
+        munmap(usage_file, sizeof *usage_file);
 }
 
-static struct ledger *load(const struct state *state, const char *sandbox, bool mend,
-                           struct diag *diag)
+static struct usage_file *load(const struct state *state, const char *sandbox, bool mend,
+                               struct diag *diag)
 {
     int fd = open_file(state, sandbox, mend, diag);
 
     if (fd < 0)
         return NULL;
 
-    struct ledger *ledger = ledger_map(fd, diag);
+    struct usage_file *usage_file = usage_file_map(fd, diag);
 
     close(fd);
-    return ledger;
+    return usage_file;
 }
 
-struct ledger *ledger_load(const struct state *state, const char *sandbox, struct diag *diag)
+struct usage_file *usage_file_load(const struct state *state, const char *sandbox,
+                                   struct diag *diag)
 {
     return load(state, sandbox, false, diag);
 }
 
-bool ledger_read(const struct state *state, const char *sandbox, struct usage *usage,
-                 struct diag *diag)
+bool usage_file_read(const struct state *state, const char *sandbox, struct usage *usage,
+                     struct diag *diag)
 {
-    struct ledger *ledger = ledger_load(state, sandbox, diag);
+    struct usage_file *usage_file = usage_file_load(state, sandbox, diag);
 
-    if (!ledger)
+    if (!usage_file)
         return false;
-    *usage = tally_usage(&ledger->tallies[0]);
-    ledger_unmap(ledger);
+    *usage = tally_usage(&usage_file->tallies[0]);
+    usage_file_unmap(usage_file);
     return true;
 }
 
-bool ledger_reset(const struct state *state, const char *sandbox, struct diag *diag)
+bool usage_file_reset(const struct state *state, const char *sandbox, struct diag *diag)
 {
-    struct ledger *ledger = load(state, sandbox, true, diag);
+    struct usage_file *usage_file = load(state, sandbox, true, diag);
 
-    if (!ledger)
+    if (!usage_file)
         return false;
     for (size_t i = 0; i < LEDGER_TALLIES; i++)
-        tally_clear(&ledger->tallies[i]);
-    ledger_unmap(ledger);
+        tally_clear(&usage_file->tallies[i]);
+    usage_file_unmap(usage_file);
     return true;
 }
 
-struct tally *ledger_find(struct ledger *ledger, uint64_t key)
+struct tally *usage_file_find(struct usage_file *usage_file, uint64_t key)
 {
     for (size_t i = 0; i < LEDGER_TALLIES; i++)
-        if (ledger->tallies[i].key == key)
-            return &ledger->tallies[i];
+        if (usage_file->tallies[i].key == key)
+            return &usage_file->tallies[i];
     return NULL;
 }
 

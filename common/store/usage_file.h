@@ -23,34 +23,35 @@ struct tally {
 };
 
 /* The file itself, in the machine's byte order. */
-struct ledger {
+struct usage_file {
     char magic[8];
     uint32_t version;
     uint32_t reserved[13];
     struct tally tallies[LEDGER_TALLIES]; /* the first holds the sandbox's totals */
 };
 
-/* Opens the usage file for ledger_map(), and creates it on first use. Returns -1 on failure, as
+/* Opens the usage file for usage_file_map(), and creates it on first use. Returns -1 on failure, as
  * for a file that is damaged (errno is EBADMSG) or from a newer version. */
-int ledger_open(const struct state *state, const char *sandbox, struct diag *diag);
+int usage_file_open(const struct state *state, const char *sandbox, struct diag *diag);
 /* Does the same to a file that is already open, such as an empty memfd. */
-bool ledger_prepare(int fd, struct diag *diag);
+bool usage_file_prepare(int fd, struct diag *diag);
 
 /* The descriptor may be closed afterwards. NULL on failure. */
-struct ledger *ledger_map(int fd, struct diag *diag);
+struct usage_file *usage_file_map(int fd, struct diag *diag);
 /* Harmless on NULL. */
-void ledger_unmap(struct ledger *ledger);
+void usage_file_unmap(struct usage_file *usage_file);
 
 /* All three steps at once. */
-struct ledger *ledger_load(const struct state *state, const char *sandbox, struct diag *diag);
+struct usage_file *usage_file_load(const struct state *state, const char *sandbox,
+                                   struct diag *diag);
 /* The totals of a sandbox and of those that extend it, live. */
-bool ledger_read(const struct state *state, const char *sandbox, struct usage *usage,
-                 struct diag *diag);
+bool usage_file_read(const struct state *state, const char *sandbox, struct usage *usage,
+                     struct diag *diag);
 /* Starts every count and clock again, also while the proxy runs. It mends a damaged file. */
-bool ledger_reset(const struct state *state, const char *sandbox, struct diag *diag);
+bool usage_file_reset(const struct state *state, const char *sandbox, struct diag *diag);
 
 /* The tally of the scope with this key, which is 0 for the totals; NULL if it has none yet. */
-struct tally *ledger_find(struct ledger *ledger, uint64_t key);
+struct tally *usage_file_find(struct usage_file *usage_file, uint64_t key);
 
 struct usage tally_usage(const struct tally *tally);
 /* Zeroes its counts and its clock. */

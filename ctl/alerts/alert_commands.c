@@ -7,8 +7,8 @@
 
 #include "common/table.h"
 #include "common/units.h"
-#include "ctl/daemon/state_change.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
 
@@ -179,7 +179,7 @@ static bool add(const struct state *state, struct alert_list *list, struct alert
     return added;
 }
 
-int review_add_alert(struct invocation *invocation)
+int alert_command_add(struct invocation *invocation)
 {
     const struct state *state = &invocation->state;
     struct alert_list list = {0};
@@ -227,7 +227,7 @@ static void print_alerts(const struct alert_list *list)
     grid_print(grid, stdout);
 }
 
-int review_list_alerts(struct invocation *invocation)
+int alert_command_list(struct invocation *invocation)
 {
     struct alert_list list;
     struct diag diag;
@@ -273,7 +273,7 @@ static bool take_out(struct alert_list *list, const char *text, struct buffer *s
     return true;
 }
 
-int review_remove_alerts(struct invocation *invocation)
+int alert_command_remove(struct invocation *invocation)
 {
     const struct state *state = &invocation->state;
     char path[ALERT_PATH_SIZE];

@@ -6,8 +6,8 @@
 #include "common/control/message.h"
 #include "common/units.h"
 #include "ctl/daemon/client.h"
-#include "ctl/rules/policy_json.h"
 #include "ctl/rules/policy_file.h"
+#include "ctl/rules/policy_json.h"
 
 json_t *approvals_list(const struct state *state, const char *sandbox, struct diag *diag)
 {
@@ -64,7 +64,7 @@ static bool add_grant(json_t *policy, const json_t *entry, int64_t grant_ms, str
     struct host host;
 
     return (host_parse(slice_of(message_text(entry, "host")), &host, diag) &&
-            draft_grant(policy, &host, port, &facts, expires_ms, NULL, diag)) ||
+            policy_json_grant(policy, &host, port, &facts, expires_ms, NULL, diag)) ||
            diag_prefix(diag, "no grant can be stored for this request, so approve it alone");
 }
 

@@ -7,13 +7,13 @@
 #include "common/control/message.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "ctl/cli/output.h"
 #include "ctl/approvals/approvals.h"
+#include "ctl/cli/output.h"
 #include "ctl/secrets/commands.h"
 
 enum { POLL_MS = 250, ANSWER_MAX = 64 };
 
-struct watch {
+struct prompt_loop {
     const struct invocation *invocation;
     json_t *shown;  /* the entries that are not to be shown again */
     json_t *asking; /* the one that the prompt is about, or NULL */
@@ -74,32 +74,32 @@ static void prompt(void)
 }
 
 /* Shows what is new, as far as the first entry that needs an answer. */
-static void show_news(struct watch *watch, const json_t *list)
+static void show_news(struct prompt_loop *loop, const json_t *list)
 {
     json_t *entry;
     size_t index;
 
-    for (index = json_array_size(watch->shown); index-- > 0;)
-        if (!approvals_find(list, message_text(json_array_get(watch->shown, index), "id")))
-            json_array_remove(watch->shown, index);
-    if (watch->asking && !approvals_find(list, message_text(watch->asking, "id"))) {
+    for (index = json_array_size(loop->shown); index-- > 0;)
+        if (!approvals_find(list, message_text(json_array_get(loop->shown, index), "id")))
+            json_array_remove(loop->shown, index);
+    if (loop->asking && !approvals_find(list, message_text(loop->asking, "id"))) {
         puts("\nThat request no longer waits.");
-        json_decref(watch->asking);
-        watch->asking = NULL;
+        json_decref(loop->asking);
+        loop->asking = NULL;
     }
     json_array_foreach (list, index, entry) {
-        if (watch->asking || approvals_find(watch->shown, message_text(entry, "id")))
+        if (loop->asking || approvals_find(loop->shown, message_text(entry, "id")))
             continue;
-        json_array_append(watch->shown, entry);
-        if (watch->invocation->json)
+        json_array_append(loop->shown, entry);
+        if (loop->invocation->json)
             print_json(json_incref(entry));
         else
             print_entry(entry);
-        if (watch->prompts) {
+        if (loop->prompts) {
             /* What was typed for an earlier request must not decide this one. */
             tcflush(STDIN_FILENO, TCIFLUSH);
-            buffer_clear(&watch->answer);
-            watch->asking = json_incref(entry);
+            buffer_clear(&loop->answer);
+            loop->asking = json_incref(entry);
             prompt();
         }
     }
@@ -111,10 +111,10 @@ static bool answer_is(struct slice answer, const char *word)
            slice_equals_nocase(answer, slice_take(slice_of(word), 1));
 }
 
-static void obey(struct watch *watch, struct slice answer)
+static void obey(struct prompt_loop *loop, struct slice answer)
 {
-    const struct state *state = &watch->invocation->state;
-    const char *id = message_text(watch->asking, "id");
+    const struct state *state = &loop->invocation->state;
+    const char *id = message_text(loop->asking, "id");
     int64_t grant_ms = answer_is(answer, "always") ? GRANT_FOR_EVER : 0;
     struct diag diag;
     bool ok = true;
@@ -130,34 +130,34 @@ static void obey(struct watch *watch, struct slice answer)
     }
     if (!ok)
         warning("%s", diag.text);
-    json_decref(watch->asking);
-    watch->asking = NULL;
+    json_decref(loop->asking);
+    loop->asking = NULL;
 }
 
 /* Waits a moment for the answer. It is read by the byte, so that a pipe keeps the later ones.
  * False at the end of the input. */
-static bool listen_for_answer(struct watch *watch)
+static bool listen_for_answer(struct prompt_loop *loop)
 {
-    struct pollfd input = {.fd = watch->asking ? STDIN_FILENO : -1, .events = POLLIN};
+    struct pollfd input = {.fd = loop->asking ? STDIN_FILENO : -1, .events = POLLIN};
     char byte;
 
     while (poll(&input, 1, POLL_MS) > 0) {
         if (read(STDIN_FILENO, &byte, 1) != 1)
             return false;
         if (byte == '\n') {
-            obey(watch, slice_trim(buffer_slice(&watch->answer)));
-            buffer_clear(&watch->answer);
+            obey(loop, slice_trim(buffer_slice(&loop->answer)));
+            buffer_clear(&loop->answer);
             break;
         }
-        if (buffer_length(&watch->answer) < ANSWER_MAX)
-            buffer_append_byte(&watch->answer, byte);
+        if (buffer_length(&loop->answer) < ANSWER_MAX)
+            buffer_append_byte(&loop->answer, byte);
     }
     return true;
 }
 
 static int watch_pending(const struct invocation *invocation)
 {
-    struct watch watch = {invocation, must(json_array()), .prompts = !invocation->json};
+    struct prompt_loop loop = {invocation, must(json_array()), .prompts = !invocation->json};
     struct diag diag;
     json_t *list;
     bool absent, was_absent = false;
@@ -167,19 +167,19 @@ static int watch_pending(const struct invocation *invocation)
         if (absent && !was_absent)
             notice("no daemon runs yet, or it has stopped");
         was_absent = absent;
-        show_news(&watch, list);
+        show_news(&loop, list);
         json_decref(list);
-        if (fflush(stdout) != 0 || !listen_for_answer(&watch))
+        if (fflush(stdout) != 0 || !listen_for_answer(&loop))
             break;
     }
 
     int status = list ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 
-    if (watch.asking)
+    if (loop.asking)
         putchar('\n');
-    json_decref(watch.asking);
-    json_decref(watch.shown);
-    buffer_free(&watch.answer);
+    json_decref(loop.asking);
+    json_decref(loop.shown);
+    buffer_free(&loop.answer);
     return status;
 }
 

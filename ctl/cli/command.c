@@ -21,7 +21,7 @@ static const struct {
     {"Limits", limit_commands},
     {"Sandboxes", sandbox_commands},
     {"Clients and certificates", trust_commands},
-    {"Review", review_commands},
+    {"Review", log_commands},
     {"Review", ui_commands},
     {"Secrets and approvals", secret_commands},
     {"Help", doctor_commands},

@@ -9,7 +9,7 @@ extern const struct command sandbox_commands[];
 extern const struct command trust_commands[];
 extern const struct command jail_commands[];
 extern const struct command firewall_commands[];
-extern const struct command review_commands[];
+extern const struct command log_commands[];
 extern const struct command ui_commands[];
 extern const struct command secret_commands[];
 extern const struct command doctor_commands[];

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "certs/ca_files.h"
-#include "common/store/file.h"
 #include "common/control/message.h"
+#include "common/store/file.h"
 #include "common/units.h"
-#include "ctl/daemon/state_change.h"
 #include "ctl/cli/output.h"
 #include "ctl/client_setup/commands.h"
 #include "ctl/client_setup/trust_files.h"
+#include "ctl/daemon/state_change.h"
 
 static json_t *describe(struct ca *ca, struct diag *diag)
 {

@@ -12,8 +12,8 @@
 #include "common/store/file.h"
 #include "common/text.h"
 #include "ctl/cli/output.h"
-#include "ctl/client_setup/proxy_access.h"
 #include "ctl/client_setup/commands.h"
+#include "ctl/client_setup/proxy_access.h"
 
 enum { ANSWER_MAX_BYTES = 16 << 10, CHUNK_BYTES = 64 << 10 };
 

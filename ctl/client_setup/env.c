@@ -4,9 +4,9 @@
 
 #include "common/text.h"
 #include "ctl/cli/output.h"
-#include "ctl/secrets/secrets_file.h"
-#include "ctl/client_setup/proxy_access.h"
 #include "ctl/client_setup/commands.h"
+#include "ctl/client_setup/proxy_access.h"
+#include "ctl/secrets/secrets_file.h"
 
 /* Appends one variable. Returns false if the format cannot express its value. */
 typedef bool variable_writer(struct buffer *out, const char *name, const char *value);
@@ -55,21 +55,23 @@ static bool write_docker(struct buffer *out, const char *name, const char *value
     return !strpbrk(value, "\r\n");
 }
 
-static const struct format {
+static const struct leak_pattern {
     const char *name;
     variable_writer *write; /* NULL for JSON */
-} formats[] = {
+} leak_patterns[] = {
     {"sh", write_sh},         {"fish", write_fish}, {"dotenv", write_dotenv},
     {"docker", write_docker}, {"json", NULL},
 };
 
-static const struct format *choose_format(const struct invocation *invocation, struct diag *diag)
+static const struct leak_pattern *choose_format(const struct invocation *invocation,
+                                                struct diag *diag)
 {
     const char *name = flag_value(invocation, "format");
 
     if (!name)
         name = invocation->json ? "json" : "sh";
-    for (const struct format *format = formats; format < formats + COUNT_OF(formats); format++) {
+    for (const struct leak_pattern *format = leak_patterns;
+         format < leak_patterns + COUNT_OF(leak_patterns); format++) {
         if (!slice_equals_nocase(slice_of(name), slice_of(format->name)))
             continue;
         if (!invocation->json || !format->write)
@@ -81,7 +83,7 @@ static const struct format *choose_format(const struct invocation *invocation, s
     return NULL;
 }
 
-static bool print_variables(json_t *variables, const struct format *format, struct diag *diag)
+static bool print_variables(json_t *variables, const struct leak_pattern *format, struct diag *diag)
 {
     struct buffer out = {0};
     const char *name;
@@ -130,7 +132,7 @@ static json_t *collect(const struct invocation *invocation, const struct proxy_a
     if (seen->port)
         proxy.port = seen->port;
 
-    struct secrets *secrets = secret_store_load(&invocation->state, invocation->sandbox, diag);
+    struct secrets *secrets = secrets_file_load(&invocation->state, invocation->sandbox, diag);
     json_t *variables = secrets ? trust_variables(&proxy, place, diag) : NULL;
 
     if (variables)
@@ -169,7 +171,7 @@ int run_env(struct invocation *invocation)
     const char *ca_dir = flag_value(invocation, "ca-dir");
     struct proxy_access seen = {0};
     struct diag diag;
-    const struct format *format = choose_format(invocation, &diag);
+    const struct leak_pattern *format = choose_format(invocation, &diag);
 
     if (!format)
         return fail(EXIT_USAGE, "%s", diag.text);

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "certs/trust_bundle.h"
 #include "certs/ca_files.h"
+#include "certs/trust_bundle.h"
 #include "common/store/file.h"
 
 #define LOCK_PATH TRUST_FOLDER "/.lock"

@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/control/message.h"
 #include "common/control/socket.h"
 #include "common/store/file.h"
-#include "common/control/message.h"
 
 enum { REPLY_SECONDS = 60, ASK_ATTEMPTS = 3 };
 

@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/control/message.h"
 #include "common/control/socket.h"
 #include "common/store/json_file.h"
-#include "common/control/message.h"
 
 /* The daemon's reply if one runs, which sets `*live`; else the directory's settings. */
 static json_t *ask_or_read(const struct state *state, json_t *request, bool *live,
@@ -17,7 +17,7 @@ static json_t *ask_or_read(const struct state *state, json_t *request, bool *liv
     *live = json != NULL;
     if (json || errno != ENOENT)
         return json;
-    json = document_load(state, SETTINGS_FILE, diag);
+    json = json_file_load(state, SETTINGS_FILE, diag);
     if (!json && errno == ENOENT)
         json = json_object();
     if (json && !json_object_get(json, "listen"))
@@ -31,7 +31,7 @@ bool daemon_proxy_address(const struct state *state, const struct sandbox_spec *
     json_t *json =
         ask_or_read(state, json_pack("{ssss}", "op", "ports", "sandbox", spec->name), open, diag);
     struct ports ports = {0};
-    bool read = json && document_each(json, "listen", ports_add_text, &ports, diag);
+    bool read = json && json_file_each(json, "listen", ports_add_text, &ports, diag);
     bool is_default = sandbox_is_default(spec->name);
 
     json_decref(json);
@@ -61,7 +61,7 @@ static bool add_listener(void *daemon_facts, const char *text, struct diag *diag
 static bool add_ports(const json_t *json, struct daemon_facts *facts, struct diag *diag)
 {
     for (size_t kind = 0; kind < PORT_KINDS; kind++)
-        if (!document_each(json, port_kind_names[kind], add_listener, facts, diag))
+        if (!json_file_each(json, port_kind_names[kind], add_listener, facts, diag))
             return false;
     return true;
 }
@@ -73,7 +73,7 @@ static bool foresee_listeners(const struct state *state, const json_t *settings,
     struct sandbox_spec spec;
 
     if (!add_ports(settings, facts, diag) ||
-        !document_each(settings, "metrics", add_listener, facts, diag) ||
+        !json_file_each(settings, "metrics", add_listener, facts, diag) ||
         !sandbox_list(state, &list, diag))
         return false;
     for (size_t i = 0; i < list.count; i++) {
@@ -95,9 +95,9 @@ bool daemon_learn(const struct state *state, struct daemon_facts *facts, struct 
 
     *facts = (struct daemon_facts){0};
 
-    bool learnt = json && document_text(json, "synthetic", &synthetic, diag) &&
+    bool learnt = json && json_file_text(json, "synthetic", &synthetic, diag) &&
                   cidr_parse(slice_of(synthetic), &facts->synthetic, diag) &&
-                  (live ? document_each(json, "listeners", add_listener, facts, diag)
+                  (live ? json_file_each(json, "listeners", add_listener, facts, diag)
                         : foresee_listeners(state, json, facts, diag));
 
     json_decref(json);

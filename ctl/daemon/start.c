@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/control/socket.h"
 #include "common/control/message.h"
+#include "common/control/socket.h"
 
 /* What an on-demand daemon prints, for want of a terminal. */
 #define ON_DEMAND_OUTPUT "on-demand.txt"

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/control/socket.h"
-#include "log/append.h"
 #include "common/control/message.h"
-#include "ctl/daemon/client.h"
+#include "common/control/socket.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
+#include "log/append.h"
 
 /* A daemon may start or stop between any two steps. */
 enum { ATTEMPTS = 5 };

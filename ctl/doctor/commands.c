@@ -3,9 +3,9 @@
 
 #include "common/control/message.h"
 #include "common/text.h"
-#include "ctl/doctor/doctor.h"
 #include "ctl/cli/command_groups.h"
 #include "ctl/cli/output.h"
+#include "ctl/doctor/doctor.h"
 
 static const struct {
     const char *name;

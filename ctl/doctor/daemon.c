@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/control/message.h"
 #include "common/control/socket.h"
 #include "common/store/json_file.h"
-#include "common/control/message.h"
 #include "ctl/doctor/doctor.h"
 #include "ctl/run/environment.h"
 
@@ -17,10 +17,10 @@ static void read_settings(struct checkup *checkup)
     static const char cure[] = "Mend that file; egressd(8) lists its keys";
     struct diag diag;
 
-    checkup->settings = document_load(checkup->state, SETTINGS_FILE, &diag);
+    checkup->settings = json_file_load(checkup->state, SETTINGS_FILE, &diag);
     if (!checkup->settings && errno != ENOENT)
         checkup_fault(checkup, cure, "%s", diag.text);
-    else if (!document_check_version(checkup->settings, &diag))
+    else if (!json_file_check_version(checkup->settings, &diag))
         checkup_fault(checkup, cure, "%s/" SETTINGS_FILE ": %s", checkup->state->path, diag.text);
 }
 
@@ -38,12 +38,12 @@ static void check_child(struct checkup *checkup, const char *role)
     const json_t *layers = json_object_get(json_object_get(status, "confinement"), role);
     long long restarts =
         json_integer_value(json_object_get(json_object_get(status, "restarts"), role));
-    const char *inquiry = "See why with: egressctl log --event daemon";
+    const char *query = "See why with: egressctl log --event daemon";
 
     if (!json_integer_value(json_object_get(json_object_get(status, "pids"), role)))
-        checkup_fault(checkup, inquiry, "its %s process is down", role);
+        checkup_fault(checkup, query, "its %s process is down", role);
     else if (restarts)
-        checkup_warn(checkup, inquiry, "its %s process has died (restarts: %lld)", role, restarts);
+        checkup_warn(checkup, query, "its %s process has died (restarts: %lld)", role, restarts);
     else if (!has_layer(layers, "seccomp") && !has_layer(layers, "landlock"))
         checkup_warn(checkup,
                      "Take \"confine\": false out of egressd.json, or use a kernel with seccomp",

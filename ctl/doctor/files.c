@@ -5,8 +5,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "certs/trust_bundle.h"
 #include "certs/ca_files.h"
+#include "certs/trust_bundle.h"
 #include "common/clock.h"
 #include "common/store/file.h"
 #include "common/store/sandbox.h"
@@ -56,7 +56,7 @@ void doctor_check_policies(struct checkup *checkup)
         return;
     }
     for (size_t i = 0; i < list.count; i++) {
-        struct ruleset *rules = store_ruleset(checkup->state, list.names[i], NULL, &diag);
+        struct ruleset *rules = policy_file_ruleset(checkup->state, list.names[i], NULL, &diag);
 
         if (!rules) {
             checkup_fault(checkup, cure, "sandbox %s: %s", list.names[i], diag.text);
@@ -73,7 +73,7 @@ void doctor_check_policies(struct checkup *checkup)
             free(closing);
             sound = false;
         }
-        store_ruleset_free(rules);
+        policy_file_ruleset_free(rules);
     }
     if (sound)
         checkup_pass(checkup, "%zu sandbox%s, closed by default", list.count,

@@ -8,9 +8,9 @@
 
 #include "ctl/doctor/doctor.h"
 #include "ctl/jail/lockdown.h"
+#include "ctl/jail/mounts.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/redirect.h"
-#include "ctl/jail/mounts.h"
 #include "ctl/system/netfilter.h"
 
 /* Shared with the process that makes the trial. */
@@ -48,9 +48,9 @@ static struct trial try_in_namespaces(bool (*steps)(struct trial *trial))
 
 static bool make_mounts(struct trial *trial)
 {
-    struct stage stage;
+    struct mounts mounts;
 
-    return stage_open(&stage, &trial->diag) && mount_read_only("/proc", &trial->diag);
+    return mounts_open(&mounts, &trial->diag) && mount_read_only("/proc", &trial->diag);
 }
 
 static bool load_rules(struct trial *trial)

@@ -3,9 +3,9 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "common/store/json_file.h"
-#include "common/store/file.h"
 #include "common/net/resolver_files.h"
+#include "common/store/file.h"
+#include "common/store/json_file.h"
 #include "ctl/doctor/doctor.h"
 
 #define CURE "Name a server that works in " RESOLV_CONF ", or give egressd --resolver"
@@ -31,8 +31,8 @@ static bool find_servers(const struct checkup *checkup, struct servers *servers,
 {
     struct buffer text = {0};
 
-    if (!document_each(checkup->status ? checkup->status : checkup->settings, "resolvers",
-                       add_server, servers, diag))
+    if (!json_file_each(checkup->status ? checkup->status : checkup->settings, "resolvers",
+                        add_server, servers, diag))
         return false;
     if (!servers->count && file_read(AT_FDCWD, RESOLV_CONF, DOCUMENT_MAX_BYTES, &text, NULL))
         servers->count = resolver_files_servers(buffer_slice(&text), servers->at, SERVERS_MAX);

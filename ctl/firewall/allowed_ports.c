@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "common/control/socket.h"
-#include "common/store/json_file.h"
 #include "common/net/nflog.h"
+#include "common/store/json_file.h"
 #include "ctl/daemon/client.h"
 #include "ctl/daemon/free_port.h"
 
@@ -52,7 +52,7 @@ static bool parse_proxy(const char *text, bool guest, struct ports *ports, struc
     return add_both(ports, guest ? anywhere : loopback, endpoint.port, diag);
 }
 
-static bool parse_opening(const char *text, struct exits *exits, struct diag *diag)
+static bool parse_opening(const char *text, struct allowed_ports *allowed, struct diag *diag)
 {
     struct slice protocol = slice_of(text), last = slice_split(&protocol, '/');
     bool is_range = memchr(last.data, '-', last.length) != NULL;
@@ -63,33 +63,34 @@ static bool parse_opening(const char *text, struct exits *exits, struct diag *di
     if (!port_parse(first, &low) || !port_parse(is_range ? last : first, &high) || low > high ||
         !(udp || !protocol.length || slice_equals_nocase(protocol, SLICE("tcp"))))
         return diag_set(diag, "'%s' is not like 8080, 8000-8999 or 67/udp", text);
-    if (exits->opening_count == OPENINGS_MAX)
+    if (allowed->opening_count == OPENINGS_MAX)
         return diag_set(diag, "there may be at most %d; use a range", OPENINGS_MAX);
-    exits->openings[exits->opening_count++] =
-        (struct opening){udp ? IPPROTO_UDP : IPPROTO_TCP, {low, high}};
+    allowed->openings[allowed->opening_count++] =
+        (struct open_ports){udp ? IPPROTO_UDP : IPPROTO_TCP, {low, high}};
     return true;
 }
 
-bool exits_from_flags(const struct invocation *invocation, struct exits *exits, struct diag *diag)
+bool allowed_ports_from_flags(const struct invocation *invocation, struct allowed_ports *allowed,
+                              struct diag *diag)
 {
-    *exits = (struct exits){.inbound = flag_given(invocation, "allow-inbound")};
+    *allowed = (struct allowed_ports){.inbound = flag_given(invocation, "allow-inbound")};
     for (size_t i = 0; i < invocation->argument_count; i++) {
         const struct argument *argument = &invocation->arguments[i];
         bool ok = true;
 
         if (argument_is(argument, "transparent"))
-            ok = parse_target(argument->value, &exits->transparent, diag);
+            ok = parse_target(argument->value, &allowed->transparent, diag);
         else if (argument_is(argument, "dns"))
-            ok = parse_target(argument->value, &exits->dns, diag);
+            ok = parse_target(argument->value, &allowed->dns, diag);
         else if (argument_is(argument, "listen"))
-            ok = parse_proxy(argument->value, flag_given(invocation, "interface"), &exits->proxy,
+            ok = parse_proxy(argument->value, flag_given(invocation, "interface"), &allowed->proxy,
                              diag);
         else if (argument_is(argument, "allow-local"))
-            ok = parse_opening(argument->value, exits, diag);
+            ok = parse_opening(argument->value, allowed, diag);
         if (!ok)
             return diag_prefix(diag, "--%s", argument->flag->name);
     }
-    if (!exits->transparent != !exits->dns || (exits->proxy.count && !exits->dns))
+    if (!allowed->transparent != !allowed->dns || (allowed->proxy.count && !allowed->dns))
         return diag_set(diag, "give both --transparent and --dns, as egressd has them; or neither, "
                               "and no --listen, to have the sandbox's ports used");
     return true;
@@ -126,13 +127,14 @@ static bool find_proxy_ports(const struct state *state, const struct sandbox_spe
 
     json_t *reply =
         daemon_ask(state, json_pack("{s:s, s:s}", "op", "ports", "sandbox", spec->name), diag);
-    bool ok = reply && document_each(reply, "listen", ports_add_text, ports, diag);
+    bool ok = reply && json_file_each(reply, "listen", ports_add_text, ports, diag);
     json_decref(reply);
     return ok;
 }
 
-bool exits_from_sandbox(const struct state *state, const struct subject *subject,
-                        struct sandbox_spec *spec, struct exits *exits, struct diag *diag)
+bool allowed_ports_from_sandbox(const struct state *state, const struct subject *subject,
+                                struct sandbox_spec *spec, struct allowed_ports *allowed,
+                                struct diag *diag)
 {
     /* An interface may get its addresses later, or change them. */
     const struct address *pair = subject->kind == SUBJECT_INTERFACE ? anywhere : loopback;
@@ -140,20 +142,20 @@ bool exits_from_sandbox(const struct state *state, const struct subject *subject
     if (spec->temporary)
         return diag_set(diag, "the sandbox %s ends with its `egressctl run`; choose another",
                         spec->name);
-    if (!find_proxy_ports(state, spec, &exits->proxy, diag) ||
-        !claim_port(state, pair, &spec->ports[PORT_TRANSPARENT], &exits->transparent, diag) ||
-        !claim_port(state, pair, &spec->ports[PORT_DNS], &exits->dns, diag))
+    if (!find_proxy_ports(state, spec, &allowed->proxy, diag) ||
+        !claim_port(state, pair, &spec->ports[PORT_TRANSPARENT], &allowed->transparent, diag) ||
+        !claim_port(state, pair, &spec->ports[PORT_DNS], &allowed->dns, diag))
         return false;
 
     /* Groups, like ports, belong to the network namespace, so no other sandbox has this one. */
     if (!spec->packet_group)
-        spec->packet_group = exits->transparent;
-    exits->log_group = spec->packet_group;
+        spec->packet_group = allowed->transparent;
+    allowed->log_group = spec->packet_group;
     return true;
 }
 
-bool exits_connect_log(const struct state *state, const struct sandbox_spec *spec,
-                       struct diag *diag)
+bool allowed_ports_connect_log(const struct state *state, const struct sandbox_spec *spec,
+                               struct diag *diag)
 {
     int connection = control_connect(state, NULL);
 
@@ -175,7 +177,7 @@ bool exits_connect_log(const struct state *state, const struct sandbox_spec *spe
     return ok;
 }
 
-void exits_release(struct sandbox_spec *spec)
+void allowed_ports_release(struct sandbox_spec *spec)
 {
     spec->ports[PORT_TRANSPARENT].count = 0;
     spec->ports[PORT_DNS].count = 0;

@@ -14,19 +14,19 @@ static void substitute(char *text, char old, char new)
         *text = new;
 }
 
-const char *label_format(const struct scheme *scheme, size_t rule_count, char label[LABEL_SIZE])
+const char *label_format(const struct rule_plan *plan, size_t rule_count, char label[LABEL_SIZE])
 {
     struct buffer text = {0};
 
     buffer_printf(&text, LABEL_START "%d:%zu:%" PRIu64 ":%s:%s", LABEL_VERSION, rule_count,
-                  scheme->subject->cgroup_inode, scheme->sandbox, scheme->subject->text);
+                  plan->subject->cgroup_inode, plan->sandbox, plan->subject->text);
     snprintf(label, LABEL_SIZE, "%.*s", LABEL_SIZE - 1, buffer_text(&text));
     buffer_free(&text);
     substitute(label, '\\', '?');
     return label;
 }
 
-struct installed *survey_entry(struct survey *survey, const struct backend *backend,
+struct installed *survey_entry(struct installed_list *survey, const struct backend *backend,
                                struct slice text)
 {
     char id[SUBJECT_ID_LENGTH + 1];

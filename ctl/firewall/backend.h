@@ -20,7 +20,7 @@ struct installed {
     bool subject_cut; /* the label had no room for all of it */
 };
 
-struct survey {
+struct installed_list {
     struct installed *items;
     size_t count;
 };
@@ -30,21 +30,21 @@ struct backend {
     const char *tool; /* without which it is of no use */
 
     /* Appends the rules as its tools read them. */
-    void (*show)(const struct scheme *scheme, struct buffer *out);
+    void (*show)(const struct rule_plan *plan, struct buffer *out);
     /* Puts them in the place of the subject's earlier ones, which stay if it fails. */
-    bool (*apply)(const struct scheme *scheme, struct diag *diag);
+    bool (*apply)(const struct rule_plan *plan, struct diag *diag);
     bool (*remove)(const char *id, struct diag *diag);
     /* Adds its firewalls. */
-    bool (*survey)(struct survey *survey, struct diag *diag);
+    bool (*survey)(struct installed_list *survey, struct diag *diag);
 };
 
 extern const struct backend nft_backend, iptables_backend;
 
 /* The comment for the rules in the kernel's own chains. It needs no escaping. */
-const char *label_format(const struct scheme *scheme, size_t rule_count, char label[LABEL_SIZE]);
+const char *label_format(const struct rule_plan *plan, size_t rule_count, char label[LABEL_SIZE]);
 
 /* The entry with the id that `text` starts with, added if it is new. NULL if there is no id. */
-struct installed *survey_entry(struct survey *survey, const struct backend *backend,
+struct installed *survey_entry(struct installed_list *survey, const struct backend *backend,
                                struct slice text);
 /* Counts a rule, and reads its label if the text has one. Fails if that is of a newer format. */
 bool installed_note_rule(struct installed *installed, struct slice text, struct diag *diag);

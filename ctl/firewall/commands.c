@@ -1,5 +1,5 @@
-#include "ctl/firewall/firewall.h"
 #include "ctl/cli/command_groups.h"
+#include "ctl/firewall/firewall.h"
 
 static const struct flag subject_flags[] = {
     {.name = "uid", .value = "USER", .help = "the processes of this user"},

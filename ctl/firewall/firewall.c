@@ -6,23 +6,23 @@
 #include <unistd.h>
 
 #include "common/store/file.h"
+#include "ctl/cli/output.h"
 #include "ctl/daemon/state_change.h"
-#include "ctl/firewall/backend.h"
 #include "ctl/firewall/allowed_ports.h"
+#include "ctl/firewall/backend.h"
 #include "ctl/firewall/preflight.h"
 #include "ctl/system/netfilter.h"
-#include "ctl/cli/output.h"
 
 /* The preferred one first. */
 static const struct backend *const backends[] = {&nft_backend, &iptables_backend};
 
-struct job {
+struct firewall_task {
     struct invocation *invocation;
     struct subject subject;
-    struct exits exits;
+    struct allowed_ports allowed;
     const struct backend *named; /* by --backend, or NULL */
     const struct backend *backend;
-    struct survey survey;
+    struct installed_list survey;
 
     /* NULL if the flags name the ports. */
     const struct state *state;
@@ -30,34 +30,34 @@ struct job {
     int lock;
 };
 
-static bool parse(struct job *job, bool needs_subject, struct diag *diag)
+static bool parse(struct firewall_task *task, bool needs_subject, struct diag *diag)
 {
-    const char *name = flag_value(job->invocation, "backend");
+    const char *name = flag_value(task->invocation, "backend");
 
     for (size_t i = 0; name && i < COUNT_OF(backends); i++)
         if (strcmp(name, backends[i]->name) == 0)
-            job->named = backends[i];
-    if (name && !job->named)
+            task->named = backends[i];
+    if (name && !task->named)
         return diag_set(diag, "there is no back end '%s'; choose iptables or nft", name);
-    if (!subject_parse(job->invocation, &job->subject, diag))
+    if (!subject_parse(task->invocation, &task->subject, diag))
         return false;
-    if (needs_subject && !job->subject.kind)
+    if (needs_subject && !task->subject.kind)
         return diag_set(diag, "say whom to confine: --uid, --except-uid, --cgroup or --interface");
-    return exits_from_flags(job->invocation, &job->exits, diag);
+    return allowed_ports_from_flags(task->invocation, &task->allowed, diag);
 }
 
 static int run_job(struct invocation *invocation, bool needs_subject,
-                   bool (*work)(struct job *job, struct diag *diag))
+                   bool (*work)(struct firewall_task *task, struct diag *diag))
 {
-    struct job job = {.invocation = invocation, .lock = -1};
+    struct firewall_task task = {.invocation = invocation, .lock = -1};
     struct diag diag;
 
-    if (!parse(&job, needs_subject, &diag))
+    if (!parse(&task, needs_subject, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
 
-    bool ok = work(&job, &diag);
-    file_close(job.lock);
-    free(job.survey.items);
+    bool ok = work(&task, &diag);
+    file_close(task.lock);
+    free(task.survey.items);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }
 
@@ -79,14 +79,14 @@ static bool check_privilege(struct diag *diag)
            diag_set(diag, "the firewall needs root, or CAP_NET_ADMIN; `egressctl run` does not");
 }
 
-static bool is_subjects(const struct job *job, const struct installed *installed)
+static bool is_subjects(const struct firewall_task *task, const struct installed *installed)
 {
-    return strcmp(installed->id, job->subject.id) == 0;
+    return strcmp(installed->id, task->subject.id) == 0;
 }
 
 /* Reads what every back end that works has in the kernel, and settles on one: that which was named,
  * else that which has the subject, else the first. */
-static bool look_around(struct job *job, struct diag *diag)
+static bool look_around(struct firewall_task *task, struct diag *diag)
 {
     struct diag trouble;
 
@@ -95,95 +95,97 @@ static bool look_around(struct job *job, struct diag *diag)
     diag_set(diag, "neither nft nor iptables is installed; install the package nftables");
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
         const struct backend *backend = backends[i];
-        size_t known = job->survey.count;
+        size_t known = task->survey.count;
 
-        if (!is_installed(backend) && backend != job->named)
+        if (!is_installed(backend) && backend != task->named)
             continue;
-        if (backend->survey(&job->survey, &trouble)) {
-            job->backend = job->backend ? job->backend : backend;
+        if (backend->survey(&task->survey, &trouble)) {
+            task->backend = task->backend ? task->backend : backend;
             continue;
         }
         *diag = trouble;
-        if (backend == job->named || job->survey.count > known)
+        if (backend == task->named || task->survey.count > known)
             return false;
         warning("any rules in %s cannot be seen: %s", backend->name, trouble.text);
     }
-    for (size_t i = 0; i < job->survey.count; i++)
-        if (is_subjects(job, &job->survey.items[i]))
-            job->backend = job->survey.items[i].backend;
-    if (job->named)
-        job->backend = job->named;
-    return job->backend != NULL;
+    for (size_t i = 0; i < task->survey.count; i++)
+        if (is_subjects(task, &task->survey.items[i]))
+            task->backend = task->survey.items[i].backend;
+    if (task->named)
+        task->backend = task->named;
+    return task->backend != NULL;
 }
 
-static bool open_state(struct job *job, bool to_change, struct diag *diag)
+static bool open_state(struct firewall_task *task, bool to_change, struct diag *diag)
 {
-    struct state *state = &job->invocation->state;
+    struct state *state = &task->invocation->state;
 
-    if (job->exits.transparent)
+    if (task->allowed.transparent)
         return true;
-    if (!state_open(state, job->invocation->state_path, diag))
+    if (!state_open(state, task->invocation->state_path, diag))
         return false;
-    job->state = state;
+    task->state = state;
     if (to_change)
-        job->lock = change_begin(state, diag);
-    return !to_change || job->lock >= 0;
+        task->lock = change_begin(state, diag);
+    return !to_change || task->lock >= 0;
 }
 
-static bool prepare(struct job *job, struct diag *diag)
+static bool prepare(struct firewall_task *task, struct diag *diag)
 {
-    return subject_resolve(&job->subject, diag) && vet_subject(&job->subject, job->state, diag) &&
-           (!job->state ||
-            (sandbox_load(job->state, job->invocation->sandbox, &job->spec, diag) &&
-             exits_from_sandbox(job->state, &job->subject, &job->spec, &job->exits, diag)));
+    return subject_resolve(&task->subject, diag) &&
+           preflight_subject(&task->subject, task->state, diag) &&
+           (!task->state ||
+            (sandbox_load(task->state, task->invocation->sandbox, &task->spec, diag) &&
+             allowed_ports_from_sandbox(task->state, &task->subject, &task->spec, &task->allowed,
+                                        diag)));
 }
 
-static bool publish(const struct job *job, const struct sandbox_spec *spec, const char *verb,
-                    struct diag *diag)
+static bool publish(const struct firewall_task *task, const struct sandbox_spec *spec,
+                    const char *verb, struct diag *diag)
 {
-    char *summary = xasprintf("firewall %s: %s", verb, job->subject.text);
-    bool ok = sandbox_save(job->state, spec, diag) &&
-              change_publish_spec(job->state, spec->name, summary, diag);
+    char *summary = xasprintf("firewall %s: %s", verb, task->subject.text);
+    bool ok = sandbox_save(task->state, spec, diag) &&
+              change_publish_spec(task->state, spec->name, summary, diag);
 
     free(summary);
     return ok;
 }
 
 /* Records that the subject has left a sandbox, whose listeners close if no other uses them. */
-static bool leave(const struct job *job, const char *sandbox, struct diag *diag)
+static bool leave(const struct firewall_task *task, const char *sandbox, struct diag *diag)
 {
     struct sandbox_spec spec;
     bool used = false;
 
-    if (!job->state || !sandbox_exists(job->state, sandbox))
+    if (!task->state || !sandbox_exists(task->state, sandbox))
         return true;
-    if (!sandbox_load(job->state, sandbox, &spec, diag))
+    if (!sandbox_load(task->state, sandbox, &spec, diag))
         return false;
-    for (const struct installed *other = job->survey.items;
-         other < job->survey.items + job->survey.count; other++)
-        used |= !is_subjects(job, other) && strcmp(other->sandbox, sandbox) == 0;
+    for (const struct installed *other = task->survey.items;
+         other < task->survey.items + task->survey.count; other++)
+        used |= !is_subjects(task, other) && strcmp(other->sandbox, sandbox) == 0;
     if (!used)
-        exits_release(&spec);
-    return publish(job, &spec, "remove", diag);
+        allowed_ports_release(&spec);
+    return publish(task, &spec, "remove", diag);
 }
 
-static bool load_scheme(const struct job *job, struct diag *diag)
+static bool load_plan(const struct firewall_task *task, struct diag *diag)
 {
-    struct scheme scheme;
+    struct rule_plan plan;
 
-    scheme_make(&scheme, &job->subject, job->invocation->sandbox, &job->exits);
-    bool ok = job->backend->apply(&scheme, diag);
-    scheme_free(&scheme);
+    rule_plan_make(&plan, &task->subject, task->invocation->sandbox, &task->allowed);
+    bool ok = task->backend->apply(&plan, diag);
+    rule_plan_free(&plan);
     return ok;
 }
 
-static bool load_rules(struct job *job, struct diag *diag)
+static bool load_rules(struct firewall_task *task, struct diag *diag)
 {
-    if (load_scheme(job, diag))
+    if (load_plan(task, diag))
         return true;
-    if (job->exits.log_group) {
-        job->exits.log_group = 0;
-        if (load_scheme(job, NULL)) {
+    if (task->allowed.log_group) {
+        task->allowed.log_group = 0;
+        if (load_plan(task, NULL)) {
             warning("the kernel lacks NFLOG, so rejected packets are not logged");
             return true;
         }
@@ -192,96 +194,96 @@ static bool load_rules(struct job *job, struct diag *diag)
 }
 
 /* The rules come first: until the listeners are open, they only deny. */
-static bool apply(struct job *job, struct diag *diag)
+static bool apply(struct firewall_task *task, struct diag *diag)
 {
-    const char *sandbox = job->invocation->sandbox;
+    const char *sandbox = task->invocation->sandbox;
 
-    if (!check_privilege(diag) || !open_state(job, true, diag) || !prepare(job, diag) ||
-        !look_around(job, diag) || !load_rules(job, diag))
+    if (!check_privilege(diag) || !open_state(task, true, diag) || !prepare(task, diag) ||
+        !look_around(task, diag) || !load_rules(task, diag))
         return false;
-    if (job->state && !publish(job, &job->spec, "apply", diag))
+    if (task->state && !publish(task, &task->spec, "apply", diag))
         return diag_prefix(diag, "%s is cut off, but the listeners are not open",
-                           job->subject.text);
+                           task->subject.text);
 
-    for (size_t i = 0; i < job->survey.count; i++) {
-        const struct installed *old = &job->survey.items[i];
+    for (size_t i = 0; i < task->survey.count; i++) {
+        const struct installed *old = &task->survey.items[i];
 
-        if (is_subjects(job, old) &&
-            ((old->backend != job->backend && !old->backend->remove(old->id, diag)) ||
-             (strcmp(old->sandbox, sandbox) != 0 && !leave(job, old->sandbox, diag))))
+        if (is_subjects(task, old) &&
+            ((old->backend != task->backend && !old->backend->remove(old->id, diag)) ||
+             (strcmp(old->sandbox, sandbox) != 0 && !leave(task, old->sandbox, diag))))
             return diag_prefix(diag, "the new rules are in force, but the old were not cleared");
     }
-    if (job->exits.log_group && !exits_connect_log(job->state, &job->spec, diag))
+    if (task->allowed.log_group && !allowed_ports_connect_log(task->state, &task->spec, diag))
         warning("rejected packets are not logged: %s", diag->text);
-    vet_warn(&job->subject, job->state);
-    if (job->invocation->json)
-        print_json(json_pack("{s:s, s:s, s:s, s:i, s:i}", "subject", job->subject.text, "sandbox",
-                             sandbox, "backend", job->backend->name, "transparent",
-                             job->exits.transparent, "dns", job->exits.dns));
+    preflight_warn(&task->subject, task->state);
+    if (task->invocation->json)
+        print_json(json_pack("{s:s, s:s, s:s, s:i, s:i}", "subject", task->subject.text, "sandbox",
+                             sandbox, "backend", task->backend->name, "transparent",
+                             task->allowed.transparent, "dns", task->allowed.dns));
     else
         printf("Confined %s to the sandbox %s, with %s: TCP goes to port %u, DNS to port %u.\n",
-               job->subject.text, sandbox, job->backend->name, job->exits.transparent,
-               job->exits.dns);
+               task->subject.text, sandbox, task->backend->name, task->allowed.transparent,
+               task->allowed.dns);
     return true;
 }
 
-static bool remove_rules(struct job *job, struct diag *diag)
+static bool remove_rules(struct firewall_task *task, struct diag *diag)
 {
     bool removed = false;
 
-    if (!check_privilege(diag) || !open_state(job, true, diag) || !look_around(job, diag))
+    if (!check_privilege(diag) || !open_state(task, true, diag) || !look_around(task, diag))
         return false;
-    for (size_t i = 0; i < job->survey.count; i++) {
-        const struct installed *old = &job->survey.items[i];
+    for (size_t i = 0; i < task->survey.count; i++) {
+        const struct installed *old = &task->survey.items[i];
 
-        if (!is_subjects(job, old))
+        if (!is_subjects(task, old))
             continue;
         if (!old->backend->remove(old->id, diag) ||
-            !leave(job, old->sandbox[0] ? old->sandbox : job->invocation->sandbox, diag))
+            !leave(task, old->sandbox[0] ? old->sandbox : task->invocation->sandbox, diag))
             return false;
         removed = true;
     }
     /* A reboot takes the rules, and leaves the listeners. */
-    if (!removed && job->state &&
-        sandbox_load(job->state, job->invocation->sandbox, &job->spec, NULL) &&
-        job->spec.packet_group && !leave(job, job->spec.name, diag))
+    if (!removed && task->state &&
+        sandbox_load(task->state, task->invocation->sandbox, &task->spec, NULL) &&
+        task->spec.packet_group && !leave(task, task->spec.name, diag))
         return false;
 
-    if (job->invocation->json)
-        print_json(json_pack("{s:s, s:b}", "subject", job->subject.text, "removed", removed));
+    if (task->invocation->json)
+        print_json(json_pack("{s:s, s:b}", "subject", task->subject.text, "removed", removed));
     else
         printf("%s for %s.\n", removed ? "Removed the firewall" : "There is no firewall",
-               job->subject.text);
+               task->subject.text);
     return true;
 }
 
-static bool show(struct job *job, struct diag *diag)
+static bool show(struct firewall_task *task, struct diag *diag)
 {
-    const struct backend *backend = job->named;
+    const struct backend *backend = task->named;
     struct buffer text = {0};
-    struct scheme scheme;
+    struct rule_plan plan;
 
-    if (!open_state(job, false, diag) || !prepare(job, diag))
+    if (!open_state(task, false, diag) || !prepare(task, diag))
         return false;
     if (!backend)
         backend = is_installed(&nft_backend) ? &nft_backend : &iptables_backend;
-    scheme_make(&scheme, &job->subject, job->invocation->sandbox, &job->exits);
-    backend->show(&scheme, &text);
-    if (job->invocation->json)
-        print_json(json_pack("{s:s, s:s, s:s}", "subject", job->subject.text, "backend",
+    rule_plan_make(&plan, &task->subject, task->invocation->sandbox, &task->allowed);
+    backend->show(&plan, &text);
+    if (task->invocation->json)
+        print_json(json_pack("{s:s, s:s, s:s}", "subject", task->subject.text, "backend",
                              backend->name, "rules", buffer_text(&text)));
     else
         fputs(buffer_text(&text), stdout);
-    scheme_free(&scheme);
+    rule_plan_free(&plan);
     buffer_free(&text);
     return true;
 }
 
 #define APPLIED "applied"
 
-static const char *condition(const struct job *job, const struct installed *installed)
+static const char *condition(const struct firewall_task *task, const struct installed *installed)
 {
-    struct subject now = job->subject;
+    struct subject now = task->subject;
 
     if (!installed->rules_applied || installed->rules_found != installed->rules_applied)
         return "damaged";
@@ -310,22 +312,22 @@ static void print_firewalls(json_t *list)
     grid_print(grid, stdout);
 }
 
-static bool status(struct job *job, struct diag *diag)
+static bool status(struct firewall_task *task, struct diag *diag)
 {
     bool whole = true;
 
-    if (!look_around(job, diag))
+    if (!look_around(task, diag))
         return false;
 
     json_t *list = must(json_array());
-    for (size_t i = 0; i < job->survey.count; i++) {
-        const struct installed *found = &job->survey.items[i];
+    for (size_t i = 0; i < task->survey.count; i++) {
+        const struct installed *found = &task->survey.items[i];
 
-        if ((job->subject.kind && !is_subjects(job, found)) ||
-            (job->named && found->backend != job->named))
+        if ((task->subject.kind && !is_subjects(task, found)) ||
+            (task->named && found->backend != task->named))
             continue;
 
-        const char *state = condition(job, found);
+        const char *state = condition(task, found);
         whole &= strcmp(state, APPLIED) == 0;
         json_array_append_new(list, json_pack("{s:s, s:s, s:s, s:s, s:s}", "id", found->id,
                                               "subject", found->subject, "sandbox", found->sandbox,
@@ -333,14 +335,14 @@ static bool status(struct job *job, struct diag *diag)
     }
 
     bool any = json_array_size(list) > 0;
-    if (job->invocation->json)
+    if (task->invocation->json)
         print_json(json_pack("{s:b, s:O}", APPLIED, any && whole, "firewalls", list));
     else if (any)
         print_firewalls(list);
     json_decref(list);
     if (!any)
         return diag_set(diag, "no firewall is applied%s%s; see `egressctl firewall apply`",
-                        job->subject.kind ? " for " : "", job->subject.text);
+                        task->subject.kind ? " for " : "", task->subject.text);
     return whole || diag_set(diag, "rules or their cgroup have changed since they were applied; "
                                    "run `egressctl firewall apply` again");
 }

@@ -77,12 +77,12 @@ static void parts_free(struct parts *parts)
         buffer_free(&parts->at[i].saved);
 }
 
-static size_t parts_rule_count(const struct parts *parts, const struct scheme *scheme)
+static size_t parts_rule_count(const struct parts *parts, const struct rule_plan *plan)
 {
     size_t count = 0;
 
     for (const struct part *part = parts->at; part < parts->at + parts->count; part++)
-        count += iptables_rule_count(scheme, part->family->number, part->table);
+        count += iptables_rule_count(plan, part->family->number, part->table);
     return count;
 }
 
@@ -167,19 +167,19 @@ static bool put_back(const struct part *part, const char *id)
     return ok;
 }
 
-static bool apply(const struct scheme *scheme, struct diag *diag)
+static bool apply(const struct rule_plan *plan, struct diag *diag)
 {
-    const char *id = scheme->subject->id;
+    const char *id = plan->subject->id;
     struct buffer rules = {0};
     struct parts parts;
     bool ok = parts_read(&parts, diag), restored = true;
-    size_t total = parts_rule_count(&parts, scheme), done = 0;
+    size_t total = parts_rule_count(&parts, plan), done = 0;
 
     for (; ok && done < parts.count; done += ok) {
         const struct part *part = &parts.at[done];
 
         buffer_clear(&rules);
-        iptables_text(scheme, part->family->number, part->table, total, &rules);
+        iptables_text(plan, part->family->number, part->table, total, &rules);
         ok = replace(part, &part->saved, id, buffer_slice(&rules), diag);
     }
     while (!ok && done-- > 0)
@@ -202,7 +202,7 @@ static bool remove_chains(const char *id, struct diag *diag)
     return ok;
 }
 
-static void show(const struct scheme *scheme, struct buffer *out)
+static void show(const struct rule_plan *plan, struct buffer *out)
 {
     struct parts parts;
 
@@ -210,13 +210,12 @@ static void show(const struct scheme *scheme, struct buffer *out)
     for (const struct part *part = parts.at; part < parts.at + parts.count; part++) {
         buffer_printf(out, "# %s --noflush\n*%s\n", part->family->restore,
                       iptables_table_name(part->table));
-        iptables_text(scheme, part->family->number, part->table, parts_rule_count(&parts, scheme),
-                      out);
+        iptables_text(plan, part->family->number, part->table, parts_rule_count(&parts, plan), out);
         buffer_append(out, SLICE("COMMIT\n"));
     }
 }
 
-static bool survey_chains(struct survey *survey, struct diag *diag)
+static bool survey_chains(struct installed_list *survey, struct diag *diag)
 {
     struct parts parts;
     bool ok = parts_read(&parts, diag);

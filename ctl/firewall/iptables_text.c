@@ -22,12 +22,12 @@ static bool belongs(const struct filter *filter, int family, enum iptables_table
            !(table == TABLE_SECURITY && filter->step == STEP_RESET);
 }
 
-size_t iptables_rule_count(const struct scheme *scheme, int family, enum iptables_table table)
+size_t iptables_rule_count(const struct rule_plan *plan, int family, enum iptables_table table)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < scheme->count; i++)
-        count += belongs(&scheme->filters[i], family, table);
+    for (size_t i = 0; i < plan->count; i++)
+        count += belongs(&plan->filters[i], family, table);
     return count;
 }
 
@@ -122,29 +122,29 @@ static void put_step(struct buffer *out, const struct filter *filter, const stru
     }
 }
 
-void iptables_text(const struct scheme *scheme, int family, enum iptables_table table, size_t total,
-                   struct buffer *out)
+void iptables_text(const struct rule_plan *plan, int family, enum iptables_table table,
+                   size_t total, struct buffer *out)
 {
     char label[LABEL_SIZE];
 
     for (enum chain chain = 0; chain_is_ours(chain); chain++) {
-        if (has_chain(table, chain) && scheme_uses(scheme, chain)) {
+        if (has_chain(table, chain) && rule_plan_uses(plan, chain)) {
             buffer_append_byte(out, ':');
-            put_chain(out, scheme->subject, chain);
+            put_chain(out, plan->subject, chain);
             buffer_append(out, SLICE(" - [0:0]\n"));
         }
     }
-    for (size_t i = 0; i < scheme->count; i++) {
-        const struct filter *filter = &scheme->filters[i];
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct filter *filter = &plan->filters[i];
 
         if (!belongs(filter, family, table))
             continue;
         buffer_append(out, chain_is_ours(filter->chain) ? SLICE("-A ") : SLICE("-I "));
-        put_chain(out, scheme->subject, filter->chain);
-        put_conditions(out, filter, scheme->subject);
+        put_chain(out, plan->subject, filter->chain);
+        put_conditions(out, filter, plan->subject);
         if (!chain_is_ours(filter->chain))
-            buffer_printf(out, " -m comment --comment \"%s\"", label_format(scheme, total, label));
-        put_step(out, filter, scheme->subject, table);
+            buffer_printf(out, " -m comment --comment \"%s\"", label_format(plan, total, label));
+        put_step(out, filter, plan->subject, table);
         buffer_append_byte(out, '\n');
     }
 }

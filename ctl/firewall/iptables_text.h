@@ -1,4 +1,4 @@
-/* A scheme's rules as iptables-restore reads them. */
+/* A plan's rules as iptables-restore reads them. */
 #pragma once
 
 #include "ctl/firewall/rule_plan.h"
@@ -15,8 +15,8 @@ enum iptables_table { TABLE_FILTER, TABLE_SECURITY, TABLE_NAT, TABLE_COUNT };
 const char *iptables_table_name(enum iptables_table table);
 
 /* How many rules iptables_text() gives. */
-size_t iptables_rule_count(const struct scheme *scheme, int family, enum iptables_table table);
+size_t iptables_rule_count(const struct rule_plan *plan, int family, enum iptables_table table);
 
 /* Appends the chains and rules of one table. `total` is for their label. */
-void iptables_text(const struct scheme *scheme, int family, enum iptables_table table, size_t total,
-                   struct buffer *out);
+void iptables_text(const struct rule_plan *plan, int family, enum iptables_table table,
+                   size_t total, struct buffer *out);

@@ -95,7 +95,7 @@ static void put_step(struct buffer *out, const struct filter *filter)
     }
 }
 
-static void put_chain(struct buffer *out, const struct scheme *scheme, enum chain chain)
+static void put_chain(struct buffer *out, const struct rule_plan *plan, enum chain chain)
 {
     bool nat = chain >= CHAIN_NAT_OUTPUT;
     char label[LABEL_SIZE];
@@ -105,15 +105,15 @@ static void put_chain(struct buffer *out, const struct scheme *scheme, enum chai
     if (!chain_is_ours(chain))
         buffer_printf(out, "\t\ttype %s hook %s priority %d; policy accept;\n",
                       nat ? "nat" : "filter", chain_name(chain), nat ? -110 : -10);
-    for (const struct filter *filter = scheme->filters; filter < scheme->filters + scheme->count;
+    for (const struct filter *filter = plan->filters; filter < plan->filters + plan->count;
          filter++) {
         if (filter->chain != chain)
             continue;
         buffer_append(out, SLICE("\t\t"));
-        put_conditions(out, filter, scheme->subject);
+        put_conditions(out, filter, plan->subject);
         put_step(out, filter);
         if (!chain_is_ours(chain))
-            buffer_printf(out, " comment \"%s\"", label_format(scheme, scheme->count, label));
+            buffer_printf(out, " comment \"%s\"", label_format(plan, plan->count, label));
         buffer_append_byte(out, '\n');
     }
     buffer_append(out, SLICE("\t}\n"));
@@ -126,13 +126,13 @@ static void put_removal(struct buffer *out, const char *id)
     buffer_printf(out, "delete table inet " TABLE_PREFIX "%s\n", id);
 }
 
-static void show(const struct scheme *scheme, struct buffer *out)
+static void show(const struct rule_plan *plan, struct buffer *out)
 {
-    put_removal(out, scheme->subject->id);
-    buffer_printf(out, "table inet " TABLE_PREFIX "%s {\n", scheme->subject->id);
+    put_removal(out, plan->subject->id);
+    buffer_printf(out, "table inet " TABLE_PREFIX "%s {\n", plan->subject->id);
     for (enum chain chain = 0; chain < CHAIN_COUNT; chain++)
-        if (scheme_uses(scheme, chain))
-            put_chain(out, scheme, chain);
+        if (rule_plan_uses(plan, chain))
+            put_chain(out, plan, chain);
     buffer_append(out, SLICE("}\n"));
 }
 
@@ -146,11 +146,11 @@ static bool load(struct buffer *script, struct diag *diag)
     return ok;
 }
 
-static bool apply(const struct scheme *scheme, struct diag *diag)
+static bool apply(const struct rule_plan *plan, struct diag *diag)
 {
     struct buffer script = {0};
 
-    show(scheme, &script);
+    show(plan, &script);
     return load(&script, diag);
 }
 
@@ -182,7 +182,7 @@ static bool survey_table(struct installed *installed, struct diag *diag)
     return ok;
 }
 
-static bool survey_tables(struct survey *survey, struct diag *diag)
+static bool survey_tables(struct installed_list *survey, struct diag *diag)
 {
     const struct slice prefix = SLICE("table inet " TABLE_PREFIX);
     const char *const argv[] = {"nft", "list", "tables", NULL};

@@ -36,7 +36,8 @@ static bool may(const struct subject *subject, const struct stat *status, mode_t
 }
 
 /* Whoever can write to a folder above the state directory can put another in its place. */
-static bool vet_reach(const struct subject *subject, const struct state *state, struct diag *diag)
+static bool preflight_reach(const struct subject *subject, const struct state *state,
+                            struct diag *diag)
 {
     char *copy = xstrdup(state->path);
     bool ok = true, above = false;
@@ -97,7 +98,7 @@ static bool find_master(unsigned index, unsigned *master)
     return ok;
 }
 
-static bool vet_interface(const struct subject *subject, struct diag *diag)
+static bool preflight_interface(const struct subject *subject, struct diag *diag)
 {
     unsigned index = if_nametoindex(subject->interface), master = 0;
     char name[IF_NAMESIZE] = "";
@@ -113,16 +114,16 @@ static bool vet_interface(const struct subject *subject, struct diag *diag)
                     subject->interface, name, name);
 }
 
-bool vet_subject(const struct subject *subject, const struct state *state, struct diag *diag)
+bool preflight_subject(const struct subject *subject, const struct state *state, struct diag *diag)
 {
     if (subject->kind == SUBJECT_INTERFACE)
-        return vet_interface(subject, diag);
+        return preflight_interface(subject, diag);
     if (subject->kind != SUBJECT_UID)
         return true;
     if (subject_has_uid(subject, 0))
         return diag_set(diag, "root can remove any firewall; confine another user, or use "
                               "`egressctl run`");
-    return !state || vet_reach(subject, state, diag);
+    return !state || preflight_reach(subject, state, diag);
 }
 
 static void warn_of_sources(const struct subject *subject)
@@ -136,7 +137,7 @@ static void warn_of_sources(const struct subject *subject)
                 v4 ? "IPv6" : "IPv4", subject->interface);
 }
 
-void vet_warn(const struct subject *subject, const struct state *state)
+void preflight_warn(const struct subject *subject, const struct state *state)
 {
     static const char *const resolvers[] = {"/run/nscd/socket",
                                             "/run/systemd/resolve/io.systemd.Resolve"};

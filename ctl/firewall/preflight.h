@@ -5,7 +5,7 @@
 
 /* Fails for a resolved subject that could undo its confinement, or that rules would not see.
  * `state` is NULL if no state directory is used. */
-bool vet_subject(const struct subject *subject, const struct state *state, struct diag *diag);
+bool preflight_subject(const struct subject *subject, const struct state *state, struct diag *diag);
 
 /* Prints a warning for each way out that exists here and that no rule can close. */
-void vet_warn(const struct subject *subject, const struct state *state);
+void preflight_warn(const struct subject *subject, const struct state *state);

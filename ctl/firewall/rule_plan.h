@@ -7,17 +7,17 @@
 enum { OPENINGS_MAX = 16, LOG_PER_SECOND = 20, LOG_BURST = 50 };
 
 /* Ports of this machine that the subject may use directly. */
-struct opening {
+struct open_ports {
     uint8_t protocol;
     struct range ports;
 };
 
 /* Where the subject's traffic may go. */
-struct exits {
+struct allowed_ports {
     uint16_t transparent, dns; /* the ports to which it is redirected */
     struct ports proxy;
     uint16_t log_group; /* for NFLOG; 0 for none */
-    struct opening openings[OPENINGS_MAX];
+    struct open_ports openings[OPENINGS_MAX];
     size_t opening_count;
     bool inbound; /* it may answer connections that others open */
 };
@@ -58,18 +58,18 @@ struct filter {
 };
 
 /* It borrows the subject and the sandbox's name. */
-struct scheme {
+struct rule_plan {
     const struct subject *subject;
     const char *sandbox;
     struct filter *filters;
     size_t count;
 };
 
-void scheme_make(struct scheme *scheme, const struct subject *subject, const char *sandbox,
-                 const struct exits *exits);
-void scheme_free(struct scheme *scheme);
+void rule_plan_make(struct rule_plan *plan, const struct subject *subject, const char *sandbox,
+                    const struct allowed_ports *allowed);
+void rule_plan_free(struct rule_plan *plan);
 
-bool scheme_uses(const struct scheme *scheme, enum chain chain);
+bool rule_plan_uses(const struct rule_plan *plan, enum chain chain);
 
 static inline bool chain_is_ours(enum chain chain)
 {

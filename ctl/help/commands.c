@@ -1,10 +1,10 @@
 /* The commands that explain the others. */
 #include "ctl/cli/command_groups.h"
+#include "ctl/cli/output.h"
 #include "ctl/help/completion.h"
+#include "ctl/help/did_you_mean.h"
 #include "ctl/help/help.h"
 #include "ctl/help/man_page.h"
-#include "ctl/help/did_you_mean.h"
-#include "ctl/cli/output.h"
 
 static int run_help(struct invocation *invocation)
 {

@@ -14,9 +14,9 @@
  *   signal     Send the signal of this "number" to the command, or to its whole "group". */
 
 /* Drops the reference. */
-bool intercom_send(int intercom, json_t *json, const int *fds, size_t fd_count);
+bool jail_channel_send(int channel, json_t *json, const int *fds, size_t fd_count);
 
 /* Waits for a message, which the caller frees. False if the other side has gone. */
-bool intercom_receive(int intercom, struct message *message);
+bool jail_channel_receive(int channel, struct message *message);
 
-bool intercom_says(const struct message *message, const char *op);
+bool jail_channel_says(const struct message *message, const char *op);

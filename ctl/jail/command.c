@@ -11,23 +11,23 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "ctl/jail/channel.h"
 #include "ctl/cli/output.h"
+#include "ctl/jail/channel.h"
 
 /* From SIGTERM to SIGKILL, when the time is over. */
 enum { GRACE_MS = 2000 };
 
-struct job {
+struct running_command {
     pid_t command;
-    int intercom;
+    int channel;
     int terminal;        /* or -1 */
     int64_t deadline_ms; /* or -1 */
-    bool stop_told;      /* once until the next signal, so that the intercom never fills up */
+    bool stop_told;      /* once until the next signal, so that the channel never fills up */
     bool timed_out, ended;
     int status;
 };
 
-int job_exit_status(int wait_status)
+int command_exit_status(int wait_status)
 {
     return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status)
                                   : EXIT_SIGNAL_BASE + WTERMSIG(wait_status);
@@ -58,30 +58,31 @@ static int explain_failure(const char *program, int error)
 }
 
 /* As a shell does, it gives the command a process group, so that the terminal can suspend it. */
-static int execute(const struct job *job, char **command, const sigset_t *callers_mask)
+static int execute(const struct running_command *running, char **command,
+                   const sigset_t *callers_mask)
 {
     setpgid(0, 0);
-    if (job->terminal >= 0)
-        tcsetpgrp(job->terminal, getpgrp());
-    close(job->intercom);
+    if (running->terminal >= 0)
+        tcsetpgrp(running->terminal, getpgrp());
+    close(running->channel);
     sigprocmask(SIG_SETMASK, callers_mask, NULL);
     execvp(command[0], command);
     return explain_failure(command[0], errno);
 }
 
-static void tell(const struct job *job, const char *op)
+static void tell(const struct running_command *running, const char *op)
 {
-    intercom_send(job->intercom, json_pack("{ss}", "op", op), NULL, 0);
+    jail_channel_send(running->channel, json_pack("{ss}", "op", op), NULL, 0);
 }
 
-static void end(struct job *job, int status)
+static void end(struct running_command *running, int status)
 {
-    job->ended = true;
-    job->status = job->timed_out ? EXIT_TIMED_OUT : status;
+    running->ended = true;
+    running->status = running->timed_out ? EXIT_TIMED_OUT : status;
 }
 
 /* Orphans come to this process too. */
-static void reap(struct job *job, int signals)
+static void reap(struct running_command *running, int signals)
 {
     struct signalfd_siginfo ignored;
     int status;
@@ -89,78 +90,78 @@ static void reap(struct job *job, int signals)
     if (read(signals, &ignored, sizeof ignored) < 0)
         return;
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
-        if (child != job->command)
+        if (child != running->command)
             continue;
         if (!WIFSTOPPED(status)) {
-            end(job, job_exit_status(status));
-        } else if (!job->stop_told) {
-            job->stop_told = true;
-            tell(job, "stopped");
+            end(running, command_exit_status(status));
+        } else if (!running->stop_told) {
+            running->stop_told = true;
+            tell(running, "stopped");
         }
     }
 }
 
-static void pass_signal(struct job *job)
+static void pass_signal(struct running_command *running)
 {
     struct message message;
     int number = 0, group = 0;
 
-    if (!intercom_receive(job->intercom, &message)) {
-        end(job, EXIT_SIGNAL_BASE + SIGKILL);
+    if (!jail_channel_receive(running->channel, &message)) {
+        end(running, EXIT_SIGNAL_BASE + SIGKILL);
         return;
     }
-    job->stop_told = false;
+    running->stop_told = false;
     json_unpack(message.json, "{sisb}", "number", &number, "group", &group);
-    if (!group || kill(-job->command, number) != 0)
-        kill(job->command, number);
+    if (!group || kill(-running->command, number) != 0)
+        kill(running->command, number);
     message_free(&message);
 }
 
-static void time_out(struct job *job)
+static void time_out(struct running_command *running)
 {
-    if (job->timed_out) {
-        end(job, EXIT_TIMED_OUT);
+    if (running->timed_out) {
+        end(running, EXIT_TIMED_OUT);
         return;
     }
-    job->timed_out = true;
-    job->deadline_ms = clock_steady_ms() + GRACE_MS;
+    running->timed_out = true;
+    running->deadline_ms = clock_steady_ms() + GRACE_MS;
     kill(-1, SIGTERM);
     kill(-1, SIGCONT);
-    tell(job, "timed-out");
+    tell(running, "timed-out");
 }
 
 /* As poll() takes it. */
-static int time_left(const struct job *job)
+static int time_left(const struct running_command *running)
 {
-    int64_t left = job->deadline_ms - clock_steady_ms();
+    int64_t left = running->deadline_ms - clock_steady_ms();
 
-    if (job->deadline_ms < 0)
+    if (running->deadline_ms < 0)
         return -1;
     return left < 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
 }
 
-static void attend(struct job *job, int signals)
+static void attend(struct running_command *running, int signals)
 {
-    struct pollfd fds[] = {{signals, POLLIN, 0}, {job->intercom, POLLIN, 0}};
+    struct pollfd fds[] = {{signals, POLLIN, 0}, {running->channel, POLLIN, 0}};
 
-    while (!job->ended) {
-        if (poll(fds, COUNT_OF(fds), time_left(job)) < 0)
+    while (!running->ended) {
+        if (poll(fds, COUNT_OF(fds), time_left(running)) < 0)
             continue;
         if (fds[1].revents)
-            pass_signal(job);
+            pass_signal(running);
         if (fds[0].revents)
-            reap(job, signals);
-        if (!job->ended && time_left(job) == 0)
-            time_out(job);
+            reap(running, signals);
+        if (!running->ended && time_left(running) == 0)
+            time_out(running);
     }
 }
 
-int job_run(const struct setup *setup, int intercom)
+int command_run_in_jail(const struct run_options *options, int channel)
 {
-    struct job job = {
-        .intercom = intercom,
+    struct running_command running = {
+        .channel = channel,
         .terminal = open("/dev/tty", O_RDWR | O_CLOEXEC),
-        .deadline_ms = setup->duration_ms < 0 ? -1 : clock_steady_ms() + setup->duration_ms,
+        .deadline_ms = options->duration_ms < 0 ? -1 : clock_steady_ms() + options->duration_ms,
     };
     sigset_t all, children, callers_mask;
     int signals;
@@ -170,12 +171,12 @@ int job_run(const struct setup *setup, int intercom)
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     signals = signalfd(-1, &children, SFD_CLOEXEC);
-    if (signals < 0 || (job.command = fork()) < 0)
+    if (signals < 0 || (running.command = fork()) < 0)
         return fail(EXIT_NO_JAIL, "cannot start the command: %s", strerror(errno));
-    if (job.command == 0)
-        _exit(execute(&job, setup->command, &callers_mask));
+    if (running.command == 0)
+        _exit(execute(&running, options->command, &callers_mask));
     /* So that the other end of a pipe sees when the command closes it. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
-    attend(&job, signals);
-    return job.status;
+    attend(&running, signals);
+    return running.status;
 }

@@ -3,9 +3,9 @@
 
 #include "ctl/run/options.h"
 
-/* Starts the command, passes it the signals that come over the intercom, and keeps its time limit,
+/* Starts the command, passes it the signals that come over the channel, and keeps its time limit,
  * which so holds even while `egressctl run` is suspended. Returns the status to exit with. */
-int job_run(const struct setup *setup, int intercom);
+int command_run_in_jail(const struct run_options *options, int channel);
 
 /* What a shell makes of a status from waitpid(). */
-int job_exit_status(int wait_status);
+int command_exit_status(int wait_status);

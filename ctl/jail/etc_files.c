@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/net/address.h"
-#include "common/store/file.h"
 #include "common/net/resolver_files.h"
+#include "common/store/file.h"
 
 #define SSH_SETTINGS "/etc/ssh/ssh_config.d"
 
@@ -16,12 +16,12 @@ enum { FILE_MAX = 16 << 20 };
 
 /* Without search domains, which would turn one lookup of a denied name into several. Where there is
  * no such file, C libraries ask 127.0.0.1 anyway. */
-static bool cover_resolver(struct stage *stage, struct diag *diag)
+static bool cover_resolver(struct mounts *mounts, struct diag *diag)
 {
     struct stat status;
 
     return lstat(RESOLV_CONF, &status) != 0 ||
-           stage_cover_file(stage, RESOLV_CONF, SLICE("nameserver 127.0.0.1\n"), diag);
+           mounts_cover_file(mounts, RESOLV_CONF, SLICE("nameserver 127.0.0.1\n"), diag);
 }
 
 static bool names_other_machine(struct slice line)
@@ -36,7 +36,7 @@ static bool names_other_machine(struct slice line)
 
 /* A name that the command resolved by itself would reach the proxy as a bare address, which no rule
  * for that name covers. The daemon reads the real file. */
-static bool cover_hosts(struct stage *stage, struct diag *diag)
+static bool cover_hosts(struct mounts *mounts, struct diag *diag)
 {
     struct buffer real = {0}, shown = {0};
     bool differs = false, ok;
@@ -50,7 +50,7 @@ static bool cover_hosts(struct stage *stage, struct diag *diag)
         else
             buffer_printf(&shown, "%.*s\n", SLICE_ARGS(line));
     }
-    ok = !differs || stage_cover_file(stage, HOSTS_FILE, buffer_slice(&shown), diag);
+    ok = !differs || mounts_cover_file(mounts, HOSTS_FILE, buffer_slice(&shown), diag);
     buffer_free(&real);
     buffer_free(&shown);
     return ok;
@@ -69,7 +69,7 @@ static bool lists_user(struct slice entries, const char *name)
 
 /* A user who comes from a directory service is looked up through a socket of the host, and ssh
  * refuses to start for one that it cannot look up. */
-static bool cover_users(struct stage *stage, const struct identity *user, struct diag *diag)
+static bool cover_users(struct mounts *mounts, const struct identity *user, struct diag *diag)
 {
     struct buffer entries = {0};
     bool ok = true;
@@ -78,7 +78,7 @@ static bool cover_users(struct stage *stage, const struct identity *user, struct
         !lists_user(buffer_slice(&entries), user->name)) {
         buffer_printf(&entries, "\n%s:x:%u:%u::%s:%s\n", user->name, user->uid, user->gid,
                       user->home, user->shell);
-        ok = stage_cover_file(stage, "/etc/passwd", buffer_slice(&entries), diag);
+        ok = mounts_cover_file(mounts, "/etc/passwd", buffer_slice(&entries), diag);
     }
     buffer_free(&entries);
     return ok;
@@ -92,14 +92,14 @@ static bool copy_files(DIR *from, int to, struct diag *diag)
     for (const struct dirent *entry; ok && (entry = readdir(from));) {
         buffer_clear(&contents);
         if (file_read(dirfd(from), entry->d_name, FILE_MAX, &contents, NULL))
-            ok = stage_write(to, entry->d_name, buffer_slice(&contents), diag);
+            ok = mounts_write(to, entry->d_name, buffer_slice(&contents), diag);
     }
     buffer_free(&contents);
     return ok;
 }
 
 /* In a user namespace root's files seem to be nobody's, and ssh refuses to include those. */
-static bool cover_ssh_settings(struct stage *stage, struct diag *diag)
+static bool cover_ssh_settings(struct mounts *mounts, struct diag *diag)
 {
     DIR *settings = geteuid() == 0 ? NULL : opendir(SSH_SETTINGS);
     int copy;
@@ -107,7 +107,7 @@ static bool cover_ssh_settings(struct stage *stage, struct diag *diag)
 
     if (!settings)
         return true;
-    copy = stage_folder(stage, diag);
+    copy = mounts_folder(mounts, diag);
     ok = copy >= 0 && copy_files(settings, copy, diag) &&
          mount_bind(copy, "", SSH_SETTINGS "/.", READ_ONLY, diag);
     file_close(copy);
@@ -115,8 +115,8 @@ static bool cover_ssh_settings(struct stage *stage, struct diag *diag)
     return ok;
 }
 
-bool etc_cover(struct stage *stage, const struct identity *user, struct diag *diag)
+bool etc_cover(struct mounts *mounts, const struct identity *user, struct diag *diag)
 {
-    return cover_resolver(stage, diag) && cover_hosts(stage, diag) &&
-           cover_users(stage, user, diag) && cover_ssh_settings(stage, diag);
+    return cover_resolver(mounts, diag) && cover_hosts(mounts, diag) &&
+           cover_users(mounts, user, diag) && cover_ssh_settings(mounts, diag);
 }

@@ -54,11 +54,11 @@ static bool place_trust_files(const struct trust_files *files, int run, struct d
     int folder;
     bool ok;
 
-    if (!stage_make_path(run, VIEW_TRUST_NAME, S_IFDIR, diag))
+    if (!mounts_make_path(run, JAIL_TRUST_NAME, S_IFDIR, diag))
         return false;
-    folder = openat(run, VIEW_TRUST_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    folder = openat(run, JAIL_TRUST_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
-        return diag_errno(diag, "cannot open " VIEW_TRUST_FOLDER);
+        return diag_errno(diag, "cannot open " JAIL_TRUST_FOLDER);
     ok = trust_files_write(files, folder, diag) && cover_system_bundles(folder, diag);
     close(folder);
     return ok;
@@ -86,11 +86,11 @@ static char *find_nssdb_folder(const char *home)
 }
 
 /* As the user, since with --user these are root's steps in someone else's folder. */
-static char *find_nssdb_folder_as_user(const struct setup *setup)
+static char *find_nssdb_folder_as_user(const struct run_options *options)
 {
-    gid_t group = (gid_t)setfsgid(setup->user.gid);
-    uid_t user = (uid_t)setfsuid(setup->user.uid);
-    char *found = setup_home(setup) ? find_nssdb_folder(setup_home(setup)) : NULL;
+    gid_t group = (gid_t)setfsgid(options->user.gid);
+    uid_t user = (uid_t)setfsuid(options->user.uid);
+    char *found = run_options_home(options) ? find_nssdb_folder(run_options_home(options)) : NULL;
 
     setfsuid(user);
     setfsgid(group);
@@ -103,15 +103,15 @@ static bool fill_nssdb(int folder, const struct nssdb *database, const struct id
     bool ok = fchown(folder, user->uid, user->gid) == 0;
 
     for (size_t i = 0; ok && i < NSSDB_FILE_COUNT; i++)
-        ok = stage_write(folder, nssdb_file_names[i], buffer_slice(&database->files[i]), NULL) &&
+        ok = mounts_write(folder, nssdb_file_names[i], buffer_slice(&database->files[i]), NULL) &&
              fchownat(folder, nssdb_file_names[i], user->uid, user->gid, 0) == 0;
     return ok || diag_errno(diag, "cannot write the NSS database");
 }
 
 /* It comes last, and writable, because NSS ignores a database that it cannot change. */
-static bool place_nssdb(const struct setup *setup, int folder, struct diag *diag)
+static bool place_nssdb(const struct run_options *options, int folder, struct diag *diag)
 {
-    char *place = find_nssdb_folder_as_user(setup);
+    char *place = find_nssdb_folder_as_user(options);
     bool ok = !place || !has_type(place, S_IFDIR) || mount_bind(folder, "", place, WRITABLE, diag);
 
     free(place);
@@ -119,25 +119,27 @@ static bool place_nssdb(const struct setup *setup, int folder, struct diag *diag
 }
 
 /* The descriptors that this leaves open are closed with all others before the command starts. */
-bool view_build(const struct setup *setup, const struct jail_trust *trust, struct diag *diag)
+bool filesystem_build(const struct run_options *options, const struct jail_trust *trust,
+                      struct diag *diag)
 {
-    struct stage stage;
+    struct mounts mounts;
     int run, nssdb;
 
-    if (!stage_open(&stage, diag) || (run = stage_folder(&stage, diag)) < 0 ||
-        (nssdb = stage_folder(&stage, diag)) < 0)
+    if (!mounts_open(&mounts, diag) || (run = mounts_folder(&mounts, diag)) < 0 ||
+        (nssdb = mounts_folder(&mounts, diag)) < 0)
         return false;
     if (!replace_terminals(diag) || !seal_control_groups(diag) ||
-        !etc_cover(&stage, &setup->user, diag))
+        !etc_cover(&mounts, &options->user, diag))
         return false;
     if (!place_trust_files(&trust->files, run, diag) ||
-        !fill_nssdb(nssdb, &trust->nssdb, &setup->user, diag))
+        !fill_nssdb(nssdb, &trust->nssdb, &options->user, diag))
         return false;
-    if (!protect_paths(&stage, setup, run, diag) || !mount_read_only(VIEW_TRUST_FOLDER, diag))
+    if (!protect_paths(&mounts, options, run, diag) || !mount_read_only(JAIL_TRUST_FOLDER, diag))
         return false;
-    if (!nssdb_is_empty(&trust->nssdb) && !place_nssdb(setup, nssdb, diag))
+    if (!nssdb_is_empty(&trust->nssdb) && !place_nssdb(options, nssdb, diag))
         return false;
     /* The one that was inherited lies beneath the new mounts. */
-    return chdir(setup->directory) == 0 ||
-           diag_errno(diag, "cannot enter the working directory %s in the jail", setup->directory);
+    return chdir(options->directory) == 0 ||
+           diag_errno(diag, "cannot enter the working directory %s in the jail",
+                      options->directory);
 }

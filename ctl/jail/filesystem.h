@@ -2,12 +2,12 @@
  * lookups and its trust, and for what ctl/jail/protected_paths.h keeps from it. */
 #pragma once
 
+#include "ctl/client_setup/trust_files.h"
 #include "ctl/jail/nssdb.h"
 #include "ctl/run/options.h"
-#include "ctl/client_setup/trust_files.h"
 
-#define VIEW_TRUST_NAME "egress"
-#define VIEW_TRUST_FOLDER "/run/" VIEW_TRUST_NAME
+#define JAIL_TRUST_NAME "egress"
+#define JAIL_TRUST_FOLDER "/run/" JAIL_TRUST_NAME
 
 /* What makes the command trust the CA. A zeroed one is empty. */
 struct jail_trust {
@@ -17,4 +17,5 @@ struct jail_trust {
 
 /* Builds it in this process's mount namespace, which must be new, and enters the setup's working
  * directory. */
-bool view_build(const struct setup *setup, const struct jail_trust *trust, struct diag *diag);
+bool filesystem_build(const struct run_options *options, const struct jail_trust *trust,
+                      struct diag *diag);

@@ -27,13 +27,13 @@ static bool list_bound(struct paths *sockets, struct diag *diag)
 
 static bool list_mounted(struct paths *sockets, struct diag *diag)
 {
-    struct mounttable table;
-    bool ok = mounttable_read(&table, diag);
+    struct mount_table table;
+    bool ok = mount_table_read(&table, diag);
 
     for (size_t i = 0; i < table.count; i++)
         if (strcmp(table.at[i].root, "/") != 0)
             paths_take(sockets, xstrdup(table.at[i].point));
-    mounttable_free(&table);
+    mount_table_free(&table);
     return ok;
 }
 

@@ -7,14 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ctl/run/environment.h"
 #include "ctl/jail/channel.h"
 #include "ctl/jail/command.h"
 #include "ctl/jail/lockdown.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/network.h"
+#include "ctl/run/environment.h"
 
-enum { INTERCOM_FD = STDERR_FILENO + 1 };
+enum { CHANNEL_FD = STDERR_FILENO + 1 };
 
 static bool send_listeners(const struct network *network, struct diag *diag)
 {
@@ -22,10 +22,10 @@ static bool send_listeners(const struct network *network, struct diag *diag)
 
     for (size_t i = 0; i < network->count; i++)
         json_array_append_new(kinds, json_string(network->kinds[i]));
-    return intercom_send(INTERCOM_FD,
-                         json_pack("{sssosb}", "op", "network", "listeners", kinds, "redirected",
-                                   network->redirected),
-                         network->fds, network->count) ||
+    return jail_channel_send(CHANNEL_FD,
+                             json_pack("{sssosb}", "op", "network", "listeners", kinds,
+                                       "redirected", network->redirected),
+                             network->fds, network->count) ||
            diag_errno(diag, "cannot pass the listeners out of the jail");
 }
 
@@ -34,66 +34,66 @@ static bool send_ready_and_close_the_rest(const struct terminal *terminal, struc
 {
     int ends[] = {terminal->master, terminal->slave};
 
-    return (intercom_send(INTERCOM_FD, json_pack("{ss}", "op", "ready"), ends,
-                          terminal->master >= 0 ? COUNT_OF(ends) : 0) &&
-            close_range(INTERCOM_FD + 1, ~0U, 0) == 0) ||
+    return (jail_channel_send(CHANNEL_FD, json_pack("{ss}", "op", "ready"), ends,
+                              terminal->master >= 0 ? COUNT_OF(ends) : 0) &&
+            close_range(CHANNEL_FD + 1, ~0U, 0) == 0) ||
            diag_errno(diag, "cannot close the jail's descriptors");
 }
 
 /* The network comes first, so that the daemon can take it up while the rest is built. */
-static bool build(const struct blueprint *blueprint, struct diag *diag)
+static bool build(const struct jail_plan *plan, struct diag *diag)
 {
-    const struct setup *setup = blueprint->setup;
-    struct terminal *terminal = blueprint->terminal;
+    const struct run_options *options = plan->options;
+    struct terminal *terminal = plan->terminal;
     struct network network;
 
     /* In the caller's session, kill(0, ...) would reach the caller's processes. */
     if (setsid() < 0)
         return diag_errno(diag, "cannot start a session");
-    return namespaces_adopt(&setup->user, diag) && lockdown_lend_network_powers(diag) &&
-           network_build(&network, setup->user.gid, diag) && send_listeners(&network, diag) &&
-           view_build(setup, blueprint->trust, diag) &&
+    return namespaces_adopt(&options->user, diag) && lockdown_lend_network_powers(diag) &&
+           network_build(&network, options->user.gid, diag) && send_listeners(&network, diag) &&
+           filesystem_build(options, plan->trust, diag) &&
            (!terminal_is_present(terminal) ||
-            terminal_make_inner(terminal, setup->user.uid, diag)) &&
-           lockdown_apply(setup, diag) && send_ready_and_close_the_rest(terminal, diag);
+            terminal_make_inner(terminal, options->user.uid, diag)) &&
+           lockdown_apply(options, diag) && send_ready_and_close_the_rest(terminal, diag);
 }
 
-/* If `egressctl run` is gone before the request for SIGKILL is made, the intercom says so. */
-static int init_main(const struct blueprint *blueprint)
+/* If `egressctl run` is gone before the request for SIGKILL is made, the channel says so. */
+static int init_main(const struct jail_plan *plan)
 {
     mode_t callers_mask = umask(022);
     struct message start;
     struct diag diag;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (!build(blueprint, &diag)) {
+    if (!build(plan, &diag)) {
         json_t *failure = message_error("%s", diag.text);
 
         json_object_set_new(failure, "op", json_string("failed"));
-        intercom_send(INTERCOM_FD, failure, NULL, 0);
+        jail_channel_send(CHANNEL_FD, failure, NULL, 0);
         return EXIT_NO_JAIL;
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
     umask(callers_mask);
-    if (!intercom_receive(INTERCOM_FD, &start))
+    if (!jail_channel_receive(CHANNEL_FD, &start))
         return EXIT_NO_JAIL;
-    environment_apply(blueprint->variables);
+    environment_apply(plan->variables);
     environment_apply(json_object_get(start.json, "variables"));
-    return job_run(blueprint->setup, INTERCOM_FD);
+    return command_run_in_jail(plan->options, CHANNEL_FD);
 }
 
-bool init_spawn(const struct blueprint *blueprint, struct jail *jail, struct diag *diag)
+bool init_spawn(const struct jail_plan *plan, struct jail *jail, struct diag *diag)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return diag_errno(diag, "cannot make a socket pair");
-    jail->init = namespaces_fork(&blueprint->setup->user, diag);
+    jail->init = namespaces_fork(&plan->options->user, diag);
     if (jail->init == 0) {
         close(ends[0]);
-        _exit(dup2(ends[1], INTERCOM_FD) < 0 ? EXIT_NO_JAIL : init_main(blueprint));
+        _exit(dup2(ends[1], CHANNEL_FD) < 0 ? EXIT_NO_JAIL : init_main(plan));
     }
     close(ends[1]);
-    jail->intercom = ends[0];
+    jail->channel = ends[0];
     return jail->init > 0;
 }

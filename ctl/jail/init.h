@@ -4,21 +4,21 @@
 
 #include <jansson.h>
 
-#include "ctl/run/terminal.h"
 #include "ctl/jail/filesystem.h"
+#include "ctl/run/terminal.h"
 
 /* All of it is borrowed. */
-struct blueprint {
-    const struct setup *setup;
+struct jail_plan {
+    const struct run_options *options;
     const struct jail_trust *trust;
     json_t *variables; /* see environment_changes() */
     struct terminal *terminal;
 };
 
 struct jail {
-    pid_t init;   /* its exit status is the command's, with 128 added to a signal's number */
-    int intercom; /* see ctl/jail/channel.h */
+    pid_t init;  /* its exit status is the command's, with 128 added to a signal's number */
+    int channel; /* see ctl/jail/channel.h */
 };
 
 /* Returns at once, while the jail is being built. The process must have no other thread. */
-bool init_spawn(const struct blueprint *blueprint, struct jail *jail, struct diag *diag);
+bool init_spawn(const struct jail_plan *plan, struct jail *jail, struct diag *diag);

@@ -185,19 +185,19 @@ static bool become(const struct identity *user)
            setresuid(user->uid, user->uid, user->uid) == 0;
 }
 
-bool lockdown_apply(const struct setup *setup, struct diag *diag)
+bool lockdown_apply(const struct run_options *options, struct diag *diag)
 {
     struct capabilities none = {.header.version = _LINUX_CAPABILITY_VERSION_3};
 
     if (!forbid_new_capabilities())
         return diag_errno(diag, "cannot give up privileges");
-    if (setup->landlock && !refuse_host_sockets(&setup->allowed_sockets, diag))
+    if (options->landlock && !refuse_host_sockets(&options->allowed_sockets, diag))
         return false;
-    if (setup->user.switched && !become(&setup->user))
-        return diag_errno(diag, "cannot become the user %s", setup->user.name);
+    if (options->user.switched && !become(&options->user))
+        return diag_errno(diag, "cannot become the user %s", options->user.name);
     /* Were this process dumpable, the command could read the caller's variables from it. */
     if (syscall(SYS_capset, &none.header, none.sets) != 0 ||
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0)
         return diag_errno(diag, "cannot give up privileges");
-    return filter_calls(setup->nested_mounts, diag);
+    return filter_calls(options->nested_mounts, diag);
 }

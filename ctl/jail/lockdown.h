@@ -10,4 +10,4 @@ bool lockdown_can_refuse_sockets(void);
 bool lockdown_lend_network_powers(struct diag *diag);
 
 /* Becomes the setup's user. It binds this process and all that descend from it. */
-bool lockdown_apply(const struct setup *setup, struct diag *diag);
+bool lockdown_apply(const struct run_options *options, struct diag *diag);

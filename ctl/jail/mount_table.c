@@ -39,12 +39,12 @@ static struct mounted parse_line(struct slice line)
     return mount;
 }
 
-bool mounttable_read(struct mounttable *table, struct diag *diag)
+bool mount_table_read(struct mount_table *table, struct diag *diag)
 {
     struct buffer text = {0};
     bool ok = file_read(AT_FDCWD, "/proc/self/mountinfo", MOUNT_TABLE_MAX, &text, diag);
 
-    *table = (struct mounttable){0};
+    *table = (struct mount_table){0};
     for (struct slice rest = buffer_slice(&text); ok && rest.length;) {
         table->at = xreallocarray(table->at, table->count + 1, sizeof *table->at);
         table->at[table->count++] = parse_line(slice_split(&rest, '\n'));
@@ -53,7 +53,7 @@ bool mounttable_read(struct mounttable *table, struct diag *diag)
     return ok;
 }
 
-void mounttable_free(struct mounttable *table)
+void mount_table_free(struct mount_table *table)
 {
     for (size_t i = 0; i < table->count; i++) {
         free(table->at[i].device);
@@ -63,7 +63,7 @@ void mounttable_free(struct mounttable *table)
     free(table->at);
 }
 
-static const struct mounted *mount_holding(const struct mounttable *table, const char *path)
+static const struct mounted *mount_holding(const struct mount_table *table, const char *path)
 {
     struct statx status;
 
@@ -85,7 +85,7 @@ static char *place_in(const struct mounted *mount, const char *inner)
     return path_below(mount->root, inner) ? xstrdup(mount->point) : NULL;
 }
 
-void mounttable_aliases(const struct mounttable *table, const char *path, struct paths *aliases)
+void mount_table_aliases(const struct mount_table *table, const char *path, struct paths *aliases)
 {
     const struct mounted *home = mount_holding(table, path);
     const char *rest = home ? path_below(path, home->point) : NULL;

@@ -13,14 +13,14 @@ struct mounted {
     char *point;
 };
 
-struct mounttable {
+struct mount_table {
     struct mounted *at;
     size_t count;
 };
 
-/* Call mounttable_free() even if it fails. */
-bool mounttable_read(struct mounttable *table, struct diag *diag);
-void mounttable_free(struct mounttable *table);
+/* Call mount_table_free() even if it fails. */
+bool mount_table_read(struct mount_table *table, struct diag *diag);
+void mount_table_free(struct mount_table *table);
 
 /* Adds the other paths at which bind mounts show `path`, or a part of it. `path` has no links. */
-void mounttable_aliases(const struct mounttable *table, const char *path, struct paths *aliases);
+void mount_table_aliases(const struct mount_table *table, const char *path, struct paths *aliases);

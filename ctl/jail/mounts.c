@@ -13,13 +13,13 @@
 
 enum { NAME_SIZE = 24 };
 
-bool stage_open(struct stage *stage, struct diag *diag)
+bool mounts_open(struct mounts *mounts, struct diag *diag)
 {
-    *stage = (struct stage){.fd = -1};
+    *mounts = (struct mounts){.fd = -1};
     if (mount("egress", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700,size=256m") != 0)
         return diag_errno(diag, "cannot mount a tmpfs");
-    stage->fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (stage->fd < 0)
+    mounts->fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (mounts->fd < 0)
         return diag_errno(diag, "cannot open the jail's tmpfs");
     if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0)
         return true;
@@ -30,25 +30,25 @@ bool stage_open(struct stage *stage, struct diag *diag)
                           "systempaths=unconfined, or confine it with `egressctl firewall`");
 }
 
-static const char *new_name(struct stage *stage, char name[NAME_SIZE])
+static const char *new_name(struct mounts *mounts, char name[NAME_SIZE])
 {
-    snprintf(name, NAME_SIZE, "stage-%u", stage->next_name++);
+    snprintf(name, NAME_SIZE, "stage-%u", mounts->next_name++);
     return name;
 }
 
-int stage_folder(struct stage *stage, struct diag *diag)
+int mounts_folder(struct mounts *mounts, struct diag *diag)
 {
     char name[NAME_SIZE];
     int fd = -1;
 
-    if (mkdirat(stage->fd, new_name(stage, name), 0755) == 0)
-        fd = openat(stage->fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (mkdirat(mounts->fd, new_name(mounts, name), 0755) == 0)
+        fd = openat(mounts->fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         diag_errno(diag, "cannot make a folder on the jail's tmpfs");
     return fd;
 }
 
-bool stage_write(int folder, const char *name, struct slice contents, struct diag *diag)
+bool mounts_write(int folder, const char *name, struct slice contents, struct diag *diag)
 {
     int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     bool ok = (fd >= 0 && file_write_fd(fd, contents)) ||
@@ -58,7 +58,7 @@ bool stage_write(int folder, const char *name, struct slice contents, struct dia
     return ok;
 }
 
-bool stage_make_path(int folder, const char *path, mode_t type, struct diag *diag)
+bool mounts_make_path(int folder, const char *path, mode_t type, struct diag *diag)
 {
     char *part = xstrdup(path);
     int result;
@@ -124,32 +124,33 @@ bool mount_read_only(const char *path, struct diag *diag)
     return mount_bind(AT_FDCWD, path, path, READ_ONLY, diag);
 }
 
-bool stage_cover_file(struct stage *stage, const char *path, struct slice contents,
-                      struct diag *diag)
+bool mounts_cover_file(struct mounts *mounts, const char *path, struct slice contents,
+                       struct diag *diag)
 {
     char name[NAME_SIZE];
 
-    return stage_write(stage->fd, new_name(stage, name), contents, diag) &&
-           mount_bind(stage->fd, name, path, READ_ONLY, diag);
+    return mounts_write(mounts->fd, new_name(mounts, name), contents, diag) &&
+           mount_bind(mounts->fd, name, path, READ_ONLY, diag);
 }
 
 /* The kernel refuses to rename an entry that is a mount point anywhere in the namespace. So the
  * mount is made in a second view of `parent`, on the stage, and the view that the command has stays
  * one file system, within which rename() and link() work as before. */
-static bool pin_out_of_sight(struct stage *stage, const char *parent, const char *name, mode_t type)
+static bool pin_out_of_sight(struct mounts *mounts, const char *parent, const char *name,
+                             mode_t type)
 {
     char view[NAME_SIZE], cap[NAME_SIZE];
-    char *target = path_join(new_name(stage, view), name);
-    bool ok = stage_make_path(stage->fd, view, S_IFDIR, NULL) &&
-              stage_make_path(stage->fd, new_name(stage, cap), type, NULL) &&
-              graft(AT_FDCWD, parent, 0, stage->fd, view, WRITABLE) &&
-              graft(stage->fd, cap, 0, stage->fd, target, WRITABLE);
+    char *target = path_join(new_name(mounts, view), name);
+    bool ok = mounts_make_path(mounts->fd, view, S_IFDIR, NULL) &&
+              mounts_make_path(mounts->fd, new_name(mounts, cap), type, NULL) &&
+              graft(AT_FDCWD, parent, 0, mounts->fd, view, WRITABLE) &&
+              graft(mounts->fd, cap, 0, mounts->fd, target, WRITABLE);
 
     free(target);
     return ok;
 }
 
-bool stage_pin(struct stage *stage, const char *parent, const char *name, struct diag *diag)
+bool mounts_pin(struct mounts *mounts, const char *parent, const char *name, struct diag *diag)
 {
     char *path = path_join(parent, name);
     struct statx status;
@@ -157,7 +158,7 @@ bool stage_pin(struct stage *stage, const char *parent, const char *name, struct
 
     /* A folder that holds mounts of the host cannot be shown without them, so has no such view. */
     if (ok && !is_mount_point(&status))
-        ok = pin_out_of_sight(stage, parent, name, S_ISDIR(status.stx_mode) ? S_IFDIR : S_IFREG) ||
+        ok = pin_out_of_sight(mounts, parent, name, S_ISDIR(status.stx_mode) ? S_IFDIR : S_IFREG) ||
              graft(AT_FDCWD, path, AT_RECURSIVE | AT_SYMLINK_NOFOLLOW, AT_FDCWD, path, WRITABLE);
     if (!ok)
         mount_failed(path, diag);

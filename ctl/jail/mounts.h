@@ -7,7 +7,7 @@
 #include "common/diag.h"
 #include "common/slice.h"
 
-struct stage {
+struct mounts {
     int fd;
     unsigned next_name;
 };
@@ -15,23 +15,23 @@ struct stage {
 enum access { READ_ONLY, WRITABLE };
 
 /* Mounts the stage, and over it the /proc of this process's pid namespace. */
-bool stage_open(struct stage *stage, struct diag *diag);
+bool mounts_open(struct mounts *mounts, struct diag *diag);
 
 /* A new empty folder, or -1. The descriptor can write to it, however it is later mounted. */
-int stage_folder(struct stage *stage, struct diag *diag);
+int mounts_folder(struct mounts *mounts, struct diag *diag);
 
 /* Shows a read-only file with these contents at `path`. */
-bool stage_cover_file(struct stage *stage, const char *path, struct slice contents,
-                      struct diag *diag);
+bool mounts_cover_file(struct mounts *mounts, const char *path, struct slice contents,
+                       struct diag *diag);
 
 /* Keeps `name` in the folder `parent` from being renamed or removed inside the jail. */
-bool stage_pin(struct stage *stage, const char *parent, const char *name, struct diag *diag);
+bool mounts_pin(struct mounts *mounts, const char *parent, const char *name, struct diag *diag);
 
 /* Creates a file, readable by all, in a folder of the stage. */
-bool stage_write(int folder, const char *name, struct slice contents, struct diag *diag);
+bool mounts_write(int folder, const char *name, struct slice contents, struct diag *diag);
 
 /* Creates `path` in a folder of the stage, with its parents, as an empty S_IFDIR or S_IFREG. */
-bool stage_make_path(int folder, const char *path, mode_t type, struct diag *diag);
+bool mounts_make_path(int folder, const char *path, mode_t type, struct diag *diag);
 
 /* Shows `source` (relative to `from`; "" for `from` itself), and the mounts inside it, at `path`.
  * A symbolic link at `path` is covered, not followed. WRITABLE leaves the access as it is. */

@@ -44,7 +44,7 @@ static bool stands_in_the_way(const struct obstacle *obstacle)
 
 static const char *find_cure(const struct identity *user, int error)
 {
-    if (access(VIEW_TRUST_FOLDER, F_OK) == 0)
+    if (access(JAIL_TRUST_FOLDER, F_OK) == 0)
         return "this is a jail already. Give the outer `egressctl run` --allow-mounts";
     for (size_t i = 0; !user->switched && i < COUNT_OF(obstacles); i++)
         if (stands_in_the_way(&obstacles[i]))

@@ -2,8 +2,8 @@
  * leaves. The listeners are bound in it, and the daemon accepts on them from outside. */
 #pragma once
 
-#include "common/diag.h"
 #include "common/control/message.h"
+#include "common/diag.h"
 
 /* Its own addresses. RFC 7600 sets the first aside for a host that has no other. */
 #define JAIL_ADDRESS_V4 "192.0.0.8"

@@ -13,20 +13,20 @@
 enum { LINKS_MAX = 40 };
 
 struct protection {
-    struct stage *stage;
-    const struct setup *setup;
-    struct mounttable mounts;
+    struct mounts *mounts;
+    const struct run_options *options;
+    struct mount_table table;
     /* These paths have no links. */
     struct paths hidden, read_only, host_sockets, allowed_sockets;
     int *socket_fds; /* the allowed sockets, opened before anything covers them */
     struct diag *diag;
 };
 
-static bool command_can_change(const struct setup *setup, const char *folder)
+static bool command_can_change(const struct run_options *options, const char *folder)
 {
     struct stat status;
 
-    return stat(folder, &status) != 0 || status.st_uid == setup->user.uid ||
+    return stat(folder, &status) != 0 || status.st_uid == options->user.uid ||
            (status.st_mode & (S_IWGRP | S_IWOTH));
 }
 
@@ -43,8 +43,8 @@ static bool pin_route(struct protection *p, const char *path, int links_left)
         char link[PATH_MAX] = "";
 
         if (*name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
-            command_can_change(p->setup, folder))
-            ok = stage_pin(p->stage, folder, name, p->diag);
+            command_can_change(p->options, folder))
+            ok = mounts_pin(p->mounts, folder, name, p->diag);
         if (ok && readlink(entry, link, sizeof link - 1) > 0) {
             char *target = link[0] == '/' ? xstrdup(link) : path_join(folder, link);
 
@@ -75,7 +75,7 @@ static bool locate(struct protection *p, const struct paths *named, struct paths
             continue;
         if (!real)
             return diag_errno(p->diag, "%s", named->at[i]);
-        mounttable_aliases(&p->mounts, real, places);
+        mount_table_aliases(&p->table, real, places);
         paths_take(places, real);
     }
     return true;
@@ -93,7 +93,7 @@ static bool pin_routes(struct protection *p, const struct paths *paths)
 /* Call it while `hidden` holds the state directories alone. */
 static bool open_sockets(struct protection *p)
 {
-    const struct paths *allowed = &p->setup->allowed_sockets;
+    const struct paths *allowed = &p->options->allowed_sockets;
 
     for (size_t i = 0; i < allowed->count; i++) {
         char *real = realpath(allowed->at[i], NULL);
@@ -123,7 +123,7 @@ static bool make_room_for_sockets(struct protection *p, const char *folder, int 
     for (size_t i = 0; i < p->allowed_sockets.count; i++) {
         const char *rest = path_below(p->allowed_sockets.at[i], folder);
 
-        if (rest && !stage_make_path(cover, rest, S_IFREG, p->diag))
+        if (rest && !mounts_make_path(cover, rest, S_IFREG, p->diag))
             return false;
     }
     return true;
@@ -140,8 +140,8 @@ static bool hide(struct protection *p, const char *path)
     if (lstat(path, &status) != 0) /* it may lie inside something that is hidden already */
         return errno == ENOENT || diag_errno(p->diag, "cannot hide %s", path);
     if (!S_ISDIR(status.st_mode))
-        return stage_cover_file(p->stage, path, SLICE(""), p->diag);
-    cover = stage_folder(p->stage, p->diag);
+        return mounts_cover_file(p->mounts, path, SLICE(""), p->diag);
+    cover = mounts_folder(p->mounts, p->diag);
     if (cover < 0)
         return false;
     ok = make_room_for_sockets(p, path, cover) && mount_bind(cover, "", path, READ_ONLY, p->diag);
@@ -159,7 +159,7 @@ static bool hide_all(struct protection *p)
 
 static void locate_host_sockets(struct protection *p)
 {
-    const struct paths *candidates = &p->setup->host_sockets;
+    const struct paths *candidates = &p->options->host_sockets;
 
     for (size_t i = 0; i < candidates->count; i++) {
         struct stat status;
@@ -167,7 +167,7 @@ static void locate_host_sockets(struct protection *p)
         char *real = is_socket ? realpath(candidates->at[i], NULL) : NULL;
 
         if (real) {
-            mounttable_aliases(&p->mounts, real, &p->host_sockets);
+            mount_table_aliases(&p->table, real, &p->host_sockets);
             paths_take(&p->host_sockets, real);
         }
     }
@@ -181,7 +181,7 @@ static bool cover_host_sockets(struct protection *p)
         /* It may be hidden by now, and its server may remove it at any moment. */
         if (!paths_have(&p->allowed_sockets, path) &&
             faccessat(AT_FDCWD, path, F_OK, AT_EACCESS) == 0 &&
-            !stage_cover_file(p->stage, path, SLICE(""), p->diag) && errno != ENOENT)
+            !mounts_cover_file(p->mounts, path, SLICE(""), p->diag) && errno != ENOENT)
             return false;
     }
     return true;
@@ -216,21 +216,23 @@ static void protection_free(struct protection *p)
     paths_free(&p->host_sockets);
     paths_free(&p->hidden);
     paths_free(&p->read_only);
-    mounttable_free(&p->mounts);
+    mount_table_free(&p->table);
 }
 
-bool protect_paths(struct stage *stage, const struct setup *setup, int run, struct diag *diag)
+bool protect_paths(struct mounts *mounts, const struct run_options *options, int run,
+                   struct diag *diag)
 {
-    struct protection p = {.stage = stage, .setup = setup, .diag = diag};
-    bool ok = mounttable_read(&p.mounts, diag) &&
-              locate(&p, &setup->state_directories, &p.hidden) && open_sockets(&p) &&
-              locate(&p, &setup->hidden, &p.hidden) && locate(&p, &setup->read_only, &p.read_only);
+    struct protection p = {.mounts = mounts, .options = options, .diag = diag};
+    bool ok = mount_table_read(&p.table, diag) &&
+              locate(&p, &options->state_directories, &p.hidden) && open_sockets(&p) &&
+              locate(&p, &options->hidden, &p.hidden) &&
+              locate(&p, &options->read_only, &p.read_only);
 
     locate_host_sockets(&p);
-    ok = ok && pin_routes(&p, &setup->state_directories) && pin_routes(&p, &setup->hidden) &&
-         pin_routes(&p, &setup->read_only);
+    ok = ok && pin_routes(&p, &options->state_directories) && pin_routes(&p, &options->hidden) &&
+         pin_routes(&p, &options->read_only);
     ok = ok && hide_all(&p) && make_room_for_sockets(&p, RUN_DIRECTORY, run) &&
-         rundir_replace(setup, run, diag);
+         run_directory_replace(options, run, diag);
     ok = ok && cover_host_sockets(&p) && restore_sockets(&p) && seal_all(&p);
     protection_free(&p);
     return ok;

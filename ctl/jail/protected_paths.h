@@ -2,8 +2,9 @@
  * --read-only. */
 #pragma once
 
-#include "ctl/run/options.h"
 #include "ctl/jail/mounts.h"
+#include "ctl/run/options.h"
 
 /* Also replaces /run, with the folder `run` of the stage. */
-bool protect_paths(struct stage *stage, const struct setup *setup, int run, struct diag *diag);
+bool protect_paths(struct mounts *mounts, const struct run_options *options, int run,
+                   struct diag *diag);

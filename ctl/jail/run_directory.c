@@ -23,11 +23,11 @@ static void keep(struct paths *kept, const char *path)
         paths_take(kept, xstrdup(rest));
 }
 
-static void list_kept(const struct setup *setup, struct paths *kept)
+static void list_kept(const struct run_options *options, struct paths *kept)
 {
     for (size_t i = 0; i < COUNT_OF(kept_folders); i++)
         paths_take(kept, xstrdup(kept_folders[i]));
-    keep(kept, setup->directory);
+    keep(kept, options->directory);
     for (struct slice rest = slice_of(getenv("PATH")); rest.length;) {
         char *folder = slice_dup(slice_split(&rest, ':'));
 
@@ -53,7 +53,7 @@ static bool bring_back(DIR *host, int run, const char *name, struct diag *diag)
     struct stat status;
     bool wanted = fstatat(dirfd(host), name, &status, 0) == 0 && S_ISDIR(status.st_mode) &&
                   stat(path, &status) != 0; /* else a link leads to it already */
-    bool ok = !wanted || (stage_make_path(run, name, S_IFDIR, diag) &&
+    bool ok = !wanted || (mounts_make_path(run, name, S_IFDIR, diag) &&
                           mount_bind(dirfd(host), name, path, WRITABLE, diag));
 
     free(path);
@@ -63,7 +63,7 @@ static bool bring_back(DIR *host, int run, const char *name, struct diag *diag)
 static bool make_runtime_folder(const struct identity *user, int run, struct diag *diag)
 {
     char *name = xasprintf("user/%u", user->uid);
-    bool ok = stage_make_path(run, name, S_IFDIR, diag);
+    bool ok = mounts_make_path(run, name, S_IFDIR, diag);
 
     if (ok && (fchownat(run, name, user->uid, user->gid, 0) || fchmodat(run, name, 0700, 0)))
         ok = diag_errno(diag, "cannot make " RUN_DIRECTORY "/%s", name);
@@ -80,7 +80,7 @@ static bool replace_var_run(int run, struct diag *diag)
            mount_bind(run, "", "/var/run", WRITABLE, diag);
 }
 
-bool rundir_replace(const struct setup *setup, int run, struct diag *diag)
+bool run_directory_replace(const struct run_options *options, int run, struct diag *diag)
 {
     DIR *host = opendir(RUN_DIRECTORY);
     struct paths kept = {0};
@@ -89,8 +89,8 @@ bool rundir_replace(const struct setup *setup, int run, struct diag *diag)
     if (!host)
         return diag_errno(diag, "cannot open " RUN_DIRECTORY);
     copy_links(host, run);
-    list_kept(setup, &kept);
-    ok = make_runtime_folder(&setup->user, run, diag) &&
+    list_kept(options, &kept);
+    ok = make_runtime_folder(&options->user, run, diag) &&
          mount_bind(run, "", RUN_DIRECTORY, WRITABLE, diag) && replace_var_run(run, diag);
     for (size_t i = 0; ok && i < kept.count; i++)
         ok = bring_back(host, run, kept.at[i], diag);

@@ -8,4 +8,4 @@
 
 /* Mounts `run`, a folder of the stage, over /run, with the host's links and the few folders there
  * that hold programs and data rather than sockets. */
-bool rundir_replace(const struct setup *setup, int run, struct diag *diag);
+bool run_directory_replace(const struct run_options *options, int run, struct diag *diag);

@@ -2,22 +2,22 @@
 #include <unistd.h>
 
 #include "common/store/file.h"
-#include "ctl/daemon/state_change.h"
 #include "ctl/cli/command_groups.h"
+#include "ctl/cli/output.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/limits/flags.h"
 #include "ctl/limits/usage.h"
-#include "ctl/cli/output.h"
 #include "ctl/rules/policy_file.h"
 
 /* A scope or a --duration that was lifted once must not bring its old count to a new limit. The
  * proxy is not charging these yet, so nothing is lost if the change then fails. */
-static void clear_stale_counts(struct ledger *ledger, const struct limit_set *before,
+static void clear_stale_counts(struct usage_file *usage_file, const struct limit_set *before,
                                const struct limit_set *after)
 {
     for (size_t i = 0; i < after->count; i++) {
         uint64_t key = after->scopes[i].key;
         const struct limit_scope *old = limit_set_find(before, key);
-        struct tally *tally = ledger_find(ledger, key);
+        struct tally *tally = usage_file_find(usage_file, key);
 
         if (tally && !old && key != 0)
             tally_clear(tally);
@@ -27,11 +27,11 @@ static void clear_stale_counts(struct ledger *ledger, const struct limit_set *be
 }
 
 /* The totals run from before any limit was set, which can come as a surprise. */
-static void warn_if_spent(const struct invocation *invocation, const struct ledger *ledger,
+static void warn_if_spent(const struct invocation *invocation, const struct usage_file *usage_file,
                           const struct limit_set *set)
 {
     const struct limit_scope *whole = limit_set_find(set, 0);
-    struct usage usage = tally_usage(&ledger->tallies[0]);
+    struct usage usage = tally_usage(&usage_file->tallies[0]);
 
     for (enum limit_kind kind = 0; whole && kind <= LIMIT_REQUESTS; kind++)
         if (whole->caps[kind] > 0 && limit_used(kind, usage) >= whole->caps[kind])
@@ -44,7 +44,7 @@ static void warn_if_spent(const struct invocation *invocation, const struct ledg
 static int run_limit(struct invocation *invocation)
 {
     struct limit_set *before = NULL, *after = NULL;
-    struct ledger *ledger = NULL;
+    struct usage_file *usage_file = NULL;
     struct buffer summary = {0};
     struct edit edit;
     struct diag diag;
@@ -55,7 +55,7 @@ static int run_limit(struct invocation *invocation)
     if (!edit_begin(&edit, &invocation->state, invocation->sandbox, &diag) ||
         !(before = limit_set_compile(json_object_get(edit.policy, "limits"), &diag)) ||
         !(after = limit_set_compile(json_object_get(edit.policy, "limits"), &diag)) ||
-        !(ledger = ledger_load(&invocation->state, invocation->sandbox, &diag)))
+        !(usage_file = usage_file_load(&invocation->state, invocation->sandbox, &diag)))
         goto out;
     if (!limit_flags_apply(invocation, after, &summary, &diag)) {
         status = EXIT_USAGE;
@@ -65,14 +65,14 @@ static int run_limit(struct invocation *invocation)
         json_object_set_new(edit.policy, "limits", limit_set_to_json(after, true));
     else
         json_object_del(edit.policy, "limits");
-    clear_stale_counts(ledger, before, after);
+    clear_stale_counts(usage_file, before, after);
     if (!edit_commit(&edit, buffer_text(&summary), &diag))
         goto out;
-    warn_if_spent(invocation, ledger, after);
+    warn_if_spent(invocation, usage_file, after);
     status = EXIT_DONE;
 out:
     edit_end(&edit);
-    ledger_unmap(ledger);
+    usage_file_unmap(usage_file);
     limit_set_free(before);
     limit_set_free(after);
     buffer_free(&summary);
@@ -87,7 +87,7 @@ static int run_usage(struct invocation *invocation)
         return usage_show(invocation);
 
     int lock = change_begin(&invocation->state, &diag);
-    bool ok = lock >= 0 && ledger_reset(&invocation->state, invocation->sandbox, &diag) &&
+    bool ok = lock >= 0 && usage_file_reset(&invocation->state, invocation->sandbox, &diag) &&
               change_publish(&invocation->state, invocation->sandbox, "usage --reset", &diag);
 
     file_close(lock);

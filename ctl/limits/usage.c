@@ -119,10 +119,10 @@ static void draw_gauge(const struct sheet *sheet, const struct gauge *gauge)
 }
 
 /* With `totals`, upload, download and requests get a row even without a limit. */
-static void show_scope(const struct sheet *sheet, const char *sandbox, struct ledger *ledger,
-                       const struct limit_scope *scope, bool totals)
+static void show_scope(const struct sheet *sheet, const char *sandbox,
+                       struct usage_file *usage_file, const struct limit_scope *scope, bool totals)
 {
-    const struct tally *tally = ledger_find(ledger, scope->key);
+    const struct tally *tally = usage_file_find(usage_file, scope->key);
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
         struct gauge gauge = {sandbox, scope, kind,
@@ -139,19 +139,19 @@ static bool show_sandbox(const struct sheet *sheet, const struct state *state,
 {
     const struct limit_set *set = policy_limits(rules->policy);
     const struct limit_scope *whole = limit_set_find(set, 0);
-    struct ledger *ledger = ledger_load(state, rules->sandbox, diag);
+    struct usage_file *usage_file = usage_file_load(state, rules->sandbox, diag);
     struct limit_scope unlimited = {0};
 
-    if (!ledger)
+    if (!usage_file)
         return false;
     for (size_t kind = 0; kind < LIMIT_KINDS; kind++)
         unlimited.caps[kind] = LIMIT_NONE;
-    show_scope(sheet, rules->sandbox, ledger, whole ? whole : &unlimited,
+    show_scope(sheet, rules->sandbox, usage_file, whole ? whole : &unlimited,
                sheet->grid && strcmp(rules->sandbox, sheet->sandbox) == 0);
     for (size_t i = 0; i < set->count; i++)
         if (&set->scopes[i] != whole)
-            show_scope(sheet, rules->sandbox, ledger, &set->scopes[i], false);
-    ledger_unmap(ledger);
+            show_scope(sheet, rules->sandbox, usage_file, &set->scopes[i], false);
+    usage_file_unmap(usage_file);
     return true;
 }
 
@@ -164,8 +164,8 @@ int usage_show(const struct invocation *invocation)
     struct diag diag;
     bool ok = true;
 
-    if (!ledger_read(&invocation->state, invocation->sandbox, &usage, &diag) ||
-        !(rules = store_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
+    if (!usage_file_read(&invocation->state, invocation->sandbox, &usage, &diag) ||
+        !(rules = policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
         return fail(EXIT_REFUSED, "%s", diag.text);
     if (invocation->json)
         sheet.list = must(json_array());
@@ -181,6 +181,6 @@ int usage_show(const struct invocation *invocation)
             (json_int_t)usage.download, "requests", (json_int_t)usage.requests, "limits",
             limit_set_to_json(policy_limits(rules->policy), false), "budgets", sheet.list));
     json_decref(sheet.list);
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }

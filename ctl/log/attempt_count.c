@@ -14,7 +14,7 @@ static struct slice key_of(const uint64_t *conn)
     return (struct slice){(const char *)conn, sizeof(*conn)};
 }
 
-void pairing_count(struct pairing *pairing, uint64_t conn, uint64_t *count)
+void attempt_count_count(struct attempt_count *pairing, uint64_t conn, uint64_t *count)
 {
     if (!count) {
         free(table_remove(&pairing->open, key_of(&conn)));
@@ -24,7 +24,7 @@ void pairing_count(struct pairing *pairing, uint64_t conn, uint64_t *count)
     if (conn == 0)
         return;
     if (pairing->open.count >= PAIRING_MAX)
-        pairing_free(pairing);
+        attempt_count_free(pairing);
 
     struct pending *pending = xmalloc(sizeof(*pending));
 
@@ -32,7 +32,7 @@ void pairing_count(struct pairing *pairing, uint64_t conn, uint64_t *count)
     free(table_put(&pairing->open, key_of(&pending->conn), pending));
 }
 
-bool pairing_take_back(struct pairing *pairing, uint64_t conn)
+bool attempt_count_take_back(struct attempt_count *pairing, uint64_t conn)
 {
     struct pending *pending = table_remove(&pairing->open, key_of(&conn));
 
@@ -43,7 +43,7 @@ bool pairing_take_back(struct pairing *pairing, uint64_t conn)
     return true;
 }
 
-void pairing_free(struct pairing *pairing)
+void attempt_count_free(struct attempt_count *pairing)
 {
     table_free(&pairing->open, free);
 }

@@ -7,13 +7,13 @@
 enum { PAIRING_MAX = 100000 }; /* open connections; beyond it, all stay counted */
 
 /* A zeroed one is ready. */
-struct pairing {
+struct attempt_count {
     struct table open;
 };
 
 /* Adds one to `*count`, which must stay where it is, on behalf of this connection. With `count`
  * NULL, only forgets the connection, so that what it added stays. */
-void pairing_count(struct pairing *pairing, uint64_t conn, uint64_t *count);
+void attempt_count_count(struct attempt_count *pairing, uint64_t conn, uint64_t *count);
 /* Takes back what the connection added. False if there is nothing. */
-bool pairing_take_back(struct pairing *pairing, uint64_t conn);
-void pairing_free(struct pairing *pairing);
+bool attempt_count_take_back(struct attempt_count *pairing, uint64_t conn);
+void attempt_count_free(struct attempt_count *pairing);

@@ -9,16 +9,16 @@
 
 /* One attempt can be refused as a lookup, a connection and a request, and once more as it closes.
  * So each kind of record is counted apart, and the largest count is that of the attempts. */
-struct sighting {
+struct blocked_host {
     char *key, *host;
     struct blocked item;
     uint64_t counts[EVENT_COUNT];
 };
 
-struct sightings {
+struct blocked_hosts {
     struct table table;
     struct table connected; /* the hosts that have a sighting other than a lookup */
-    struct sighting unlisted;
+    struct blocked_host unlisted;
     struct buffer key;
 };
 
@@ -37,7 +37,7 @@ uint64_t blocked_mark(const struct state *state)
     return mark;
 }
 
-static struct sighting *find_sighting(struct sightings *all, const struct record *record)
+static struct blocked_host *find_row(struct blocked_hosts *all, const struct record *record)
 {
     if (record->host.length == 0)
         return &all->unlisted;
@@ -53,12 +53,12 @@ static struct sighting *find_sighting(struct sightings *all, const struct record
 
     buffer_printf(&all->key, "\n%d %d", record->reason, record->verdict);
 
-    struct sighting *sighting = table_get(&all->table, buffer_slice(&all->key));
+    struct blocked_host *host_row = table_get(&all->table, buffer_slice(&all->key));
 
-    if (sighting || all->table.count == BLOCKED_MAX)
-        return sighting ? sighting : &all->unlisted;
-    sighting = xmalloc(sizeof(*sighting));
-    *sighting = (struct sighting){
+    if (host_row || all->table.count == BLOCKED_MAX)
+        return host_row ? host_row : &all->unlisted;
+    host_row = xmalloc(sizeof(*host_row));
+    *host_row = (struct blocked_host){
         .key = slice_dup(buffer_slice(&all->key)),
         .host = slice_dup(record->host),
         .item = {.destination = slice_dup(slice_take(buffer_slice(&all->key), length)),
@@ -66,35 +66,35 @@ static struct sighting *find_sighting(struct sightings *all, const struct record
                  .fix = xstrdup(""),
                  .would_block = record->verdict == OUTCOME_WOULD_BLOCK},
     };
-    table_put(&all->table, slice_of(sighting->key), sighting);
-    return sighting;
+    table_put(&all->table, slice_of(host_row->key), host_row);
+    return host_row;
 }
 
-static void add_record(struct sightings *all, const struct record *record)
+static void add_record(struct blocked_hosts *all, const struct record *record)
 {
-    struct sighting *sighting = find_sighting(all, record);
+    struct blocked_host *host_row = find_row(all, record);
 
-    sighting->counts[record->event] += record_weight(record);
-    if (sighting == &all->unlisted)
+    host_row->counts[record->event] += record_weight(record);
+    if (host_row == &all->unlisted)
         return;
     if (record->event != EVENT_DNS)
-        table_put(&all->connected, slice_of(sighting->host), sighting);
+        table_put(&all->connected, slice_of(host_row->host), host_row);
     /* Going backwards, a request comes before its connection and its lookup, and knows more. */
-    if (!sighting->item.fix[0] && record->fix.length) {
-        free(sighting->item.fix);
-        sighting->item.fix = text_printable_copy(record->fix);
+    if (!host_row->item.fix[0] && record->fix.length) {
+        free(host_row->item.fix);
+        host_row->item.fix = text_printable_copy(record->fix);
     }
 }
 
-static uint64_t count_attempts(const struct sightings *all, const struct sighting *sighting)
+static uint64_t count_attempts(const struct blocked_hosts *all, const struct blocked_host *host_row)
 {
     uint64_t most = 0;
 
     for (int event = 0; event <= EVENT_PACKET; event++)
-        if (event != EVENT_DNS && sighting->counts[event] > most)
-            most = sighting->counts[event];
-    if (most == 0 && !table_get(&all->connected, slice_of(sighting->host)))
-        return sighting->counts[EVENT_DNS];
+        if (event != EVENT_DNS && host_row->counts[event] > most)
+            most = host_row->counts[event];
+    if (most == 0 && !table_get(&all->connected, slice_of(host_row->host)))
+        return host_row->counts[EVENT_DNS];
     return most;
 }
 
@@ -107,28 +107,28 @@ static int most_frequent_first(const void *left, const void *right)
     return strcmp(a->destination, b->destination);
 }
 
-static void sighting_free(void *value)
+static void row_free(void *value)
 {
-    struct sighting *sighting = value;
+    struct blocked_host *host_row = value;
 
-    free(sighting->item.destination);
-    free(sighting->item.fix);
-    free(sighting->key);
-    free(sighting->host);
-    free(sighting);
+    free(host_row->item.destination);
+    free(host_row->item.fix);
+    free(host_row->key);
+    free(host_row->host);
+    free(host_row);
 }
 
-static void make_list(struct sightings *all, struct blocked_list *list)
+static void make_list(struct blocked_hosts *all, struct blocked_list *list)
 {
     size_t cursor = 0;
 
     list->items = xcalloc(all->table.count + 1, sizeof(*list->items));
     list->unlisted = count_attempts(all, &all->unlisted);
-    for (struct sighting *sighting; (sighting = table_next(&all->table, &cursor));) {
-        sighting->item.count = count_attempts(all, sighting);
-        if (sighting->item.count) {
-            list->items[list->count++] = sighting->item;
-            sighting->item = (struct blocked){0};
+    for (struct blocked_host *host_row; (host_row = table_next(&all->table, &cursor));) {
+        host_row->item.count = count_attempts(all, host_row);
+        if (host_row->item.count) {
+            list->items[list->count++] = host_row->item;
+            host_row->item = (struct blocked){0};
         }
     }
     qsort(list->items, list->count, sizeof(*list->items), most_frequent_first);
@@ -138,7 +138,7 @@ bool blocked_since(const struct state *state, const char *sandbox, uint64_t mark
                    struct blocked_list *list, struct diag *diag)
 {
     struct reader *reader = reader_open(state, diag);
-    struct sightings all = {0};
+    struct blocked_hosts all = {0};
     struct log_entry entry;
 
     *list = (struct blocked_list){0};
@@ -160,7 +160,7 @@ bool blocked_since(const struct state *state, const char *sandbox, uint64_t mark
     if (complete)
         make_list(&all, list);
     table_free(&all.connected, NULL);
-    table_free(&all.table, sighting_free);
+    table_free(&all.table, row_free);
     buffer_free(&all.key);
     return complete;
 }

@@ -1,6 +1,6 @@
 /* The commands that read the log and set alerts. */
-#include "ctl/cli/command_groups.h"
 #include "ctl/log/commands.h"
+#include "ctl/cli/command_groups.h"
 #include "ctl/log/filter.h"
 
 static const struct flag show_flags[] = {
@@ -45,7 +45,7 @@ static const struct flag alert_flags[] = {
     {0},
 };
 
-const struct command review_commands[] = {
+const struct command log_commands[] = {
     {
         .name = "log",
         .operands = "[SANDBOX]",
@@ -57,7 +57,7 @@ const struct command review_commands[] = {
                     "egressctl log -f --limit 20\n"
                     "egressctl log --host '*.example.com' --csv",
         .flags = {show_flags, filter_flags},
-        .run = review_show,
+        .run = log_command_show,
     },
     {
         .name = "log summary",
@@ -68,7 +68,7 @@ const struct command review_commands[] = {
         .examples = "egressctl log summary --since 1d\n"
                     "egressctl log summary --markdown >> \"$GITHUB_STEP_SUMMARY\"",
         .flags = {summary_flags, filter_flags},
-        .run = review_summary,
+        .run = log_command_summary,
     },
     {
         .name = "log verify",
@@ -79,7 +79,7 @@ const struct command review_commands[] = {
                    "later. Nothing shows that a record was true when it was written.",
         .examples = "egressctl log verify",
         .flags = {verify_flags},
-        .run = review_verify,
+        .run = log_command_verify,
     },
     {
         .name = "log suggest",
@@ -91,7 +91,7 @@ const struct command review_commands[] = {
                    "policy before you import it: a sandbox chose these hosts.",
         .examples = "egressctl log suggest --since 1h > policy.json",
         .flags = {suggest_flags, filter_flags},
-        .run = review_suggest,
+        .run = log_command_suggest,
     },
     {
         .name = "log replay",
@@ -103,7 +103,7 @@ const struct command review_commands[] = {
                    "a sandbox named, the sandboxes that it extends have their say too.",
         .examples = "egressctl log replay policy.json --since 7d",
         .flags = {filter_flags},
-        .run = review_replay,
+        .run = log_command_replay,
     },
     {
         .name = "alert add",
@@ -123,13 +123,13 @@ const struct command review_commands[] = {
                     "egressctl alert add denials --count 10 --within 30s --syslog\n"
                     "egressctl alert add volume --upload 50MB",
         .flags = {alert_flags},
-        .run = review_add_alert,
+        .run = alert_command_add,
     },
     {
         .name = "alert ls",
         .summary = "List the alerts",
         .examples = "egressctl alert ls",
-        .run = review_list_alerts,
+        .run = alert_command_list,
     },
     {
         .name = "alert remove",
@@ -138,7 +138,7 @@ const struct command review_commands[] = {
         .max_operands = OPERANDS_ANY,
         .summary = "Remove alerts",
         .examples = "egressctl alert remove 2",
-        .run = review_remove_alerts,
+        .run = alert_command_remove,
     },
     {0},
 };

@@ -3,12 +3,12 @@
 
 #include "ctl/cli/command.h"
 
-int review_show(struct invocation *invocation);
-int review_summary(struct invocation *invocation);
-int review_verify(struct invocation *invocation);
-int review_suggest(struct invocation *invocation);
-int review_replay(struct invocation *invocation);
+int log_command_show(struct invocation *invocation);
+int log_command_summary(struct invocation *invocation);
+int log_command_verify(struct invocation *invocation);
+int log_command_suggest(struct invocation *invocation);
+int log_command_replay(struct invocation *invocation);
 
-int review_add_alert(struct invocation *invocation);
-int review_list_alerts(struct invocation *invocation);
-int review_remove_alerts(struct invocation *invocation);
+int alert_command_add(struct invocation *invocation);
+int alert_command_list(struct invocation *invocation);
+int alert_command_remove(struct invocation *invocation);

@@ -8,8 +8,8 @@
 
 #include "common/clock.h"
 #include "common/store/file.h"
-#include "log/line_reader.h"
 #include "ctl/cli/output.h"
+#include "log/line_reader.h"
 
 enum { WARNINGS_MAX = 10, PROGRESS_LINES = 4096, PROGRESS_MS = 100 };
 
@@ -22,7 +22,7 @@ struct reader {
     int last_fd;
     size_t first, index;
     int earlier_fd;
-    struct log_window window;
+    struct log_line_reader window;
 
     struct log_parser parser;
     struct slice line;
@@ -61,8 +61,8 @@ static void enter_file(struct reader *reader, size_t index)
     reader->earlier_fd = index < reader->files.count ? open_file(reader, index) : -1;
     if (index < reader->files.count && reader->earlier_fd < 0 && errno != ENOENT)
         note_failure(reader, index);
-    log_window_open(&reader->window,
-                    index < reader->files.count ? reader->earlier_fd : reader->last_fd);
+    log_line_reader_open(&reader->window,
+                         index < reader->files.count ? reader->earlier_fd : reader->last_fd);
 }
 
 /* The index of that file among the earlier ones, or their number. */
@@ -129,7 +129,7 @@ bool reader_close(struct reader *reader, struct diag *diag)
         *diag = reader->failure;
     file_close(reader->last_fd);
     file_close(reader->earlier_fd);
-    log_window_free(&reader->window);
+    log_line_reader_free(&reader->window);
     log_parser_free(&reader->parser);
     log_files_free(&reader->files);
     log_place_close(&reader->place);
@@ -157,7 +157,7 @@ void reader_skip_older(struct reader *reader, int64_t time_ms)
 void reader_to_end(struct reader *reader)
 {
     enter_file(reader, reader->files.count);
-    log_window_to_end(&reader->window);
+    log_line_reader_to_end(&reader->window);
 }
 
 static void draw_progress(struct reader *reader)
@@ -199,7 +199,7 @@ static bool has_failed(struct reader *reader)
 /* No one will finish the last line of an earlier file, so it is given as it is. */
 static bool take_unfinished_line(struct reader *reader)
 {
-    reader->line = log_window_rest(&reader->window);
+    reader->line = log_line_reader_rest(&reader->window);
     reader->window.position += (off_t)reader->line.length;
     return reader->line.length > 0;
 }
@@ -210,7 +210,7 @@ bool reader_next_line(struct reader *reader, struct slice *line)
         bool earlier = reader->index < reader->files.count;
 
         reader->line_offset = reader->window.position;
-        if (log_window_next(&reader->window, &reader->line) ||
+        if (log_line_reader_next(&reader->window, &reader->line) ||
             (earlier && take_unfinished_line(reader))) {
             if (++reader->lines % PROGRESS_LINES == 0 && reader->wants_progress)
                 draw_progress(reader);
@@ -228,14 +228,14 @@ bool reader_next_line(struct reader *reader, struct slice *line)
 static bool previous_line(struct reader *reader)
 {
     while (!has_failed(reader)) {
-        if (log_window_previous(&reader->window, &reader->line)) {
+        if (log_line_reader_previous(&reader->window, &reader->line)) {
             reader->line_offset = reader->window.position;
             return true;
         }
         if (has_failed(reader) || reader->index <= reader->first)
             break;
         enter_file(reader, reader->index - 1);
-        log_window_to_end(&reader->window);
+        log_line_reader_to_end(&reader->window);
     }
     return false;
 }
@@ -249,7 +249,7 @@ static bool parse_line(struct reader *reader, struct log_entry *entry, bool repo
     if (result == LOG_LINE_DAMAGED && (!report || ++reader->damaged > WARNINGS_MAX))
         return false;
 
-    char *place = reader_describe(reader, reader_spot(reader));
+    char *place = reader_describe(reader, reader_position(reader));
 
     hide_progress(reader);
     if (result == LOG_LINE_DAMAGED)
@@ -284,27 +284,28 @@ struct slice reader_line(const struct reader *reader)
     return reader->line;
 }
 
-struct spot reader_spot(const struct reader *reader)
+struct log_position reader_position(const struct reader *reader)
 {
-    return (struct spot){reader->index, reader->line_offset};
+    return (struct log_position){reader->index, reader->line_offset};
 }
 
-char *reader_describe(const struct reader *reader, struct spot spot)
+char *reader_describe(const struct reader *reader, struct log_position position)
 {
-    int fd = spot.file < reader->files.count ? open_file(reader, spot.file) : reader->last_fd;
-    struct log_window window = {0};
+    int fd =
+        position.file < reader->files.count ? open_file(reader, position.file) : reader->last_fd;
+    struct log_line_reader window = {0};
     struct slice line;
     uint64_t number = 1;
 
-    log_window_open(&window, fd);
-    for (off_t start = 0; start < spot.offset && log_window_next(&window, &line);
+    log_line_reader_open(&window, fd);
+    for (off_t start = 0; start < position.offset && log_line_reader_next(&window, &line);
          start = window.position)
         number += window.position - start > (off_t)line.length;
-    log_window_free(&window);
+    log_line_reader_free(&window);
     if (fd >= 0 && fd != reader->last_fd)
         close(fd);
     return xasprintf("%.*s%s:%" PRIu64, (int)(reader->place.name - reader->place.path),
-                     reader->place.path, file_name(reader, spot.file), number);
+                     reader->place.path, file_name(reader, position.file), number);
 }
 
 const struct log_place *reader_place(const struct reader *reader)
@@ -327,12 +328,12 @@ bool reader_refresh(struct reader *reader)
         fstatat(reader->place.directory, reader->place.name, &named, 0) != 0 ||
         named.st_size == 0 || log_file_is_same(&named, &held))
         return !has_failed(reader);
-    if (log_window_next(&reader->window, &line))
-        return log_window_previous(&reader->window, &line);
+    if (log_line_reader_next(&reader->window, &line))
+        return log_line_reader_previous(&reader->window, &line);
 
     /* Several files may have come and gone since, so go on with the first that has newer records.
      */
-    while (log_window_previous(&reader->window, &line) &&
+    while (log_line_reader_previous(&reader->window, &line) &&
            log_line_parse(&reader->parser, line, &entry) != LOG_LINE_OK)
         continue;
     if (!list_files(reader))

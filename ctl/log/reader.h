@@ -30,14 +30,14 @@ bool reader_next_line(struct reader *reader, struct slice *line);
 struct slice reader_line(const struct reader *reader);
 
 /* The place of a line, which stays meaningful as the reader moves on. */
-struct spot {
+struct log_position {
     size_t file;
     off_t offset;
 };
 
-struct spot reader_spot(const struct reader *reader);
+struct log_position reader_position(const struct reader *reader);
 /* "PATH:LINE", which the caller frees. It counts lines, so it is slow. */
-char *reader_describe(const struct reader *reader, struct spot spot);
+char *reader_describe(const struct reader *reader, struct log_position position);
 const struct log_place *reader_place(const struct reader *reader);
 
 /* After reader_next() has found the end: looks whether the log has gone on in another file. More

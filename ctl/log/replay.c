@@ -3,15 +3,15 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/store/file.h"
 #include "common/net/interfaces.h"
+#include "common/store/file.h"
 #include "common/store/sandbox.h"
 #include "common/text.h"
 #include "ctl/cli/output.h"
-#include "ctl/log/commands.h"
-#include "ctl/log/columns.h"
-#include "ctl/log/filter.h"
 #include "ctl/log/attempt_count.h"
+#include "ctl/log/columns.h"
+#include "ctl/log/commands.h"
+#include "ctl/log/filter.h"
 #include "ctl/log/traffic.h"
 #include "ctl/rules/policy_file.h"
 
@@ -36,7 +36,7 @@ struct replay {
     struct machine machine;
     int64_t now_ms;
     struct table changes;
-    struct pairing pairing;
+    struct attempt_count pairing;
     uint64_t unchanged, unlisted;
     struct buffer key;
 };
@@ -123,9 +123,9 @@ static void replay_entry(void *context, const struct log_entry *entry)
 
     if (request || (record->event == EVENT_CLOSE && record->verdict == OUTCOME_BLOCK &&
                     record->reason == REASON_HOST_MISMATCH))
-        pairing_take_back(&replay->pairing, record->conn);
+        attempt_count_take_back(&replay->pairing, record->conn);
     if (record->event == EVENT_CLOSE)
-        pairing_count(&replay->pairing, record->conn, NULL);
+        attempt_count_count(&replay->pairing, record->conn, NULL);
     if ((!request && record->event != EVENT_CONNECT) || !past_fate(record, &change.was) ||
         record->port == 0 || !host_parse(record->host, &destination.host, NULL))
         return;
@@ -138,7 +138,7 @@ static void replay_entry(void *context, const struct log_entry *entry)
     if (request || record->count)
         *count += record_weight(record);
     else
-        pairing_count(&replay->pairing, record->conn, count);
+        attempt_count_count(&replay->pairing, record->conn, count);
 }
 
 static int by_key(const void *left, const void *right)
@@ -248,7 +248,7 @@ static int run_replay(const struct invocation *invocation, const struct filter *
     struct diag diag;
 
     if (filter->sandbox && sandbox_load(state, filter->sandbox, &spec, NULL) && spec.extends[0]) {
-        parent = store_ruleset(state, spec.extends, NULL, &diag);
+        parent = policy_file_ruleset(state, spec.extends, NULL, &diag);
         if (!parent)
             return fail(EXIT_USAGE, "%s", diag.text);
     }
@@ -260,15 +260,15 @@ static int run_replay(const struct invocation *invocation, const struct filter *
                      ? report(&replay, invocation->json)
                      : fail(EXIT_REFUSED, "%s", diag.text);
 
-    store_ruleset_free(parent);
+    policy_file_ruleset_free(parent);
     free(own);
     table_free(&replay.changes, change_free);
-    pairing_free(&replay.pairing);
+    attempt_count_free(&replay.pairing);
     buffer_free(&replay.key);
     return status;
 }
 
-int review_replay(struct invocation *invocation)
+int log_command_replay(struct invocation *invocation)
 {
     struct filter filter;
     struct diag diag;

@@ -5,8 +5,8 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
-#include "ctl/log/commands.h"
 #include "ctl/log/columns.h"
+#include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
 
 enum { FOLLOW_US = 100 * 1000, WIDE = 120, DAY_LENGTH = 10, CLOCK_LENGTH = 8 };
@@ -259,7 +259,7 @@ static bool show(const struct invocation *invocation, const struct filter *filte
     return reader_close(reader, diag);
 }
 
-int review_show(struct invocation *invocation)
+int log_command_show(struct invocation *invocation)
 {
     struct filter filter;
     struct diag diag;

@@ -8,9 +8,9 @@
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
 #include "ctl/log/traffic.h"
+#include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
-#include "ctl/rules/policy_file.h"
 #include "rules/rule.h"
 
 enum { LISTED_MAX = 50 };
@@ -30,11 +30,11 @@ struct suggestion {
 /* Keeps the limits and other settings of `present`, if given, lest an import lift them. */
 static void format_policy(json_t *present, json_t *rules, struct buffer *out)
 {
-    json_t *policy = present ? must(json_copy(present)) : draft_new();
+    json_t *policy = present ? must(json_copy(present)) : policy_json_new();
 
     json_object_set_new(policy, "default", json_string("deny"));
     json_object_set(policy, "rules", rules);
-    draft_format(policy, out);
+    policy_json_format(policy, out);
     json_decref(policy);
 }
 
@@ -298,7 +298,7 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
     struct traffic *traffic = &suggestion->traffic;
     struct buffer text = {0};
 
-    suggestion->present = store_read(suggestion->state, suggestion->sandbox, diag);
+    suggestion->present = policy_file_read(suggestion->state, suggestion->sandbox, diag);
     if (!suggestion->present)
         warning("the present policy's limits are not carried over: %s", diag->text);
     traffic_sort(traffic);
@@ -334,7 +334,7 @@ static void add_entry(void *traffic, const struct log_entry *entry)
     traffic_add(traffic, entry);
 }
 
-int review_suggest(struct invocation *invocation)
+int log_command_suggest(struct invocation *invocation)
 {
     const char *named = invocation->operands[0];
     bool exists = named && sandbox_exists(&invocation->state, named);

@@ -25,7 +25,7 @@ static struct summary_row *find_row(struct summary *summary, struct slice host)
     return row;
 }
 
-static void count_attempt(struct pairing *pairing, struct summary_row *row,
+static void count_attempt(struct attempt_count *pairing, struct summary_row *row,
                           const struct record *record)
 {
     bool refused = record->verdict == OUTCOME_BLOCK, merged = record->conn == 0 && record->count;
@@ -36,18 +36,18 @@ static void count_attempt(struct pairing *pairing, struct summary_row *row,
         if (merged)
             row->merged_connects += refused ? weight : 0;
         else
-            pairing_count(pairing, record->conn, attempts);
+            attempt_count_count(pairing, record->conn, attempts);
         break;
     case EVENT_REQUEST:
-        pairing_take_back(pairing, record->conn);
+        attempt_count_take_back(pairing, record->conn);
         *attempts += weight;
         row->merged_requests += merged && refused ? weight : 0;
         break;
     case EVENT_CLOSE:
         /* Some refusals come after the destination was allowed, as for the wrong name in TLS. */
-        if (refused && pairing_take_back(pairing, record->conn))
+        if (refused && attempt_count_take_back(pairing, record->conn))
             ++*attempts;
-        pairing_count(pairing, record->conn, NULL);
+        attempt_count_count(pairing, record->conn, NULL);
         break;
     case EVENT_DNS:
         row->refused_lookups += refused ? weight : 0;
@@ -57,9 +57,9 @@ static void count_attempt(struct pairing *pairing, struct summary_row *row,
         break;
     case EVENT_APPROVAL:
         /* A held request is neither allowed nor blocked until it is settled. */
-        pairing_take_back(pairing, record->conn);
+        attempt_count_take_back(pairing, record->conn);
         if (record->verdict != OUTCOME_NONE)
-            pairing_count(pairing, record->conn, attempts);
+            attempt_count_count(pairing, record->conn, attempts);
         break;
     default:
         break;
@@ -82,7 +82,7 @@ void summary_add(struct summary *summary, const struct log_entry *entry)
     if (record->event > EVENT_PACKET && record->event != EVENT_APPROVAL)
         return;
     if (record->host.length == 0 && record->event == EVENT_CLOSE) {
-        pairing_count(&summary->pairing, record->conn, NULL);
+        attempt_count_count(&summary->pairing, record->conn, NULL);
         return;
     }
 
@@ -150,7 +150,7 @@ static void row_free(void *value)
 void summary_free(struct summary *summary)
 {
     table_free(&summary->hosts, row_free);
-    pairing_free(&summary->pairing);
+    attempt_count_free(&summary->pairing);
     free((void *)summary->rows);
     *summary = (struct summary){0};
 }

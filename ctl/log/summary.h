@@ -3,8 +3,8 @@
  * request that waits for approval does not count yet. */
 #pragma once
 
-#include "log/line_parser.h"
 #include "ctl/log/attempt_count.h"
+#include "log/line_parser.h"
 #include "rules/judge.h"
 
 enum { SUMMARY_HOSTS_MAX = 50000 }; /* further ones share the row "(others)" */
@@ -29,7 +29,7 @@ struct summary {
     size_t row_count;
 
     struct table hosts;
-    struct pairing pairing;
+    struct attempt_count pairing;
 };
 
 /* Records must come in the log's order. */

@@ -5,8 +5,8 @@
 #include "common/store/sandbox.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
-#include "ctl/log/commands.h"
 #include "ctl/log/columns.h"
+#include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
 #include "ctl/log/summary.h"
 #include "ctl/rules/policy_file.h"
@@ -31,7 +31,7 @@ static void read_rule_texts(struct report *report, const struct state *state)
         json_object_set_new(report->rule_texts, report->summary.rows[i]->rule, json_null());
     sandbox_list(state, &sandboxes, NULL);
     for (size_t i = 0; i < sandboxes.count; i++) {
-        json_t *policy = store_read(state, sandboxes.names[i], NULL), *entry;
+        json_t *policy = policy_file_read(state, sandboxes.names[i], NULL), *entry;
         struct rule rule;
         size_t index;
 
@@ -211,7 +211,7 @@ static void add_entry(void *summary, const struct log_entry *entry)
     summary_add(summary, entry);
 }
 
-int review_summary(struct invocation *invocation)
+int log_command_summary(struct invocation *invocation)
 {
     struct report report = {0};
     struct filter filter;

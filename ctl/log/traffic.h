@@ -2,8 +2,8 @@
  * from which a policy is suggested, and against which one can be tried. */
 #pragma once
 
-#include "log/line_parser.h"
 #include "common/table.h"
+#include "log/line_parser.h"
 #include "rules/judge.h"
 
 enum {

@@ -14,7 +14,7 @@ struct check {
 
     uint64_t records, first, last; /* of the part that holds */
     struct log_hash head;
-    struct spot last_spot;
+    struct log_position last_spot;
     bool start_explained; /* retention removed the records before the first */
     const struct log_hash *wanted;
     bool wanted_found;
@@ -25,12 +25,12 @@ struct check {
     char *place, *message;
 };
 
-static bool blame(struct check *check, const char *problem, uint64_t seq, struct spot spot,
-                  const char *explanation)
+static bool blame(struct check *check, const char *problem, uint64_t seq,
+                  struct log_position position, const char *explanation)
 {
     check->problem = problem;
     check->problem_seq = seq;
-    check->place = reader_describe(check->reader, spot);
+    check->place = reader_describe(check->reader, position);
     check->message = xasprintf("%s: record %" PRIu64 " %s", check->place, seq, explanation);
     return false;
 }
@@ -48,23 +48,23 @@ static bool comes_later(struct check *check, uint64_t seq)
 
 static bool blame_number(struct check *check, const struct log_entry *entry)
 {
-    struct spot spot = reader_spot(check->reader);
+    struct log_position position = reader_position(check->reader);
     uint64_t due = check->last + 1;
 
     if (log_hash_is(&check->head, entry->prev))
-        return blame(check, "edited", due, spot, "was edited: its number is wrong");
+        return blame(check, "edited", due, position, "was edited: its number is wrong");
     if (entry->seq < due)
-        return blame(check, "reordered", entry->seq, spot, "is repeated, or out of order");
+        return blame(check, "reordered", entry->seq, position, "is repeated, or out of order");
     if (comes_later(check, due))
-        return blame(check, "reordered", due, spot, "is out of order: it belongs here");
-    return blame(check, "removed", due, spot, "was removed from before this line");
+        return blame(check, "reordered", due, position, "is out of order: it belongs here");
+    return blame(check, "removed", due, position, "was removed from before this line");
 }
 
 /* Either the line before has changed, or this line's link to it. In the second case, this line with
  * the right link is what the next one expects. */
 static bool blame_link(struct check *check, struct slice line, const struct log_entry *entry)
 {
-    struct spot spot = reader_spot(check->reader);
+    struct log_position position = reader_position(check->reader);
     struct buffer mended = {0};
     struct log_hash hash;
     struct log_entry next;
@@ -79,7 +79,7 @@ static bool blame_link(struct check *check, struct slice line, const struct log_
     if (check->records == 0 || (reader_next_line(check->reader, &line) &&
                                 log_line_parse(&check->parser, line, &next) == LOG_LINE_OK &&
                                 log_hash_is(&hash, next.prev)))
-        return blame(check, "edited", check->last + 1, spot, "was edited: its link is wrong");
+        return blame(check, "edited", check->last + 1, position, "was edited: its link is wrong");
     return blame(check, "edited", check->last, check->last_spot,
                  "was edited: the next record holds another hash of it");
 }
@@ -104,10 +104,10 @@ static bool check_line(struct check *check, struct slice line)
     struct log_hash link;
 
     if (parsed == LOG_LINE_NEWER)
-        return blame(check, "newer", check->last + 1, reader_spot(check->reader),
+        return blame(check, "newer", check->last + 1, reader_position(check->reader),
                      "is from a newer egressd; upgrade egressctl");
     if (parsed != LOG_LINE_OK || !log_hash_parse(entry.prev, &link))
-        return blame(check, "damaged", check->last + 1, reader_spot(check->reader),
+        return blame(check, "damaged", check->last + 1, reader_position(check->reader),
                      "is damaged, or a line was put before it");
     /* Every file but the very first opens with such a record, so the log may begin at one. */
     if (check->records == 0 && entry.seq > 1 &&
@@ -125,7 +125,7 @@ static bool check_line(struct check *check, struct slice line)
     if (check->records++ == 0)
         check->first = entry.seq;
     check->last = entry.seq;
-    check->last_spot = reader_spot(check->reader);
+    check->last_spot = reader_position(check->reader);
     log_hash_line(&check->hasher, line, &check->head);
     look_for_wanted(check);
     if (is_remark(&entry, "pruned") &&
@@ -198,7 +198,7 @@ static int report(const struct check *check, bool json)
     return EXIT_DONE;
 }
 
-int review_verify(struct invocation *invocation)
+int log_command_verify(struct invocation *invocation)
 {
     const char *head = flag_value(invocation, "head");
     struct log_hash wanted;

@@ -59,13 +59,13 @@ static bool sample_host(const struct pattern *pattern, struct host *host)
     return pattern->kind != PATTERN_REGEX && host_parse(slice_of(name), host, NULL);
 }
 
-static struct finding judge_sample(const struct ruleset *rules, const struct host *host,
-                                   uint16_t port, const struct request_facts *request)
+static struct decision_trace judge_sample(const struct ruleset *rules, const struct host *host,
+                                          uint16_t port, const struct request_facts *request)
 {
     struct destination destination = {.host = *host, .port = port};
 
-    return find_verdict(
-        &(struct inquiry){.question = {rules, &destination, request, clock_wall_ms()}});
+    return trace_verdict(
+        &(struct policy_query){.question = {rules, &destination, request, clock_wall_ms()}});
 }
 
 /* The search for a rule that contradicts `inner` among those whose pattern holds its own. */
@@ -91,7 +91,7 @@ static void try_clash(const struct rule *outer, void *context)
     if (!port || !pattern_contains_hosts(outer->pattern, inner->pattern))
         return;
     if (clash->host.length
-            ? judge_sample(adviser->rules, &clash->host, port, NULL).ground == GROUND_INSPECTED
+            ? judge_sample(adviser->rules, &clash->host, port, NULL).step == STEP_INSPECTED
             : rule_is_filter(inspector) ||
                   pattern_rank(tunnel->pattern) >= pattern_rank(inspector->pattern))
         clash->outer = outer;
@@ -177,11 +177,11 @@ static void warn_of_eclipse(struct adviser *adviser, const struct rule *rule)
 
     if (!sample_host(rule->pattern, &host))
         return;
-    struct finding finding =
+    struct decision_trace trace =
         judge_sample(adviser->rules, &host, rule->pattern->ports.low, &request);
     /* A more specific block takes some hosts, and this may be one; eclipses() tells. */
-    if (finding.verdict.reason == REASON_BLOCKED && eclipses(finding.rule, rule))
-        warn(adviser, rule, "can never match: it is overruled by ", finding.rule);
+    if (trace.verdict.reason == REASON_BLOCKED && eclipses(trace.rule, rule))
+        warn(adviser, rule, "can never match: it is overruled by ", trace.rule);
 }
 
 /* True if the expression asks for a character that no name has. */

@@ -5,8 +5,8 @@
 #include "common/clock.h"
 #include "common/net/interfaces.h"
 #include "common/text.h"
-#include "ctl/daemon/client.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/secrets/secrets_file.h"
@@ -21,7 +21,7 @@ struct check {
     bool cleartext;
     struct address address; /* none if it would take a lookup */
 
-    struct inquiry inquiry;
+    struct policy_query query;
     struct machine machine;
     struct verdict verdict;
     struct refusal refusal;
@@ -117,7 +117,7 @@ static bool read_arguments(const struct invocation *invocation, struct check *ch
 static void add_step(struct check *check, const char *step, const struct rule *rule,
                      const char *what)
 {
-    const struct ruleset *rules = check->inquiry.question.rules;
+    const struct ruleset *rules = check->query.question.rules;
     struct buffer text = {0}, printable = {0};
 
     if (rule) {
@@ -144,7 +144,7 @@ static void tell_match(const struct rule *rule, void *context)
     if (pattern_match_host(rule->pattern, &check->destination.host) == MATCH_NO ||
         check->matches++ >= MATCHES_SHOWN)
         return;
-    if (!rule_in_force(rule, check->inquiry.question.now_ms))
+    if (!rule_in_force(rule, check->query.question.now_ms))
         what = "has expired";
     else if (!port_set_has(&rule->pattern->ports, check->destination.port))
         what =
@@ -154,58 +154,58 @@ static void tell_match(const struct rule *rule, void *context)
     add_step(check, "rules", rule, what);
 }
 
-static void tell_finding(struct check *check, const char *step, const struct finding *finding)
+static void tell_trace(struct check *check, const char *step, const struct decision_trace *trace)
 {
     static const char *const grounds[] = {
-        [GROUND_OWNER] = "decides: no rule is more specific, and none as specific is stronger",
-        [GROUND_FILTER] = "decides: it is a filter, and comes before all others",
-        [GROUND_INHERITED] = "decides: a parent's blocks and asks bind its children",
-        [GROUND_NARROWED] = "owns the host, so a request must fit it or another as specific",
-        [GROUND_GRANT] = "decides: it answers the ask in advance",
-        [GROUND_INSPECTED] = "must see the requests, so the tunnel is refused",
-        [GROUND_REGEX_LIMIT] = "hit the match limit, which denies",
-        [GROUND_READINGS] = "has paths, and this path has too many readings to judge",
-        [GROUND_ADDRESS] = "decides about the address",
+        [STEP_OWNER] = "decides: no rule is more specific, and none as specific is stronger",
+        [STEP_FILTER] = "decides: it is a filter, and comes before all others",
+        [STEP_INHERITED] = "decides: a parent's blocks and asks bind its children",
+        [STEP_NARROWED] = "owns the host, so a request must fit it or another as specific",
+        [STEP_GRANT] = "decides: it answers the ask in advance",
+        [STEP_INSPECTED] = "must see the requests, so the tunnel is refused",
+        [STEP_REGEX_LIMIT] = "hit the match limit, which denies",
+        [STEP_READINGS] = "has paths, and this path has too many readings to judge",
+        [STEP_ADDRESS] = "decides about the address",
     };
     char address[ADDRESS_TEXT_SIZE], *text;
 
-    if (finding->rule)
-        text = xstrdup(grounds[finding->ground]);
+    if (trace->rule)
+        text = xstrdup(grounds[trace->step]);
     else if (strcmp(step, "address") == 0)
         text = xasprintf("%s is %s", address_format(&check->address, address),
-                         finding->builtin ? finding->builtin->name : "not blocked");
+                         trace->builtin ? trace->builtin->name : "not blocked");
     else
         text = xasprintf("no rule owns it, so the default applies: %s",
-                         fallback_name(ruleset_fallback(check->inquiry.question.rules)));
-    if (finding->other_reading)
+                         fallback_name(ruleset_fallback(check->query.question.rules)));
+    if (trace->other_reading)
         add_step(check, "path", NULL, "a server may read it as another path, which fares worse");
-    add_step(check, step, finding->rule, text);
+    add_step(check, step, trace->rule, text);
     free(text);
 }
 
 /* In the daemon's order: the connection, the request inside it, and the address. */
 static void judge_target(struct check *check)
 {
-    struct question *question = &check->inquiry.question;
+    struct question *question = &check->query.question;
     const struct address *address = NULL;
 
     for (const struct ruleset *level = question->rules; level; level = level->parent)
         policy_visit(level->policy, &check->destination.host, tell_match, check);
     question->request = check->cleartext ? &check->request : NULL;
-    struct finding finding = find_verdict(&check->inquiry);
+    struct decision_trace trace = trace_verdict(&check->query);
     if (!question->request &&
-        (finding.verdict.action == ACTION_ALLOW || finding.verdict.action == ACTION_ASK)) {
+        (trace.verdict.action == ACTION_ALLOW || trace.verdict.action == ACTION_ASK)) {
         question->request = &check->request;
-        finding = find_verdict(&check->inquiry);
+        trace = trace_verdict(&check->query);
     }
-    tell_finding(check, "decision", &finding);
-    check->verdict = finding.verdict;
+    tell_trace(check, "decision", &trace);
+    check->verdict = trace.verdict;
 
     if (check->verdict.action != ACTION_DENY && check->address.family) {
-        finding = find_address_verdict(&check->inquiry, &check->verdict, &check->address,
-                                       &check->machine);
-        tell_finding(check, "address", &finding);
-        check->verdict = finding.verdict;
+        trace =
+            trace_address_verdict(&check->query, &check->verdict, &check->address, &check->machine);
+        tell_trace(check, "address", &trace);
+        check->verdict = trace.verdict;
         address = check->verdict.action == ACTION_DENY ? &check->address : NULL;
     } else if (check->verdict.action != ACTION_DENY) {
         add_step(check, "address", NULL,
@@ -299,7 +299,7 @@ static int print_result(const struct check *check, bool as_json)
             json_pack("{ss sb ss* ss* ss* ss ss si ss* ss* sO}", "verdict", verdict_name(verdict),
                       "allowed", allowed, "reason", or_null(reason_name(verdict->reason)), "rule",
                       or_null(verdict->rule), "mode", mode_name(check), "sandbox",
-                      check->inquiry.question.rules->sandbox, "host", check->destination.host.text,
+                      check->query.question.rules->sandbox, "host", check->destination.host.text,
                       "port", check->destination.port, "message", or_null(check->refusal.message),
                       "fix", or_null(check->refusal.fix), "steps", check->steps));
     else
@@ -321,14 +321,15 @@ int run_check(struct invocation *invocation)
     if (!read_arguments(invocation, &check, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
     size_t depth = sandbox_load_chain(state, invocation->sandbox, chain, &diag);
-    struct ruleset *rules = depth ? store_ruleset(state, invocation->sandbox, NULL, &diag) : NULL;
-    struct secrets *secrets = rules ? secret_store_load(state, invocation->sandbox, &diag) : NULL;
+    struct ruleset *rules =
+        depth ? policy_file_ruleset(state, invocation->sandbox, NULL, &diag) : NULL;
+    struct secrets *secrets = rules ? secrets_file_load(state, invocation->sandbox, &diag) : NULL;
     if (!secrets || !daemon_learn(state, &facts, &diag) ||
         !interfaces_addresses(&own, &own_count, &diag)) {
         status = fail(EXIT_REFUSED, "%s", diag.text);
         goto done;
     }
-    check.inquiry.question = (struct question){rules, &check.destination, NULL, clock_wall_ms()};
+    check.query.question = (struct question){rules, &check.destination, NULL, clock_wall_ms()};
     check.machine =
         (struct machine){own, own_count, facts.listeners, facts.listener_count, facts.synthetic};
     check.steps = must(json_array());
@@ -341,7 +342,7 @@ int run_check(struct invocation *invocation)
 done:
     json_decref(check.steps);
     secrets_free(secrets);
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     free(facts.listeners);
     free(own);
     return status;

@@ -31,7 +31,7 @@ bool docker_recognise(const json_t *json)
 static bool check_keys(struct slice text, struct slice place, json_t *object, const char *known,
                        struct diag *diag)
 {
-    return !object || document_check_keys(object, known, diag) || source_blame(text, place, diag);
+    return !object || json_file_check_keys(object, known, diag) || source_blame(text, place, diag);
 }
 
 static bool read_frame(struct translation *translation, json_t *json, struct diag *diag)
@@ -48,7 +48,7 @@ static bool read_frame(struct translation *translation, json_t *json, struct dia
                     "bypassCIDRs",
                     diag))
         return false;
-    if (!document_text(policy, "default", &name, NULL) ||
+    if (!json_file_text(policy, "default", &name, NULL) ||
         !fallback_parse(slice_of(name), &fallback, NULL) ||
         (fallback != FALLBACK_ALLOW && fallback != FALLBACK_DENY)) {
         diag_set(diag, "\"default\" must be \"allow\" or \"deny\"");
@@ -167,12 +167,12 @@ json_t *docker_translate(struct slice text, json_t *json, json_t *stricter, stru
                                       .network = json_object_get(json, "network"),
                                       .rules = must(json_array()),
                                       .stricter = stricter};
-    json_t *policy = draft_new();
+    json_t *policy = policy_json_new();
     bool ok = read_frame(&translation, json, diag);
 
     for (size_t i = 0; ok && i < COUNT_OF(lists); i++)
         ok = read_list(&translation, &lists[i], diag);
-    if (ok && draft_add(policy, translation.rules, NULL, diag)) {
+    if (ok && policy_json_add(policy, translation.rules, NULL, diag)) {
         json_object_set_new(policy, "default", json_string(translation.allows ? "allow" : "deny"));
         report_differences(&translation);
     } else {

@@ -8,9 +8,9 @@
 #include "ctl/rules/advice.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/docker_import.h"
-#include "ctl/rules/policy_json.h"
 #include "ctl/rules/edit_request.h"
 #include "ctl/rules/policy_file.h"
+#include "ctl/rules/policy_json.h"
 #include "ctl/secrets/secrets_file.h"
 #include "rules/rule.h"
 #include "rules/source_text.h"
@@ -129,7 +129,7 @@ static bool adds_tunnel(const json_t *added)
 
 static bool check_secrets(const struct edit *edit, const struct ruleset *rules, struct diag *diag)
 {
-    struct secrets *secrets = secret_store_load(edit->state, edit->sandbox, diag);
+    struct secrets *secrets = secrets_file_load(edit->state, edit->sandbox, diag);
     bool ok = secrets != NULL;
 
     for (size_t i = 0; ok && i < secrets->count; i++) {
@@ -148,10 +148,10 @@ static int advise(const struct edit *edit, const json_t *added)
 
     if (!json_array_size(added))
         return EXIT_DONE;
-    struct ruleset *rules = store_ruleset(edit->state, edit->sandbox, edit->policy, &diag);
+    struct ruleset *rules = policy_file_ruleset(edit->state, edit->sandbox, edit->policy, &diag);
     bool ok = rules && (!adds_tunnel(added) || check_secrets(edit, rules, &diag)) &&
               advice_give(rules, added, &diag);
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }
 
@@ -176,33 +176,33 @@ static int finish(const struct invocation *invocation, struct edit *edit,
 }
 
 /* `status` is that of reading the plan, which this frees. */
-static int carry_out(const struct invocation *invocation, struct plan *plan, int status)
+static int carry_out(const struct invocation *invocation, struct edit_request *request, int status)
 {
     struct edit edit = {.lock = -1};
     json_t *removed = must(json_array());
-    struct effect effect = {.added = plan->rules, .removed = removed};
+    struct effect effect = {.added = request->rules, .removed = removed};
     struct diag diag;
 
     if (status == EXIT_DONE && !edit_begin(&edit, &invocation->state, invocation->sandbox, &diag))
         status = fail(EXIT_REFUSED, "%s", diag.text);
     if (status == EXIT_DONE)
-        status = plan_apply(plan, edit.policy, removed);
-    if (plan->fallback)
+        status = edit_request_apply(request, edit.policy, removed);
+    if (request->fallback)
         effect.fallback = json_string_value(json_object_get(edit.policy, "default"));
     if (status == EXIT_DONE)
         status = finish(invocation, &edit, &effect);
     edit_end(&edit);
     json_decref(removed);
-    plan_free(plan);
+    edit_request_free(request);
     return status;
 }
 
 static int run_on_operands(const struct invocation *invocation, const char *verb)
 {
-    struct plan plan;
-    int status = plan_read_operands(&plan, invocation, verb);
+    struct edit_request request;
+    int status = edit_request_read_operands(&request, invocation, verb);
 
-    return carry_out(invocation, &plan, status);
+    return carry_out(invocation, &request, status);
 }
 
 int run_rule_verb(struct invocation *invocation)
@@ -224,13 +224,14 @@ int run_policy(struct invocation *invocation)
 {
     if (!invocation->operand_count)
         return show_default_policy(invocation);
-    return carry_out(invocation, &(struct plan){.fallback = invocation->operands[0]}, EXIT_DONE);
+    return carry_out(invocation, &(struct edit_request){.fallback = invocation->operands[0]},
+                     EXIT_DONE);
 }
 
 int run_proxy(struct invocation *invocation)
 {
     const char *named = invocation->operands[0];
-    struct plan plan;
+    struct edit_request request;
     struct diag diag;
 
     if (named && !sandbox_name_check(named, &diag))
@@ -243,8 +244,8 @@ int run_proxy(struct invocation *invocation)
                     "`proxy` needs a flag such as --allow-host; see `egressctl proxy --help`");
     if (named)
         invocation->sandbox = named;
-    int status = plan_read_flags(&plan, invocation);
-    return carry_out(invocation, &plan, status);
+    int status = edit_request_read_flags(&request, invocation);
+    return carry_out(invocation, &request, status);
 }
 
 int run_preset_remove(struct invocation *invocation)
@@ -255,7 +256,7 @@ int run_preset_remove(struct invocation *invocation)
     bool ok = edit_begin(&edit, &invocation->state, invocation->sandbox, &diag);
 
     for (char **name = invocation->operands; ok && *name; name++)
-        ok = draft_remove_preset(edit.policy, *name, removed) ||
+        ok = policy_json_remove_preset(edit.policy, *name, removed) ||
              diag_quote(&diag, slice_of(*name),
                         "is not a preset that this sandbox has; see `egressctl preset list`");
     int status = ok ? finish(invocation, &edit, &(struct effect){.removed = removed})
@@ -280,7 +281,7 @@ static json_t *read_import(const char *path, json_t **stricter, struct diag *dia
         *stricter = must(json_array());
         policy = docker_translate(text, json, *stricter, diag);
     } else if (json) {
-        policy = store_parse(text, diag);
+        policy = policy_file_parse(text, diag);
     }
     if (!policy)
         diag_prefix(diag, "%s", file_input_name(path));
@@ -294,7 +295,7 @@ done:
 static void warn_of_lost_settings(const struct edit *edit)
 {
     static const char *const keys[] = {"limits", "scan"};
-    json_t *old = edit->existed ? store_parse(buffer_slice(&edit->original), NULL) : NULL;
+    json_t *old = edit->existed ? policy_file_parse(buffer_slice(&edit->original), NULL) : NULL;
 
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (json_object_get(old, keys[i]) && !json_object_get(edit->policy, keys[i]))

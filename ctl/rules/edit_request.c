@@ -6,8 +6,8 @@
 #include "common/store/file.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
-#include "ctl/rules/policy_json.h"
 #include "ctl/rules/host_list.h"
+#include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
 #include "rules/rule.h"
 
@@ -181,10 +181,10 @@ static bool read_rules(struct group *group, struct diag *diag)
                     verb->action ? "a pattern, or a list of them with --from FILE" : "a name");
 }
 
-static int read_group(struct plan *plan, const struct verb *verb, const struct argument *first,
-                      const struct argument *end)
+static int read_group(struct edit_request *request, const struct verb *verb,
+                      const struct argument *first, const struct argument *end)
 {
-    struct group group = {verb, first, end, must(json_object()), plan->rules};
+    struct group group = {verb, first, end, must(json_object()), request->rules};
     struct diag diag;
     bool ok = read_rules(&group, &diag);
 
@@ -192,20 +192,21 @@ static int read_group(struct plan *plan, const struct verb *verb, const struct a
     return ok ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
 }
 
-static void plan_start(struct plan *plan)
+static void edit_request_start(struct edit_request *request)
 {
-    *plan = (struct plan){.removals = must(json_array()), .rules = must(json_array())};
+    *request = (struct edit_request){.removals = must(json_array()), .rules = must(json_array())};
 }
 
-int plan_read_operands(struct plan *plan, const struct invocation *invocation, const char *verb)
+int edit_request_read_operands(struct edit_request *request, const struct invocation *invocation,
+                               const char *verb)
 {
     const struct argument *first = invocation->arguments, *end = first + invocation->argument_count;
 
-    plan_start(plan);
+    edit_request_start(request);
     if (verb_named(verb))
-        return read_group(plan, verb_named(verb), first, end);
+        return read_group(request, verb_named(verb), first, end);
     for (; first < end; first++)
-        json_array_append_new(plan->removals, json_string_nocheck(first->value));
+        json_array_append_new(request->removals, json_string_nocheck(first->value));
     return EXIT_DONE;
 }
 
@@ -214,13 +215,13 @@ static bool starts_group(const struct argument *argument)
     return argument->flag && (verb_named(argument->flag->name) || argument_is(argument, "remove"));
 }
 
-int plan_read_flags(struct plan *plan, const struct invocation *invocation)
+int edit_request_read_flags(struct edit_request *request, const struct invocation *invocation)
 {
     const struct argument *at = invocation->arguments, *end = at + invocation->argument_count;
     int status = EXIT_DONE;
 
-    plan_start(plan);
-    plan->fallback = flag_value(invocation, "policy");
+    edit_request_start(request);
+    request->fallback = flag_value(invocation, "policy");
     while (at < end && status == EXIT_DONE) {
         const struct argument *first = at++;
         if (is_option(first))
@@ -229,11 +230,11 @@ int plan_read_flags(struct plan *plan, const struct invocation *invocation)
                         "--allow-host example.com --%s",
                         first->flag->name, first->flag->name);
         if (argument_is(first, "remove")) {
-            json_array_append_new(plan->removals, json_string_nocheck(first->value));
+            json_array_append_new(request->removals, json_string_nocheck(first->value));
         } else if (starts_group(first)) {
             while (at < end && !starts_group(at))
                 at++;
-            status = read_group(plan, verb_named(first->flag->name), first, at);
+            status = read_group(request, verb_named(first->flag->name), first, at);
         }
     }
     return status;
@@ -247,23 +248,23 @@ static bool set_fallback(const char *text, json_t *policy, struct diag *diag)
            json_object_set_new(policy, "default", json_string(fallback_name(fallback))) == 0;
 }
 
-int plan_apply(const struct plan *plan, json_t *policy, json_t *removed)
+int edit_request_apply(const struct edit_request *request, json_t *policy, json_t *removed)
 {
     struct diag diag;
 
-    if (plan->fallback && !set_fallback(plan->fallback, policy, &diag))
+    if (request->fallback && !set_fallback(request->fallback, policy, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
-    for (size_t i = 0; i < json_array_size(plan->removals); i++)
-        if (!draft_remove(policy, json_string_value(json_array_get(plan->removals, i)), removed,
-                          &diag))
+    for (size_t i = 0; i < json_array_size(request->removals); i++)
+        if (!policy_json_remove(policy, json_string_value(json_array_get(request->removals, i)),
+                                removed, &diag))
             return fail(errno == ENOENT ? EXIT_REFUSED : EXIT_USAGE, "%s", diag.text);
-    if (!draft_add(policy, plan->rules, removed, &diag))
+    if (!policy_json_add(policy, request->rules, removed, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
     return EXIT_DONE;
 }
 
-void plan_free(struct plan *plan)
+void edit_request_free(struct edit_request *request)
 {
-    json_decref(plan->removals);
-    json_decref(plan->rules);
+    json_decref(request->removals);
+    json_decref(request->rules);
 }

@@ -6,7 +6,7 @@
 
 #include "ctl/cli/command.h"
 
-struct plan {
+struct edit_request {
     const char *fallback; /* the default policy to set, or NULL */
     json_t *removals;     /* ids and patterns; they are removed first */
     json_t *rules;        /* to be added, in order */
@@ -15,11 +15,12 @@ struct plan {
 /* These print their errors and return an exit status. Free the plan either way. */
 
 /* From rule flags, where each option binds to the rule before it. */
-int plan_read_flags(struct plan *plan, const struct invocation *invocation);
+int edit_request_read_flags(struct edit_request *request, const struct invocation *invocation);
 /* From operands that are all meant for `verb` ("allow-host", "preset"), as are all options. */
-int plan_read_operands(struct plan *plan, const struct invocation *invocation, const char *verb);
+int edit_request_read_operands(struct edit_request *request, const struct invocation *invocation,
+                               const char *verb);
 
 /* Appends the rules that lose their effect to `removed`, which may be NULL. */
-int plan_apply(const struct plan *plan, json_t *policy, json_t *removed);
+int edit_request_apply(const struct edit_request *request, json_t *policy, json_t *removed);
 
-void plan_free(struct plan *plan);
+void edit_request_free(struct edit_request *request);

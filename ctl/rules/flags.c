@@ -44,22 +44,22 @@ static int advise(const struct state *state, const char *parent, const json_t *p
                   const json_t *added)
 {
     struct diag diag;
-    struct ruleset *rules = store_ruleset_under(state, parent, policy, &diag);
+    struct ruleset *rules = policy_file_ruleset_under(state, parent, policy, &diag);
     bool ok = rules && advice_give(rules, added, &diag);
 
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }
 
 int rule_flags_apply(const struct invocation *invocation, const char *parent, json_t *policy)
 {
-    struct plan plan;
-    int status = plan_read_flags(&plan, invocation);
+    struct edit_request request;
+    int status = edit_request_read_flags(&request, invocation);
 
     if (status == EXIT_DONE)
-        status = plan_apply(&plan, policy, NULL);
-    if (status == EXIT_DONE && json_array_size(plan.rules))
-        status = advise(&invocation->state, parent, policy, plan.rules);
-    plan_free(&plan);
+        status = edit_request_apply(&request, policy, NULL);
+    if (status == EXIT_DONE && json_array_size(request.rules))
+        status = advise(&invocation->state, parent, policy, request.rules);
+    edit_request_free(&request);
     return status;
 }

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/store/json_file.h"
 #include "common/store/file.h"
+#include "common/store/json_file.h"
 #include "ctl/system/subprocess.h"
 #include "rules/host_pattern.h"
 
@@ -61,7 +61,7 @@ static json_t *ask_json(const char *const *command, struct diag *diag)
     struct buffer answer = {0};
     json_t *json = NULL;
 
-    if (ask(command, &answer, diag) && !(json = document_parse(buffer_slice(&answer), NULL))) {
+    if (ask(command, &answer, diag) && !(json = json_file_parse(buffer_slice(&answer), NULL))) {
         diag_set(diag, "`%s %s` did not answer in JSON", command[0], command[1]);
         errno = EIO;
     }

@@ -7,8 +7,8 @@
 
 #include "common/store/file.h"
 #include "common/store/sandbox.h"
-#include "ctl/daemon/state_change.h"
 #include "ctl/daemon/client.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/rules/policy_json.h"
 #include "rules/source_text.h"
 
@@ -53,7 +53,7 @@ static void file_unload(struct policy_file *file)
     buffer_free(&file->bytes);
 }
 
-json_t *store_parse(struct slice bytes, struct diag *diag)
+json_t *policy_file_parse(struct slice bytes, struct diag *diag)
 {
     struct buffer decoded = {0};
     struct slice text;
@@ -74,13 +74,13 @@ json_t *store_parse(struct slice bytes, struct diag *diag)
     return json;
 }
 
-json_t *store_read(const struct state *state, const char *sandbox, struct diag *diag)
+json_t *policy_file_read(const struct state *state, const char *sandbox, struct diag *diag)
 {
     struct policy_file file;
     json_t *json = NULL;
 
     if (file_load(&file, state, sandbox, diag)) {
-        json = file.exists ? store_parse(buffer_slice(&file.bytes), diag) : draft_new();
+        json = file.exists ? policy_file_parse(buffer_slice(&file.bytes), diag) : policy_json_new();
         if (!json)
             diag_prefix(diag, "%s", file.path);
     }
@@ -107,7 +107,7 @@ static struct policy *read_compiled(const struct state *state, const char *sandb
 static struct ruleset *extend(struct ruleset *parent, const char *sandbox, struct policy *policy)
 {
     if (!policy) {
-        store_ruleset_free(parent);
+        policy_file_ruleset_free(parent);
         return NULL;
     }
     struct ruleset *rules = xmalloc(sizeof(*rules));
@@ -115,8 +115,8 @@ static struct ruleset *extend(struct ruleset *parent, const char *sandbox, struc
     return rules;
 }
 
-struct ruleset *store_ruleset(const struct state *state, const char *sandbox, const json_t *own,
-                              struct diag *diag)
+struct ruleset *policy_file_ruleset(const struct state *state, const char *sandbox,
+                                    const json_t *own, struct diag *diag)
 {
     struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
     struct ruleset *rules = NULL;
@@ -132,15 +132,15 @@ struct ruleset *store_ruleset(const struct state *state, const char *sandbox, co
     return rules;
 }
 
-struct ruleset *store_ruleset_under(const struct state *state, const char *parent,
-                                    const json_t *own, struct diag *diag)
+struct ruleset *policy_file_ruleset_under(const struct state *state, const char *parent,
+                                          const json_t *own, struct diag *diag)
 {
-    struct ruleset *above = parent ? store_ruleset(state, parent, NULL, diag) : NULL;
+    struct ruleset *above = parent ? policy_file_ruleset(state, parent, NULL, diag) : NULL;
 
     return parent && !above ? NULL : extend(above, "", policy_from_json(own, diag));
 }
 
-void store_ruleset_free(struct ruleset *rules)
+void policy_file_ruleset_free(struct ruleset *rules)
 {
     while (rules) {
         struct ruleset *parent = (struct ruleset *)rules->parent;
@@ -184,7 +184,8 @@ bool edit_begin(struct edit *edit, const struct state *state, const char *sandbo
 {
     if (!edit_begin_with(edit, state, sandbox, NULL, diag))
         return false;
-    edit->policy = edit->existed ? store_parse(buffer_slice(&edit->original), diag) : draft_new();
+    edit->policy =
+        edit->existed ? policy_file_parse(buffer_slice(&edit->original), diag) : policy_json_new();
     if (edit->policy)
         return true;
 
@@ -233,7 +234,7 @@ bool edit_commit(struct edit *edit, const char *summary, struct diag *diag)
     struct diag unwanted;
     bool ok;
 
-    draft_format(edit->policy, &text);
+    policy_json_format(edit->policy, &text);
     edit->changed = !slice_equals(buffer_slice(&text), buffer_slice(&edit->original));
     if (edit->changed) {
         ok = save(edit, buffer_slice(&text), summary, diag ? diag : &unwanted);

@@ -8,21 +8,22 @@
 #include "rules/policy.h"
 
 /* The policy as JSON, checked, with a "rules" array; an empty policy if there is no file. */
-json_t *store_read(const struct state *state, const char *sandbox, struct diag *diag);
+json_t *policy_file_read(const struct state *state, const char *sandbox, struct diag *diag);
 /* The same from the bytes of any policy file. */
-json_t *store_parse(struct slice bytes, struct diag *diag);
+json_t *policy_file_parse(struct slice bytes, struct diag *diag);
 
 /* The compiled policies that bind a sandbox, for judge(). If `own` is given, it stands in for the
  * sandbox's own file. */
-struct ruleset *store_ruleset(const struct state *state, const char *sandbox, const json_t *own,
-                              struct diag *diag);
-/* The same for a sandbox that has no name yet. `parent` may be NULL. */
-struct ruleset *store_ruleset_under(const struct state *state, const char *parent,
+struct ruleset *policy_file_ruleset(const struct state *state, const char *sandbox,
                                     const json_t *own, struct diag *diag);
+/* The same for a sandbox that has no name yet. `parent` may be NULL. */
+struct ruleset *policy_file_ruleset_under(const struct state *state, const char *parent,
+                                          const json_t *own, struct diag *diag);
 /* Harmless on NULL. */
-void store_ruleset_free(struct ruleset *rules);
+void policy_file_ruleset_free(struct ruleset *rules);
 
-/* One change: edit_begin(), alter `policy` (see ctl/rules/policy_json.h), edit_commit(), edit_end(). */
+/* One change: edit_begin(), alter `policy` (see ctl/rules/policy_json.h), edit_commit(),
+ * edit_end(). */
 struct edit {
     json_t *policy;
     bool changed; /* set by edit_commit() */

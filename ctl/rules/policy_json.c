@@ -8,7 +8,7 @@
 #include "common/units.h"
 #include "rules/rule.h"
 
-json_t *draft_new(void)
+json_t *policy_json_new(void)
 {
     return must(json_pack("{si s[]}", "version", POLICY_VERSION, "rules"));
 }
@@ -139,7 +139,7 @@ static void merger_free(struct merger *merger)
     buffer_free(&merger->identity);
 }
 
-bool draft_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag)
+bool policy_json_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag)
 {
     const json_t *old = json_object_get(policy, "rules");
     struct merger merger = {.rules = must(json_array())}, incoming = {0};
@@ -195,7 +195,8 @@ static size_t remove_matching(json_t *policy, const char *id, const struct patte
     return count;
 }
 
-bool draft_remove(json_t *policy, const char *id_or_pattern, json_t *removed, struct diag *diag)
+bool policy_json_remove(json_t *policy, const char *id_or_pattern, json_t *removed,
+                        struct diag *diag)
 {
     if (remove_matching(policy, id_or_pattern, NULL, removed, NULL))
         return true;
@@ -244,7 +245,7 @@ static bool drop_source(json_t *rule, const char *name)
     return any;
 }
 
-bool draft_remove_preset(json_t *policy, const char *name, json_t *removed)
+bool policy_json_remove_preset(json_t *policy, const char *name, json_t *removed)
 {
     json_t *kept = must(json_array()), *rule;
     bool found = false;
@@ -259,9 +260,9 @@ bool draft_remove_preset(json_t *policy, const char *name, json_t *removed)
     return found;
 }
 
-bool draft_grant(json_t *policy, const struct host *host, uint16_t port,
-                 const struct request_facts *request, int64_t expires_ms, const char *note,
-                 struct diag *diag)
+bool policy_json_grant(json_t *policy, const struct host *host, uint16_t port,
+                       const struct request_facts *request, int64_t expires_ms, const char *note,
+                       struct diag *diag)
 {
     char authority[AUTHORITY_TEXT_SIZE], time[TIME_TEXT_SIZE];
     struct slice path = request->path.length ? request->path : SLICE("/");
@@ -276,7 +277,7 @@ bool draft_grant(json_t *policy, const struct host *host, uint16_t port,
         "source", "approval");
     if (!rules)
         return diag_set(diag, "the path is not UTF-8, so the request can only be approved once");
-    bool ok = draft_add(policy, rules, NULL, diag);
+    bool ok = policy_json_add(policy, rules, NULL, diag);
     json_decref(rules);
     return ok;
 }
@@ -292,7 +293,7 @@ static void append_json(struct buffer *out, const json_t *json)
     json_dump_callback(json, append_dump, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
 }
 
-void draft_format(const json_t *policy, struct buffer *out)
+void policy_json_format(const json_t *policy, struct buffer *out)
 {
     static const char *const settings[] = {"$schema", "default", "deny_at", "scan", "limits"};
     const json_t *rules = json_object_get(policy, "rules");

@@ -7,26 +7,27 @@
 #include "rules/judge.h"
 
 /* A policy without rules or a default. */
-json_t *draft_new(void);
+json_t *policy_json_new(void);
 
 /* Adds an array of rules as policy.json spells them. Each replaces the one with the same pattern,
  * methods and paths. If `replaced` is an array, it receives those that lost their effect so. */
-bool draft_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag);
+bool policy_json_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag);
 
 /* Removes the rules with this id, or else with this pattern, and appends them to `removed`. On
  * failure errno is ENOENT if there are none, and EINVAL if the pattern is bad. */
-bool draft_remove(json_t *policy, const char *id_or_pattern, json_t *removed, struct diag *diag);
+bool policy_json_remove(json_t *policy, const char *id_or_pattern, json_t *removed,
+                        struct diag *diag);
 
 /* Removes the rules that only this preset brought, likewise. False if it brought none. */
-bool draft_remove_preset(json_t *policy, const char *name, json_t *removed);
+bool policy_json_remove_preset(json_t *policy, const char *name, json_t *removed);
 /* True if the preset is among those that a rule's "source" lists. */
 bool source_has_preset(const char *source, const char *name);
 
 /* Adds a grant, which lets requests like this one past ask rules. `expires_ms` is on the wall
  * clock, or 0 for never. `note` may be NULL. */
-bool draft_grant(json_t *policy, const struct host *host, uint16_t port,
-                 const struct request_facts *request, int64_t expires_ms, const char *note,
-                 struct diag *diag);
+bool policy_json_grant(json_t *policy, const struct host *host, uint16_t port,
+                       const struct request_facts *request, int64_t expires_ms, const char *note,
+                       struct diag *diag);
 
 /* Appends the text of policy.json, one rule a line. */
-void draft_format(const json_t *policy, struct buffer *out);
+void policy_json_format(const json_t *policy, struct buffer *out);

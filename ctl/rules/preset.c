@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "common/store/json_file.h"
 #include "common/store/file.h"
+#include "common/store/json_file.h"
 #include "ctl/rules/package_mirrors.h"
 #include "rules/rule.h"
 
@@ -70,11 +70,11 @@ static bool check_file(json_t *preset, struct diag *diag)
 {
     const char *summary = NULL, *leaks = NULL, *tool;
 
-    return document_check_version(preset, diag) &&
-           document_check_keys(preset, "version, summary, leaks, tool, secrets, rules", diag) &&
-           document_text(preset, "summary", &summary, diag) &&
-           document_text(preset, "leaks", &leaks, diag) &&
-           document_text(preset, "tool", &tool, diag) &&
+    return json_file_check_version(preset, diag) &&
+           json_file_check_keys(preset, "version, summary, leaks, tool, secrets, rules", diag) &&
+           json_file_text(preset, "summary", &summary, diag) &&
+           json_file_text(preset, "leaks", &leaks, diag) &&
+           json_file_text(preset, "tool", &tool, diag) &&
            ((summary && leaks && json_array_size(json_object_get(preset, "rules"))) ||
             diag_set(diag, "a preset needs \"summary\", \"leaks\" and \"rules\""));
 }
@@ -89,7 +89,7 @@ json_t *preset_read(const char *name, struct diag *diag)
     struct buffer text = {0};
     json_t *preset = NULL;
     if (file_read(AT_FDCWD, path, DOCUMENT_MAX_BYTES, &text, diag)) {
-        preset = document_parse(buffer_slice(&text), diag);
+        preset = json_file_parse(buffer_slice(&text), diag);
         if (!preset || !check_file(preset, diag)) {
             diag_prefix(diag, "%s", path);
             json_decref(preset);

@@ -5,9 +5,9 @@
 #include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/rules/commands.h"
+#include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
-#include "ctl/rules/policy_file.h"
 #include "rules/rule.h"
 
 static void words_cell(struct grid *grid, const struct words *words, const char *between)
@@ -94,7 +94,8 @@ static void print_rules(const struct ruleset *rules, bool as_json)
 static struct ruleset *load_rules(const struct invocation *invocation)
 {
     struct diag diag;
-    struct ruleset *rules = store_ruleset(&invocation->state, invocation->sandbox, NULL, &diag);
+    struct ruleset *rules =
+        policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag);
 
     if (!rules)
         fail(EXIT_REFUSED, "%s", diag.text);
@@ -108,7 +109,7 @@ int run_rules(struct invocation *invocation)
     if (!rules)
         return EXIT_REFUSED;
     print_rules(rules, invocation->json);
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return EXIT_DONE;
 }
 
@@ -123,7 +124,7 @@ int show_default_policy(struct invocation *invocation)
         print_json(json_pack("{ss ss}", "sandbox", rules->sandbox, "default", fallback));
     else
         puts(fallback);
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return EXIT_DONE;
 }
 
@@ -132,17 +133,17 @@ int run_export(struct invocation *invocation)
     struct sandbox_spec spec;
     struct buffer text = {0};
     struct diag diag;
-    json_t *policy = store_read(&invocation->state, invocation->sandbox, &diag);
+    json_t *policy = policy_file_read(&invocation->state, invocation->sandbox, &diag);
 
     /* Adding nothing drops the rules that have expired, and spells the rest one way. */
-    if (!policy || !draft_add(policy, NULL, NULL, &diag) ||
+    if (!policy || !policy_json_add(policy, NULL, NULL, &diag) ||
         !sandbox_load(&invocation->state, invocation->sandbox, &spec, &diag)) {
         json_decref(policy);
         return fail(EXIT_REFUSED, "%s", diag.text);
     }
     if (!spec.extends[0] && !json_object_get(policy, "default"))
         json_object_set_new(policy, "default", json_string("deny"));
-    draft_format(policy, &text);
+    policy_json_format(policy, &text);
     fputs(buffer_text(&text), stdout);
     buffer_free(&text);
     json_decref(policy);
@@ -186,11 +187,12 @@ static json_t *survey_presets(const struct ruleset *rules, struct diag *diag)
 int run_preset_list(struct invocation *invocation)
 {
     struct diag diag;
-    struct ruleset *rules = store_ruleset(&invocation->state, invocation->sandbox, NULL, &diag);
+    struct ruleset *rules =
+        policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag);
     json_t *list = rules ? survey_presets(rules, &diag) : NULL, *preset;
     size_t i;
 
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     if (!list)
         return fail(EXIT_REFUSED, "%s", diag.text);
     if (invocation->json) {

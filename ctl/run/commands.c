@@ -1,8 +1,8 @@
 #include "ctl/cli/command_groups.h"
-#include "ctl/run/run.h"
-#include "ctl/run/options.h"
 #include "ctl/limits/flags.h"
 #include "ctl/rules/flags.h"
+#include "ctl/run/options.h"
+#include "ctl/run/run.h"
 
 const struct command jail_commands[] = {
     {
@@ -26,7 +26,7 @@ const struct command jail_commands[] = {
                     "egressctl run --allow-host api.example.com --hide ~/.ssh -- ./agent\n"
                     "egressctl run --allow-tcp git.example.com:22 "
                     "--allow-socket \"$SSH_AUTH_SOCK\" -- git fetch",
-        .flags = {rule_flags, limit_max_flags, setup_flags},
+        .flags = {rule_flags, limit_max_flags, run_flags},
         .runs_program = true,
         .run = run_jailed,
     },

@@ -69,7 +69,7 @@ static bool name_tells(struct slice name)
     return tells && !is_one_of(word, pointing_words);
 }
 
-/* What follows the first `needle`; empty if there is none. */
+/* What follows the first `string`; empty if there is none. */
 static struct slice after(struct slice text, struct slice needle)
 {
     const char *at =

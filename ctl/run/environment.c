@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "ctl/run/credential_variables.h"
-#include "ctl/jail/network.h"
 #include "ctl/cli/output.h"
-#include "ctl/rules/preset.h"
 #include "ctl/client_setup/variables.h"
+#include "ctl/jail/network.h"
+#include "ctl/rules/preset.h"
+#include "ctl/run/credential_variables.h"
 
 /* They name a proxy that cannot be reached from the jail, or the hosts that skip it. */
 static bool is_proxy_setting(struct slice name)
@@ -67,12 +67,12 @@ static void introduce_user(json_t *changes, const struct identity *user)
     free(runtime);
 }
 
-static bool add_jail_variables(json_t *changes, const struct setup *setup,
+static bool add_jail_variables(json_t *changes, const struct run_options *options,
                                const struct trust_place *place, struct diag *diag)
 {
     struct proxy_access proxy = {.port = JAIL_PROXY_PORT};
     json_t *variables = host_parse(SLICE("127.0.0.1"), &proxy.host, diag)
-                            ? trust_variables(setup->proxy_variables ? &proxy : NULL, place, diag)
+                            ? trust_variables(options->proxy_variables ? &proxy : NULL, place, diag)
                             : NULL;
 
     return variables && json_object_update_new(changes, variables) == 0;
@@ -93,15 +93,15 @@ static bool keep_named(json_t *changes, const struct invocation *invocation, str
     return true;
 }
 
-json_t *environment_changes(const struct invocation *invocation, const struct setup *setup,
+json_t *environment_changes(const struct invocation *invocation, const struct run_options *options,
                             const struct trust_place *place, struct diag *diag)
 {
     json_t *changes = must(json_object());
 
     drop_unwanted(changes);
-    if (setup->user.switched)
-        introduce_user(changes, &setup->user);
-    if (add_jail_variables(changes, setup, place, diag) && keep_named(changes, invocation, diag))
+    if (options->user.switched)
+        introduce_user(changes, &options->user);
+    if (add_jail_variables(changes, options, place, diag) && keep_named(changes, invocation, diag))
         return changes;
     json_decref(changes);
     return NULL;

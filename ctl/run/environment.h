@@ -3,13 +3,13 @@
 
 #include <jansson.h>
 
-#include "ctl/run/options.h"
 #include "ctl/client_setup/trust_files.h"
+#include "ctl/run/options.h"
 
 /* The changes to make to the caller's variables: a new object in which null removes one. It drops
  * the caller's proxy settings and credentials, and adds those for the jail's proxy and trust. NULL
  * if an --env flag is bad. */
-json_t *environment_changes(const struct invocation *invocation, const struct setup *setup,
+json_t *environment_changes(const struct invocation *invocation, const struct run_options *options,
                             const struct trust_place *place, struct diag *diag);
 
 /* Names the credentials that `changes` removes and no placeholder replaces, with the flags that

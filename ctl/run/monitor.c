@@ -7,13 +7,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "ctl/cli/output.h"
 #include "ctl/jail/channel.h"
 #include "ctl/jail/command.h"
-#include "ctl/cli/output.h"
 
-enum { SIGNALS = TERMINAL_POLL_COUNT, INTERCOM, DAEMON, POLL_COUNT };
+enum { SIGNALS = TERMINAL_POLL_COUNT, CHANNEL, DAEMON, POLL_COUNT };
 
-struct watch {
+struct monitor {
     struct jail *jail;
     struct terminal *terminal;
     struct ending ending;
@@ -38,13 +38,14 @@ static int catch_signals(void)
     return signalfd(-1, &watched, SFD_CLOEXEC);
 }
 
-static void send_signal(const struct watch *watch, int number, bool group)
+static void send_signal(const struct monitor *monitor, int number, bool group)
 {
-    intercom_send(watch->jail->intercom,
-                  json_pack("{sssisb}", "op", "signal", "number", number, "group", group), NULL, 0);
+    jail_channel_send(monitor->jail->channel,
+                      json_pack("{sssisb}", "op", "signal", "number", number, "group", group), NULL,
+                      0);
 }
 
-static void pass_signal(struct watch *watch, int signals)
+static void pass_signal(struct monitor *monitor, int signals)
 {
     struct signalfd_siginfo caught;
     int number;
@@ -52,19 +53,19 @@ static void pass_signal(struct watch *watch, int signals)
     if (read(signals, &caught, sizeof caught) != sizeof caught)
         return;
     number = (int)caught.ssi_signo;
-    if (number == SIGWINCH && terminal_is_present(watch->terminal)) {
-        terminal_resize(watch->terminal);
+    if (number == SIGWINCH && terminal_is_present(monitor->terminal)) {
+        terminal_resize(monitor->terminal);
         return;
     }
-    watch->asked_to_stop |= number == SIGTSTP;
+    monitor->asked_to_stop |= number == SIGTSTP;
     /* What the terminal sends, it would have sent to the command's children as well. */
-    send_signal(watch, number,
+    send_signal(monitor, number,
                 caught.ssi_code == SI_KERNEL || number == SIGTSTP || number == SIGCONT);
 }
 
 /* Stops as the command has, so that the caller's shell takes over. Where there is no shell to
  * resume it, the kernel ignores the signal. */
-static void suspend(struct watch *watch)
+static void suspend(struct monitor *monitor)
 {
     sigset_t stop, resume;
 
@@ -72,56 +73,56 @@ static void suspend(struct watch *watch)
     sigaddset(&stop, SIGTSTP);
     sigemptyset(&resume);
     sigaddset(&resume, SIGCONT);
-    terminal_release(watch->terminal);
+    terminal_release(monitor->terminal);
     raise(SIGTSTP);
     sigprocmask(SIG_UNBLOCK, &stop, NULL);
     sigprocmask(SIG_BLOCK, &stop, NULL);
     sigtimedwait(&resume, NULL, &(struct timespec){0}); /* or the command would get it twice */
-    watch->asked_to_stop = false;
-    terminal_resize(watch->terminal);
-    send_signal(watch, SIGCONT, true);
+    monitor->asked_to_stop = false;
+    terminal_resize(monitor->terminal);
+    send_signal(monitor, SIGCONT, true);
 }
 
-static void hear_jail(struct watch *watch)
+static void hear_jail(struct monitor *monitor)
 {
     struct message message;
 
-    watch->ended = !intercom_receive(watch->jail->intercom, &message);
-    if (intercom_says(&message, "timed-out"))
-        watch->ending.timed_out = true;
-    else if (intercom_says(&message, "stopped") &&
-             (watch->asked_to_stop || terminal_is_present(watch->terminal)))
-        suspend(watch);
+    monitor->ended = !jail_channel_receive(monitor->jail->channel, &message);
+    if (jail_channel_says(&message, "timed-out"))
+        monitor->ending.timed_out = true;
+    else if (jail_channel_says(&message, "stopped") &&
+             (monitor->asked_to_stop || terminal_is_present(monitor->terminal)))
+        suspend(monitor);
     message_free(&message);
 }
 
-static void report_lost_daemon(struct watch *watch)
+static void report_lost_daemon(struct monitor *monitor)
 {
-    watch->ending.daemon_lost = true;
-    terminal_release(watch->terminal);
+    monitor->ending.daemon_lost = true;
+    terminal_release(monitor->terminal);
     warning("the daemon has ended, so the command has no network from now on");
 }
 
-static void relay(struct watch *watch, int signals, int daemon)
+static void relay(struct monitor *monitor, int signals, int daemon)
 {
     struct pollfd fds[POLL_COUNT] = {
         [SIGNALS] = {signals, POLLIN, 0},
-        [INTERCOM] = {watch->jail->intercom, POLLIN, 0},
+        [CHANNEL] = {monitor->jail->channel, POLLIN, 0},
         [DAEMON] = {daemon, POLLIN, 0},
     };
 
-    while (!watch->ended) {
-        if (poll(fds, POLL_COUNT, terminal_prepare(watch->terminal, fds)) < 0)
+    while (!monitor->ended) {
+        if (poll(fds, POLL_COUNT, terminal_prepare(monitor->terminal, fds)) < 0)
             continue;
-        if (!terminal_relay(watch->terminal, fds))
-            send_signal(watch, SIGHUP, true);
+        if (!terminal_relay(monitor->terminal, fds))
+            send_signal(monitor, SIGHUP, true);
         if (fds[SIGNALS].revents)
-            pass_signal(watch, signals);
-        if (fds[INTERCOM].revents)
-            hear_jail(watch);
+            pass_signal(monitor, signals);
+        if (fds[CHANNEL].revents)
+            hear_jail(monitor);
         if (fds[DAEMON].revents) {
             fds[DAEMON].fd = -1;
-            report_lost_daemon(watch);
+            report_lost_daemon(monitor);
         }
     }
 }
@@ -144,15 +145,15 @@ static int collect_status(struct jail *jail)
 
     TEMP_FAILURE_RETRY(waitpid(jail->init, &status, 0));
     jail->init = -1;
-    return job_exit_status(status);
+    return command_exit_status(status);
 }
 
 /* The signals stay blocked afterwards: one that was meant for the command must not cost the caller
  * its exit status. */
-struct ending watch_jail(struct jail *jail, struct terminal *terminal, json_t *variables,
-                         int daemon)
+struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *variables,
+                           int daemon)
 {
-    struct watch watch = {.jail = jail, .terminal = terminal};
+    struct monitor monitor = {.jail = jail, .terminal = terminal};
     struct pollfd unused[TERMINAL_POLL_COUNT];
     int signals = catch_signals();
 
@@ -161,11 +162,11 @@ struct ending watch_jail(struct jail *jail, struct terminal *terminal, json_t *v
                                    fail(EXIT_NO_JAIL, "cannot catch signals: %s", strerror(errno))};
     let_go_of_streams();
     terminal_prepare(terminal, unused); /* its modes, before the command can print */
-    intercom_send(jail->intercom, json_pack("{sssO}", "op", "start", "variables", variables), NULL,
-                  0);
-    relay(&watch, signals, daemon);
-    watch.ending.status = collect_status(jail);
+    jail_channel_send(jail->channel, json_pack("{sssO}", "op", "start", "variables", variables),
+                      NULL, 0);
+    relay(&monitor, signals, daemon);
+    monitor.ending.status = collect_status(jail);
     terminal_release(terminal);
     close(signals);
-    return watch.ending;
+    return monitor.ending;
 }

@@ -11,5 +11,5 @@ struct ending {
 
 /* Has the command started, with these further variables, and returns when every process of the
  * jail has ended. `daemon` is only watched, for its end. */
-struct ending watch_jail(struct jail *jail, struct terminal *terminal, json_t *variables,
-                         int daemon);
+struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *variables,
+                           int daemon);

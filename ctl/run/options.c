@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ctl/jail/lockdown.h"
 #include "ctl/jail/host_sockets.h"
+#include "ctl/jail/lockdown.h"
 
-const struct flag setup_flags[] = {
+const struct flag run_flags[] = {
     {"secret", "NAME[=HOST]",
      "give the command a placeholder for a stored secret, or for your variable NAME",
      .repeats = true},
@@ -71,25 +71,25 @@ static bool identify_other(struct identity *user, const char *name, struct diag 
     return true;
 }
 
-static void add_state_directory(struct setup *setup, const char *base, const char *rest)
+static void add_state_directory(struct run_options *options, const char *base, const char *rest)
 {
     if (base && base[0] == '/')
-        paths_take(&setup->state_directories, xasprintf("%s%s", base, rest));
+        paths_take(&options->state_directories, xasprintf("%s%s", base, rest));
 }
 
 /* Another daemon of the same user would be as good a way out as this one. */
-static void find_state_directories(struct setup *setup, const struct state *state)
+static void find_state_directories(struct run_options *options, const struct state *state)
 {
-    add_state_directory(setup, state->path, "");
-    add_state_directory(setup, STATE_SYSTEM_PATH, "");
-    add_state_directory(setup, getenv("EGRESS_STATE"), "");
-    add_state_directory(setup, getenv("XDG_STATE_HOME"), "/egress");
-    add_state_directory(setup, getenv("HOME"), "/.local/state/egress");
-    add_state_directory(setup, setup->user.home, "/.local/state/egress");
+    add_state_directory(options, state->path, "");
+    add_state_directory(options, STATE_SYSTEM_PATH, "");
+    add_state_directory(options, getenv("EGRESS_STATE"), "");
+    add_state_directory(options, getenv("XDG_STATE_HOME"), "/egress");
+    add_state_directory(options, getenv("HOME"), "/.local/state/egress");
+    add_state_directory(options, options->user.home, "/.local/state/egress");
 }
 
 /* A path that does not exist is refused, as a misspelt one would protect nothing. */
-static bool add_path(const struct setup *setup, struct paths *paths,
+static bool add_path(const struct run_options *options, struct paths *paths,
                      const struct argument *argument, struct diag *diag)
 {
     const char *flag = argument->flag->name, *path = argument->value;
@@ -97,23 +97,23 @@ static bool add_path(const struct setup *setup, struct paths *paths,
 
     if (stat(path, &status) != 0)
         return diag_errno(diag, "--%s %s", flag, path);
-    if (paths == &setup->allowed_sockets && !S_ISSOCK(status.st_mode))
+    if (paths == &options->allowed_sockets && !S_ISSOCK(status.st_mode))
         return diag_set(diag, "--%s %s: that is not a socket; name the socket itself", flag, path);
-    paths_take(paths, path[0] == '/' ? xstrdup(path) : path_join(setup->directory, path));
+    paths_take(paths, path[0] == '/' ? xstrdup(path) : path_join(options->directory, path));
     return true;
 }
 
-static bool collect_paths(struct setup *setup, const struct invocation *invocation,
+static bool collect_paths(struct run_options *options, const struct invocation *invocation,
                           struct diag *diag)
 {
     for (size_t i = 0; i < invocation->argument_count; i++) {
         const struct argument *argument = &invocation->arguments[i];
-        struct paths *paths = argument_is(argument, "hide")           ? &setup->hidden
-                              : argument_is(argument, "read-only")    ? &setup->read_only
-                              : argument_is(argument, "allow-socket") ? &setup->allowed_sockets
+        struct paths *paths = argument_is(argument, "hide")           ? &options->hidden
+                              : argument_is(argument, "read-only")    ? &options->read_only
+                              : argument_is(argument, "allow-socket") ? &options->allowed_sockets
                                                                       : NULL;
 
-        if (paths && !add_path(setup, paths, argument, diag))
+        if (paths && !add_path(options, paths, argument, diag))
             return false;
     }
     return true;
@@ -156,47 +156,48 @@ static bool check_streams(struct diag *diag)
     return true;
 }
 
-bool setup_make(struct setup *setup, const struct invocation *invocation, struct diag *diag)
+bool run_options_read(struct run_options *options, const struct invocation *invocation,
+                      struct diag *diag)
 {
     const char *user = flag_value(invocation, "user");
 
-    *setup = (struct setup){
+    *options = (struct run_options){
         .command = invocation->operands,
         .directory = getcwd(NULL, 0),
         .proxy_variables = !flag_given(invocation, "no-proxy-env"),
         .nested_mounts = flag_given(invocation, "allow-mounts"),
     };
-    if (!setup->directory)
+    if (!options->directory)
         return diag_errno(diag, "cannot find the working directory");
     if (!user)
-        identify_caller(&setup->user);
-    else if (!identify_other(&setup->user, user, diag))
+        identify_caller(&options->user);
+    else if (!identify_other(&options->user, user, diag))
         return false;
-    find_state_directories(setup, &invocation->state);
-    if (!check_streams(diag) || !collect_paths(setup, invocation, diag))
+    find_state_directories(options, &invocation->state);
+    if (!check_streams(diag) || !collect_paths(options, invocation, diag))
         return false;
     /* Landlock forbids all mounting to the processes that it binds. */
-    setup->landlock = !setup->nested_mounts && lockdown_can_refuse_sockets();
-    return setup->landlock || sockets_list(&setup->host_sockets, diag);
+    options->landlock = !options->nested_mounts && lockdown_can_refuse_sockets();
+    return options->landlock || sockets_list(&options->host_sockets, diag);
 }
 
-void setup_free(struct setup *setup)
+void run_options_free(struct run_options *options)
 {
-    free(setup->directory);
-    free(setup->user.name);
-    free(setup->user.home);
-    free(setup->user.shell);
-    free(setup->user.groups);
-    paths_free(&setup->state_directories);
-    paths_free(&setup->hidden);
-    paths_free(&setup->read_only);
-    paths_free(&setup->allowed_sockets);
-    paths_free(&setup->host_sockets);
+    free(options->directory);
+    free(options->user.name);
+    free(options->user.home);
+    free(options->user.shell);
+    free(options->user.groups);
+    paths_free(&options->state_directories);
+    paths_free(&options->hidden);
+    paths_free(&options->read_only);
+    paths_free(&options->allowed_sockets);
+    paths_free(&options->host_sockets);
 }
 
-const char *setup_home(const struct setup *setup)
+const char *run_options_home(const struct run_options *options)
 {
-    const char *home = setup->user.switched ? NULL : getenv("HOME");
+    const char *home = options->user.switched ? NULL : getenv("HOME");
 
-    return home && home[0] == '/' ? home : setup->user.home;
+    return home && home[0] == '/' ? home : options->user.home;
 }

@@ -23,7 +23,7 @@ struct identity {
 };
 
 /* Owns its members, but for `command`. */
-struct setup {
+struct run_options {
     char **command;
     char *directory;
     struct identity user;
@@ -35,11 +35,12 @@ struct setup {
     bool landlock; /* it keeps the command from the host's sockets */
 };
 
-extern const struct flag setup_flags[];
+extern const struct flag run_flags[];
 
-/* Call setup_free() even if it fails. */
-bool setup_make(struct setup *setup, const struct invocation *invocation, struct diag *diag);
-void setup_free(struct setup *setup);
+/* Call run_options_free() even if it fails. */
+bool run_options_read(struct run_options *options, const struct invocation *invocation,
+                      struct diag *diag);
+void run_options_free(struct run_options *options);
 
 /* The command's $HOME, or NULL. */
-const char *setup_home(const struct setup *setup);
+const char *run_options_home(const struct run_options *options);

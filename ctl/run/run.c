@@ -6,22 +6,22 @@
 
 #include "common/store/file.h"
 #include "common/units.h"
-#include "ctl/daemon/client.h"
-#include "ctl/run/environment.h"
-#include "ctl/jail/channel.h"
-#include "ctl/run/summary.h"
-#include "ctl/run/monitor.h"
-#include "ctl/limits/flags.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
+#include "ctl/jail/channel.h"
+#include "ctl/limits/flags.h"
 #include "ctl/log/blocked.h"
-#include "ctl/rules/policy_json.h"
 #include "ctl/rules/flags.h"
+#include "ctl/rules/policy_json.h"
+#include "ctl/run/environment.h"
+#include "ctl/run/monitor.h"
+#include "ctl/run/summary.h"
 #include "ctl/secrets/secrets_file.h"
 
 struct run {
     const struct invocation *invocation;
     bool quiet;
-    struct setup setup;
+    struct run_options options;
     struct jail_trust trust;
     json_t *variables;
     struct terminal terminal;
@@ -56,7 +56,7 @@ static bool load_trust(struct run *run, const struct trust_place *place, struct 
 /* Everything that the jail's first process needs, as it gets a copy of this one's memory. */
 static int prepare_jail(struct run *run)
 {
-    const struct trust_place place = {VIEW_TRUST_FOLDER, .inherits = true, .apt_keeps_user = true};
+    const struct trust_place place = {JAIL_TRUST_FOLDER, .inherits = true, .apt_keeps_user = true};
     const struct invocation *invocation = run->invocation;
     const char *name = flag_value(invocation, "name");
     int status = rule_flags_apply(invocation, invocation->sandbox, run->policy);
@@ -68,19 +68,19 @@ static int prepare_jail(struct run *run)
     if (!limit_flags_apply_max(invocation, run->policy, &duration_ms, &diag) ||
         (name && !sandbox_name_check(name, &diag)))
         return fail(EXIT_USAGE, "%s", diag.text);
-    if (!setup_make(&run->setup, invocation, &diag) || !load_trust(run, &place, &diag))
+    if (!run_options_read(&run->options, invocation, &diag) || !load_trust(run, &place, &diag))
         return not_run(&diag);
-    run->setup.duration_ms = duration_ms;
-    run->variables = environment_changes(invocation, &run->setup, &place, &diag);
+    run->options.duration_ms = duration_ms;
+    run->variables = environment_changes(invocation, &run->options, &place, &diag);
     return run->variables ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
 }
 
 static int spawn_jail(struct run *run)
 {
-    struct blueprint blueprint = {&run->setup, &run->trust, run->variables, &run->terminal};
+    struct jail_plan plan = {&run->options, &run->trust, run->variables, &run->terminal};
     struct diag diag;
 
-    return init_spawn(&blueprint, &run->jail, &diag) ? EXIT_DONE : not_run(&diag);
+    return init_spawn(&plan, &run->jail, &diag) ? EXIT_DONE : not_run(&diag);
 }
 
 /* After the jail's first process is made, so that no stored value is in its memory. */
@@ -104,9 +104,9 @@ static int grant_secrets(struct run *run)
 /* The caller frees the message, even on failure. */
 static bool await_jail(const struct run *run, struct message *message, struct diag *diag)
 {
-    if (!intercom_receive(run->jail.intercom, message))
+    if (!jail_channel_receive(run->jail.channel, message))
         return diag_set(diag, "the jail ended while it was being built");
-    return !intercom_says(message, "failed") ||
+    return !jail_channel_says(message, "failed") ||
            diag_set(diag, "%s", message_text(message->json, "error"));
 }
 
@@ -165,7 +165,7 @@ static void mention_outer_proxy(const struct run *run)
 
 static void print_notices(const struct run *run)
 {
-    if (run->setup.user.uid == 0)
+    if (run->options.user.uid == 0)
         warning("the command runs as root: it has no privileges, but owns root's files, and could "
                 "use them to get out. Add --user NAME");
     if (!run->redirected)
@@ -183,14 +183,14 @@ static int run_command(struct run *run)
 
     if (!run->quiet)
         print_notices(run);
-    ending = watch_jail(&run->jail, &run->terminal, run->placeholders, run->daemon);
+    ending = monitor_jail(&run->jail, &run->terminal, run->placeholders, run->daemon);
     if (!ending.daemon_lost)
         json_decref(daemon_call(run->daemon, json_pack("{ss}", "op", "detach"), NULL, 0, NULL));
     if (ending.timed_out && !run->quiet)
         notice("the command was ended after %s, by --max-duration",
-               duration_format(run->setup.duration_ms, duration));
+               duration_format(run->options.duration_ms, duration));
     if (!run->quiet || invocation->json)
-        recap_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
+        run_summary_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
     return ending.status;
 }
 
@@ -200,7 +200,7 @@ static void run_free(struct run *run)
         kill(run->jail.init, SIGKILL);
         waitpid(run->jail.init, NULL, 0);
     }
-    file_close(run->jail.intercom);
+    file_close(run->jail.channel);
     file_close(run->daemon);
     terminal_close(&run->terminal);
     json_decref(run->variables);
@@ -209,7 +209,7 @@ static void run_free(struct run *run)
     json_decref(run->placeholders);
     trust_files_free(&run->trust.files);
     nssdb_free(&run->trust.nssdb);
-    setup_free(&run->setup);
+    run_options_free(&run->options);
 }
 
 int run_jailed(struct invocation *invocation)
@@ -221,7 +221,7 @@ int run_jailed(struct invocation *invocation)
         .quiet = flag_given(invocation, "quiet"),
         .jail = {-1, -1},
         .daemon = -1,
-        .policy = draft_new(),
+        .policy = policy_json_new(),
         .placeholders = must(json_object()),
     };
     int status = EXIT_DONE;

@@ -30,7 +30,7 @@ static const char *own_part(const char *fix, const char *sandbox)
     return rest;
 }
 
-char *recap_flags_for(const char *fix, const char *sandbox)
+char *run_summary_flags_for(const char *fix, const char *sandbox)
 {
     const char *rest = own_part(fix, sandbox);
 
@@ -48,7 +48,7 @@ static const char *lasting_fix(const struct blocked *item, const char *sandbox)
 
 static void describe(const struct blocked *item, const char *sandbox, struct buffer *out)
 {
-    char *flags = recap_flags_for(item->fix, sandbox);
+    char *flags = run_summary_flags_for(item->fix, sandbox);
 
     buffer_printf(out, "%s %s (%s", item->would_block ? "would have blocked" : "blocked",
                   item->destination,
@@ -90,7 +90,7 @@ static void print_text(const struct blocked_list *list, const struct usage *usag
 
 static json_t *item_to_json(const struct blocked *item, const char *sandbox)
 {
-    char *flags = recap_flags_for(item->fix, sandbox);
+    char *flags = run_summary_flags_for(item->fix, sandbox);
     json_t *json =
         json_pack("{sssssIsbss?ss?}", "destination", item->destination, "reason",
                   reason_name(item->reason), "count", (json_int_t)item->count, "would_block",
@@ -118,12 +118,12 @@ static void print_as_json(const struct blocked_list *list, const struct usage *u
     json_decref(json);
 }
 
-void recap_print(const struct state *state, const char *sandbox, uint64_t mark, bool json)
+void run_summary_print(const struct state *state, const char *sandbox, uint64_t mark, bool json)
 {
     struct blocked_list list = {0};
     struct usage usage;
     struct diag diag;
-    bool counted = ledger_read(state, sandbox, &usage, &diag);
+    bool counted = usage_file_read(state, sandbox, &usage, &diag);
 
     if (!counted)
         warning("cannot tell what the command used: %s", diag.text);

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "ctl/daemon/state_change.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/state_change.h"
 
 static bool make_token(struct sandbox_spec *spec, struct diag *diag)
 {

@@ -1,8 +1,8 @@
 #include "ctl/sandbox/sandbox.h"
 
 #include "common/control/message.h"
-#include "ctl/daemon/client.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
 
 bool sandbox_load_in_full(const struct state *state, const char *name, struct sandbox_spec *spec,
                           struct diag *diag)

@@ -3,16 +3,16 @@
 
 #include <unistd.h>
 
-#include "ctl/daemon/state_change.h"
-#include "ctl/daemon/client.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/rules/policy_file.h"
 
 static bool check_sandbox(const struct state *state, const char *name, struct diag *diag)
 {
-    struct ruleset *rules = store_ruleset(state, name, NULL, diag);
+    struct ruleset *rules = policy_file_ruleset(state, name, NULL, diag);
 
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return rules != NULL;
 }
 

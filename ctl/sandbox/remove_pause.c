@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "ctl/daemon/state_change.h"
-#include "ctl/daemon/client.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
+#include "ctl/daemon/state_change.h"
 
 struct alteration {
     const char *verb, *done;

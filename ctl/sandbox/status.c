@@ -8,8 +8,8 @@
 #include "common/control/message.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "ctl/daemon/client.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
 
 static PRINTF_LIKE(2, 3) void print_row(const char *label, const char *format, ...)
 {
@@ -71,7 +71,7 @@ static void print_if_set(const json_t *status, const char *label, const char *ke
 
 static void print_status(const json_t *status, const char *sandbox)
 {
-    const json_t *census = json_object_get(status, "census");
+    const json_t *counts = json_object_get(status, "census");
     const json_t *faults = json_object_get(status, "faults");
     char uptime[DURATION_TEXT_SIZE];
     int64_t now_ms = clock_wall_ms(), started_ms = now_ms;
@@ -90,10 +90,10 @@ static void print_status(const json_t *status, const char *sandbox)
     print_if_set(status, "log", "log");
     print_row("sandboxes", "%lld", number_at(status, "sandboxes"));
     print_row("workers", "%lld", number_at(status, "workers"));
-    if (census)
+    if (counts)
         print_row("open", "%lld clients, %lld requests, %lld tunnels, %lld idle to origins",
-                  number_at(census, "clients"), number_at(census, "exchanges"),
-                  number_at(census, "tunnels"), number_at(census, "pooled"));
+                  number_at(counts, "clients"), number_at(counts, "exchanges"),
+                  number_at(counts, "tunnels"), number_at(counts, "pooled"));
     print_process(status, "supervisor");
     print_process(status, "signer");
     print_process(status, "proxy");

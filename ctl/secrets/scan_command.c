@@ -13,7 +13,7 @@ static bool set_mode(const struct invocation *invocation, enum scan_mode mode, s
     struct buffer patterns = {0};
     struct edit edit;
     bool ok = edit_begin(&edit, &invocation->state, invocation->sandbox, diag) &&
-              (mode == SCAN_OFF || formats_read(&invocation->state, &patterns, diag));
+              (mode == SCAN_OFF || leak_patterns_read(&invocation->state, &patterns, diag));
 
     if (ok && mode == SCAN_OFF)
         json_object_del(edit.policy, "scan");
@@ -36,7 +36,7 @@ int run_scan(struct invocation *invocation)
     if (word && !scan_mode_parse(slice_of(word), &mode))
         return fail(EXIT_USAGE, "`scan` takes off, log or block");
     if ((word && !set_mode(invocation, mode, &diag)) ||
-        !(rules = store_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
+        !(rules = policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
         return fail(EXIT_REFUSED, "%s", diag.text);
 
     enum scan_mode binding = ruleset_scan_mode(rules);
@@ -48,6 +48,6 @@ int run_scan(struct invocation *invocation)
         print_json(json_pack("{s:s}", "scan", scan_mode_name(binding)));
     else
         printf("scan %s\n", scan_mode_name(binding));
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     return EXIT_DONE;
 }

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/store/file.h"
 #include "common/control/message.h"
-#include "ctl/daemon/state_change.h"
+#include "common/store/file.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/rules/advice.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/secrets/commands.h"
@@ -150,8 +150,8 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     const json_t *entry;
     int lock = change_begin(state, diag), status = EXIT_REFUSED;
 
-    if (lock < 0 || !(stored = secret_store_load(state, invocation->sandbox, diag)) ||
-        !(rules = store_ruleset(state, invocation->sandbox, NULL, diag)))
+    if (lock < 0 || !(stored = secrets_file_load(state, invocation->sandbox, diag)) ||
+        !(rules = policy_file_ruleset(state, invocation->sandbox, NULL, diag)))
         goto out;
     if (!put(invocation, stored, value, hosts, diag)) {
         status = EXIT_USAGE;
@@ -163,7 +163,7 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     buffer_printf(&summary, "secret set %s%s --host ", name,
                   is_required(entry) ? " --require" : "");
     append_hosts(&summary, entry);
-    if (!secret_store_save(state, invocation->sandbox, stored->document, buffer_text(&summary),
+    if (!secrets_file_save(state, invocation->sandbox, stored->document, buffer_text(&summary),
                            diag))
         goto out;
     status = EXIT_DONE;
@@ -173,7 +173,7 @@ static int store_secret(const struct invocation *invocation, struct slice value,
         printf("%s=%s\n", name, message_text(entry, "placeholder"));
 out:
     file_close(lock);
-    store_ruleset_free(rules);
+    policy_file_ruleset_free(rules);
     secrets_free(stored);
     buffer_free(&summary);
     return status;
@@ -227,7 +227,7 @@ static void print_table(json_t *entries)
 int run_secret_ls(struct invocation *invocation)
 {
     struct diag diag;
-    struct secrets *stored = secret_store_load(&invocation->state, invocation->sandbox, &diag);
+    struct secrets *stored = secrets_file_load(&invocation->state, invocation->sandbox, &diag);
     const char *name;
     json_t *entry;
 
@@ -255,7 +255,7 @@ int run_secret_rm(struct invocation *invocation)
     struct diag diag;
     int lock = change_begin(state, &diag);
     struct secrets *stored =
-        lock >= 0 ? secret_store_load(state, invocation->sandbox, &diag) : NULL;
+        lock >= 0 ? secrets_file_load(state, invocation->sandbox, &diag) : NULL;
     bool ok = stored != NULL;
 
     buffer_append(&summary, SLICE("secret rm"));
@@ -266,7 +266,7 @@ int run_secret_rm(struct invocation *invocation)
                        invocation->sandbox, *name));
         buffer_printf(&summary, " %s", *name);
     }
-    ok = ok && secret_store_save(state, invocation->sandbox, stored->document,
+    ok = ok && secrets_file_save(state, invocation->sandbox, stored->document,
                                  buffer_text(&summary), &diag);
     file_close(lock);
     secrets_free(stored);

@@ -25,7 +25,7 @@ static struct secrets *compile(const json_t *document, struct buffer *text, stru
     return secrets_compile(buffer_slice(text), diag);
 }
 
-struct secrets *secret_store_load(const struct state *state, const char *sandbox, struct diag *diag)
+struct secrets *secrets_file_load(const struct state *state, const char *sandbox, struct diag *diag)
 {
     char path[SANDBOX_PATH_SIZE];
     struct buffer text = {0};
@@ -45,7 +45,7 @@ struct secrets *secret_store_load(const struct state *state, const char *sandbox
     return secrets;
 }
 
-bool secret_store_save(const struct state *state, const char *sandbox, const json_t *document,
+bool secrets_file_save(const struct state *state, const char *sandbox, const json_t *document,
                        const char *summary, struct diag *diag)
 {
     char path[SANDBOX_PATH_SIZE];
@@ -186,7 +186,7 @@ bool secret_document_grant(json_t *document, const struct state *state, const ch
     const char *equals = strchr(flag, '='), *host = equals ? equals + 1 : NULL;
     char *name = slice_dup((struct slice){flag, strcspn(flag, "=")});
     struct secrets *stored =
-        secret_check_name(name, diag) ? secret_store_load(state, sandbox, diag) : NULL;
+        secret_check_name(name, diag) ? secrets_file_load(state, sandbox, diag) : NULL;
     json_t *entry =
         stored ? json_object_get(json_object_get(stored->document, "secrets"), name) : NULL;
     bool ok = stored != NULL;

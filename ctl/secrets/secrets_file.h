@@ -5,10 +5,10 @@
 #include "secrets/secrets.h"
 
 /* An empty set if there is no file. Its `document` is the file's JSON. */
-struct secrets *secret_store_load(const struct state *state, const char *sandbox,
+struct secrets *secrets_file_load(const struct state *state, const char *sandbox,
                                   struct diag *diag);
 /* Checks, saves and publishes `document`. The caller holds the lock of change_begin(). */
-bool secret_store_save(const struct state *state, const char *sandbox, const json_t *document,
+bool secrets_file_save(const struct state *state, const char *sandbox, const json_t *document,
                        const char *summary, struct diag *diag);
 
 /* A document without secrets. */

@@ -7,8 +7,8 @@
 
 #include "common/control/message.h"
 #include "common/text.h"
-#include "ctl/system/subprocess.h"
 #include "ctl/approvals/approvals.h"
+#include "ctl/system/subprocess.h"
 
 enum { WORDS_MAX = 16, PREFIX_WORDS = 5 };
 

@@ -8,8 +8,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/store/file.h"
 #include "common/net/host.h"
+#include "common/store/file.h"
 #include "common/text.h"
 #include "ctl/ui/api.h"
 #include "ctl/ui/assets.h"

@@ -38,13 +38,13 @@ static TAILQ_HEAD(, pending) queue = TAILQ_HEAD_INITIALIZER(queue);
 static void excerpt(const struct pending *pending, struct slice text, size_t limit,
                     struct buffer *shown)
 {
-    const struct world *world = pending->worker->world;
+    const struct snapshot *snapshot = pending->worker->snapshot;
     const struct sandbox *sandbox = NULL;
     struct buffer masked = {0};
 
-    for (size_t i = 0; !sandbox && i < world->sandbox_count; i++)
-        if (slice_equals(slice_of(world->sandboxes[i]->name), pending->about.sandbox))
-            sandbox = world->sandboxes[i];
+    for (size_t i = 0; !sandbox && i < snapshot->sandbox_count; i++)
+        if (slice_equals(slice_of(snapshot->sandboxes[i]->name), pending->about.sandbox))
+            sandbox = snapshot->sandboxes[i];
     buffer_clear(shown);
     buffer_append(shown, slice_take(text, limit + SECRET_LONGEST));
     for (; sandbox; sandbox = sandbox->parent) {
@@ -118,7 +118,7 @@ static void log_step(const struct pending *pending, const char *kind, const char
     record.detail = slice_of(detail);
     if (strcmp(kind, "pending") == 0)
         record.fix = slice_of(fix);
-    audit_emit_ahead(pending->worker->audit, &record);
+    log_queue_emit_ahead(pending->worker->log_queue, &record);
 }
 
 static void pending_free(struct pending *pending)
@@ -203,12 +203,12 @@ bool approval_ask(struct approval *approval, struct worker *worker, const struct
                   bool tls, const struct http_head *request, struct refusal *refusal)
 {
     struct pending *pending = xcalloc(1, sizeof *pending);
-    int64_t patience_ms = worker->settings->timeouts.approval_ms;
+    int64_t idle_timeout_ms = worker->settings->timeouts.approval_ms;
 
     pending->approval = approval;
     pending->worker = worker;
     pending->asked_ms = clock_wall_ms();
-    pending->expires_ms = pending->asked_ms + patience_ms;
+    pending->expires_ms = pending->asked_ms + idle_timeout_ms;
     timer_init(&pending->timer, worker->loop, expire);
     describe(pending, about, tls, request);
     if (!enqueue(pending)) {
@@ -218,7 +218,7 @@ bool approval_ask(struct approval *approval, struct worker *worker, const struct
         return false;
     }
     approval->pending = pending;
-    timer_set(&pending->timer, patience_ms);
+    timer_set(&pending->timer, idle_timeout_ms);
     log_step(pending, "pending", NULL, OUTCOME_NONE, REASON_NONE);
     return true;
 }

@@ -22,7 +22,7 @@ static uint64_t next_id(void)
 
 static atomic_size_t *count_for(const struct sandbox *sandbox)
 {
-    return sandbox ? &sandbox->life->clients : &unknown_clients;
+    return sandbox ? &sandbox->runtime->clients : &unknown_clients;
 }
 
 static void on_timer(struct timer *timer)
@@ -85,7 +85,8 @@ bool client_has_room(const struct client *client, struct refusal *refusal)
 bool client_identify(struct client *client, const struct credentials *credentials,
                      struct refusal *refusal)
 {
-    const struct listener *listener = world_listener(client->worker->world, client->listener_id);
+    const struct listener *listener =
+        snapshot_listener(client->worker->snapshot, client->listener_id);
     size_t most = client->worker->settings->limits.sandbox_connections;
     enum reason reason = REASON_UNKNOWN_CLIENT;
     const struct sandbox *sandbox =
@@ -141,15 +142,15 @@ void client_announce(struct client *client, const struct verdict *verdict,
         record.detail = slice_of(refusal->message);
         record.fix = slice_of(refusal->fix);
         client->ticket = 0;
-        audit_emit(client->worker->audit, &record);
+        log_queue_emit(client->worker->log_queue, &record);
     } else {
-        client->ticket = audit_emit_ahead(client->worker->audit, &record);
+        client->ticket = log_queue_emit_ahead(client->worker->log_queue, &record);
     }
 }
 
 bool client_is_on_record(struct client *client)
 {
-    if (client->ticket && audit_is_written(client->worker->audit, client->ticket))
+    if (client->ticket && log_queue_is_written(client->worker->log_queue, client->ticket))
         client->ticket = 0;
     return client->ticket == 0;
 }
@@ -178,7 +179,7 @@ static void log_close(const struct client *client)
         if (reason_is_refusal(record.reason))
             record.verdict = OUTCOME_BLOCK;
     }
-    audit_emit(client->worker->audit, &record);
+    log_queue_emit(client->worker->log_queue, &record);
 }
 
 /* Runs after the tasks that finish its flows, which were queued before it. */
@@ -245,7 +246,7 @@ void client_review(struct client *client)
     if (client->closed || !client->sandbox)
         return;
 
-    const struct sandbox *sandbox = world_sandbox(client->worker->world, client->sandbox->id);
+    const struct sandbox *sandbox = snapshot_sandbox(client->worker->snapshot, client->sandbox->id);
     struct flow *flow;
 
     if (!sandbox) {

@@ -69,7 +69,8 @@ struct record client_record(const struct client *client, enum record_event event
 /* Writes a `connect` record for client->destination. `refusal` is NULL unless it is denied. */
 void client_announce(struct client *client, const struct verdict *verdict,
                      const struct refusal *refusal);
-/* Whether that record is written. If not, audit_await() with client->ticket tells when it is. */
+/* Whether that record is written. If not, log_queue_await() with client->ticket tells when it is.
+ */
 bool client_is_on_record(struct client *client);
 
 /* Remembers the first trouble, for the `close` record. */

@@ -14,7 +14,7 @@ struct dialer {
     const struct parent_proxy *parent; /* NULL to go directly */
     struct lookup lookup, parent_lookup;
     size_t next_target; /* of `lookup`, for a parent, which is given them one at a time */
-    struct race race;
+    struct happy_eyeballs attempts;
     struct stream *stream;
     enum { REACHING_PARENT, ASKING_PARENT, SECURING_ORIGIN } stage;
     size_t scanned;
@@ -22,8 +22,8 @@ struct dialer {
 
     /* Of the first address that was denied. */
     struct address vetoed;
-    struct verdict veto;
-    struct refusal veto_refusal;
+    struct verdict address_verdict;
+    struct refusal address_refusal;
 };
 
 static void reach_parent(struct dialer *dialer);
@@ -34,7 +34,7 @@ void dial_cancel(struct dialer *dialer)
         return;
     resolver_cancel(dialer->flow->worker->resolver, &dialer->lookup);
     resolver_cancel(dialer->flow->worker->resolver, &dialer->parent_lookup);
-    race_cancel(&dialer->race);
+    happy_eyeballs_cancel(&dialer->attempts);
     timer_stop(&dialer->timer);
     if (dialer->stream)
         stream_close(dialer->stream, CLOSE_DROP);
@@ -81,9 +81,9 @@ static bool may_reach(struct dialer *dialer, const struct address *address)
         return false;
     if (flow_may_reach(dialer->flow, address, &verdict, &refusal))
         return true;
-    if (dialer->veto_refusal.reason == REASON_NONE) {
-        dialer->veto = verdict;
-        dialer->veto_refusal = refusal;
+    if (dialer->address_refusal.reason == REASON_NONE) {
+        dialer->address_verdict = verdict;
+        dialer->address_refusal = refusal;
         dialer->vetoed = *address;
     }
     return false;
@@ -92,10 +92,10 @@ static bool may_reach(struct dialer *dialer, const struct address *address)
 static void give_up_vetoed(struct dialer *dialer)
 {
     if (!dialer->flow->closed) {
-        dialer->flow->verdict = dialer->veto;
+        dialer->flow->verdict = dialer->address_verdict;
         dialer->flow->address = dialer->vetoed;
     }
-    flow_fail(dialer->flow, &dialer->veto_refusal);
+    flow_fail(dialer->flow, &dialer->address_refusal);
     conclude(dialer, false);
 }
 
@@ -192,31 +192,31 @@ static void on_ended(struct stream *stream)
         give_up(dialer, REASON_CONNECT_FAILED, "no TLS handshake with", stream->error);
 }
 
-static bool may_try(struct race *race, const struct address *address)
+static bool may_try(struct happy_eyeballs *attempts, const struct address *address)
 {
-    struct dialer *dialer = CONTAINER_OF(race, struct dialer, race);
+    struct dialer *dialer = CONTAINER_OF(attempts, struct dialer, attempts);
 
     return dialer->parent ? !dialer->flow->closed : may_reach(dialer, address);
 }
 
-static void on_raced(struct race *race, int fd, const struct address *address)
+static void on_attempts_done(struct happy_eyeballs *attempts, int fd, const struct address *address)
 {
     static const struct stream_handler handler = {
         .data = on_data, .ended = on_ended, .secured = on_secured};
-    struct dialer *dialer = CONTAINER_OF(race, struct dialer, race);
+    struct dialer *dialer = CONTAINER_OF(attempts, struct dialer, attempts);
 
-    if (fd < 0 && race->error) {
+    if (fd < 0 && attempts->error) {
         give_up(dialer,
-                race->error == EMFILE || race->error == ENFILE ? REASON_OVERLOADED
-                                                               : REASON_CONNECT_FAILED,
+                attempts->error == EMFILE || attempts->error == ENFILE ? REASON_OVERLOADED
+                                                                       : REASON_CONNECT_FAILED,
                 dialer->parent ? "cannot reach the upstream proxy for" : "cannot connect to",
-                strerrordesc_np(race->error));
+                strerrordesc_np(attempts->error));
         return;
     }
     if (fd >= 0)
         dialer->stream = stream_new(dialer->flow->worker->io, fd);
     /* The policy may have changed while the connection was being made. */
-    if (fd < 0 || !may_try(race, address)) {
+    if (fd < 0 || !may_try(attempts, address)) {
         give_up_vetoed(dialer);
         return;
     }
@@ -233,12 +233,12 @@ static void on_raced(struct race *race, int fd, const struct address *address)
     }
 }
 
-static void race_to(struct dialer *dialer, const struct lookup *lookup, uint16_t port)
+static void connect_to(struct dialer *dialer, const struct lookup *lookup, uint16_t port)
 {
     struct worker *worker = dialer->flow->worker;
 
     timer_set(&dialer->timer, worker->settings->timeouts.connect_ms);
-    race_start(&dialer->race, worker->loop, lookup->addresses, lookup->count, port);
+    happy_eyeballs_start(&dialer->attempts, worker->loop, lookup->addresses, lookup->count, port);
 }
 
 static void on_parent_resolved(struct lookup *lookup)
@@ -246,7 +246,7 @@ static void on_parent_resolved(struct lookup *lookup)
     struct dialer *dialer = CONTAINER_OF(lookup, struct dialer, parent_lookup);
 
     if (lookup->count)
-        race_to(dialer, lookup, dialer->parent->port);
+        connect_to(dialer, lookup, dialer->parent->port);
     else
         give_up_unresolved(dialer, "cannot resolve the upstream proxy for", lookup);
 }
@@ -265,7 +265,7 @@ static void on_resolved(struct lookup *lookup)
     if (lookup->count == 0)
         give_up_unresolved(dialer, "cannot resolve", lookup);
     else if (!dialer->parent)
-        race_to(dialer, lookup, dialer->flow->destination.port);
+        connect_to(dialer, lookup, dialer->flow->destination.port);
     else if (choose_target(dialer))
         reach_parent(dialer);
     else
@@ -275,10 +275,10 @@ static void on_resolved(struct lookup *lookup)
 static void on_timeout(struct timer *timer)
 {
     struct dialer *dialer = CONTAINER_OF(timer, struct dialer, timer);
-    char patience[DURATION_TEXT_SIZE], cause[DURATION_TEXT_SIZE + 32];
+    char timeout[DURATION_TEXT_SIZE], cause[DURATION_TEXT_SIZE + 32];
 
     snprintf(cause, sizeof(cause), "no answer within %s",
-             duration_format(dialer->flow->worker->settings->timeouts.connect_ms, patience));
+             duration_format(dialer->flow->worker->settings->timeouts.connect_ms, timeout));
     give_up(dialer, REASON_TIMEOUT, "cannot connect to", cause);
 }
 
@@ -294,8 +294,8 @@ struct dialer *dial_start(struct flow *flow, const struct dial_order *order)
     dialer->order = *order;
     dialer->parent = parent_for(flow->worker->settings, &flow->destination);
     dialer->lookup.done = on_resolved;
-    dialer->race.may_try = may_try;
-    dialer->race.done = on_raced;
+    dialer->attempts.may_try = may_try;
+    dialer->attempts.done = on_attempts_done;
     timer_init(&dialer->timer, flow->worker->loop, on_timeout);
     if (dialer->parent && dialer->parent->resolves && !host_is_address(&target))
         reach_parent(dialer);

@@ -39,14 +39,14 @@ static void finish(struct flow *flow)
     if (exchange->presence)
         flow->verdict.action = ACTION_DENY;
     exchange_stop_holding(exchange);
-    audit_cancel(flow->worker->audit, &exchange->record_wait);
+    log_queue_cancel(flow->worker->log_queue, &exchange->record_wait);
     loop_cancel(flow->worker->loop, &exchange->next_step);
     if (explains)
         send_denial(exchange, front);
     exchange_log_end(exchange);
     flow_release(flow, answered ? ENDING_DONE : flow_ending(flow));
     if (exchange->footprint)
-        flow->client->sandbox->life->stream_bytes -= exchange->footprint;
+        flow->client->sandbox->runtime->stream_bytes -= exchange->footprint;
     flow->worker->exchange_count--;
     http_head_free(&exchange->request);
     free(exchange);
@@ -142,7 +142,7 @@ void exchange_start(struct client *client, struct leg *front, struct http_head *
         exchange_forward(exchange);
 }
 
-static void on_recorded(struct audit_wait *wait, bool written)
+static void on_recorded(struct log_queue_wait *wait, bool written)
 {
     struct exchange *exchange = CONTAINER_OF(wait, struct exchange, record_wait);
 
@@ -159,7 +159,7 @@ static void await_record(struct exchange *exchange, uint64_t ticket,
 {
     exchange->when_recorded = then;
     exchange->record_wait.done = on_recorded;
-    audit_await(exchange->flow.worker->audit, ticket, &exchange->record_wait);
+    log_queue_await(exchange->flow.worker->log_queue, ticket, &exchange->record_wait);
 }
 
 /* The limit on connections bounds HTTP/1 requests. One HTTP/2 connection holds hundreds, whose
@@ -172,7 +172,8 @@ static bool claim_memory(struct exchange *exchange, size_t head_size)
     char text[SIZE_TEXT_SIZE];
 
     exchange->footprint = sizeof(*exchange) + head_size;
-    if (atomic_fetch_add(&sandbox->life->stream_bytes, exchange->footprint) + exchange->footprint >
+    if (atomic_fetch_add(&sandbox->runtime->stream_bytes, exchange->footprint) +
+            exchange->footprint >
         most)
         flow_abort(flow, REASON_OVERLOADED, "the open requests of sandbox %s take more than %s",
                    sandbox->name, size_format(most, text));
@@ -206,8 +207,8 @@ static void pass_on_hang_up(struct exchange *exchange)
     exchange->hang_up_passed = origin->ops->hang_up != NULL;
     if (exchange->hang_up_passed)
         origin->ops->hang_up(origin);
-    else if (flow->worker->settings->timeouts.head_ms < flow->patience_ms)
-        flow_set_patience(flow, flow->worker->settings->timeouts.head_ms);
+    else if (flow->worker->settings->timeouts.head_ms < flow->idle_timeout_ms)
+        flow_set_idle_timeout(flow, flow->worker->settings->timeouts.head_ms);
 }
 
 static void send_request(struct exchange *exchange)
@@ -239,7 +240,8 @@ void exchange_attach(struct exchange *exchange, struct leg *origin, const struct
     } else {
         struct record record = exchange_record(exchange, EVENT_SEND);
 
-        await_record(exchange, audit_emit_ahead(flow->worker->audit, &record), send_request);
+        await_record(exchange, log_queue_emit_ahead(flow->worker->log_queue, &record),
+                     send_request);
     }
 }
 
@@ -269,7 +271,7 @@ static void become_websocket(struct task *task)
     flow_part(flow, DOWNLOAD);
     front->ops->surrender(front);
     flow->lanes[UPLOAD].ending = flow->lanes[UPLOAD].ended = false;
-    flow_set_patience(flow, flow->worker->settings->timeouts.tunnel_idle_ms);
+    flow_set_idle_timeout(flow, flow->worker->settings->timeouts.tunnel_idle_ms);
     relay_start(flow, origin->ops->surrender(origin));
 }
 
@@ -333,7 +335,7 @@ void exchange_lose_origin(struct exchange *exchange, enum loss loss, enum reason
                     (loss == LOSS_STALE && http_is_idempotent(&exchange->request));
 
     flow_part(flow, DOWNLOAD);
-    audit_cancel(flow->worker->audit, &exchange->record_wait);
+    log_queue_cancel(flow->worker->log_queue, &exchange->record_wait);
     if (flow->closed)
         return;
     if (flow->lanes[DOWNLOAD].ending) {

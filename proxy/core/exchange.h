@@ -21,7 +21,7 @@ struct exchange {
     bool send_recorded, request_sent, hung_up, hang_up_passed;
     struct approval approval;
     struct presence *presence; /* set while it waits for approval */
-    struct audit_wait record_wait;
+    struct log_queue_wait record_wait;
     void (*when_recorded)(struct exchange *exchange);
     struct task next_step;
 };

@@ -60,5 +60,5 @@ void exchange_log_end(const struct exchange *exchange)
     }
     if (reason_is_refusal(refusal->reason))
         record.verdict = OUTCOME_BLOCK;
-    audit_emit(flow->worker->audit, &record);
+    log_queue_emit(flow->worker->log_queue, &record);
 }

@@ -41,20 +41,20 @@ void flow_wake_within(struct flow *flow, int64_t delay_ms)
         timer_set(&flow->timer, delay_ms);
 }
 
-void flow_set_patience(struct flow *flow, int64_t patience_ms)
+void flow_set_idle_timeout(struct flow *flow, int64_t idle_timeout_ms)
 {
-    flow->patience_ms = patience_ms;
+    flow->idle_timeout_ms = idle_timeout_ms;
     flow_wake_within(flow, 0);
 }
 
 static void check_deadlines(struct flow *flow)
 {
-    int64_t left_ms = flow->moved_ms + flow->patience_ms - loop_now_ms(flow->worker->loop);
-    char patience[DURATION_TEXT_SIZE];
+    int64_t left_ms = flow->moved_ms + flow->idle_timeout_ms - loop_now_ms(flow->worker->loop);
+    char timeout[DURATION_TEXT_SIZE];
 
     if (left_ms <= 0) {
         flow_abort(flow, REASON_TIMEOUT, "nothing moved to or from %s for %s",
-                   flow->destination.host.text, duration_format(flow->patience_ms, patience));
+                   flow->destination.host.text, duration_format(flow->idle_timeout_ms, timeout));
         return;
     }
 
@@ -87,13 +87,13 @@ static void on_task(struct task *task)
 }
 
 void flow_init(struct flow *flow, const struct flow_ops *ops, struct client *client,
-               int64_t patience_ms)
+               int64_t idle_timeout_ms)
 {
     flow->ops = ops;
     flow->client = client;
     flow->worker = client->worker;
     flow->began_ms = flow->moved_ms = loop_now_ms(flow->worker->loop);
-    flow->patience_ms = patience_ms;
+    flow->idle_timeout_ms = idle_timeout_ms;
     flow->task.run = on_task;
     timer_init(&flow->timer, flow->worker->loop, on_timer);
     TAILQ_INSERT_TAIL(&client->flows, flow, link);
@@ -130,10 +130,10 @@ bool flow_may_begin(struct flow *flow)
 
     flow->counted = true;
     /* With HTTP/2, few connections from a sandbox could otherwise take every descriptor. */
-    if (is_new && ++sandbox->life->flows > most)
+    if (is_new && ++sandbox->runtime->flows > most)
         flow_abort(flow, REASON_OVERLOADED, "sandbox %s has %zu requests in progress, its limit",
                    sandbox->name, most);
-    else if (!audit_is_available(worker->audit))
+    else if (!log_queue_is_available(worker->log_queue))
         flow_abort(flow, REASON_LOG_UNAVAILABLE, "the audit log cannot be written");
     else
         bind_meter(flow);
@@ -230,7 +230,7 @@ void flow_release(struct flow *flow, enum ending front_ending)
 
     TAILQ_REMOVE(&client->flows, flow, link);
     if (flow->counted)
-        client->sandbox->life->flows--;
+        client->sandbox->runtime->flows--;
     client->bytes_up += flow->lanes[UPLOAD].bytes;
     client->bytes_down += flow->lanes[DOWNLOAD].bytes;
     release_leg(flow, DOWNLOAD, flow_ending(flow));

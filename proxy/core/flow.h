@@ -77,7 +77,7 @@ struct flow {
     struct meter meter;
     struct inspection *inspection;
 
-    int64_t began_ms, moved_ms, patience_ms;
+    int64_t began_ms, moved_ms, idle_timeout_ms;
     struct timer timer;
     struct task task;
     bool counted; /* among those of its sandbox */
@@ -88,7 +88,7 @@ struct flow {
 
 /* `flow` is zeroed. */
 void flow_init(struct flow *flow, const struct flow_ops *ops, struct client *client,
-               int64_t patience_ms);
+               int64_t idle_timeout_ms);
 /* Gives the flow the leg from which `direction` comes. */
 void flow_join(struct flow *flow, enum direction direction, struct leg *leg);
 /* Lets go of that leg without telling it. */
@@ -110,7 +110,7 @@ bool flow_may_reach(const struct flow *flow, const struct address *address, stru
                     struct refusal *refusal);
 
 /* Changes how long an admitted flow may go without a byte. */
-void flow_set_patience(struct flow *flow, int64_t patience_ms);
+void flow_set_idle_timeout(struct flow *flow, int64_t idle_timeout_ms);
 
 /* The sink of `direction` is ready for data. */
 void flow_open(struct flow *flow, enum direction direction);

@@ -96,7 +96,7 @@ static void accept_bytes(struct flow *flow, enum direction direction, struct sli
 /* Too few flows to have caused a shortage of memory. */
 static bool is_modest(const struct flow *flow)
 {
-    return flow->client->sandbox->life->flows * MODEST_BYTES_PER_FLOW <= memory_bound(flow);
+    return flow->client->sandbox->runtime->flows * MODEST_BYTES_PER_FLOW <= memory_bound(flow);
 }
 
 /* When slow peers hold too much memory between them, those that ask for more are the ones to go,

@@ -59,7 +59,7 @@ struct verdict gate_judge(const struct client *client, const struct destination 
         refusal_suggest(refusal, NULL, "sandbox resume %s", sandbox->paused_by);
         return denial(refusal);
     }
-    if (cidr_contains(&client->worker->world->machine.synthetic, literal) &&
+    if (cidr_contains(&client->worker->snapshot->machine.synthetic, literal) &&
         client->via == VIA_TRANSPARENT) {
         refusal_set(refusal, REASON_NOT_ALLOWED,
                     "%s stands for a name that is not allowed; the dns record before this has it",
@@ -84,7 +84,7 @@ bool gate_admits(const struct client *client, const struct destination *destinat
                  const struct http_head *request, struct verdict *verdict,
                  const struct address *address, struct refusal *refusal)
 {
-    const struct machine *machine = &client->worker->world->machine;
+    const struct machine *machine = &client->worker->snapshot->machine;
     struct request_facts facts;
     struct question question = ask(client, destination, request, &facts);
 

@@ -23,12 +23,13 @@ bool gate_port_has_names(const struct client *client, uint16_t port);
 
 /* Sets where a connection leads. A synthetic address becomes the name that it stands for. If
  * `may_name` it, a host that the client names later takes the place of any other address. */
-void gate_aim(struct client *client, const struct host *host, uint16_t port, bool may_name);
+void gate_set_destination(struct client *client, const struct host *host, uint16_t port,
+                          bool may_name);
 
 /* Takes a name that the client gave in `where`: the first, if it gave only an address before, or
  * else one that must be the connection's. */
-bool gate_hear_name(struct client *client, const struct host *name, const char *where,
-                    struct refusal *refusal);
+bool gate_set_name(struct client *client, const struct host *name, const char *where,
+                   struct refusal *refusal);
 
 /* Finds where a request leads, and whether over TLS. */
 bool gate_locate(struct client *client, struct http_head *request, struct destination *destination,

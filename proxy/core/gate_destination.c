@@ -4,13 +4,16 @@
 
 #include "proxy/sandbox/synthetic_addresses.h"
 
-void gate_aim(struct client *client, const struct host *host, uint16_t port, bool may_name)
+void gate_set_destination(struct client *client, const struct host *host, uint16_t port,
+                          bool may_name)
 {
     struct destination *destination = &client->destination;
     struct host name;
 
     *destination = (struct destination){.host = *host, .port = port};
-    if (host_is_address(host) && names_find(client->sandbox->life->names, &host->address, &name))
+    if (host_is_address(host) &&
+        synthetic_addresses_find(client->sandbox->runtime->synthetic_addresses, &host->address,
+                                 &name))
         destination->host = name;
     host_translate_alias(&destination->host);
     client->awaits_name = may_name && host_is_address(&destination->host);
@@ -25,14 +28,15 @@ static bool agree(const struct host *expected, struct host *named, const char *w
                        expected->text, where, named->text);
 }
 
-bool gate_hear_name(struct client *client, const struct host *name, const char *where,
-                    struct refusal *refusal)
+bool gate_set_name(struct client *client, const struct host *name, const char *where,
+                   struct refusal *refusal)
 {
     struct destination *destination = &client->destination;
     struct host named = *name;
 
     if (client->awaits_name && !host_is_address(name)) {
-        if (!cidr_contains(&client->worker->world->machine.synthetic, &destination->host.address))
+        if (!cidr_contains(&client->worker->snapshot->machine.synthetic,
+                           &destination->host.address))
             destination->given = destination->host.address;
         host_translate_alias(&named);
         destination->host = named;
@@ -73,7 +77,7 @@ static bool locate_by_url(struct client *client, const struct http_head *request
     if (!*tls && !slice_equals_nocase(request->scheme, SLICE("http")))
         return refusal_set(refusal, REASON_PROTOCOL_NOT_ALLOWED,
                            "only http and https URLs are proxied");
-    gate_aim(client, host, port ? port : *tls ? 443 : 80, false);
+    gate_set_destination(client, host, port ? port : *tls ? 443 : 80, false);
     client->mode = *tls ? MODE_INTERCEPT : MODE_PLAIN;
     if (!host_equals(&before.host, &client->destination.host) ||
         before.port != client->destination.port || mode_before != client->mode)
@@ -98,7 +102,7 @@ static bool locate(struct client *client, struct http_head *request, bool *tls,
 
     *tls = client->mode == MODE_INTERCEPT;
     if (client->via == VIA_HTTP ? !locate_by_url(client, request, &host, port, tls, refusal)
-                                : !gate_hear_name(client, &host, "the request", refusal))
+                                : !gate_set_name(client, &host, "the request", refusal))
         return false;
     if (field && !slice_equals(field->value, request->authority) &&
         (!read_authority(field->value, &other, &other_port, refusal) ||

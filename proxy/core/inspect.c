@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proxy/core/leaks.h"
 #include "content/websocket_frames.h"
+#include "proxy/core/leaks.h"
 #include "secrets/mask.h"
 #include "secrets/swap.h"
 

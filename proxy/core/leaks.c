@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "secrets/body_scan.h"
 #include "content/websocket_frames.h"
+#include "secrets/body_scan.h"
 #include "secrets/swap.h"
 
 struct leaks {
@@ -32,7 +32,7 @@ struct leaks *leaks_new(const struct sandbox *sandbox, const struct destination 
 
     struct leaks *leaks = xcalloc(1, sizeof *leaks);
 
-    watchlist_init(&leaks->list, sandbox->formats, &destination->host, destination->port);
+    watchlist_init(&leaks->list, sandbox->leak_patterns, &destination->host, destination->port);
     /* A sandbox cannot use its ancestors' secrets, but it may come upon one in a file. */
     for (const struct sandbox *owner = sandbox; owner; owner = owner->parent)
         watchlist_add(&leaks->list, owner->secrets);

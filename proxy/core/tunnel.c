@@ -10,7 +10,7 @@
 struct tunnel {
     struct flow flow;
     const struct tunnel_hooks *hooks;
-    struct audit_wait record_wait;
+    struct log_queue_wait record_wait;
     struct dialer *dialer;
     bool opened;
 };
@@ -20,7 +20,7 @@ static void finish(struct flow *flow)
     struct tunnel *tunnel = CONTAINER_OF(flow, struct tunnel, flow);
     struct client *client = flow->client;
 
-    audit_cancel(flow->worker->audit, &tunnel->record_wait);
+    log_queue_cancel(flow->worker->log_queue, &tunnel->record_wait);
     dial_cancel(tunnel->dialer);
     client->address = flow->address;
     if (flow->refusal.reason != REASON_NONE)
@@ -78,7 +78,7 @@ static bool screen(struct flow *flow, struct slice bytes)
         return state == PARSE_DONE;
 
     client->awaits_name = host_is_address(&client->destination.host);
-    if (!gate_hear_name(client, &hello.name, "the TLS handshake", &refusal) ||
+    if (!gate_set_name(client, &hello.name, "the TLS handshake", &refusal) ||
         (!host_equals(&client->destination.host, &flow->destination.host) &&
          !judge_late_name(flow, &refusal)))
         flow_fail(flow, &refusal);
@@ -98,7 +98,7 @@ static void on_dialled(void *owner, const struct dial_result *result)
     relay_start(&tunnel->flow, result->stream);
 }
 
-static void on_recorded(struct audit_wait *wait, bool written)
+static void on_recorded(struct log_queue_wait *wait, bool written)
 {
     struct tunnel *tunnel = CONTAINER_OF(wait, struct tunnel, record_wait);
 
@@ -124,5 +124,5 @@ void tunnel_open(struct client *client, const struct verdict *verdict,
     tunnel->record_wait.done = on_recorded;
     client->mode = verdict->action == ACTION_TCP ? MODE_TCP : MODE_BYPASS;
     if (admit(flow))
-        audit_await(flow->worker->audit, client->ticket, &tunnel->record_wait);
+        log_queue_await(flow->worker->log_queue, client->ticket, &tunnel->record_wait);
 }

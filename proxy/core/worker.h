@@ -2,8 +2,8 @@
 #pragma once
 
 #include "proxy/io/resolver.h"
-#include "proxy/sandbox/log_queue.h"
 #include "proxy/sandbox/leaf_cache.h"
+#include "proxy/sandbox/log_queue.h"
 #include "proxy/sandbox/settings.h"
 #include "proxy/sandbox/snapshot.h"
 
@@ -14,10 +14,10 @@ struct worker {
     struct io *io;
     const struct tls *tls;
     const struct settings *settings;
-    const struct world *world;
-    struct audit *audit;
+    const struct snapshot *snapshot;
+    struct log_queue *log_queue;
     struct resolver *resolver;
-    struct leaves *leaves;
+    struct leaf_cache *leaf_cache;
 
     /* The origin layer stands above this one, so it is reached through a pointer. It gives the
      * exchange an origin leg by exchange_attach(), or fails it. */

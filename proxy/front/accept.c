@@ -29,7 +29,7 @@ static size_t on_first_bytes(struct stream *stream, struct slice bytes)
     return 0;
 }
 
-void greeting_ended(struct stream *stream)
+void accept_ended(struct stream *stream)
 {
     if (stream_has_unread(stream))
         client_fail(stream->owner, CLOSE_CUT, REASON_BAD_REQUEST,
@@ -75,7 +75,7 @@ static bool find_original(const struct client *client, const struct listener *li
 
 static void start_captured(struct client *client, const struct listener *listener, int fd)
 {
-    struct intake_order order = {.via = VIA_TRANSPARENT};
+    struct sniff_order order = {.via = VIA_TRANSPARENT};
     struct endpoint original;
     struct refusal refusal;
 
@@ -88,13 +88,13 @@ static void start_captured(struct client *client, const struct listener *listene
     } else {
         host_from_address(&original.address, &order.host);
         order.port = original.port;
-        intake_start(client, &order);
+        sniff_start(client, &order);
     }
 }
 
 static void start_proxied(struct client *client, const struct listener *listener)
 {
-    static const struct stream_handler handler = {.data = on_first_bytes, .ended = greeting_ended};
+    static const struct stream_handler handler = {.data = on_first_bytes, .ended = accept_ended};
     static const struct client_ops ops = {.timed_out = on_timeout, .wind_down = wind_down};
     struct refusal refusal = {0};
 
@@ -110,8 +110,8 @@ static void start_proxied(struct client *client, const struct listener *listener
     timer_set(&client->timer, client->worker->settings->timeouts.head_ms);
 }
 
-void greeting_start(struct worker *worker, const struct listener *listener, int fd,
-                    const struct endpoint *peer)
+void accept_start(struct worker *worker, const struct listener *listener, int fd,
+                  const struct endpoint *peer)
 {
     struct client *client = client_new(worker, listener->id, fd, peer);
 

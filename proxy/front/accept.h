@@ -5,8 +5,8 @@
 #include "proxy/core/client.h"
 
 /* Takes over `fd`, from a proxy or a transparent listener. */
-void greeting_start(struct worker *worker, const struct listener *listener, int fd,
-                    const struct endpoint *peer);
+void accept_start(struct worker *worker, const struct listener *listener, int fd,
+                  const struct endpoint *peer);
 
 /* The `ended` handler of a stream, owned by its client, that has not yet named a destination. */
-void greeting_ended(struct stream *stream);
+void accept_ended(struct stream *stream);

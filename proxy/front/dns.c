@@ -128,7 +128,7 @@ static void connection_extend(struct dns_connection *connection)
 static bool connection_answer(struct dns_connection *connection, struct buffer *replies)
 {
     struct worker *worker = connection->worker;
-    const struct listener *listener = world_listener(worker->world, connection->listener);
+    const struct listener *listener = snapshot_listener(worker->snapshot, connection->listener);
     struct buffer reply = {0};
     struct slice query;
     enum parse result;
@@ -196,7 +196,7 @@ static void log_overload(struct worker *worker, const struct listener *listener,
         .detail = SLICE("too many DNS connections are open"),
     };
 
-    audit_emit(worker->audit, &record);
+    log_queue_emit(worker->log_queue, &record);
 }
 
 void dns_serve_connection(struct worker *worker, const struct listener *listener, int fd,

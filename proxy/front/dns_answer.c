@@ -52,7 +52,7 @@ static bool is_allowed(const struct sandbox *sandbox, const struct host *name,
 static void decide_name(const struct sandbox *sandbox, const struct dns_query *query,
                         struct decision *decision)
 {
-    struct names *names = sandbox->life->names;
+    struct synthetic_addresses *synthetic_addresses = sandbox->runtime->synthetic_addresses;
     struct dns_reply *reply = &decision->reply;
 
     /* The sandbox's own loopback, which no rule concerns. */
@@ -67,11 +67,11 @@ static void decide_name(const struct sandbox *sandbox, const struct dns_query *q
     decision->outcome = allowed ? OUTCOME_ALLOW : OUTCOME_BLOCK;
     if (!query->wants_ipv4)
         return;
-    if (allowed && names_assign(names, &query->name, &reply->address)) {
+    if (allowed && synthetic_addresses_assign(synthetic_addresses, &query->name, &reply->address)) {
         reply->ttl_seconds = TTL_SECONDS;
         return;
     }
-    reply->address = names_sinkhole(names);
+    reply->address = synthetic_addresses_sinkhole(synthetic_addresses);
     if (allowed)
         refusal_set(&decision->refusal, REASON_OVERLOADED,
                     "there is no room for another synthetic address, so only HTTP and TLS can "
@@ -85,7 +85,7 @@ static void decide(const struct sandbox *sandbox, const struct dns_query *query,
     decision->reply.code = DNS_REFUSED;
     if (!sandbox) {
         refusal_set(&decision->refusal, REASON_UNKNOWN_CLIENT, "the client belongs to no sandbox");
-    } else if (!sandbox->life->names) {
+    } else if (!sandbox->runtime->synthetic_addresses) {
         refusal_set(&decision->refusal, REASON_DNS_FAILED, "the file of DNS names is unusable");
     } else if (query->error) {
         decision->reply.code = query->code;
@@ -124,7 +124,7 @@ static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
         .fix = slice_of(decision->refusal.fix),
     };
 
-    audit_emit(worker->audit, &record);
+    log_queue_emit(worker->log_queue, &record);
     buffer_free(&detail);
 }
 

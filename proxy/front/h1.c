@@ -5,8 +5,8 @@
 #include "common/units.h"
 #include "proxy/core/denial.h"
 #include "proxy/core/exchange.h"
-#include "proxy/http/h1_leg.h"
 #include "proxy/front/proxy_request.h"
+#include "proxy/http/h1_leg.h"
 #include "proxy/wire/http1.h"
 
 /* Many clients read no answer until they have sent their whole body, so that of a request which has

@@ -4,37 +4,37 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
-#include "proxy/front/dns.h"
 #include "proxy/front/accept.h"
+#include "proxy/front/dns.h"
 #include "proxy/front/rejected_packets.h"
 
 enum { ACCEPTS_PER_TURN = 8, REST_MS = 100 };
 
-struct watch {
-    struct acceptor *acceptor;
+struct listener_event {
+    struct listeners *listeners;
     uint64_t listener_id;
     struct event event;
 };
 
-struct acceptor {
+struct listeners {
     struct worker *worker;
-    struct watch **watches; /* in the order of the listeners */
+    struct listener_event **watches; /* in the order of the listeners */
     size_t count;
     struct timer rest;
 };
 
 static void on_rested(struct timer *timer)
 {
-    struct acceptor *acceptor = CONTAINER_OF(timer, struct acceptor, rest);
+    struct listeners *listeners = CONTAINER_OF(timer, struct listeners, rest);
 
-    for (size_t i = 0; i < acceptor->count; i++)
-        event_add(&acceptor->watches[i]->event, NULL);
+    for (size_t i = 0; i < listeners->count; i++)
+        event_add(&listeners->watches[i]->event, NULL);
 }
 
 /* Returns false when there is no more to take now. */
-static bool accept_one(struct watch *watch, const struct listener *listener)
+static bool accept_one(struct listener_event *watch, const struct listener *listener)
 {
-    struct acceptor *acceptor = watch->acceptor;
+    struct listeners *listeners = watch->listeners;
     struct sockaddr_storage storage = {0};
     socklen_t size = sizeof(storage);
     int fd =
@@ -44,8 +44,8 @@ static bool accept_one(struct watch *watch, const struct listener *listener)
         /* Out of descriptors, say. The listener stays readable, and clients wait in its queue. */
         if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
             event_del(&watch->event);
-            if (!acceptor->rest.due_ms)
-                timer_set(&acceptor->rest, REST_MS);
+            if (!listeners->rest.due_ms)
+                timer_set(&listeners->rest, REST_MS);
         }
         return false;
     }
@@ -53,90 +53,92 @@ static bool accept_one(struct watch *watch, const struct listener *listener)
     struct endpoint peer = endpoint_from_sockaddr((struct sockaddr *)&storage);
 
     if (listener->kind == LISTENER_DNS_TCP)
-        dns_serve_connection(acceptor->worker, listener, fd, &peer);
+        dns_serve_connection(listeners->worker, listener, fd, &peer);
     else
-        greeting_start(acceptor->worker, listener, fd, &peer);
+        accept_start(listeners->worker, listener, fd, &peer);
     return true;
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *argument)
 {
-    struct watch *watch = argument;
-    struct worker *worker = watch->acceptor->worker;
-    const struct listener *listener = world_listener(worker->world, watch->listener_id);
+    struct listener_event *watch = argument;
+    struct worker *worker = watch->listeners->worker;
+    const struct listener *listener = snapshot_listener(worker->snapshot, watch->listener_id);
 
     (void)fd;
     (void)what;
     if (listener->kind == LISTENER_DNS_UDP)
         dns_serve_datagrams(worker, listener);
     else if (listener->kind == LISTENER_PACKETS)
-        packets_read(worker, listener);
+        rejected_packets_read(worker, listener);
     else
         for (int i = 0; i < ACCEPTS_PER_TURN && accept_one(watch, listener); i++)
             continue;
 }
 
-static struct watch *watch_new(struct acceptor *acceptor, const struct listener *listener)
+static struct listener_event *watch_new(struct listeners *listeners,
+                                        const struct listener *listener)
 {
-    struct watch *watch = xcalloc(1, sizeof(*watch));
+    struct listener_event *watch = xcalloc(1, sizeof(*watch));
 
     /* Connections inherit it. */
     if (listener->kind == LISTENER_PROXY || listener->kind == LISTENER_TRANSPARENT)
         setsockopt(listener->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    watch->acceptor = acceptor;
+    watch->listeners = listeners;
     watch->listener_id = listener->id;
-    event_assign(&watch->event, loop_base(acceptor->worker->loop), listener->fd,
+    event_assign(&watch->event, loop_base(listeners->worker->loop), listener->fd,
                  EV_READ | EV_PERSIST, on_ready, watch);
     event_add(&watch->event, NULL);
     return watch;
 }
 
-static void watch_free(struct watch *watch)
+static void watch_free(struct listener_event *watch)
 {
     event_del(&watch->event);
     free(watch);
 }
 
-struct acceptor *acceptor_new(struct worker *worker)
+struct listeners *listeners_new(struct worker *worker)
 {
-    struct acceptor *acceptor = xcalloc(1, sizeof(*acceptor));
+    struct listeners *listeners = xcalloc(1, sizeof(*listeners));
 
-    acceptor->worker = worker;
-    timer_init(&acceptor->rest, worker->loop, on_rested);
-    return acceptor;
+    listeners->worker = worker;
+    timer_init(&listeners->rest, worker->loop, on_rested);
+    return listeners;
 }
 
-void acceptor_update(struct acceptor *acceptor)
+void listeners_update(struct listeners *listeners)
 {
-    const struct world *world = acceptor->worker->world;
-    struct watch **old = acceptor->watches;
-    struct watch **watches = xcalloc(world->listener_count, sizeof(struct watch *));
+    const struct snapshot *snapshot = listeners->worker->snapshot;
+    struct listener_event **old = listeners->watches;
+    struct listener_event **watches =
+        xcalloc(snapshot->listener_count, sizeof(struct listener_event *));
     size_t next = 0;
 
-    for (size_t i = 0; i < world->listener_count; i++) {
-        const struct listener *listener = &world->listeners[i];
+    for (size_t i = 0; i < snapshot->listener_count; i++) {
+        const struct listener *listener = &snapshot->listeners[i];
 
-        while (next < acceptor->count && old[next]->listener_id < listener->id)
+        while (next < listeners->count && old[next]->listener_id < listener->id)
             watch_free(old[next++]);
-        if (next < acceptor->count && old[next]->listener_id == listener->id)
+        if (next < listeners->count && old[next]->listener_id == listener->id)
             watches[i] = old[next++];
         else
-            watches[i] = watch_new(acceptor, listener);
+            watches[i] = watch_new(listeners, listener);
     }
-    while (next < acceptor->count)
+    while (next < listeners->count)
         watch_free(old[next++]);
     free(old);
-    acceptor->watches = watches;
-    acceptor->count = world->listener_count;
+    listeners->watches = watches;
+    listeners->count = snapshot->listener_count;
 }
 
-void acceptor_free(struct acceptor *acceptor)
+void listeners_free(struct listeners *listeners)
 {
-    if (!acceptor)
+    if (!listeners)
         return;
-    for (size_t i = 0; i < acceptor->count; i++)
-        watch_free(acceptor->watches[i]);
-    timer_stop(&acceptor->rest);
-    free(acceptor->watches);
-    free(acceptor);
+    for (size_t i = 0; i < listeners->count; i++)
+        watch_free(listeners->watches[i]);
+    timer_stop(&listeners->rest);
+    free(listeners->watches);
+    free(listeners);
 }

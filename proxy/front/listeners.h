@@ -4,7 +4,7 @@
 
 #include "proxy/core/worker.h"
 
-struct acceptor *acceptor_new(struct worker *worker);
+struct listeners *listeners_new(struct worker *worker);
 /* Watches the listeners of worker->world, and no others. */
-void acceptor_update(struct acceptor *acceptor);
-void acceptor_free(struct acceptor *acceptor);
+void listeners_update(struct listeners *listeners);
+void listeners_free(struct listeners *listeners);

@@ -49,7 +49,7 @@ static bool read_target(const struct http_head *request, struct host *host, uint
 enum proxy_request proxy_request_take(struct client *client, const struct http_head *request,
                                       struct refusal *refusal)
 {
-    struct intake_order order = {.via = VIA_CONNECT, .answer = answer_connect};
+    struct sniff_order order = {.via = VIA_CONNECT, .answer = answer_connect};
 
     if (!identify(client, request->proxy_authorization, refusal))
         return PROXY_REQUEST_REFUSED;
@@ -59,6 +59,6 @@ enum proxy_request proxy_request_take(struct client *client, const struct http_h
         return PROXY_REQUEST_REFUSED;
     order.deny_at_once =
         slice_equals(http_fields_get(&request->fields, SLICE("egress-deny-at")), SLICE("connect"));
-    intake_start(client, &order);
+    sniff_start(client, &order);
     return PROXY_REQUEST_CONNECTED;
 }

@@ -30,7 +30,8 @@ static void log_packet(const struct reader *reader, const struct packet *packet)
     char protocol[PACKET_PROTOCOL_TEXT_SIZE];
     struct host host;
 
-    if (!sandbox || !names_find(sandbox->life->names, &packet->destination.address, &host))
+    if (!sandbox || !synthetic_addresses_find(sandbox->runtime->synthetic_addresses,
+                                              &packet->destination.address, &host))
         host_from_address(&packet->destination.address, &host);
 
     struct record record = {
@@ -46,7 +47,7 @@ static void log_packet(const struct reader *reader, const struct packet *packet)
         .detail = slice_of(describe(packet->protocol)),
     };
 
-    audit_emit(reader->worker->audit, &record);
+    log_queue_emit(reader->worker->log_queue, &record);
 }
 
 static void log_overrun(const struct reader *reader)
@@ -60,7 +61,7 @@ static void log_overrun(const struct reader *reader)
         .detail = SLICE("more packets were rejected than could be logged"),
     };
 
-    audit_emit(reader->worker->audit, &record);
+    log_queue_emit(reader->worker->log_queue, &record);
 }
 
 static int on_attribute(const struct nlattr *attribute, void *reader)
@@ -81,7 +82,7 @@ static int on_message(const struct nlmsghdr *message, void *reader)
     return MNL_CB_OK;
 }
 
-void packets_read(struct worker *worker, const struct listener *listener)
+void rejected_packets_read(struct worker *worker, const struct listener *listener)
 {
     struct reader reader = {worker, listener};
     _Alignas(struct nlmsghdr) char batch[READ_SIZE];

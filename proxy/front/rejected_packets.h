@@ -4,4 +4,4 @@
 #include "proxy/core/worker.h"
 
 /* Reads a bounded number of the messages that wait on a LISTENER_PACKETS. */
-void packets_read(struct worker *worker, const struct listener *listener);
+void rejected_packets_read(struct worker *worker, const struct listener *listener);

@@ -4,7 +4,7 @@
 
 #include "proxy/core/client.h"
 
-struct intake_order {
+struct sniff_order {
     enum via via;
     struct host host;
     uint16_t port;
@@ -14,4 +14,4 @@ struct intake_order {
 };
 
 /* The client's sandbox must be known. */
-void intake_start(struct client *client, const struct intake_order *order);
+void sniff_start(struct client *client, const struct sniff_order *order);

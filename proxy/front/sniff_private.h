@@ -1,11 +1,11 @@
-/* What intake.c and intake_tls.c share. */
+/* What sniff.c and sniff_tls.c share. */
 #pragma once
 
 #include "proxy/front/sniff.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/wire/client_hello.h"
 
-struct intake {
+struct sniff {
     struct client *client;
     void (*answer)(struct client *client, const struct refusal *refusal); /* until it has */
     struct hello hello;
@@ -14,17 +14,17 @@ struct intake {
     int64_t secured_ms; /* when our handshake with the client ended */
 };
 
-/* intake.c */
-struct verdict intake_judge(struct intake *intake, struct refusal *refusal);
-void intake_tunnel(struct intake *intake, const struct verdict *verdict);
+/* sniff.c */
+struct verdict sniff_judge(struct sniff *sniff, struct refusal *refusal);
+void sniff_tunnel(struct sniff *sniff, const struct verdict *verdict);
 /* Logs the verdict on a connection that will not be tunnelled, unless it has no name yet. */
-void intake_announce(struct intake *intake, const struct verdict *verdict,
-                     const struct refusal *refusal);
+void sniff_announce(struct sniff *sniff, const struct verdict *verdict,
+                    const struct refusal *refusal);
 
-/* intake_tls.c */
+/* sniff_tls.c */
 /* `bytes` start with a TLS record, and are left in the stream. */
-void intake_read_hello(struct intake *intake, struct slice bytes);
+void sniff_read_hello(struct sniff *sniff, struct slice bytes);
 /* Answers the hello with a leaf of ours. */
-void intake_intercept(struct intake *intake);
+void sniff_intercept(struct sniff *sniff);
 /* The client left between our certificate and its first request. */
-void intake_explain_leaving(struct intake *intake);
+void sniff_explain_leaving(struct sniff *sniff);

@@ -7,11 +7,11 @@
 /* A client that checks the certificate only after the handshake leaves within this time. */
 enum { DISTRUST_WINDOW_MS = 1000 };
 
-static enum alpn choose_protocol(const struct intake *intake)
+static enum alpn choose_protocol(const struct sniff *sniff)
 {
-    const struct hello *hello = &intake->hello;
+    const struct hello *hello = &sniff->hello;
     /* Only HTTP/1 has a reason phrase, which is all of a denial that some tools show. */
-    bool denied = intake->client->refused || intake->client->outcome == OUTCOME_BLOCK;
+    bool denied = sniff->client->refused || sniff->client->outcome == OUTCOME_BLOCK;
 
     if (hello->offers_h2 && !(denied && hello->offers_http1))
         return ALPN_H2;
@@ -20,13 +20,13 @@ static enum alpn choose_protocol(const struct intake *intake)
 
 static void on_leaf(struct leaf_wait *wait, const struct leaf *leaf)
 {
-    struct intake *intake = CONTAINER_OF(wait, struct intake, leaf_wait);
-    struct client *client = intake->client;
+    struct sniff *sniff = CONTAINER_OF(wait, struct sniff, leaf_wait);
+    struct client *client = sniff->client;
 
     if (client->closed)
         return;
 
-    SSL *ssl = tls_accept(client->worker->tls, choose_protocol(intake));
+    SSL *ssl = tls_accept(client->worker->tls, choose_protocol(sniff));
 
     if (!leaf || !leaf_install(leaf, ssl)) {
         SSL_free(ssl);
@@ -39,32 +39,32 @@ static void on_leaf(struct leaf_wait *wait, const struct leaf *leaf)
     stream_resume(client->stream);
 }
 
-void intake_intercept(struct intake *intake)
+void sniff_intercept(struct sniff *sniff)
 {
-    struct client *client = intake->client;
+    struct client *client = sniff->client;
     const struct host *name =
-        intake->hello.name.length ? &intake->hello.name : &client->destination.host;
+        sniff->hello.name.length ? &sniff->hello.name : &client->destination.host;
 
     stream_pause(client->stream);
     timer_set(&client->timer, client->worker->settings->timeouts.head_ms);
-    intake->leaf_wait.done = on_leaf;
+    sniff->leaf_wait.done = on_leaf;
 
-    const struct leaf *leaf = leaves_get(client->worker->leaves, name, &intake->leaf_wait);
+    const struct leaf *leaf = leaf_cache_get(client->worker->leaf_cache, name, &sniff->leaf_wait);
 
     if (leaf)
-        on_leaf(&intake->leaf_wait, leaf);
+        on_leaf(&sniff->leaf_wait, leaf);
 }
 
-static struct verdict judge_hello(struct intake *intake, struct refusal *refusal)
+static struct verdict judge_hello(struct sniff *sniff, struct refusal *refusal)
 {
-    struct client *client = intake->client;
-    const struct host *host = &client->destination.host, *name = &intake->hello.name;
+    struct client *client = sniff->client;
+    const struct host *host = &client->destination.host, *name = &sniff->hello.name;
     struct verdict mismatch = {.action = ACTION_DENY, .reason = REASON_HOST_MISMATCH};
 
-    if (name->length && !gate_hear_name(client, name, "the TLS handshake", refusal))
+    if (name->length && !gate_set_name(client, name, "the TLS handshake", refusal))
         return mismatch;
 
-    struct verdict verdict = intake_judge(intake, refusal);
+    struct verdict verdict = sniff_judge(sniff, refusal);
 
     if (verdict.action != ACTION_BYPASS || name->length || host_is_address(host))
         return verdict;
@@ -73,44 +73,44 @@ static struct verdict judge_hello(struct intake *intake, struct refusal *refusal
     return mismatch;
 }
 
-void intake_read_hello(struct intake *intake, struct slice bytes)
+void sniff_read_hello(struct sniff *sniff, struct slice bytes)
 {
-    struct client *client = intake->client;
-    enum parse state = hello_parse(bytes, &intake->hello);
+    struct client *client = sniff->client;
+    enum parse state = hello_parse(bytes, &sniff->hello);
     struct refusal refusal;
 
     if (state == PARSE_ERROR) {
-        refusal_set(&refusal, REASON_BAD_REQUEST, "malformed ClientHello: %s", intake->hello.error);
+        refusal_set(&refusal, REASON_BAD_REQUEST, "malformed ClientHello: %s", sniff->hello.error);
         client_close(client, CLOSE_CUT, &refusal);
     }
     if (state != PARSE_DONE)
         return;
-    intake->has_hello = true;
+    sniff->has_hello = true;
 
-    struct verdict verdict = judge_hello(intake, &refusal);
+    struct verdict verdict = judge_hello(sniff, &refusal);
 
     if (verdict.action == ACTION_BYPASS || verdict.action == ACTION_TCP) {
-        intake_tunnel(intake, &verdict);
+        sniff_tunnel(sniff, &verdict);
         return;
     }
     client->mode = MODE_INTERCEPT;
-    intake_announce(intake, &verdict, &refusal);
+    sniff_announce(sniff, &verdict, &refusal);
     /* Any other denial comes again with each request, and can then name its method and path. */
     if (verdict.reason == REASON_HOST_MISMATCH || verdict.reason == REASON_PROTOCOL_NOT_ALLOWED) {
         client_note(client, &refusal);
         client->refused = true;
     }
-    intake_intercept(intake);
+    sniff_intercept(sniff);
 }
 
-void intake_explain_leaving(struct intake *intake)
+void sniff_explain_leaving(struct sniff *sniff)
 {
-    struct client *client = intake->client;
+    struct client *client = sniff->client;
     const struct stream *stream = client->stream;
     bool said_so = tls_error_is_distrust(stream->tls_error);
     bool seems_so = !stream->tls_error && stream->end != STREAM_FINISHED &&
-                    (!intake->secured_ms ||
-                     loop_now_ms(client->worker->loop) - intake->secured_ms < DISTRUST_WINDOW_MS);
+                    (!sniff->secured_ms ||
+                     loop_now_ms(client->worker->loop) - sniff->secured_ms < DISTRUST_WINDOW_MS);
     struct refusal refusal;
 
     /* That the host is denied is the more useful thing to know. */

@@ -7,8 +7,8 @@
 static size_t on_login(struct stream *stream, struct slice bytes);
 static size_t on_request(struct stream *stream, struct slice bytes);
 
-static const struct stream_handler awaiting_login = {.data = on_login, .ended = greeting_ended};
-static const struct stream_handler awaiting_request = {.data = on_request, .ended = greeting_ended};
+static const struct stream_handler awaiting_login = {.data = on_login, .ended = accept_ended};
+static const struct stream_handler awaiting_request = {.data = on_request, .ended = accept_ended};
 
 static void send_scratch(struct client *client)
 {
@@ -51,10 +51,10 @@ static size_t on_request(struct stream *stream, struct slice bytes)
         send_scratch(client);
         refuse_malformed(client, request.error);
     } else if (state == PARSE_DONE) {
-        intake_start(client, &(struct intake_order){.via = VIA_SOCKS5,
-                                                    .host = request.host,
-                                                    .port = request.port,
-                                                    .answer = answer});
+        sniff_start(client, &(struct sniff_order){.via = VIA_SOCKS5,
+                                                  .host = request.host,
+                                                  .port = request.port,
+                                                  .answer = answer});
     }
     return state == PARSE_DONE ? used : 0;
 }
@@ -127,7 +127,7 @@ static size_t on_greeting(struct stream *stream, struct slice bytes)
 void socks5_front_start(struct client *client)
 {
     static const struct stream_handler awaiting_greeting = {.data = on_greeting,
-                                                            .ended = greeting_ended};
+                                                            .ended = accept_ended};
 
     client->via = VIA_SOCKS5;
     stream_give(client->stream, &awaiting_greeting, client);

@@ -1,4 +1,4 @@
-/* What h2_link.c, h2_receive.c and h2_send.c share. */
+/* What h2_session.c, h2_receive.c and h2_send.c share. */
 #pragma once
 
 #include "proxy/http/h2.h"

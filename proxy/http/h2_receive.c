@@ -88,7 +88,7 @@ static void receive_head(struct h2_leg *leg, bool ends_stream)
 
     head->framing = FRAMING_MARKED;
 
-    const char *problem = http_head_digest(head);
+    const char *problem = http_head_take_hop_fields(head);
 
     if (!leg->problem)
         leg->problem = problem;
@@ -110,7 +110,7 @@ static void receive_end(struct h2_leg *leg, struct http_fields *trailers)
     }
     leg->received_all = true;
     if (trailers)
-        http_trailers_digest(trailers);
+        http_trailers_drop_hop_fields(trailers);
     if (leg->leg.flow)
         flow_end(leg->leg.flow, leg->link->role->incoming, trailers, true);
 }

@@ -5,17 +5,17 @@
 #include "proxy/io/resolver.h"
 
 /* Embedded, zeroed, in its owner, who sets the two callbacks. */
-struct race {
+struct happy_eyeballs {
     /* Asked just before each address is tried. */
-    bool (*may_try)(struct race *race, const struct address *address);
+    bool (*may_try)(struct happy_eyeballs *attempts, const struct address *address);
     /* Gets the socket; or -1, with `error` 0 if no address was tried. */
-    void (*done)(struct race *race, int fd, const struct address *address);
+    void (*done)(struct happy_eyeballs *attempts, int fd, const struct address *address);
     int error;
 
     struct loop *loop;
     struct timer timer;
     struct runner {
-        struct race *race;
+        struct happy_eyeballs *attempts;
         struct endpoint endpoint;
         struct event *event; /* while it is connecting */
     } runners[LOOKUP_ADDRESSES_MAX];
@@ -23,7 +23,7 @@ struct race {
 };
 
 /* Calls race->done once, and never from inside this call. */
-void race_start(struct race *race, struct loop *loop, const struct address *addresses, size_t count,
-                uint16_t port);
+void happy_eyeballs_start(struct happy_eyeballs *attempts, struct loop *loop,
+                          const struct address *addresses, size_t count, uint16_t port);
 /* Harmless if it has ended or never began. */
-void race_cancel(struct race *race);
+void happy_eyeballs_cancel(struct happy_eyeballs *attempts);

@@ -93,7 +93,7 @@ static void run_slow_tasks(struct loop *loop)
     }
 }
 
-void loop_breathe(struct loop *loop)
+void loop_yield(struct loop *loop)
 {
     if (++loop->events % EVENTS_PER_BREATH == 0)
         run_tasks(loop);

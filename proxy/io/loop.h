@@ -51,7 +51,7 @@ void loop_defer_slow(struct loop *loop, struct task *task);
 void loop_cancel(struct loop *loop, struct task *task);
 /* For the very end of an event's callback, which may be freed by it. Every few calls it runs the
  * tasks, so that a long turn finishes each request while that is still in the processor's cache. */
-void loop_breathe(struct loop *loop);
+void loop_yield(struct loop *loop);
 /* Runs tasks until only slow ones are left. Not for use from a task, or from an object's own
  * callback. */
 void loop_settle(struct loop *loop);

@@ -8,16 +8,16 @@
 /* The wait doubles with each try, so tries begin after 0, 1, 3 and 7 tenths of the timeout. */
 enum { TRIES = 4, FIRST_WAIT_SHARE = 10, FIRST_WAIT_MIN_MS = 250, FIRST_WAIT_MAX_MS = 1000 };
 
-struct watch {
+struct socket_event {
     struct event *event;
-    LIST_ENTRY(watch) link;
+    LIST_ENTRY(socket_event) link;
 };
 
 struct resolver_channel {
     ares_channel ares;
     struct loop *loop;
     struct timer retry;
-    LIST_HEAD(, watch) watches;
+    LIST_HEAD(, socket_event) watches;
 };
 
 static void schedule_retry(struct resolver_channel *channel)
@@ -51,7 +51,7 @@ static void on_socket_state(void *argument, ares_socket_t fd, int readable, int 
 {
     struct resolver_channel *channel = argument;
     short events = (short)((readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
-    struct watch *watch;
+    struct socket_event *watch;
 
     LIST_FOREACH (watch, &channel->watches, link) {
         if (event_get_fd(watch->event) == fd) {

@@ -108,7 +108,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         loop_defer_slow(stream->io->loop, &stream->handshake);
     } else {
         receive(stream);
-        loop_breathe(stream->io->loop);
+        loop_yield(stream->io->loop);
     }
 }
 

@@ -6,8 +6,8 @@
 #include <openssl/err.h>
 #include <pthread.h>
 
-#include "proxy/io/tls_context.h"
 #include "proxy/io/tls13_records.h"
+#include "proxy/io/tls_context.h"
 
 static int bio_read(BIO *bio, char *into, size_t size, size_t *got)
 {

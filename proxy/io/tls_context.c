@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/io/trusted_roots.h"
 #include "proxy/io/tls13_records.h"
+#include "proxy/io/trusted_roots.h"
 
 struct tls {
     SSL_CTX *front, *origin;
@@ -91,8 +91,8 @@ static void load_system_roots(SSL_CTX *context)
     const char *file = getenv(X509_get_default_cert_file_env());
     X509_STORE *store = SSL_CTX_get_cert_store(context);
 
-    roots_add_folders(store, folders ? folders : X509_get_default_cert_dir());
-    roots_add_bundle(store, file ? file : X509_get_default_cert_file());
+    trusted_roots_add_folders(store, folders ? folders : X509_get_default_cert_dir());
+    trusted_roots_add_bundle(store, file ? file : X509_get_default_cert_file());
     ERR_clear_error();
 }
 

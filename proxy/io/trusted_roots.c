@@ -192,7 +192,7 @@ static struct roots *roots_of(X509_STORE *store)
     return roots;
 }
 
-void roots_add_bundle(X509_STORE *store, const char *path)
+void trusted_roots_add_bundle(X509_STORE *store, const char *path)
 {
     struct roots *roots = roots_of(store);
 
@@ -201,7 +201,7 @@ void roots_add_bundle(X509_STORE *store, const char *path)
         roots->bundle_end = buffer_length(&roots->text);
 }
 
-void roots_add_folders(X509_STORE *store, const char *folders)
+void trusted_roots_add_folders(X509_STORE *store, const char *folders)
 {
     struct roots *roots = roots_of(store);
 

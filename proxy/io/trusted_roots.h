@@ -5,7 +5,7 @@
 #include <openssl/x509_vfy.h>
 
 /* Has `store` look in `folders`, a list with colons as in SSL_CERT_DIR. */
-void roots_add_folders(X509_STORE *store, const char *folders);
+void trusted_roots_add_folders(X509_STORE *store, const char *folders);
 
 /* The same for one file of PEM certificates, as in SSL_CERT_FILE. Once for each store. */
-void roots_add_bundle(X509_STORE *store, const char *path);
+void trusted_roots_add_bundle(X509_STORE *store, const char *path);

@@ -1,5 +1,5 @@
 /* Finds an exchange its connection: one from the pool, one that another exchange is dialling and
- * may share, or a new one. Meanwhile a seeker stands in as the exchange's origin leg. */
+ * may share, or a new one. Meanwhile a waiter stands in as the exchange's origin leg. */
 #include "proxy/origin/pool.h"
 
 #include <stdlib.h>
@@ -7,122 +7,122 @@
 #include "proxy/core/dial.h"
 #include "proxy/origin/pool_bucket.h"
 
-struct seeker {
+struct connection_waiter {
     struct leg leg;
-    struct site *site;
+    struct pool_bucket *bucket;
     struct dialer *dialer;
     bool follows;
     struct task retry;
-    TAILQ_ENTRY(seeker) link;
+    TAILQ_ENTRY(connection_waiter) link;
 };
 
-static void stop_following(struct seeker *seeker)
+static void stop_following(struct connection_waiter *waiter)
 {
-    if (seeker->follows)
-        TAILQ_REMOVE(&seeker->site->followers, seeker, link);
-    seeker->follows = false;
+    if (waiter->follows)
+        TAILQ_REMOVE(&waiter->bucket->followers, waiter, link);
+    waiter->follows = false;
 }
 
-static void seeker_free(struct seeker *seeker)
+static void waiter_free(struct connection_waiter *waiter)
 {
-    struct site *site = seeker->site;
-    struct loop *loop = site->pool->worker->loop;
+    struct pool_bucket *bucket = waiter->bucket;
+    struct loop *loop = bucket->pool->worker->loop;
 
-    dial_cancel(seeker->dialer);
-    stop_following(seeker);
-    loop_cancel(loop, &seeker->retry);
-    if (site->leader == seeker) {
-        site->leader = NULL;
-        for (struct seeker *follower; (follower = TAILQ_FIRST(&site->followers));) {
+    dial_cancel(waiter->dialer);
+    stop_following(waiter);
+    loop_cancel(loop, &waiter->retry);
+    if (bucket->leader == waiter) {
+        bucket->leader = NULL;
+        for (struct connection_waiter *follower; (follower = TAILQ_FIRST(&bucket->followers));) {
             stop_following(follower);
             loop_defer(loop, &follower->retry);
         }
     }
-    site_drop(site);
-    free(seeker);
+    pool_bucket_drop(bucket);
+    free(waiter);
 }
 
 static void release(struct leg *leg, enum ending ending)
 {
     (void)ending;
-    seeker_free(CONTAINER_OF(leg, struct seeker, leg));
+    waiter_free(CONTAINER_OF(leg, struct connection_waiter, leg));
 }
 
 static void on_dialled(void *owner, const struct dial_result *result)
 {
-    struct seeker *seeker = owner;
-    struct site *site = seeker->site;
-    struct worker *worker = site->pool->worker;
-    bool h2 = result && (site->key.tls ? result->stream->chose_h2 : site->key.offer == ALPN_H2);
+    struct connection_waiter *waiter = owner;
+    struct pool_bucket *bucket = waiter->bucket;
+    struct worker *worker = bucket->pool->worker;
+    bool h2 = result && (bucket->key.tls ? result->stream->chose_h2 : bucket->key.offer == ALPN_H2);
 
-    seeker->dialer = NULL;
+    waiter->dialer = NULL;
     /* After a failure too, so that those who waited do not fail one after another. */
-    site->dials_freely = !h2;
+    bucket->dials_freely = !h2;
     if (!result)
         return;
-    site_add(site,
-             h2 ? h2_origin_new(worker, result->stream)
-                : h1_origin_new(worker, result->stream, result->forwarding),
-             exchange_of(&seeker->leg));
-    seeker_free(seeker);
+    pool_bucket_add(bucket,
+                    h2 ? h2_origin_new(worker, result->stream)
+                       : h1_origin_new(worker, result->stream, result->forwarding),
+                    exchange_of(&waiter->leg));
+    waiter_free(waiter);
 }
 
-static void dial_or_follow(struct seeker *seeker, struct exchange *exchange)
+static void dial_or_follow(struct connection_waiter *waiter, struct exchange *exchange)
 {
-    struct site *site = seeker->site;
+    struct pool_bucket *bucket = waiter->bucket;
     struct dial_order order = {
-        .tls = site->key.tls,
-        .offer = site->key.offer,
-        .session = &site->session,
-        .may_forward = !site->key.tls && site->key.offer == ALPN_HTTP1,
+        .tls = bucket->key.tls,
+        .offer = bucket->key.offer,
+        .session = &bucket->session,
+        .may_forward = !bucket->key.tls && bucket->key.offer == ALPN_HTTP1,
         .done = on_dialled,
-        .owner = seeker,
+        .owner = waiter,
     };
 
-    if (site->leader && !site->dials_freely && !exchange->needs_fresh_connection) {
-        TAILQ_INSERT_TAIL(&site->followers, seeker, link);
-        seeker->follows = true;
+    if (bucket->leader && !bucket->dials_freely && !exchange->needs_fresh_connection) {
+        TAILQ_INSERT_TAIL(&bucket->followers, waiter, link);
+        waiter->follows = true;
         return;
     }
-    if (!site->leader)
-        site->leader = seeker;
-    seeker->dialer = dial_start(&exchange->flow, &order);
+    if (!bucket->leader)
+        bucket->leader = waiter;
+    waiter->dialer = dial_start(&exchange->flow, &order);
 }
 
-static bool take_from_pool(struct site *site, struct exchange *exchange)
+static bool take_from_pool(struct pool_bucket *bucket, struct exchange *exchange)
 {
-    return !exchange->needs_fresh_connection && site_lend(site, exchange);
+    return !exchange->needs_fresh_connection && pool_bucket_lend(bucket, exchange);
 }
 
 static void on_retry(struct task *task)
 {
-    struct seeker *seeker = CONTAINER_OF(task, struct seeker, retry);
-    struct exchange *exchange = exchange_of(&seeker->leg);
+    struct connection_waiter *waiter = CONTAINER_OF(task, struct connection_waiter, retry);
+    struct exchange *exchange = exchange_of(&waiter->leg);
 
     if (exchange->flow.closed)
         return;
-    if (take_from_pool(seeker->site, exchange))
-        seeker_free(seeker);
+    if (take_from_pool(waiter->bucket, exchange))
+        waiter_free(waiter);
     else
-        dial_or_follow(seeker, exchange);
+        dial_or_follow(waiter, exchange);
 }
 
 void pool_find_origin(struct exchange *exchange)
 {
     static const struct leg_ops ops = {.release = release};
-    struct site *site = site_hold(exchange->flow.worker->pool, exchange);
+    struct pool_bucket *bucket = pool_bucket_hold(exchange->flow.worker->pool, exchange);
 
-    if (take_from_pool(site, exchange)) {
-        site_drop(site);
+    if (take_from_pool(bucket, exchange)) {
+        pool_bucket_drop(bucket);
         return;
     }
 
-    struct seeker *seeker = xcalloc(1, sizeof(*seeker));
+    struct connection_waiter *waiter = xcalloc(1, sizeof(*waiter));
 
-    seeker->leg.ops = &ops;
-    seeker->site = site;
-    seeker->retry.run = on_retry;
-    flow_join(&exchange->flow, DOWNLOAD, &seeker->leg);
+    waiter->leg.ops = &ops;
+    waiter->bucket = bucket;
+    waiter->retry.run = on_retry;
+    flow_join(&exchange->flow, DOWNLOAD, &waiter->leg);
     /* An exchange that ended in the same read gives its connection back before this runs. */
-    loop_defer(exchange->flow.worker->loop, &seeker->retry);
+    loop_defer(exchange->flow.worker->loop, &waiter->retry);
 }

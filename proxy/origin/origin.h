@@ -20,11 +20,11 @@ struct origin {
     bool reused;
 
     /* The pool's own. */
-    struct site *site;
+    struct pool_bucket *bucket;
     struct address address;
     bool idle, offered;
     struct timer timer;
-    TAILQ_ENTRY(origin) site_link, idle_link;
+    TAILQ_ENTRY(origin) bucket_link, idle_link;
 };
 
 /* Each takes over the stream. */

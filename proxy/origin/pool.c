@@ -7,7 +7,7 @@
 
 enum { UNUSED_SITES_MAX = 1024 };
 
-static struct slice key_bytes(const struct site_key *key, size_t size)
+static struct slice key_bytes(const struct pool_bucket_key *key, size_t size)
 {
     return (struct slice){(const char *)key, size};
 }
@@ -24,13 +24,13 @@ static enum alpn protocols_for(const struct exchange *exchange)
     return exchange->request.version == HTTP_2 ? ALPN_H2 : ALPN_HTTP1;
 }
 
-static size_t make_key(struct site_key *key, struct exchange *exchange)
+static size_t make_key(struct pool_bucket_key *key, struct exchange *exchange)
 {
     const struct destination *destination = &exchange->flow.destination;
     struct client *client = exchange->flow.client;
 
     client->signed_in |= http_signs_in_connection(&exchange->request);
-    memset(key, 0, offsetof(struct site_key, host));
+    memset(key, 0, offsetof(struct pool_bucket_key, host));
     key->sandbox_id = client->sandbox->id;
     key->client_id = client->signed_in ? client->id : 0;
     key->port = destination->port;
@@ -39,66 +39,66 @@ static size_t make_key(struct site_key *key, struct exchange *exchange)
     if (exchange->flow.verdict.dial_given)
         key->given = destination->given;
     memcpy(key->host, destination->host.text, destination->host.length);
-    return offsetof(struct site_key, host) + destination->host.length;
+    return offsetof(struct pool_bucket_key, host) + destination->host.length;
 }
 
-struct site *site_hold(struct pool *pool, struct exchange *exchange)
+struct pool_bucket *pool_bucket_hold(struct pool *pool, struct exchange *exchange)
 {
-    struct site_key key;
+    struct pool_bucket_key key;
     size_t size = make_key(&key, exchange);
-    struct site *site = table_get(&pool->sites, key_bytes(&key, size));
+    struct pool_bucket *bucket = table_get(&pool->buckets, key_bytes(&key, size));
 
-    if (!site) {
-        site = xcalloc(1, sizeof(*site));
-        site->pool = pool;
-        site->key_size = size;
-        site->dials_freely = key.offer != ALPN_EITHER && key.offer != ALPN_H2;
-        memcpy(&site->key, &key, size);
-        TAILQ_INIT(&site->offered);
-        TAILQ_INIT(&site->followers);
-        table_put(&pool->sites, key_bytes(&site->key, size), site);
-    } else if (site->users == 0) {
-        TAILQ_REMOVE(&pool->unused, site, unused_link);
+    if (!bucket) {
+        bucket = xcalloc(1, sizeof(*bucket));
+        bucket->pool = pool;
+        bucket->key_size = size;
+        bucket->dials_freely = key.offer != ALPN_EITHER && key.offer != ALPN_H2;
+        memcpy(&bucket->key, &key, size);
+        TAILQ_INIT(&bucket->offered);
+        TAILQ_INIT(&bucket->followers);
+        table_put(&pool->buckets, key_bytes(&bucket->key, size), bucket);
+    } else if (bucket->users == 0) {
+        TAILQ_REMOVE(&pool->unused, bucket, unused_link);
         pool->unused_count--;
     }
-    site->users++;
-    return site;
+    bucket->users++;
+    return bucket;
 }
 
-static void free_unused(struct site *site)
+static void free_unused(struct pool_bucket *bucket)
 {
-    struct pool *pool = site->pool;
+    struct pool *pool = bucket->pool;
 
-    TAILQ_REMOVE(&pool->unused, site, unused_link);
+    TAILQ_REMOVE(&pool->unused, bucket, unused_link);
     pool->unused_count--;
-    table_remove(&pool->sites, key_bytes(&site->key, site->key_size));
-    SSL_SESSION_free(site->session);
-    free(site);
+    table_remove(&pool->buckets, key_bytes(&bucket->key, bucket->key_size));
+    SSL_SESSION_free(bucket->session);
+    free(bucket);
 }
 
-void site_drop(struct site *site)
+void pool_bucket_drop(struct pool_bucket *bucket)
 {
-    struct pool *pool = site->pool;
+    struct pool *pool = bucket->pool;
 
-    if (--site->users)
+    if (--bucket->users)
         return;
-    TAILQ_INSERT_TAIL(&pool->unused, site, unused_link);
-    if (++pool->unused_count > UNUSED_SITES_MAX || !site->session)
-        free_unused(site->session ? TAILQ_FIRST(&pool->unused) : site);
+    TAILQ_INSERT_TAIL(&pool->unused, bucket, unused_link);
+    if (++pool->unused_count > UNUSED_SITES_MAX || !bucket->session)
+        free_unused(bucket->session ? TAILQ_FIRST(&pool->unused) : bucket);
 }
 
 static void set_offered(struct origin *origin, bool offered)
 {
     if (offered && !origin->offered)
-        TAILQ_INSERT_HEAD(&origin->site->offered, origin, site_link);
+        TAILQ_INSERT_HEAD(&origin->bucket->offered, origin, bucket_link);
     else if (!offered && origin->offered)
-        TAILQ_REMOVE(&origin->site->offered, origin, site_link);
+        TAILQ_REMOVE(&origin->bucket->offered, origin, bucket_link);
     origin->offered = offered;
 }
 
 static void stop_resting(struct origin *origin)
 {
-    struct pool *pool = origin->site->pool;
+    struct pool *pool = origin->bucket->pool;
 
     if (origin->idle) {
         TAILQ_REMOVE(&pool->idle, origin, idle_link);
@@ -114,13 +114,13 @@ static void lend(struct origin *origin, struct exchange *exchange)
     exchange_attach(exchange, origin->ops->lend(origin), &origin->address);
 }
 
-bool site_lend(struct site *site, struct exchange *exchange)
+bool pool_bucket_lend(struct pool_bucket *bucket, struct exchange *exchange)
 {
     struct origin *origin;
     struct verdict verdict;
     struct refusal refusal;
 
-    TAILQ_FOREACH (origin, &site->offered, site_link) {
+    TAILQ_FOREACH (origin, &bucket->offered, bucket_link) {
         /* The rules may have changed since it was dialled, or differ for this request. */
         if (origin->ops->has_room(origin, exchange) &&
             (!origin->address.family ||
@@ -141,18 +141,18 @@ static void on_idle_too_long(struct timer *timer)
         origin->ops->close(origin);
 }
 
-void site_add(struct site *site, struct origin *origin, struct exchange *exchange)
+void pool_bucket_add(struct pool_bucket *bucket, struct origin *origin, struct exchange *exchange)
 {
-    site->users++;
-    origin->site = site;
+    bucket->users++;
+    origin->bucket = bucket;
     origin->address = exchange->flow.address;
-    timer_init(&origin->timer, site->pool->worker->loop, on_idle_too_long);
+    timer_init(&origin->timer, bucket->pool->worker->loop, on_idle_too_long);
     lend(origin, exchange);
 }
 
 void pool_rest(struct origin *origin)
 {
-    struct pool *pool = origin->site->pool;
+    struct pool *pool = origin->bucket->pool;
     const struct settings *settings = pool->worker->settings;
 
     if (origin->idle)
@@ -170,12 +170,13 @@ void pool_forget(struct origin *origin)
     stop_resting(origin);
     set_offered(origin, false);
     timer_stop(&origin->timer);
-    site_drop(origin->site);
+    pool_bucket_drop(origin->bucket);
 }
 
-static bool is_live(const struct site *site)
+static bool is_live(const struct pool_bucket *bucket)
 {
-    const struct sandbox *sandbox = world_sandbox(site->pool->worker->world, site->key.sandbox_id);
+    const struct sandbox *sandbox =
+        snapshot_sandbox(bucket->pool->worker->snapshot, bucket->key.sandbox_id);
 
     return sandbox && !sandbox->paused_by;
 }
@@ -184,17 +185,17 @@ static void close_idle(struct pool *pool, bool all)
 {
     for (struct origin *origin = TAILQ_FIRST(&pool->idle), *next; origin; origin = next) {
         next = TAILQ_NEXT(origin, idle_link);
-        if (all || !is_live(origin->site))
+        if (all || !is_live(origin->bucket))
             origin->ops->close(origin);
     }
 }
 
 static void forget_unused(struct pool *pool, bool all)
 {
-    for (struct site *site = TAILQ_FIRST(&pool->unused), *next; site; site = next) {
-        next = TAILQ_NEXT(site, unused_link);
-        if (all || !is_live(site))
-            free_unused(site);
+    for (struct pool_bucket *bucket = TAILQ_FIRST(&pool->unused), *next; bucket; bucket = next) {
+        next = TAILQ_NEXT(bucket, unused_link);
+        if (all || !is_live(bucket))
+            free_unused(bucket);
     }
 }
 
@@ -221,11 +222,11 @@ struct pool *pool_new(struct worker *worker)
 
 static void close_all(struct pool *pool)
 {
-    struct site *site;
+    struct pool_bucket *bucket;
 
-    /* Closing a connection may free its site, and so change the table. */
-    for (size_t cursor = 0; (site = table_next(&pool->sites, &cursor));) {
-        struct origin *origin = TAILQ_FIRST(&site->offered);
+    /* Closing a connection may free its bucket, and so change the table. */
+    for (size_t cursor = 0; (bucket = table_next(&pool->buckets, &cursor));) {
+        struct origin *origin = TAILQ_FIRST(&bucket->offered);
 
         if (origin) {
             origin->ops->close(origin);
@@ -239,6 +240,6 @@ void pool_free(struct pool *pool)
     close_idle(pool, true);
     close_all(pool);
     forget_unused(pool, true);
-    table_free(&pool->sites, NULL);
+    table_free(&pool->buckets, NULL);
     free(pool);
 }

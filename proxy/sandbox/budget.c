@@ -19,7 +19,7 @@ struct moment {
 };
 
 /* The limit that leaves a flow the least. Its gauge is NULL if none does. */
-struct pinch {
+struct tightest_limit {
     const struct gauge *gauge;
     enum limit_kind kind;
     uint64_t used, left;
@@ -108,8 +108,9 @@ static void claim_counters(struct meter *meter)
 
         if (!is_scoped(gauge))
             continue;
-        gauge->counter = account_counter(gauge->owner->life->account,
-                                         policy_limits(gauge->owner->rules.policy), gauge->scope);
+        gauge->counter =
+            usage_counters_counter(gauge->owner->runtime->account,
+                                   policy_limits(gauge->owner->rules.policy), gauge->scope);
         gauge->counter->meters++;
     }
 }
@@ -127,13 +128,13 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
         const struct limit_set *set = policy_limits(owner->rules.policy);
 
         add_gauge(meter,
-                  (struct gauge){owner, &owner->life->account->totals, limit_set_find(set, 0)});
+                  (struct gauge){owner, &owner->runtime->account->totals, limit_set_find(set, 0)});
         for (size_t i = 0; i < set->count; i++) {
             const struct limit_scope *scope = &set->scopes[i];
 
             if (!scope_covers(scope, host, address, port))
                 continue;
-            meter->lock = &root->life->account->lock;
+            meter->lock = &root->runtime->account->lock;
             if (scope->key != 0)
                 add_gauge(meter, (struct gauge){owner, NULL, scope});
         }
@@ -150,8 +151,8 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
 
 static int64_t advance(const struct gauge *gauge, struct moment now)
 {
-    return account_advance(gauge->owner->life->account, gauge->counter, gauge->scope->window,
-                           now.wall_ms, now.steady_ms);
+    return usage_counters_advance(gauge->owner->runtime->account, gauge->counter,
+                                  gauge->scope->window, now.wall_ms, now.steady_ms);
 }
 
 /* Takes the lock and brings the counters up to date. The clocks are read under the lock, so that
@@ -179,9 +180,9 @@ static uint64_t used_of(const struct gauge *gauge, enum limit_kind kind, struct 
     return limit_used(kind, tally_usage(gauge->counter->tally));
 }
 
-/* Makes `pinch` the tighter of itself and the limits of this kind. */
-static void tighten(struct pinch *pinch, const struct meter *meter, enum limit_kind kind,
-                    struct moment now)
+/* Makes `tightest` the tighter of itself and the limits of this kind. */
+static void tighten(struct tightest_limit *tightest, const struct meter *meter,
+                    enum limit_kind kind, struct moment now)
 {
     for (size_t i = 0; meter->lock && i < meter->gauge_count; i++) {
         const struct gauge *gauge = gauge_at(meter, i);
@@ -192,53 +193,53 @@ static void tighten(struct pinch *pinch, const struct meter *meter, enum limit_k
 
         uint64_t used = used_of(gauge, kind, now), left = used < cap ? cap - used : 0;
 
-        if (left < pinch->left)
-            *pinch = (struct pinch){gauge, kind, used, left};
+        if (left < tightest->left)
+            *tightest = (struct tightest_limit){gauge, kind, used, left};
     }
 }
 
 /* What is left for bytes that go this way; nothing, once the time is up. */
-static struct pinch find_room(const struct meter *meter, enum direction direction,
-                              struct moment now)
+static struct tightest_limit find_room(const struct meter *meter, enum direction direction,
+                                       struct moment now)
 {
-    struct pinch pinch = {.left = UINT64_MAX};
+    struct tightest_limit tightest = {.left = UINT64_MAX};
 
-    tighten(&pinch, meter, LIMIT_DURATION, now);
-    if (pinch.left > 0)
-        pinch.left = UINT64_MAX;
-    tighten(&pinch, meter, direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, now);
-    tighten(&pinch, meter, LIMIT_BYTES, now);
-    return pinch;
+    tighten(&tightest, meter, LIMIT_DURATION, now);
+    if (tightest.left > 0)
+        tightest.left = UINT64_MAX;
+    tighten(&tightest, meter, direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, now);
+    tighten(&tightest, meter, LIMIT_BYTES, now);
+    return tightest;
 }
 
 /* Twice what would have been needed, rounded up to two digits. */
-static uint64_t roomier_cap(const struct pinch *pinch, uint64_t wanted)
+static uint64_t roomier_cap(const struct tightest_limit *tightest, uint64_t wanted)
 {
-    uint64_t needed = pinch->used + (wanted > 1 ? wanted : 0), step = 1;
+    uint64_t needed = tightest->used + (wanted > 1 ? wanted : 0), step = 1;
 
     if (wanted > LIMIT_LARGEST || needed > LIMIT_LARGEST / 4)
         return LIMIT_NONE;
-    if (pinch->kind == LIMIT_DURATION)
-        return (2 * pinch->used / 60000 + 1) * 60000;
+    if (tightest->kind == LIMIT_DURATION)
+        return (2 * tightest->used / 60000 + 1) * 60000;
     while (2 * needed / step >= 100)
         step *= 10;
     return needed ? (2 * needed + step - 1) / step * step : 1000;
 }
 
 /* Explains why `wanted` more did not fit. Returns false. */
-static bool refuse(const struct meter *meter, const struct pinch *pinch, uint64_t wanted,
-                   struct refusal *refusal)
+static bool refuse(const struct meter *meter, const struct tightest_limit *tightest,
+                   uint64_t wanted, struct refusal *refusal)
 {
-    const struct limit_scope *scope = pinch->gauge->scope;
-    const struct sandbox *owner = pinch->gauge->owner;
-    const char *kind = limit_kind_name(pinch->kind);
+    const struct limit_scope *scope = tightest->gauge->scope;
+    const struct sandbox *owner = tightest->gauge->owner;
+    const char *kind = limit_kind_name(tightest->kind);
     struct buffer what = {0}, flags = {0};
     char text[LIMIT_TEXT_SIZE];
 
     buffer_printf(&what, "the %s limit of %s", kind,
-                  limit_format(pinch->kind, scope->caps[pinch->kind], text));
+                  limit_format(tightest->kind, scope->caps[tightest->kind], text));
     buffer_printf(&flags, "--%s %s", kind,
-                  limit_format(pinch->kind, roomier_cap(pinch, wanted), text));
+                  limit_format(tightest->kind, roomier_cap(tightest, wanted), text));
     if (scope->window) {
         buffer_printf(&what, " per %s", limit_window_name(scope->window));
         buffer_printf(&flags, " --per %s", limit_window_name(scope->window));
@@ -250,11 +251,11 @@ static bool refuse(const struct meter *meter, const struct pinch *pinch, uint64_
     }
     if (owner != meter->sandbox)
         buffer_printf(&what, " in the sandbox %s", owner->name);
-    if (pinch->left)
-        buffer_printf(&what, " leaves %" PRIu64 " bytes, and %" PRIu64 " are needed", pinch->left,
-                      wanted);
+    if (tightest->left)
+        buffer_printf(&what, " leaves %" PRIu64 " bytes, and %" PRIu64 " are needed",
+                      tightest->left, wanted);
     else
-        buffer_printf(&what, " is %s", pinch->kind == LIMIT_CONNECTIONS ? "reached" : "used up");
+        buffer_printf(&what, " is %s", tightest->kind == LIMIT_CONNECTIONS ? "reached" : "used up");
     refusal_set(refusal, REASON_BUDGET_EXHAUSTED, "%s", buffer_text(&what));
     refusal_suggest(refusal, owner->name, "limit %s", buffer_text(&flags));
     buffer_free(&what);
@@ -265,7 +266,7 @@ static bool refuse(const struct meter *meter, const struct pinch *pinch, uint64_
 bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
 {
     struct moment now = begin(meter);
-    struct pinch any = {.left = 1}, room = find_room(meter, UPLOAD, now);
+    struct tightest_limit any = {.left = 1}, room = find_room(meter, UPLOAD, now);
 
     for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++)
         tighten(&any, meter, kind, now);
@@ -298,7 +299,7 @@ void meter_refund(struct meter *meter)
 bool meter_fits(const struct meter *meter, enum direction direction, uint64_t size,
                 struct refusal *refusal)
 {
-    struct pinch room = find_room(meter, direction, begin(meter));
+    struct tightest_limit room = find_room(meter, direction, begin(meter));
 
     unlock(meter);
     return size <= room.left || refuse(meter, &room, size, refusal);
@@ -330,7 +331,7 @@ static size_t take(struct meter *meter, enum direction direction, size_t size, b
                    struct refusal *refusal)
 {
     struct moment now = begin(meter);
-    struct pinch room = find_room(meter, direction, now);
+    struct tightest_limit room = find_room(meter, direction, now);
     size_t taken = size;
 
     if (size > room.left)
@@ -391,7 +392,7 @@ size_t meter_pace(const struct meter *meter, size_t size, int64_t *wait_ms)
 
 int64_t meter_time_left(const struct meter *meter, struct refusal *refusal)
 {
-    struct pinch time = {.left = INT64_MAX};
+    struct tightest_limit time = {.left = INT64_MAX};
 
     if (!meter->timed)
         return INT64_MAX;

@@ -1,8 +1,8 @@
 /* Charges traffic to a sandbox, its ancestors and their limits, exactly, from any worker. */
 #pragma once
 
-#include "proxy/sandbox/usage_counters.h"
 #include "proxy/sandbox/snapshot.h"
+#include "proxy/sandbox/usage_counters.h"
 
 enum direction { UPLOAD, DOWNLOAD };
 

@@ -14,7 +14,7 @@
 enum { SIGNER_TIMEOUT_MS = 10000 };
 
 struct leaf {
-    struct leaves *leaves;
+    struct leaf_cache *leaf_cache;
     X509 *certificate;
     struct leaf_term term;
     TAILQ_ENTRY(leaf) link;
@@ -26,7 +26,7 @@ enum minting_stage { MINTING_QUEUED, MINTING_ASKED, MINTING_FINISHED };
 /* A leaf that is awaited. Only those that were asked for outlive their last waiter, so there are
  * hardly more of them than there are connections. */
 struct minting {
-    struct leaves *leaves;
+    struct leaf_cache *leaf_cache;
     struct host host;
     enum minting_stage stage;
     struct timer timer;
@@ -34,7 +34,7 @@ struct minting {
     TAILQ_ENTRY(minting) link;
 };
 
-struct leaves {
+struct leaf_cache {
     struct loop *loop;
     int fd; /* -1 while there is no signer */
     struct event readable;
@@ -52,43 +52,43 @@ struct leaves {
     unsigned unanswered;
 };
 
-static void evict(struct leaves *leaves, struct leaf *leaf)
+static void evict(struct leaf_cache *leaf_cache, struct leaf *leaf)
 {
-    table_remove(&leaves->cached, slice_of(leaf->name));
-    TAILQ_REMOVE(&leaves->by_use, leaf, link);
+    table_remove(&leaf_cache->cached, slice_of(leaf->name));
+    TAILQ_REMOVE(&leaf_cache->by_use, leaf, link);
     X509_free(leaf->certificate);
     free(leaf);
 }
 
-static struct leaf *store(struct leaves *leaves, struct slice name, X509 *certificate,
+static struct leaf *store(struct leaf_cache *leaf_cache, struct slice name, X509 *certificate,
                           struct leaf_term term)
 {
-    struct leaf *stale = table_get(&leaves->cached, name);
+    struct leaf *stale = table_get(&leaf_cache->cached, name);
 
     if (stale)
-        evict(leaves, stale);
-    else if (leaves->cached.count == LEAVES_CACHED_MAX)
-        evict(leaves, TAILQ_FIRST(&leaves->by_use));
+        evict(leaf_cache, stale);
+    else if (leaf_cache->cached.count == LEAF_CACHE_MAX)
+        evict(leaf_cache, TAILQ_FIRST(&leaf_cache->by_use));
 
     struct leaf *leaf = xcalloc(1, sizeof *leaf + name.length + 1);
-    leaf->leaves = leaves;
+    leaf->leaf_cache = leaf_cache;
     leaf->certificate = certificate;
     leaf->term = term;
     memcpy(leaf->name, name.data, name.length);
-    table_put(&leaves->cached, slice_of(leaf->name), leaf);
-    TAILQ_INSERT_TAIL(&leaves->by_use, leaf, link);
+    table_put(&leaf_cache->cached, slice_of(leaf->name), leaf);
+    TAILQ_INSERT_TAIL(&leaf_cache->by_use, leaf, link);
     return leaf;
 }
 
 /* Tells the waiters, any of whom may ask for a leaf or cancel another, and frees the minting. */
 static void finish(struct minting *minting, const struct leaf *leaf)
 {
-    struct leaves *leaves = minting->leaves;
+    struct leaf_cache *leaf_cache = minting->leaf_cache;
     struct leaf_wait *wait;
 
-    table_remove(&leaves->mintings, host_slice(&minting->host));
+    table_remove(&leaf_cache->mintings, host_slice(&minting->host));
     if (minting->stage == MINTING_QUEUED)
-        TAILQ_REMOVE(&leaves->queue, minting, link);
+        TAILQ_REMOVE(&leaf_cache->queue, minting, link);
     minting->stage = MINTING_FINISHED;
     timer_stop(&minting->timer);
     while ((wait = TAILQ_FIRST(&minting->waits))) {
@@ -104,112 +104,113 @@ static void on_timeout(struct timer *timer)
     finish(CONTAINER_OF(timer, struct minting, timer), NULL);
 }
 
-static void ask_signer(struct leaves *leaves)
+static void ask_signer(struct leaf_cache *leaf_cache)
 {
     struct minting *minting;
 
-    while (leaves->fd >= 0 && leaves->unanswered < LEAF_REQUESTS_MAX &&
-           (minting = TAILQ_FIRST(&leaves->queue))) {
+    while (leaf_cache->fd >= 0 && leaf_cache->unanswered < LEAF_REQUESTS_MAX &&
+           (minting = TAILQ_FIRST(&leaf_cache->queue))) {
         /* If this fails the signer has died, and its successor will be asked. */
-        if (send(leaves->fd, minting->host.text, minting->host.length,
+        if (send(leaf_cache->fd, minting->host.text, minting->host.length,
                  MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
             return;
-        TAILQ_REMOVE(&leaves->queue, minting, link);
+        TAILQ_REMOVE(&leaf_cache->queue, minting, link);
         minting->stage = MINTING_ASKED;
-        leaves->unanswered++;
+        leaf_cache->unanswered++;
     }
 }
 
-static bool take_greeting(struct leaves *leaves, struct slice message)
+static bool take_greeting(struct leaf_cache *leaf_cache, struct slice message)
 {
     if (message.length < sizeof(struct leaf_key))
         return false;
-    leaves->key = leaf_key_load((const struct leaf_key *)message.data);
-    OPENSSL_cleanse(leaves->message, sizeof(struct leaf_key));
+    leaf_cache->key = leaf_key_load((const struct leaf_key *)message.data);
+    OPENSSL_cleanse(leaf_cache->message, sizeof(struct leaf_key));
 
     /* Even an empty chain keeps OpenSSL from searching for one in each handshake. */
-    leaves->chain = must(sk_X509_new_null());
-    return leaves->key &&
-           certificates_parse(slice_skip(message, sizeof(struct leaf_key)), leaves->chain, NULL);
+    leaf_cache->chain = must(sk_X509_new_null());
+    return leaf_cache->key && certificates_parse(slice_skip(message, sizeof(struct leaf_key)),
+                                                 leaf_cache->chain, NULL);
 }
 
-static bool take_reply(struct leaves *leaves, struct slice message)
+static bool take_reply(struct leaf_cache *leaf_cache, struct slice message)
 {
     struct leaf_reply reply;
 
-    if (message.length < sizeof reply || leaves->unanswered == 0)
+    if (message.length < sizeof reply || leaf_cache->unanswered == 0)
         return false;
     memcpy(&reply, message.data, sizeof reply);
     message = slice_skip(message, sizeof reply);
-    leaves->unanswered--;
+    leaf_cache->unanswered--;
 
     struct slice name = slice_take(message, reply.host_length);
-    struct minting *minting = table_get(&leaves->mintings, name);
+    struct minting *minting = table_get(&leaf_cache->mintings, name);
     if (!minting)
         return true; /* it came too late */
 
-    X509 *certificate = leaf_load(slice_skip(message, name.length), leaves->key);
+    X509 *certificate = leaf_load(slice_skip(message, name.length), leaf_cache->key);
     if (!certificate)
         ERR_clear_error();
-    finish(minting, certificate ? store(leaves, name, certificate, reply.term) : NULL);
+    finish(minting, certificate ? store(leaf_cache, name, certificate, reply.term) : NULL);
     return true;
 }
 
 /* The cache goes on serving until another signer comes. */
-static void disconnect(struct leaves *leaves)
+static void disconnect(struct leaf_cache *leaf_cache)
 {
-    if (leaves->fd < 0)
+    if (leaf_cache->fd < 0)
         return;
-    event_del(&leaves->readable);
-    close(leaves->fd);
-    leaves->fd = -1;
+    event_del(&leaf_cache->readable);
+    close(leaf_cache->fd);
+    leaf_cache->fd = -1;
 }
 
 static void on_readable(evutil_socket_t fd, short events, void *argument)
 {
-    struct leaves *leaves = argument;
+    struct leaf_cache *leaf_cache = argument;
 
     (void)events;
     do {
-        ssize_t length = recv(fd, leaves->message, LEAF_MESSAGE_MAX, MSG_DONTWAIT);
+        ssize_t length = recv(fd, leaf_cache->message, LEAF_MESSAGE_MAX, MSG_DONTWAIT);
 
         if (length < 0 && (errno == EAGAIN || errno == EINTR))
             break;
 
-        struct slice message = {leaves->message, length > 0 ? (size_t)length : 0};
-        if (!(leaves->key ? take_reply(leaves, message) : take_greeting(leaves, message))) {
+        struct slice message = {leaf_cache->message, length > 0 ? (size_t)length : 0};
+        if (!(leaf_cache->key ? take_reply(leaf_cache, message)
+                              : take_greeting(leaf_cache, message))) {
             ERR_clear_error();
-            disconnect(leaves);
+            disconnect(leaf_cache);
             return;
         }
-    } while (leaves->unanswered > 0);
-    ask_signer(leaves);
+    } while (leaf_cache->unanswered > 0);
+    ask_signer(leaf_cache);
 }
 
-static void forget_signer(struct leaves *leaves)
+static void forget_signer(struct leaf_cache *leaf_cache)
 {
-    disconnect(leaves);
-    for (struct leaf *leaf = TAILQ_FIRST(&leaves->by_use), *next; leaf; leaf = next) {
+    disconnect(leaf_cache);
+    for (struct leaf *leaf = TAILQ_FIRST(&leaf_cache->by_use), *next; leaf; leaf = next) {
         next = TAILQ_NEXT(leaf, link);
-        evict(leaves, leaf);
+        evict(leaf_cache, leaf);
     }
-    EVP_PKEY_free(leaves->key);
-    certificates_free(leaves->chain);
-    leaves->key = NULL;
-    leaves->chain = NULL;
-    leaves->unanswered = 0;
+    EVP_PKEY_free(leaf_cache->key);
+    certificates_free(leaf_cache->chain);
+    leaf_cache->key = NULL;
+    leaf_cache->chain = NULL;
+    leaf_cache->unanswered = 0;
 }
 
-struct leaves *leaves_new(struct loop *loop)
+struct leaf_cache *leaf_cache_new(struct loop *loop)
 {
-    struct leaves *leaves = xcalloc(1, sizeof *leaves);
+    struct leaf_cache *leaf_cache = xcalloc(1, sizeof *leaf_cache);
 
-    leaves->loop = loop;
-    leaves->fd = -1;
-    leaves->message = xmalloc(LEAF_MESSAGE_MAX);
-    TAILQ_INIT(&leaves->by_use);
-    TAILQ_INIT(&leaves->queue);
-    return leaves;
+    leaf_cache->loop = loop;
+    leaf_cache->fd = -1;
+    leaf_cache->message = xmalloc(LEAF_MESSAGE_MAX);
+    TAILQ_INIT(&leaf_cache->by_use);
+    TAILQ_INIT(&leaf_cache->queue);
+    return leaf_cache;
 }
 
 static void abandon(void *value)
@@ -223,75 +224,75 @@ static void abandon(void *value)
     free(minting);
 }
 
-void leaves_free(struct leaves *leaves)
+void leaf_cache_free(struct leaf_cache *leaf_cache)
 {
-    if (!leaves)
+    if (!leaf_cache)
         return;
-    forget_signer(leaves);
-    table_free(&leaves->cached, NULL);
-    table_free(&leaves->mintings, abandon);
-    free(leaves->message);
-    free(leaves);
+    forget_signer(leaf_cache);
+    table_free(&leaf_cache->cached, NULL);
+    table_free(&leaf_cache->mintings, abandon);
+    free(leaf_cache->message);
+    free(leaf_cache);
 }
 
-void leaves_connect(struct leaves *leaves, int fd)
+void leaf_cache_connect(struct leaf_cache *leaf_cache, int fd)
 {
     struct minting *minting;
 
-    forget_signer(leaves);
-    leaves->fd = fd;
-    event_assign(&leaves->readable, loop_base(leaves->loop), fd, EV_READ | EV_PERSIST, on_readable,
-                 leaves);
-    event_add(&leaves->readable, NULL);
+    forget_signer(leaf_cache);
+    leaf_cache->fd = fd;
+    event_assign(&leaf_cache->readable, loop_base(leaf_cache->loop), fd, EV_READ | EV_PERSIST,
+                 on_readable, leaf_cache);
+    event_add(&leaf_cache->readable, NULL);
 
-    for (size_t cursor = 0; (minting = table_next(&leaves->mintings, &cursor));) {
+    for (size_t cursor = 0; (minting = table_next(&leaf_cache->mintings, &cursor));) {
         if (minting->stage == MINTING_ASKED) {
             minting->stage = MINTING_QUEUED;
-            TAILQ_INSERT_HEAD(&leaves->queue, minting, link);
+            TAILQ_INSERT_HEAD(&leaf_cache->queue, minting, link);
         }
     }
-    ask_signer(leaves);
+    ask_signer(leaf_cache);
 }
 
-static struct minting *start_minting(struct leaves *leaves, const struct host *host)
+static struct minting *start_minting(struct leaf_cache *leaf_cache, const struct host *host)
 {
     struct minting *minting = xcalloc(1, sizeof *minting);
 
-    minting->leaves = leaves;
+    minting->leaf_cache = leaf_cache;
     minting->host = *host;
     TAILQ_INIT(&minting->waits);
-    timer_init(&minting->timer, leaves->loop, on_timeout);
+    timer_init(&minting->timer, leaf_cache->loop, on_timeout);
     timer_set(&minting->timer, SIGNER_TIMEOUT_MS);
-    table_put(&leaves->mintings, host_slice(&minting->host), minting);
-    TAILQ_INSERT_TAIL(&leaves->queue, minting, link);
-    ask_signer(leaves);
+    table_put(&leaf_cache->mintings, host_slice(&minting->host), minting);
+    TAILQ_INSERT_TAIL(&leaf_cache->queue, minting, link);
+    ask_signer(leaf_cache);
     return minting;
 }
 
-const struct leaf *leaves_get(struct leaves *leaves, const struct host *host,
-                              struct leaf_wait *wait)
+const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, const struct host *host,
+                                  struct leaf_wait *wait)
 {
-    struct leaf *leaf = table_get(&leaves->cached, host_slice(host));
+    struct leaf *leaf = table_get(&leaf_cache->cached, host_slice(host));
     int64_t now = clock_wall_ms() / 1000;
 
-    leaves_cancel(leaves, wait);
+    leaf_cache_cancel(leaf_cache, wait);
     if (leaf && now >= leaf->term.from && now < leaf->term.until) {
-        TAILQ_REMOVE(&leaves->by_use, leaf, link);
-        TAILQ_INSERT_TAIL(&leaves->by_use, leaf, link);
+        TAILQ_REMOVE(&leaf_cache->by_use, leaf, link);
+        TAILQ_INSERT_TAIL(&leaf_cache->by_use, leaf, link);
         return leaf;
     }
 
-    struct minting *minting = table_get(&leaves->mintings, host_slice(host));
-    wait->minting = minting ? minting : start_minting(leaves, host);
+    struct minting *minting = table_get(&leaf_cache->mintings, host_slice(host));
+    wait->minting = minting ? minting : start_minting(leaf_cache, host);
     TAILQ_INSERT_TAIL(&wait->minting->waits, wait, link);
     return NULL;
 }
 
-void leaves_cancel(struct leaves *leaves, struct leaf_wait *wait)
+void leaf_cache_cancel(struct leaf_cache *leaf_cache, struct leaf_wait *wait)
 {
     struct minting *minting = wait->minting;
 
-    (void)leaves;
+    (void)leaf_cache;
     if (!minting)
         return;
     TAILQ_REMOVE(&minting->waits, wait, link);
@@ -302,5 +303,6 @@ void leaves_cancel(struct leaves *leaves, struct leaf_wait *wait)
 
 bool leaf_install(const struct leaf *leaf, SSL *ssl)
 {
-    return SSL_use_cert_and_key(ssl, leaf->certificate, leaf->leaves->key, leaf->leaves->chain, 1);
+    return SSL_use_cert_and_key(ssl, leaf->certificate, leaf->leaf_cache->key,
+                                leaf->leaf_cache->chain, 1);
 }

@@ -6,9 +6,9 @@
 #include "common/net/host.h"
 #include "proxy/io/loop.h"
 
-enum { LEAVES_CACHED_MAX = 2048 };
+enum { LEAF_CACHE_MAX = 2048 };
 
-struct leaves;
+struct leaf_cache;
 struct leaf;
 
 /* Embedded, zeroed, in whoever waits for a leaf. */
@@ -21,19 +21,19 @@ struct leaf_wait {
     TAILQ_ENTRY(leaf_wait) link;
 };
 
-struct leaves *leaves_new(struct loop *loop);
-void leaves_free(struct leaves *leaves);
+struct leaf_cache *leaf_cache_new(struct loop *loop);
+void leaf_cache_free(struct leaf_cache *leaf_cache);
 
 /* Takes over `fd`, the socket to a new signer. Empties the cache, since the CA may have changed,
  * and asks again for the leaves that are awaited. */
-void leaves_connect(struct leaves *leaves, int fd);
+void leaf_cache_connect(struct leaf_cache *leaf_cache, int fd);
 
 /* The cached leaf, valid until the loop next turns. Else returns NULL, and calls wait->done once,
  * within a bounded time and never from inside this call. */
-const struct leaf *leaves_get(struct leaves *leaves, const struct host *host,
-                              struct leaf_wait *wait);
+const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, const struct host *host,
+                                  struct leaf_wait *wait);
 /* Harmless if it is not waiting. */
-void leaves_cancel(struct leaves *leaves, struct leaf_wait *wait);
+void leaf_cache_cancel(struct leaf_cache *leaf_cache, struct leaf_wait *wait);
 
 /* Gives `ssl` the certificate, its key and the CA's chain. */
 bool leaf_install(const struct leaf *leaf, SSL *ssl);

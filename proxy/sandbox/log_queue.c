@@ -22,7 +22,7 @@ struct batch {
     TAILQ_ENTRY(batch) link;
 };
 
-struct audit {
+struct log_queue {
     struct loop *loop;
     int fd;
     struct event readable, writable;
@@ -39,83 +39,84 @@ struct audit {
 
     uint64_t issued, written;    /* tickets */
     uint64_t void_from, void_to; /* among these, some will never be written */
-    TAILQ_HEAD(waits, audit_wait) waits;
+    TAILQ_HEAD(waits, log_queue_wait) waits;
 };
 
-static struct batch *add_batch(struct audit *audit)
+static struct batch *add_batch(struct log_queue *log_queue)
 {
     struct batch *batch = xcalloc(1, sizeof(*batch));
 
-    TAILQ_INSERT_TAIL(&audit->batches, batch, link);
-    audit->batch_count++;
+    TAILQ_INSERT_TAIL(&log_queue->batches, batch, link);
+    log_queue->batch_count++;
     return batch;
 }
 
-static void remove_batch(struct audit *audit, struct batch *batch)
+static void remove_batch(struct log_queue *log_queue, struct batch *batch)
 {
-    TAILQ_REMOVE(&audit->batches, batch, link);
-    audit->batch_count--;
+    TAILQ_REMOVE(&log_queue->batches, batch, link);
+    log_queue->batch_count--;
     buffer_free(&batch->records);
     free(batch);
 }
 
-static void void_tickets(struct audit *audit, uint64_t from, uint64_t to)
+static void void_tickets(struct log_queue *log_queue, uint64_t from, uint64_t to)
 {
-    if (audit->void_to == 0 || from < audit->void_from)
-        audit->void_from = from;
-    if (to > audit->void_to)
-        audit->void_to = to;
+    if (log_queue->void_to == 0 || from < log_queue->void_from)
+        log_queue->void_from = from;
+    if (to > log_queue->void_to)
+        log_queue->void_to = to;
 }
 
-static bool is_void(const struct audit *audit, uint64_t ticket)
+static bool is_void(const struct log_queue *log_queue, uint64_t ticket)
 {
-    return ticket >= audit->void_from && ticket <= audit->void_to;
+    return ticket >= log_queue->void_from && ticket <= log_queue->void_to;
 }
 
-bool audit_is_written(const struct audit *audit, uint64_t ticket)
+bool log_queue_is_written(const struct log_queue *log_queue, uint64_t ticket)
 {
-    return ticket <= audit->written && !is_void(audit, ticket);
+    return ticket <= log_queue->written && !is_void(log_queue, ticket);
 }
 
-bool audit_is_available(const struct audit *audit)
+bool log_queue_is_available(const struct log_queue *log_queue)
 {
-    return !audit->unavailable && !audit->silent && audit->batch_count < BACKLOG_MAX;
+    return !log_queue->unavailable && !log_queue->silent && log_queue->batch_count < BACKLOG_MAX;
 }
 
-static bool is_settled(const struct audit *audit, uint64_t ticket)
+static bool is_settled(const struct log_queue *log_queue, uint64_t ticket)
 {
-    return ticket <= audit->written || is_void(audit, ticket) || !audit_is_available(audit);
+    return ticket <= log_queue->written || is_void(log_queue, ticket) ||
+           !log_queue_is_available(log_queue);
 }
 
 /* Waits are in the order of their tickets. A callback may cancel any of them, or add one. */
 static void settle(struct task *task)
 {
-    struct audit *audit = CONTAINER_OF(task, struct audit, settle);
-    struct audit_wait *wait;
+    struct log_queue *log_queue = CONTAINER_OF(task, struct log_queue, settle);
+    struct log_queue_wait *wait;
 
-    while ((wait = TAILQ_FIRST(&audit->waits)) && is_settled(audit, wait->ticket)) {
-        audit_cancel(audit, wait);
-        wait->done(wait, audit_is_written(audit, wait->ticket));
+    while ((wait = TAILQ_FIRST(&log_queue->waits)) && is_settled(log_queue, wait->ticket)) {
+        log_queue_cancel(log_queue, wait);
+        wait->done(wait, log_queue_is_written(log_queue, wait->ticket));
     }
 }
 
-static void give_up(struct audit *audit)
+static void give_up(struct log_queue *log_queue)
 {
-    audit->silent = true;
-    loop_defer(audit->loop, &audit->settle);
+    log_queue->silent = true;
+    loop_defer(log_queue->loop, &log_queue->settle);
 }
 
 static void patience_ended(struct timer *timer)
 {
-    struct audit *audit = CONTAINER_OF(timer, struct audit, patience);
+    struct log_queue *log_queue = CONTAINER_OF(timer, struct log_queue, patience);
 
-    if (!TAILQ_EMPTY(&audit->waits))
-        give_up(audit);
+    if (!TAILQ_EMPTY(&log_queue->waits))
+        give_up(log_queue);
 }
 
 static void receipt_arrived(evutil_socket_t fd, short what, void *argument)
 {
-    struct audit *audit = argument;
+    struct log_queue *log_queue = argument;
     struct log_receipt receipt;
     ssize_t got = recv(fd, &receipt, sizeof(receipt), MSG_DONTWAIT);
 
@@ -123,44 +124,44 @@ static void receipt_arrived(evutil_socket_t fd, short what, void *argument)
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (got != sizeof(receipt)) {
-        event_del(&audit->readable);
-        give_up(audit);
+        event_del(&log_queue->readable);
+        give_up(log_queue);
         return;
     }
-    if (receipt.dropped > audit->written)
-        void_tickets(audit, audit->written + 1, receipt.dropped);
-    audit->written = receipt.written;
-    audit->unavailable = receipt.condition != LOG_AVAILABLE;
-    audit->silent = false;
-    timer_set(&audit->patience, RECEIPT_WAIT_MS);
-    loop_defer(audit->loop, &audit->settle);
+    if (receipt.dropped > log_queue->written)
+        void_tickets(log_queue, log_queue->written + 1, receipt.dropped);
+    log_queue->written = receipt.written;
+    log_queue->unavailable = receipt.condition != LOG_AVAILABLE;
+    log_queue->silent = false;
+    timer_set(&log_queue->patience, RECEIPT_WAIT_MS);
+    loop_defer(log_queue->loop, &log_queue->settle);
 }
 
-static bool send_batch(struct audit *audit, const struct batch *batch)
+static bool send_batch(struct log_queue *log_queue, const struct batch *batch)
 {
     struct slice records = buffer_slice(&batch->records);
-    struct log_batch_head head = {batch->ticket, audit->lost};
+    struct log_batch_head head = {batch->ticket, log_queue->lost};
     struct iovec parts[] = {{&head, sizeof(head)}, {(void *)records.data, records.length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
 
-    if (TEMP_FAILURE_RETRY(sendmsg(audit->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)) < 0)
+    if (TEMP_FAILURE_RETRY(sendmsg(log_queue->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)) < 0)
         return false;
-    audit->lost = 0;
+    log_queue->lost = 0;
     return true;
 }
 
 /* False, with errno, if some remain. */
-static bool send_batches(struct audit *audit)
+static bool send_batches(struct log_queue *log_queue)
 {
-    struct batch *batch = TAILQ_FIRST(&audit->batches);
+    struct batch *batch = TAILQ_FIRST(&log_queue->batches);
 
     while (buffer_length(&batch->records)) {
         struct batch *next = TAILQ_NEXT(batch, link);
 
-        if (!send_batch(audit, batch))
+        if (!send_batch(log_queue, batch))
             return false;
         if (next) {
-            remove_batch(audit, batch);
+            remove_batch(log_queue, batch);
             batch = next;
         } else {
             buffer_clear(&batch->records);
@@ -170,144 +171,144 @@ static bool send_batches(struct audit *audit)
     return true;
 }
 
-void audit_flush(struct audit *audit)
+void log_queue_flush(struct log_queue *log_queue)
 {
-    audit->blocked = !send_batches(audit);
-    if (!audit->blocked)
+    log_queue->blocked = !send_batches(log_queue);
+    if (!log_queue->blocked)
         return;
     if (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM)
-        event_add(&audit->writable, NULL);
+        event_add(&log_queue->writable, NULL);
     else
-        give_up(audit);
+        give_up(log_queue);
 }
 
 static void became_writable(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    audit_flush(argument);
+    log_queue_flush(argument);
 }
 
 static void send_at_end_of_turn(struct task *task)
 {
-    struct audit *audit = CONTAINER_OF(task, struct audit, send);
+    struct log_queue *log_queue = CONTAINER_OF(task, struct log_queue, send);
 
-    if (!audit->blocked)
-        audit_flush(audit);
+    if (!log_queue->blocked)
+        log_queue_flush(log_queue);
 }
 
 static void lazy_time_came(struct timer *timer)
 {
-    send_at_end_of_turn(&CONTAINER_OF(timer, struct audit, lazy)->send);
+    send_at_end_of_turn(&CONTAINER_OF(timer, struct log_queue, lazy)->send);
 }
 
 /* Returns the batch that took the record, or NULL if there is no room. */
-static struct batch *enqueue(struct audit *audit, const struct record *record)
+static struct batch *enqueue(struct log_queue *log_queue, const struct record *record)
 {
-    struct batch *batch = TAILQ_LAST(&audit->batches, batches);
+    struct batch *batch = TAILQ_LAST(&log_queue->batches, batches);
 
     if (sizeof(struct log_batch_head) + buffer_length(&batch->records) + LOG_PACKED_MAX >
         LOG_BATCH_MAX) {
-        if (audit->batch_count == BACKLOG_MAX) {
-            audit->lost += record_weight(record);
+        if (log_queue->batch_count == BACKLOG_MAX) {
+            log_queue->lost += record_weight(record);
             return NULL;
         }
-        batch = add_batch(audit);
-        loop_defer(audit->loop, &audit->send);
+        batch = add_batch(log_queue);
+        loop_defer(log_queue->loop, &log_queue->send);
     }
     log_batch_pack(record, &batch->records);
     return batch;
 }
 
-void audit_emit(struct audit *audit, const struct record *record)
+void log_queue_emit(struct log_queue *log_queue, const struct record *record)
 {
-    int64_t now_ms = loop_now_ms(audit->loop);
+    int64_t now_ms = loop_now_ms(log_queue->loop);
 
-    if (buffer_length(&TAILQ_FIRST(&audit->batches)->records) == 0)
-        audit->oldest_ms = now_ms;
-    if (now_ms - audit->oldest_ms < BUSY_LAZY_MS)
-        timer_set(&audit->lazy, LAZY_MS);
+    if (buffer_length(&TAILQ_FIRST(&log_queue->batches)->records) == 0)
+        log_queue->oldest_ms = now_ms;
+    if (now_ms - log_queue->oldest_ms < BUSY_LAZY_MS)
+        timer_set(&log_queue->lazy, LAZY_MS);
     else
-        loop_defer(audit->loop, &audit->send);
-    enqueue(audit, record);
+        loop_defer(log_queue->loop, &log_queue->send);
+    enqueue(log_queue, record);
 }
 
-uint64_t audit_emit_ahead(struct audit *audit, const struct record *record)
+uint64_t log_queue_emit_ahead(struct log_queue *log_queue, const struct record *record)
 {
-    struct batch *batch = enqueue(audit, record);
-    uint64_t ticket = ++audit->issued;
+    struct batch *batch = enqueue(log_queue, record);
+    uint64_t ticket = ++log_queue->issued;
 
     if (batch)
         batch->ticket = ticket;
     else
-        void_tickets(audit, ticket, ticket);
-    loop_defer(audit->loop, &audit->send);
+        void_tickets(log_queue, ticket, ticket);
+    loop_defer(log_queue->loop, &log_queue->send);
     return ticket;
 }
 
-void audit_await(struct audit *audit, uint64_t ticket, struct audit_wait *wait)
+void log_queue_await(struct log_queue *log_queue, uint64_t ticket, struct log_queue_wait *wait)
 {
-    audit_cancel(audit, wait);
-    if (TAILQ_EMPTY(&audit->waits))
-        timer_set(&audit->patience, RECEIPT_WAIT_MS);
+    log_queue_cancel(log_queue, wait);
+    if (TAILQ_EMPTY(&log_queue->waits))
+        timer_set(&log_queue->patience, RECEIPT_WAIT_MS);
     wait->ticket = ticket;
     wait->waiting = true;
 
-    struct audit_wait *before = TAILQ_LAST(&audit->waits, waits);
+    struct log_queue_wait *before = TAILQ_LAST(&log_queue->waits, waits);
 
     while (before && before->ticket > ticket)
         before = TAILQ_PREV(before, waits, link);
     if (before)
-        TAILQ_INSERT_AFTER(&audit->waits, before, wait, link);
+        TAILQ_INSERT_AFTER(&log_queue->waits, before, wait, link);
     else
-        TAILQ_INSERT_HEAD(&audit->waits, wait, link);
-    if (is_settled(audit, ticket))
-        loop_defer(audit->loop, &audit->settle);
+        TAILQ_INSERT_HEAD(&log_queue->waits, wait, link);
+    if (is_settled(log_queue, ticket))
+        loop_defer(log_queue->loop, &log_queue->settle);
 }
 
-void audit_cancel(struct audit *audit, struct audit_wait *wait)
+void log_queue_cancel(struct log_queue *log_queue, struct log_queue_wait *wait)
 {
     if (wait->waiting)
-        TAILQ_REMOVE(&audit->waits, wait, link);
+        TAILQ_REMOVE(&log_queue->waits, wait, link);
     wait->waiting = false;
 }
 
-struct audit *audit_new(struct loop *loop, int fd)
+struct log_queue *log_queue_new(struct loop *loop, int fd)
 {
-    struct audit *audit = xcalloc(1, sizeof(*audit));
+    struct log_queue *log_queue = xcalloc(1, sizeof(*log_queue));
 
-    audit->loop = loop;
-    audit->fd = fd;
-    audit->send.run = send_at_end_of_turn;
-    audit->settle.run = settle;
-    TAILQ_INIT(&audit->batches);
-    TAILQ_INIT(&audit->waits);
-    add_batch(audit);
-    timer_init(&audit->lazy, loop, lazy_time_came);
-    timer_init(&audit->patience, loop, patience_ended);
-    event_assign(&audit->readable, loop_base(loop), fd, EV_READ | EV_PERSIST, receipt_arrived,
-                 audit);
-    event_assign(&audit->writable, loop_base(loop), fd, EV_WRITE, became_writable, audit);
-    event_add(&audit->readable, NULL);
-    return audit;
+    log_queue->loop = loop;
+    log_queue->fd = fd;
+    log_queue->send.run = send_at_end_of_turn;
+    log_queue->settle.run = settle;
+    TAILQ_INIT(&log_queue->batches);
+    TAILQ_INIT(&log_queue->waits);
+    add_batch(log_queue);
+    timer_init(&log_queue->lazy, loop, lazy_time_came);
+    timer_init(&log_queue->patience, loop, patience_ended);
+    event_assign(&log_queue->readable, loop_base(loop), fd, EV_READ | EV_PERSIST, receipt_arrived,
+                 log_queue);
+    event_assign(&log_queue->writable, loop_base(loop), fd, EV_WRITE, became_writable, log_queue);
+    event_add(&log_queue->readable, NULL);
+    return log_queue;
 }
 
-void audit_free(struct audit *audit)
+void log_queue_free(struct log_queue *log_queue)
 {
-    struct pollfd room = {.fd = audit->fd, .events = POLLOUT};
+    struct pollfd room = {.fd = log_queue->fd, .events = POLLOUT};
 
-    while (!send_batches(audit) && errno == EAGAIN && poll(&room, 1, LAST_SEND_WAIT_MS) > 0)
+    while (!send_batches(log_queue) && errno == EAGAIN && poll(&room, 1, LAST_SEND_WAIT_MS) > 0)
         continue;
-    event_del(&audit->readable);
-    event_del(&audit->writable);
-    loop_cancel(audit->loop, &audit->send);
-    loop_cancel(audit->loop, &audit->settle);
-    timer_stop(&audit->lazy);
-    timer_stop(&audit->patience);
-    for (struct batch *batch = TAILQ_FIRST(&audit->batches), *next; batch; batch = next) {
+    event_del(&log_queue->readable);
+    event_del(&log_queue->writable);
+    loop_cancel(log_queue->loop, &log_queue->send);
+    loop_cancel(log_queue->loop, &log_queue->settle);
+    timer_stop(&log_queue->lazy);
+    timer_stop(&log_queue->patience);
+    for (struct batch *batch = TAILQ_FIRST(&log_queue->batches), *next; batch; batch = next) {
         next = TAILQ_NEXT(batch, link);
-        remove_batch(audit, batch);
+        remove_batch(log_queue, batch);
     }
-    close(audit->fd);
-    free(audit);
+    close(log_queue->fd);
+    free(log_queue);
 }

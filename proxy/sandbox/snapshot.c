@@ -34,21 +34,21 @@ static int compare_listener(const void *key, const void *element)
     return (id > other) - (id < other);
 }
 
-const struct sandbox *world_sandbox(const struct world *world, uint64_t id)
+const struct sandbox *snapshot_sandbox(const struct snapshot *snapshot, uint64_t id)
 {
-    const struct sandbox *const *found = world->sandbox_count
-                                             ? bsearch(&id, world->sandboxes, world->sandbox_count,
-                                                       sizeof(struct sandbox *), compare_sandbox)
-                                             : NULL;
+    const struct sandbox *const *found =
+        snapshot->sandbox_count ? bsearch(&id, snapshot->sandboxes, snapshot->sandbox_count,
+                                          sizeof(struct sandbox *), compare_sandbox)
+                                : NULL;
 
     return found ? *found : NULL;
 }
 
-const struct listener *world_listener(const struct world *world, uint64_t id)
+const struct listener *snapshot_listener(const struct snapshot *snapshot, uint64_t id)
 {
-    return world->listener_count ? bsearch(&id, world->listeners, world->listener_count,
-                                           sizeof(*world->listeners), compare_listener)
-                                 : NULL;
+    return snapshot->listener_count ? bsearch(&id, snapshot->listeners, snapshot->listener_count,
+                                              sizeof(*snapshot->listeners), compare_listener)
+                                    : NULL;
 }
 
 static bool admits_source(const struct sandbox *sandbox, const struct address *client)

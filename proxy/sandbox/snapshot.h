@@ -8,12 +8,13 @@
 #include "rules/judge.h"
 
 /* What outlives the snapshots of one sandbox. */
-struct sandbox_life {
+struct sandbox_runtime {
     atomic_size_t clients;      /* its open connections */
     atomic_size_t flows;        /* its requests and tunnels, each of which may dial */
     atomic_size_t stream_bytes; /* the memory that its open HTTP/2 requests take */
-    struct account *account;
-    _Atomic(struct names *) names; /* NULL until it has a DNS or transparent listener */
+    struct usage_counters *account;
+    _Atomic(struct synthetic_addresses *)
+        synthetic_addresses; /* NULL until it has a DNS or transparent listener */
 };
 
 struct sandbox {
@@ -23,8 +24,8 @@ struct sandbox {
     struct ruleset rules;
     const char *paused_by;         /* its own name or an ancestor's; NULL if it is not paused */
     const struct secrets *secrets; /* NULL if it has none */
-    const struct formats *formats; /* what leak scanning looks for; the same for all */
-    struct sandbox_life *life;     /* valid as long as a snapshot holds the sandbox */
+    const struct leak_patterns *leak_patterns; /* what leak scanning looks for; the same for all */
+    struct sandbox_runtime *runtime;           /* valid as long as a snapshot holds the sandbox */
 
     /* What a client must have, besides the port. */
     struct slice token;
@@ -54,7 +55,7 @@ struct listener {
     size_t sandbox_count;
 };
 
-struct world {
+struct snapshot {
     const struct listener *listeners; /* by rising id */
     size_t listener_count;
     const struct sandbox **sandboxes; /* by rising id */
@@ -63,8 +64,8 @@ struct world {
 };
 
 /* NULL if it is gone. */
-const struct sandbox *world_sandbox(const struct world *world, uint64_t id);
-const struct listener *world_listener(const struct world *world, uint64_t id);
+const struct sandbox *snapshot_sandbox(const struct snapshot *snapshot, uint64_t id);
+const struct listener *snapshot_listener(const struct snapshot *snapshot, uint64_t id);
 
 /* What a client presented. Without a way to present any, as for captured traffic, pass NULL. */
 struct credentials {

@@ -8,16 +8,19 @@ enum { NAMES_MAX = 65536, NAMES_FILE_MAX = 4 << 20 };
 
 /* Takes over `fd`, the sandbox's names file, which may be empty and is open to read and write. It
  * is closed on failure too. Addresses given out of an earlier range keep their meaning. */
-struct names *names_open(int fd, const struct cidr *range, struct diag *diag);
-void names_close(struct names *names);
+struct synthetic_addresses *synthetic_addresses_open(int fd, const struct cidr *range,
+                                                     struct diag *diag);
+void synthetic_addresses_close(struct synthetic_addresses *synthetic_addresses);
 
 /* The name that was given `address`. False for the sinkhole, for an address never handed out, and
- * if `names` is NULL. */
-bool names_find(struct names *names, const struct address *address, struct host *name);
+ * if `synthetic_addresses` is NULL. */
+bool synthetic_addresses_find(struct synthetic_addresses *synthetic_addresses,
+                              const struct address *address, struct host *name);
 
 /* The address of `name`, which is in the file by the time that it is returned. False if there is
  * no room for another name, in the range, in the table or on the disk. */
-bool names_assign(struct names *names, const struct host *name, struct address *address);
+bool synthetic_addresses_assign(struct synthetic_addresses *synthetic_addresses,
+                                const struct host *name, struct address *address);
 
 /* The one address that stands for no name. */
-struct address names_sinkhole(const struct names *names);
+struct address synthetic_addresses_sinkhole(const struct synthetic_addresses *synthetic_addresses);

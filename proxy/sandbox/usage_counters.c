@@ -10,15 +10,15 @@ enum { JUMP_MS = 1000 };
 
 _Static_assert(LEDGER_TALLIES > 2 * LIMIT_SCOPES_MAX, "two snapshots' scopes can be live at once");
 
-struct account *account_open(int fd, struct diag *diag)
+struct usage_counters *usage_counters_open(int fd, struct diag *diag)
 {
-    struct ledger *ledger = ledger_map(fd, diag);
+    struct usage_file *usage_file = usage_file_map(fd, diag);
 
     close(fd);
-    if (!ledger)
+    if (!usage_file)
         return NULL;
 
-    struct account *account = xcalloc(1, sizeof *account);
+    struct usage_counters *account = xcalloc(1, sizeof *account);
     pthread_mutexattr_t attributes;
 
     /* It is held for some dozens of instructions: spinning beats a system call. */
@@ -26,23 +26,23 @@ struct account *account_open(int fd, struct diag *diag)
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
     pthread_mutex_init(&account->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    account->ledger = ledger;
-    account->totals.tally = &ledger->tallies[0];
+    account->usage_file = usage_file;
+    account->totals.tally = &usage_file->tallies[0];
     account->skew_ms = clock_wall_ms() - clock_steady_ms();
     return account;
 }
 
-void account_close(struct account *account)
+void usage_counters_close(struct usage_counters *account)
 {
     if (!account)
         return;
     pthread_mutex_destroy(&account->lock);
-    ledger_unmap(account->ledger);
+    usage_file_unmap(account->usage_file);
     free(account->scoped);
     free(account);
 }
 
-static struct counter *spare_counter(struct account *account, const struct limit_set *set)
+static struct counter *spare_counter(struct usage_counters *account, const struct limit_set *set)
 {
     struct counter *spare = NULL;
 
@@ -57,11 +57,11 @@ static struct counter *spare_counter(struct account *account, const struct limit
     return spare;
 }
 
-struct counter *account_counter(struct account *account, const struct limit_set *set,
-                                const struct limit_scope *scope)
+struct counter *usage_counters_counter(struct usage_counters *account, const struct limit_set *set,
+                                       const struct limit_scope *scope)
 {
-    struct tally *first = &account->ledger->tallies[1];
-    const struct tally *tally = ledger_find(account->ledger, scope->key);
+    struct tally *first = &account->usage_file->tallies[1];
+    const struct tally *tally = usage_file_find(account->usage_file, scope->key);
 
     if (!account->scoped) {
         account->scoped = xcalloc(LEDGER_TALLIES - 1, sizeof *account->scoped);
@@ -81,7 +81,7 @@ struct counter *account_counter(struct account *account, const struct limit_set 
 }
 
 /* A jump forward is left to count: it may be a machine that slept. */
-static void follow_clock(struct account *account, int64_t skew_ms)
+static void follow_clock(struct usage_counters *account, int64_t skew_ms)
 {
     int64_t jump_ms = skew_ms - account->skew_ms;
 
@@ -89,7 +89,7 @@ static void follow_clock(struct account *account, int64_t skew_ms)
         return;
     account->skew_ms = skew_ms;
     for (size_t i = 0; jump_ms < 0 && i < LEDGER_TALLIES; i++) {
-        _Atomic int64_t *started_ms = &account->ledger->tallies[i].started_ms;
+        _Atomic int64_t *started_ms = &account->usage_file->tallies[i].started_ms;
         int64_t old = *started_ms;
 
         if (old)
@@ -107,8 +107,8 @@ static void follow_window(struct tally *tally, int64_t current)
         tally->window = current;
 }
 
-int64_t account_advance(struct account *account, struct counter *counter, enum limit_window window,
-                        int64_t wall_ms, int64_t steady_ms)
+int64_t usage_counters_advance(struct usage_counters *account, struct counter *counter,
+                               enum limit_window window, int64_t wall_ms, int64_t steady_ms)
 {
     struct tally *tally = counter->tally;
 

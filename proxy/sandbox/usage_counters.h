@@ -15,27 +15,27 @@ struct counter {
     int64_t paid_ns;      /* --rate: when the bytes sent so far will have been earned */
 };
 
-struct account {
+struct usage_counters {
     /* That of a sandbox with no parent guards every decision under a limit in its whole family,
      * which is what makes a charge to several counters one step. */
     pthread_mutex_t lock;
-    struct ledger *ledger;
+    struct usage_file *usage_file;
     struct counter totals;
     struct counter *scoped; /* one for each other tally, once any is needed */
     int64_t skew_ms;        /* the wall clock less the steady one, when last read */
 };
 
-/* Takes over `fd`, from ledger_open(). */
-struct account *account_open(int fd, struct diag *diag);
-void account_close(struct account *account);
+/* Takes over `fd`, from usage_file_open(). */
+struct usage_counters *usage_counters_open(int fd, struct diag *diag);
+void usage_counters_close(struct usage_counters *account);
 
 /* The rest need the family's lock. */
 
 /* The counter of a scope of `set`. If it has none, it gets one that no longer serves any. */
-struct counter *account_counter(struct account *account, const struct limit_set *set,
-                                const struct limit_scope *scope);
+struct counter *usage_counters_counter(struct usage_counters *account, const struct limit_set *set,
+                                       const struct limit_scope *scope);
 
 /* Starts the counter's next window if that is due, and returns for how long its --duration has
  * run. A clock that is set back returns neither bytes nor time. */
-int64_t account_advance(struct account *account, struct counter *counter, enum limit_window window,
-                        int64_t wall_ms, int64_t steady_ms);
+int64_t usage_counters_advance(struct usage_counters *account, struct counter *counter,
+                               enum limit_window window, int64_t wall_ms, int64_t steady_ms);

@@ -6,7 +6,7 @@
 #include "secrets/secrets.h"
 
 /* False if the lender's file is at fault, in which case its own old secrets stay in force too. */
-static bool read_lender(const struct entry *entry, struct secrets **lender)
+static bool read_lender(const struct sandbox_entry *entry, struct secrets **lender)
 {
     char path[SANDBOX_PATH_SIZE];
     struct buffer text = {0};
@@ -44,7 +44,7 @@ static bool renew(json_t *own, const json_t *originals)
     return borrows;
 }
 
-void loans_follow(struct entry *entry, struct job *job)
+void borrowed_secrets_follow(struct sandbox_entry *entry, struct completion *completion)
 {
     const struct text *text = &entry->good[PART_SECRETS];
     struct secrets *lender = NULL;
@@ -58,7 +58,7 @@ void loans_follow(struct entry *entry, struct job *job)
               lender ? json_object_get(lender->document, "secrets") : NULL)) {
         char *renewed = must(json_dumps(document, JSON_INDENT(2)));
 
-        entry_send_text(entry, PART_SECRETS, slice_of(renewed), job);
+        sandbox_entry_send_text(entry, PART_SECRETS, slice_of(renewed), completion);
         free(renewed);
     }
     json_decref(document);

@@ -6,4 +6,4 @@
 
 /* Call it when the secrets of the sandbox that `entry` extends may have changed. It does nothing
  * for a sandbox that has borrowed none. */
-void loans_follow(struct entry *entry, struct job *job);
+void borrowed_secrets_follow(struct sandbox_entry *entry, struct completion *completion);

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "proxy/worker/main_thread.h"
 #include "proxy/supervisor/spawn.h"
+#include "proxy/worker/main_thread.h"
 
 enum {
     FIRST_DELAY_MS = 50,
@@ -37,23 +37,23 @@ void child_note_confinement(struct child *child, const json_t *report)
     child->confinement = json_incref(json_object_get(report, "confinement"));
 }
 
-static void on_greeted(void *context, const json_t *reply, struct job *job)
+static void on_greeted(void *context, const json_t *reply, struct completion *completion)
 {
     struct children *children = context;
 
-    (void)job;
+    (void)completion;
     if (json_object_get(reply, "error"))
         supervisor_fail(children->supervisor, message_text(reply, "error"));
     else
         child_note_confinement(&children->proxy, reply);
 }
 
-void children_greet_proxy(struct children *children, struct job *job)
+void children_set_up_proxy(struct children *children, struct completion *completion)
 {
-    link_send(&children->supervisor->link, job,
-              &(struct errand){.json = json_pack("{ss}", "op", "start"),
-                               .answered = on_greeted,
-                               .context = children});
+    proxy_link_send(&children->supervisor->link, completion,
+                    &(struct proxy_request){.json = json_pack("{ss}", "op", "start"),
+                                            .answered = on_greeted,
+                                            .context = children});
 }
 
 static bool start_proxy(struct children *children, struct diag *diag)
@@ -61,10 +61,10 @@ static bool start_proxy(struct children *children, struct diag *diag)
     struct supervisor *supervisor = children->supervisor;
     const struct config *config = supervisor->config;
     size_t count = worker_count(children);
-    int audit_ends[WORKERS_MAX], kept[WORKERS_MAX + 2];
+    int log_queue_ends[WORKERS_MAX], kept[WORKERS_MAX + 2];
 
     children->proxy.started_ms = clock_steady_ms();
-    if (!spawn_socket_pairs(audit_ends, kept, count))
+    if (!spawn_socket_pairs(log_queue_ends, kept, count))
         return diag_errno(diag, "cannot start the proxy process");
     kept[count] = supervisor->link.far_end;
     /* The next daemon must wait until this process, too, has let go of the ports and counters. */
@@ -73,14 +73,14 @@ static bool start_proxy(struct children *children, struct diag *diag)
     pid_t pid = spawn_child("egressd-proxy", kept, count + 2);
 
     if (pid == 0)
-        exit(admin_run(&config->settings, config->confined, kept[count], kept));
+        exit(main_thread_run(&config->settings, config->confined, kept[count], kept));
     spawn_close_all(kept, count);
     if (pid < 0) {
-        spawn_close_all(audit_ends, count);
+        spawn_close_all(log_queue_ends, count);
         return diag_errno(diag, "cannot start the proxy process");
     }
     for (size_t i = 0; i < count; i++)
-        logger_attach(supervisor->logger, audit_ends[i]);
+        logger_attach(supervisor->logger, log_queue_ends[i]);
     close(supervisor->link.far_end);
     supervisor->link.far_end = -1;
     children->proxy.pid = pid;
@@ -91,9 +91,9 @@ static bool reopen_link(struct supervisor *supervisor, struct diag *diag)
 {
     if (supervisor->link.channel)
         return true;
-    if (!link_open(&supervisor->link, supervisor->loop, diag))
+    if (!proxy_link_open(&supervisor->link, supervisor->loop, diag))
         return false;
-    supervisor_brief_proxy(supervisor);
+    supervisor_configure_proxy(supervisor);
     return true;
 }
 
@@ -109,7 +109,7 @@ static void on_proxy_due(struct timer *timer)
     child_restart_later(&children->proxy);
 }
 
-static void on_link_broken(struct link *link)
+static void on_link_broken(struct proxy_link *link)
 {
     const struct supervisor *supervisor = CONTAINER_OF(link, struct supervisor, link);
 
@@ -138,11 +138,11 @@ static void bury_proxy(struct children *children, int status)
     struct supervisor *supervisor = children->supervisor;
 
     children->proxy.pid = 0;
-    channel_poll(supervisor->link.channel);
+    message_channel_poll(supervisor->link.channel);
     if (status != 0 || supervisor->phase != PHASE_STOPPING)
         report_end(supervisor, "proxy process", status);
     logger_set_serving(supervisor->logger, false);
-    link_close(&supervisor->link);
+    proxy_link_close(&supervisor->link);
     if (supervisor->phase != PHASE_STOPPING)
         reopen_link(supervisor, NULL);
     child_restart_later(&children->proxy);
@@ -212,13 +212,13 @@ static void fetch_before_forking(void)
     OSSL_DECODER_free(OSSL_DECODER_fetch(NULL, "EC", NULL));
 }
 
-void children_start(struct children *children, struct job *job)
+void children_start(struct children *children, struct completion *completion)
 {
     struct diag diag;
 
     fetch_before_forking();
     if (start_proxy(children, &diag))
-        children_await_signer(children, job);
+        children_await_signer(children, completion);
     else
         supervisor_fail(children->supervisor, diag.text);
 }
@@ -226,17 +226,17 @@ void children_start(struct children *children, struct job *job)
 void children_stop(struct children *children)
 {
     struct supervisor *supervisor = children->supervisor;
-    struct job *job = supervisor_chore(supervisor);
+    struct completion *completion = supervisor_background_task(supervisor);
 
     timer_stop(&children->proxy.restart);
     timer_stop(&children->signer.restart);
     timer_set(&children->deadline,
               supervisor->config->settings.timeouts.shutdown_ms + STOP_GRACE_MS);
     if (children->proxy.pid)
-        link_order(&supervisor->link, job, "stop");
+        proxy_link_order(&supervisor->link, completion, "stop");
     else
-        link_close(&supervisor->link);
-    job_release(job);
+        proxy_link_close(&supervisor->link);
+    completion_release(completion);
     children_stop_if_alone(children);
 }
 

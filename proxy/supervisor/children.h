@@ -2,9 +2,9 @@
  * supervisor. */
 #pragma once
 
-#include "proxy/supervisor/message_channel.h"
-#include "proxy/supervisor/config.h"
 #include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/config.h"
+#include "proxy/supervisor/message_channel.h"
 
 struct child {
     pid_t pid;           /* 0 while there is none */
@@ -20,10 +20,10 @@ struct child {
 /* A signer that is still loading the CA. The one before it serves until it has. */
 struct candidate {
     pid_t pid;
-    struct channel *channel;
+    struct message_channel *channel;
     json_t *report;
     int worker_ends[WORKERS_MAX];
-    struct job **waiting;
+    struct completion **waiting;
     size_t waiting_count;
 };
 
@@ -42,14 +42,14 @@ void children_init(struct children *children, struct supervisor *supervisor);
 void children_close(struct children *children);
 
 /* Sends the request that a new proxy process must get first. */
-void children_greet_proxy(struct children *children, struct job *job);
-/* The job ends when the signer serves the workers. */
-void children_start(struct children *children, struct job *job);
+void children_set_up_proxy(struct children *children, struct completion *completion);
+/* The completion ends when the signer serves the workers. */
+void children_start(struct children *children, struct completion *completion);
 
 /* True if the CA's files are not those that the last signer was started with. */
 bool children_ca_has_changed(const struct children *children);
 /* Replaces the signer if they are not, or if the last could not start. */
-void children_follow_ca(struct children *children, struct job *job);
+void children_follow_ca(struct children *children, struct completion *completion);
 
 /* For SIGCHLD. */
 void children_reap(struct children *children);

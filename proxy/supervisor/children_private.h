@@ -12,7 +12,8 @@ void child_restart_later(struct child *child);
 void child_note_confinement(struct child *child, const json_t *report);
 void children_stop_if_alone(const struct children *children);
 
-/* Starts a signer, unless one is starting, and holds the job until it serves or has failed. */
-void children_await_signer(struct children *children, struct job *job);
+/* Starts a signer, unless one is starting, and holds the completion until it serves or has failed.
+ */
+void children_await_signer(struct children *children, struct completion *completion);
 void children_on_signer_due(struct timer *timer);
 void children_abandon_candidate(struct children *children);

@@ -8,15 +8,15 @@
 #include "certs/signer.h"
 #include "common/clock.h"
 #include "proxy/confine/confine.h"
-#include "proxy/supervisor/spawn.h"
 #include "proxy/supervisor/file_stamp.h"
+#include "proxy/supervisor/spawn.h"
 
 static void start_signer(struct children *children);
 
 static uint64_t stamp_ca(const struct state *state)
 {
-    return stamp_file(state->fd, "ca/ca.json") + stamp_file(state->fd, "ca/tls.crt") +
-           stamp_file(state->fd, "ca/tls.key");
+    return file_stamp(state->fd, "ca/ca.json") + file_stamp(state->fd, "ca/tls.crt") +
+           file_stamp(state->fd, "ca/tls.key");
 }
 
 static int run_signer(const struct supervisor *supervisor, int reporting, const int *fds)
@@ -48,42 +48,42 @@ static int run_signer(const struct supervisor *supervisor, int reporting, const 
     return EXIT_SUCCESS;
 }
 
-static void on_handed_over(void *context, const json_t *reply, struct job *job)
+static void on_handed_over(void *context, const json_t *reply, struct completion *completion)
 {
     struct children *children = context;
 
     if (!json_object_get(reply, "error"))
         return;
     diag_set(&children->signer_fault, "%s", message_text(reply, "error"));
-    job_fail(job, children->signer_fault.text);
+    completion_fail(completion, children->signer_fault.text);
 }
 
-static void on_caught_up(void *context, const json_t *reply, struct job *job)
+static void on_caught_up(void *context, const json_t *reply, struct completion *completion)
 {
     const struct children *children = context;
 
     if (reply && *children->signer_fault.text)
-        job_fail(job, children->signer_fault.text);
+        completion_fail(completion, children->signer_fault.text);
 }
 
 /* The jobs end when the proxy process has answered all that was sent before. */
 static void release_waiting(struct children *children, const char *fault)
 {
     struct candidate *candidate = &children->candidate;
-    struct job **waiting = candidate->waiting;
+    struct completion **waiting = candidate->waiting;
     size_t count = candidate->waiting_count;
 
     candidate->waiting = NULL;
     candidate->waiting_count = 0;
     for (size_t i = 0; i < count; i++) {
         if (fault)
-            job_fail(waiting[i], fault);
+            completion_fail(waiting[i], fault);
         else
-            link_send(&children->supervisor->link, waiting[i],
-                      &(struct errand){.json = json_pack("{ss}", "op", "start"),
-                                       .answered = on_caught_up,
-                                       .context = children});
-        job_release(waiting[i]);
+            proxy_link_send(&children->supervisor->link, waiting[i],
+                            &(struct proxy_request){.json = json_pack("{ss}", "op", "start"),
+                                                    .answered = on_caught_up,
+                                                    .context = children});
+        completion_release(waiting[i]);
     }
     free(waiting);
 }
@@ -101,18 +101,18 @@ static void reject_candidate(struct children *children, const char *fault)
 /* The old signer ends by itself, when the workers close their sockets to it. */
 static void promote_candidate(struct children *children, const struct candidate *candidate)
 {
-    struct job *job = supervisor_chore(children->supervisor);
+    struct completion *completion = supervisor_background_task(children->supervisor);
 
     children->signer.pid = candidate->pid;
     children->signer_fault.text[0] = '\0';
     child_note_confinement(&children->signer, candidate->report);
-    link_send(&children->supervisor->link, job,
-              &(struct errand){.json = json_pack("{ss}", "op", "signer"),
-                               .fds = candidate->worker_ends,
-                               .fd_count = worker_count(children),
-                               .answered = on_handed_over,
-                               .context = children});
-    job_release(job);
+    proxy_link_send(&children->supervisor->link, completion,
+                    &(struct proxy_request){.json = json_pack("{ss}", "op", "signer"),
+                                            .fds = candidate->worker_ends,
+                                            .fd_count = worker_count(children),
+                                            .answered = on_handed_over,
+                                            .context = children});
+    completion_release(completion);
     if (children_ca_has_changed(children))
         start_signer(children);
     else
@@ -134,7 +134,7 @@ static void on_candidate_done(void *owner)
 
     children->candidate =
         (struct candidate){.waiting = done.waiting, .waiting_count = done.waiting_count};
-    channel_free(done.channel);
+    message_channel_free(done.channel);
     if (done.report)
         children->ca_stamp = (uint64_t)json_integer_value(json_object_get(done.report, "stamp"));
     if (json_object_get(done.report, "error"))
@@ -178,20 +178,20 @@ static void start_signer(struct children *children)
     /* If the fork failed, the channel closes without a report. */
     candidate->pid = pid > 0 ? pid : 0;
     spawn_close_all(kept, count + 1);
-    candidate->channel = channel_new(supervisor->loop, pair[0], &handler, children);
+    candidate->channel = message_channel_new(supervisor->loop, pair[0], &handler, children);
     return;
 failed:
     diag_errno(&diag, "cannot start the signer");
     reject_candidate(children, diag.text);
 }
 
-void children_await_signer(struct children *children, struct job *job)
+void children_await_signer(struct children *children, struct completion *completion)
 {
     struct candidate *candidate = &children->candidate;
 
-    candidate->waiting =
-        xreallocarray(candidate->waiting, candidate->waiting_count + 1, sizeof(struct job *));
-    candidate->waiting[candidate->waiting_count++] = job_hold(job);
+    candidate->waiting = xreallocarray(candidate->waiting, candidate->waiting_count + 1,
+                                       sizeof(struct completion *));
+    candidate->waiting[candidate->waiting_count++] = completion_hold(completion);
     start_signer(children);
 }
 
@@ -200,10 +200,10 @@ bool children_ca_has_changed(const struct children *children)
     return stamp_ca(children->supervisor->state) != children->ca_stamp;
 }
 
-void children_follow_ca(struct children *children, struct job *job)
+void children_follow_ca(struct children *children, struct completion *completion)
 {
     if (children_ca_has_changed(children) || *children->signer_fault.text)
-        children_await_signer(children, job);
+        children_await_signer(children, completion);
 }
 
 void children_on_signer_due(struct timer *timer)

@@ -2,37 +2,39 @@
 
 #include <stdlib.h>
 
-struct job *job_new(void (*done)(void *owner, struct job *job), void *owner)
+struct completion *completion_new(void (*done)(void *owner, struct completion *completion),
+                                  void *owner)
 {
-    struct job *job = xmalloc(sizeof(*job));
+    struct completion *completion = xmalloc(sizeof(*completion));
 
-    *job = (struct job){.result = must(json_object()), .holds = 1, .done = done, .owner = owner};
-    return job;
+    *completion = (struct completion){
+        .result = must(json_object()), .holds = 1, .done = done, .owner = owner};
+    return completion;
 }
 
-struct job *job_hold(struct job *job)
+struct completion *completion_hold(struct completion *completion)
 {
-    job->holds++;
-    return job;
+    completion->holds++;
+    return completion;
 }
 
-void job_release(struct job *job)
+void completion_release(struct completion *completion)
 {
-    if (--job->holds)
+    if (--completion->holds)
         return;
-    if (job->faults > 1 && !job->interrupted) {
-        struct diag first = job->fault;
+    if (completion->faults > 1 && !completion->interrupted) {
+        struct diag first = completion->fault;
 
-        diag_set(&job->fault, "%s (and %zu more; see egressctl status)", first.text,
-                 job->faults - 1);
+        diag_set(&completion->fault, "%s (and %zu more; see egressctl status)", first.text,
+                 completion->faults - 1);
     }
-    job->done(job->owner, job);
-    json_decref(job->result);
-    free(job);
+    completion->done(completion->owner, completion);
+    json_decref(completion->result);
+    free(completion);
 }
 
-void job_fail(struct job *job, const char *fault)
+void completion_fail(struct completion *completion, const char *fault)
 {
-    if (job->faults++ == 0)
-        diag_set(&job->fault, "%s", fault);
+    if (completion->faults++ == 0)
+        diag_set(&completion->fault, "%s", fault);
 }

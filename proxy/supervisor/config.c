@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "common/control/socket.h"
-#include "common/store/json_file.h"
 #include "common/store/file.h"
+#include "common/store/json_file.h"
 #include "proxy/supervisor/config_options.h"
 #include "rules/host_pattern.h"
 
@@ -71,7 +71,7 @@ static bool check_keys(json_t *file, struct diag *diag)
             buffer_printf(&known, ", %s", option->key);
     buffer_printf(&known, ", upstream_resolves, confine, log, timeouts, limits");
 
-    bool checked = document_check_keys(file, buffer_text(&known), diag);
+    bool checked = json_file_check_keys(file, buffer_text(&known), diag);
 
     buffer_free(&known);
     return checked;
@@ -86,8 +86,8 @@ static bool read_key(struct config *config, json_t *file, const struct setting *
     if (json_is_integer(value))
         json_object_set_new(file, option->key,
                             json_sprintf("%lld", (long long)json_integer_value(value)));
-    return (option->repeats || document_text(file, option->key, &text, diag)) &&
-           document_each(file, option->key, option->take, config, diag);
+    return (option->repeats || json_file_text(file, option->key, &text, diag)) &&
+           json_file_each(file, option->key, option->take, config, diag);
 }
 
 static bool read_log(struct config *config, const json_t *file, struct diag *diag)
@@ -130,7 +130,7 @@ static unsigned usual_workers(void)
 
 static bool apply(struct config *config, json_t *file, struct diag *diag)
 {
-    if (!document_check_version(file, diag) || !check_keys(file, diag))
+    if (!json_file_check_version(file, diag) || !check_keys(file, diag))
         return false;
     if (!json_object_get(file, "listen"))
         json_object_set_new(file, "listen", json_string(DEFAULT_LISTEN));
@@ -144,8 +144,8 @@ static bool apply(struct config *config, json_t *file, struct diag *diag)
         config->settings.workers = usual_workers();
     if (config->first_client >= 0)
         config->ports[PORT_PROXY].count = 0;
-    return document_flag(file, "upstream_resolves", &config->settings.parent.resolves, diag) &&
-           document_flag(file, "confine", &config->confined, diag) &&
+    return json_file_flag(file, "upstream_resolves", &config->settings.parent.resolves, diag) &&
+           json_file_flag(file, "confine", &config->confined, diag) &&
            options_read_bounds(&config->settings, file, diag) && read_log(config, file, diag);
 }
 
@@ -158,7 +158,7 @@ bool config_read_file(struct config *config, const struct state *state, struct d
     bool read = file_read(AT_FDCWD, path, DOCUMENT_MAX_BYTES, &text, diag);
 
     if (read || (errno == ENOENT && !config->file)) {
-        file = read ? document_parse(buffer_slice(&text), diag) : must(json_object());
+        file = read ? json_file_parse(buffer_slice(&text), diag) : must(json_object());
         config->folder = dirname(folder);
         read = (file && apply(config, file, diag)) || diag_prefix(diag, "%s", path);
         config->folder = NULL;

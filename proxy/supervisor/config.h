@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "log/settings.h"
 #include "common/store/sandbox.h"
+#include "log/settings.h"
 #include "proxy/sandbox/settings.h"
 
 enum { WORKERS_MAX = 64 };

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "common/control/socket.h"
-#include "common/store/json_file.h"
 #include "common/net/resolver_files.h"
+#include "common/store/json_file.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "rules/host_pattern.h"
@@ -194,7 +194,7 @@ const struct setting options[] = {
 static bool read_timeout(const json_t *object, const char *key, const char *text, int64_t *ms,
                          struct diag *diag)
 {
-    if (!document_text(object, key, &text, NULL))
+    if (!json_file_text(object, key, &text, NULL))
         return diag_set(diag, "\"%s\" must be a duration in quotes, such as \"%s\"", key, text);
     if (!duration_parse(slice_of(text), ms, diag))
         return diag_prefix(diag, "\"%s\"", key);
@@ -203,10 +203,10 @@ static bool read_timeout(const json_t *object, const char *key, const char *text
 
 static bool read_timeouts(json_t *object, struct timeouts *timeouts, struct diag *diag)
 {
-    return (!object || document_check_keys(object,
-                                           "head, client_idle, dns, connect, stall, tunnel_idle, "
-                                           "pool_idle, approval, shutdown",
-                                           diag)) &&
+    return (!object || json_file_check_keys(object,
+                                            "head, client_idle, dns, connect, stall, tunnel_idle, "
+                                            "pool_idle, approval, shutdown",
+                                            diag)) &&
            read_timeout(object, "head", "30s", &timeouts->head_ms, diag) &&
            read_timeout(object, "client_idle", "15m", &timeouts->client_idle_ms, diag) &&
            read_timeout(object, "dns", "10s", &timeouts->dns_ms, diag) &&
@@ -232,10 +232,10 @@ static bool read_limits(json_t *object, struct size_limits *limits, struct diag 
         {"buffered_bytes", &limits->buffered_bytes, 256 << 20, 64 << 10, SIZE_MAX / 2},
     };
 
-    if (object && !document_check_keys(object,
-                                       "head_bytes, connections, sandbox_connections, h2_streams, "
-                                       "pooled_connections, buffered_bytes",
-                                       diag))
+    if (object && !json_file_check_keys(object,
+                                        "head_bytes, connections, sandbox_connections, h2_streams, "
+                                        "pooled_connections, buffered_bytes",
+                                        diag))
         return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const json_t *given = json_object_get(object, rows[i].key);

@@ -15,17 +15,17 @@ static void free_client(struct control_client *client)
     struct supervisor *supervisor = client->supervisor;
 
     if (client->sandbox) {
-        struct job *job = supervisor_chore(supervisor);
+        struct completion *completion = supervisor_background_task(supervisor);
         bool served = !client->sandbox->dropped;
 
-        registry_discard(&supervisor->registry, client->sandbox, job);
+        registry_discard(&supervisor->registry, client->sandbox, completion);
         if (served)
-            link_order(&supervisor->link, job, "publish");
-        job_release(job);
+            proxy_link_order(&supervisor->link, completion, "publish");
+        completion_release(completion);
     }
     LIST_REMOVE(client, link);
     supervisor->clients.count--;
-    channel_free(client->channel);
+    message_channel_free(client->channel);
     free(client);
 }
 
@@ -48,17 +48,18 @@ static void on_closed(void *client)
         supervisor_stop(supervisor);
 }
 
-static void on_answer(void *owner, struct job *job)
+static void on_answer(void *owner, struct completion *completion)
 {
     struct control_client *client = owner;
-    json_t *reply = job->faults ? message_error("%s", job->fault.text) : json_incref(job->result);
+    json_t *reply = completion->faults ? message_error("%s", completion->fault.text)
+                                       : json_incref(completion->result);
 
-    if (job->interrupted)
+    if (completion->interrupted)
         json_object_set_new(reply, "again", json_true());
     /* The caller may read the log next, and must find there what its request brought about. */
     logger_drain(client->supervisor->logger);
-    channel_send(client->channel, reply, SLICE(""), NULL, 0);
-    channel_resume(client->channel);
+    message_channel_send(client->channel, reply, SLICE(""), NULL, 0);
+    message_channel_resume(client->channel);
 }
 
 /* The directory's mode keeps others out too, but someone may have widened it. */
@@ -71,15 +72,15 @@ static bool is_trusted(const struct control_client *client)
 static void on_request(void *owner, struct message *request)
 {
     struct control_client *client = owner;
-    struct job *job = job_new(on_answer, client);
+    struct completion *completion = completion_new(on_answer, client);
 
-    channel_pause(client->channel);
-    job->interrupted = client->supervisor->phase == PHASE_STOPPING;
-    if (job->interrupted)
-        job_fail(job, "the daemon is stopping");
+    message_channel_pause(client->channel);
+    completion->interrupted = client->supervisor->phase == PHASE_STOPPING;
+    if (completion->interrupted)
+        completion_fail(completion, "the daemon is stopping");
     else
-        requests_handle(client, request, job);
-    job_release(job);
+        control_requests_handle(client, request, completion);
+    completion_release(completion);
 }
 
 static void turn_away(int fd, const char *why)
@@ -92,7 +93,7 @@ static void turn_away(int fd, const char *why)
     close(fd);
 }
 
-static void admit(struct clients *clients, int fd, bool holds)
+static void admit(struct control_clients *clients, int fd, bool holds)
 {
     static const struct channel_handler handler = {on_request, on_closed};
     struct ucred peer = {.uid = (uid_t)-1};
@@ -110,7 +111,7 @@ static void admit(struct clients *clients, int fd, bool holds)
         struct control_client *client = xmalloc(sizeof(*client));
 
         *client = arrived;
-        client->channel = channel_new(clients->supervisor->loop, fd, &handler, client);
+        client->channel = message_channel_new(clients->supervisor->loop, fd, &handler, client);
         LIST_INSERT_HEAD(&clients->all, client, link);
         clients->count++;
     }
@@ -118,7 +119,7 @@ static void admit(struct clients *clients, int fd, bool holds)
 
 static void on_arrival(evutil_socket_t listener, short what, void *argument)
 {
-    struct clients *clients = argument;
+    struct control_clients *clients = argument;
 
     (void)what;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
@@ -138,25 +139,26 @@ static void on_arrival(evutil_socket_t listener, short what, void *argument)
 
 static void on_retry(struct timer *timer)
 {
-    event_add(&CONTAINER_OF(timer, struct clients, retry)->arrival, NULL);
+    event_add(&CONTAINER_OF(timer, struct control_clients, retry)->arrival, NULL);
 }
 
-void clients_init(struct clients *clients, struct supervisor *supervisor, int listener)
+void control_clients_init(struct control_clients *clients, struct supervisor *supervisor,
+                          int listener)
 {
-    *clients = (struct clients){.supervisor = supervisor, .listener = listener};
+    *clients = (struct control_clients){.supervisor = supervisor, .listener = listener};
     event_assign(&clients->arrival, loop_base(supervisor->loop), listener, EV_READ | EV_PERSIST,
                  on_arrival, clients);
     timer_init(&clients->retry, supervisor->loop, on_retry);
 }
 
-void clients_start(struct clients *clients)
+void control_clients_start(struct control_clients *clients)
 {
     event_add(&clients->arrival, NULL);
     if (clients->supervisor->config->first_client >= 0)
         admit(clients, clients->supervisor->config->first_client, true);
 }
 
-void clients_stop_listening(struct clients *clients)
+void control_clients_stop_listening(struct control_clients *clients)
 {
     if (clients->listener < 0)
         return;
@@ -167,9 +169,9 @@ void clients_stop_listening(struct clients *clients)
     clients->listener = -1;
 }
 
-void clients_close(struct clients *clients)
+void control_clients_close(struct control_clients *clients)
 {
-    clients_stop_listening(clients);
+    control_clients_stop_listening(clients);
     for (struct control_client *client = LIST_FIRST(&clients->all), *next; client; client = next) {
         next = LIST_NEXT(client, link);
         free_client(client);

@@ -1,23 +1,23 @@
 /* The connections to the control socket. Each has one request in hand at a time. */
 #pragma once
 
-#include "proxy/supervisor/message_channel.h"
 #include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/message_channel.h"
 
 enum { CLIENTS_MAX = 8192 };
 
 struct control_client {
     struct supervisor *supervisor;
     uid_t uid;
-    bool holds;            /* it keeps an on-demand daemon running */
-    struct entry *sandbox; /* the one that it attached, if any */
+    bool holds;                    /* it keeps an on-demand daemon running */
+    struct sandbox_entry *sandbox; /* the one that it attached, if any */
 
     /* The clients' own. */
-    struct channel *channel;
+    struct message_channel *channel;
     LIST_ENTRY(control_client) link;
 };
 
-struct clients {
+struct control_clients {
     struct supervisor *supervisor;
     int listener;
     struct event arrival;
@@ -26,10 +26,11 @@ struct clients {
     size_t count;
 };
 
-/* Takes over `listener`, on which connections wait until clients_start(). */
-void clients_init(struct clients *clients, struct supervisor *supervisor, int listener);
-void clients_start(struct clients *clients);
+/* Takes over `listener`, on which connections wait until control_clients_start(). */
+void control_clients_init(struct control_clients *clients, struct supervisor *supervisor,
+                          int listener);
+void control_clients_start(struct control_clients *clients);
 /* Removes the control socket. Those who are connected stay so. */
-void clients_stop_listening(struct clients *clients);
-/* No job of a client may be left. */
-void clients_close(struct clients *clients);
+void control_clients_stop_listening(struct control_clients *clients);
+/* No completion of a client may be left. */
+void control_clients_close(struct control_clients *clients);

@@ -18,7 +18,8 @@ static void log_change(const struct control_client *client, const char *sandbox,
     free(user);
 }
 
-static void on_reload(struct control_client *client, struct message *request, struct job *job)
+static void on_reload(struct control_client *client, struct message *request,
+                      struct completion *completion)
 {
     struct supervisor *supervisor = client->supervisor;
     const char *name = message_text(request->json, "sandbox");
@@ -26,122 +27,133 @@ static void on_reload(struct control_client *client, struct message *request, st
     struct diag diag;
 
     if (*name && !sandbox_name_check(name, &diag)) {
-        job_fail(job, diag.text);
+        completion_fail(completion, diag.text);
         return;
     }
     if (*summary)
         log_change(client, name, summary);
     if (!*name) {
-        supervisor_reload(supervisor, job);
+        supervisor_reload(supervisor, completion);
         return;
     }
     registry_reload(&supervisor->registry, name,
-                    json_is_true(json_object_get(request->json, "spec_only")), job);
-    link_order(&supervisor->link, job, "publish");
+                    json_is_true(json_object_get(request->json, "spec_only")), completion);
+    proxy_link_order(&supervisor->link, completion, "publish");
 }
 
-static void on_hold(struct control_client *client, struct message *request, struct job *job)
+static void on_hold(struct control_client *client, struct message *request,
+                    struct completion *completion)
 {
     (void)request;
-    (void)job;
+    (void)completion;
     client->holds = true;
 }
 
-static void on_attach(struct control_client *client, struct message *request, struct job *job)
+static void on_attach(struct control_client *client, struct message *request,
+                      struct completion *completion)
 {
     struct supervisor *supervisor = client->supervisor;
 
     if (client->sandbox) {
-        job_fail(job, "this connection has a sandbox already");
+        completion_fail(completion, "this connection has a sandbox already");
         return;
     }
-    client->sandbox = registry_attach(&supervisor->registry, request, job);
+    client->sandbox = registry_attach(&supervisor->registry, request, completion);
     if (!client->sandbox)
         return;
     client->holds = true;
     log_change(client, client->sandbox->spec.name, "run");
-    json_object_set_new(job->result, "name", json_string(client->sandbox->spec.name));
-    link_order(&supervisor->link, job, "publish");
+    json_object_set_new(completion->result, "name", json_string(client->sandbox->spec.name));
+    proxy_link_order(&supervisor->link, completion, "publish");
 }
 
-static void on_detach(struct control_client *client, struct message *request, struct job *job)
+static void on_detach(struct control_client *client, struct message *request,
+                      struct completion *completion)
 {
     (void)request;
     if (!client->sandbox) {
-        job_fail(job, "this connection has no sandbox");
+        completion_fail(completion, "this connection has no sandbox");
         return;
     }
-    entry_drop(client->sandbox, job);
-    link_order(&client->supervisor->link, job, "publish");
+    sandbox_entry_drop(client->sandbox, completion);
+    proxy_link_order(&client->supervisor->link, completion, "publish");
 }
 
-static void on_packets(struct control_client *client, struct message *request, struct job *job)
+static void on_packets(struct control_client *client, struct message *request,
+                       struct completion *completion)
 {
     struct registry *registry = &client->supervisor->registry;
-    struct entry *entry = registry_find(registry, message_text(request->json, "sandbox"));
+    struct sandbox_entry *entry = registry_find(registry, message_text(request->json, "sandbox"));
 
     if (!entry || !entry->spec.packet_group || request->fd_count != 1 || request->fds[0] < 0) {
-        job_fail(job, "a packet log takes one socket, and a sandbox with a \"packet_group\"");
+        completion_fail(completion,
+                        "a packet log takes one socket, and a sandbox with a \"packet_group\"");
         return;
     }
     sockets_release(&entry->handed);
     sockets_adopt(&registry->sockets, LISTENER_PACKETS, message_take_fd(request, 0),
                   &entry->handed);
-    entry_send_spec(entry, job);
-    link_order(registry->link, job, "publish");
+    sandbox_entry_send_spec(entry, completion);
+    proxy_link_order(registry->link, completion, "publish");
 }
 
-static void on_ports(struct control_client *client, struct message *request, struct job *job)
+static void on_ports(struct control_client *client, struct message *request,
+                     struct completion *completion)
 {
-    const struct entry *entry =
+    const struct sandbox_entry *entry =
         registry_find(&client->supervisor->registry, message_text(request->json, "sandbox"));
 
     for (size_t kind = 0; entry && kind < PORT_KINDS; kind++)
-        json_object_set_new(job->result, port_kind_names[kind],
+        json_object_set_new(completion->result, port_kind_names[kind],
                             ports_to_json(&entry->spec.ports[kind]));
 }
 
-static void on_machine(struct control_client *client, struct message *request, struct job *job)
+static void on_machine(struct control_client *client, struct message *request,
+                       struct completion *completion)
 {
     (void)request;
-    json_object_update_new(job->result, describe_machine(client->supervisor));
+    json_object_update_new(completion->result, describe_machine(client->supervisor));
 }
 
-static void relay(struct control_client *client, json_t *request, struct job *job)
+static void relay(struct control_client *client, json_t *request, struct completion *completion)
 {
-    link_send(&client->supervisor->link, job,
-              &(struct errand){.json = json_pack("{ss so}", "op", "query", "request", request)});
+    proxy_link_send(
+        &client->supervisor->link, completion,
+        &(struct proxy_request){.json = json_pack("{ss so}", "op", "query", "request", request)});
 }
 
-static void on_status(struct control_client *client, struct message *request, struct job *job)
+static void on_status(struct control_client *client, struct message *request,
+                      struct completion *completion)
 {
     (void)request;
-    json_object_update_new(job->result, describe_status(client->supervisor));
+    json_object_update_new(completion->result, describe_status(client->supervisor));
     if (client->supervisor->children.proxy.pid)
-        relay(client, json_pack("{ss}", "op", "census"), job);
+        relay(client, json_pack("{ss}", "op", "census"), completion);
 }
 
 static const struct {
     const char *op;
-    void (*handle)(struct control_client *client, struct message *request, struct job *job);
+    void (*handle)(struct control_client *client, struct message *request,
+                   struct completion *completion);
 } handlers[] = {
     {"reload", on_reload}, {"status", on_status}, {"machine", on_machine}, {"ports", on_ports},
     {"hold", on_hold},     {"attach", on_attach}, {"detach", on_detach},   {"packets", on_packets},
 };
 
-void requests_handle(struct control_client *client, struct message *request, struct job *job)
+void control_requests_handle(struct control_client *client, struct message *request,
+                             struct completion *completion)
 {
     const char *op = message_text(request->json, "op");
 
     for (size_t i = 0; i < COUNT_OF(handlers); i++)
         if (strcmp(op, handlers[i].op) == 0) {
-            handlers[i].handle(client, request, job);
+            handlers[i].handle(client, request, completion);
             return;
         }
 
     char *user = control_user_name(client->uid);
 
     json_object_set_new(request->json, "user", message_string(user));
-    relay(client, json_incref(request->json), job);
+    relay(client, json_incref(request->json), completion);
     free(user);
 }

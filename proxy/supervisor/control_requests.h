@@ -3,5 +3,6 @@
 
 #include "proxy/supervisor/control_clients.h"
 
-/* The reply is the job's result, or its fault. */
-void requests_handle(struct control_client *client, struct message *request, struct job *job);
+/* The reply is the completion's result, or its fault. */
+void control_requests_handle(struct control_client *client, struct message *request,
+                             struct completion *completion);

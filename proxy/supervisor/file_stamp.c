@@ -4,7 +4,7 @@
 
 #include "common/alloc.h"
 
-uint64_t stamp_file(int directory, const char *path)
+uint64_t file_stamp(int directory, const char *path)
 {
     struct stat status;
     uint64_t stamp = 0;

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/store/file.h"
 #include "common/net/interfaces.h"
 #include "common/net/resolver_files.h"
+#include "common/store/file.h"
 #include "proxy/supervisor/file_stamp.h"
 #include "proxy/supervisor/supervisor.h"
 
@@ -16,7 +16,7 @@ enum { TICK_MS = 1000 };
 
 static uint64_t stamp_resolver(void)
 {
-    return stamp_file(AT_FDCWD, RESOLV_CONF) + stamp_file(AT_FDCWD, HOSTS_FILE);
+    return file_stamp(AT_FDCWD, RESOLV_CONF) + file_stamp(AT_FDCWD, HOSTS_FILE);
 }
 
 /* A file that is missing or unreadable counts as empty, as it does for the C library. Returns
@@ -35,7 +35,7 @@ static bool read_system_file(struct supervisor *supervisor, const char *path, st
     return error != EMFILE;
 }
 
-static void send_resolver(struct watch *watch, struct job *job)
+static void send_resolver(struct host_watch *watch, struct completion *completion)
 {
     struct buffer text = {0};
     uint64_t stamp = stamp_resolver();
@@ -45,23 +45,23 @@ static void send_resolver(struct watch *watch, struct job *job)
 
     read &= read_system_file(watch->supervisor, HOSTS_FILE, &text);
     watch->resolver_stamp = read ? stamp : stamp + 1;
-    link_send(&watch->supervisor->link, job,
-              &(struct errand){.json = json, .bytes = buffer_slice(&text)});
+    proxy_link_send(&watch->supervisor->link, completion,
+                    &(struct proxy_request){.json = json, .bytes = buffer_slice(&text)});
     buffer_free(&text);
 }
 
-static void send_machine(struct watch *watch, struct job *job)
+static void send_machine(struct host_watch *watch, struct completion *completion)
 {
     const struct endpoint *metrics = &watch->supervisor->config->metrics;
     char text[ENDPOINT_TEXT_SIZE];
     json_t *json = json_pack("{ss sO* ss*}", "op", "machine", "addresses", watch->addresses,
                              "metrics", metrics->port ? endpoint_format(metrics, text) : NULL);
 
-    link_send(&watch->supervisor->link, job, &(struct errand){.json = json});
+    proxy_link_send(&watch->supervisor->link, completion, &(struct proxy_request){.json = json});
 }
 
 /* Returns true if they have changed. */
-static bool follow_addresses(struct watch *watch, struct job *job)
+static bool follow_addresses(struct host_watch *watch, struct completion *completion)
 {
     struct address *addresses;
     size_t count;
@@ -70,7 +70,7 @@ static bool follow_addresses(struct watch *watch, struct job *job)
 
     watch->addresses_stale = !interfaces_addresses(&addresses, &count, &diag);
     if (watch->addresses_stale) {
-        job_fail(job, diag.text);
+        completion_fail(completion, diag.text);
         return false;
     }
 
@@ -85,17 +85,17 @@ static bool follow_addresses(struct watch *watch, struct job *job)
     json_decref(watch->addresses);
     watch->addresses = list;
     if (changed)
-        send_machine(watch, job);
+        send_machine(watch, completion);
     return changed;
 }
 
-static void publish_addresses(struct watch *watch)
+static void publish_addresses(struct host_watch *watch)
 {
-    struct job *job = supervisor_chore(watch->supervisor);
+    struct completion *completion = supervisor_background_task(watch->supervisor);
 
-    if (follow_addresses(watch, job))
-        link_order(&watch->supervisor->link, job, "publish");
-    job_release(job);
+    if (follow_addresses(watch, completion))
+        proxy_link_order(&watch->supervisor->link, completion, "publish");
+    completion_release(completion);
 }
 
 /* That something changed is all that counts, so even lost messages will do. */
@@ -109,48 +109,48 @@ static void on_address_news(evutil_socket_t fd, short what, void *watch)
     publish_addresses(watch);
 }
 
-static bool policy_file_has_changed(struct watch *watch)
+static bool policy_file_has_changed(struct host_watch *watch)
 {
     const char *path = watch->supervisor->config->policy_file;
     uint64_t before = watch->policy_stamp;
 
-    watch->policy_stamp = path ? stamp_file(AT_FDCWD, path) : 0;
+    watch->policy_stamp = path ? file_stamp(AT_FDCWD, path) : 0;
     return watch->policy_stamp != before;
 }
 
-static void on_policy_file_done(void *owner, struct job *job)
+static void on_policy_file_done(void *owner, struct completion *completion)
 {
     struct supervisor *supervisor = owner;
 
-    if (job->interrupted)
+    if (completion->interrupted)
         supervisor->watch.policy_stamp++; /* the next look tries again */
-    else if (job->faults)
-        supervisor_report(supervisor, "error", "%s", job->fault.text);
+    else if (completion->faults)
+        supervisor_report(supervisor, "error", "%s", completion->fault.text);
     else
         supervisor_report(supervisor, "reload", "reloaded %s", supervisor->config->policy_file);
 }
 
-static void look_at_files(struct watch *watch)
+static void look_at_files(struct host_watch *watch)
 {
     struct supervisor *supervisor = watch->supervisor;
-    struct job *job = supervisor_chore(supervisor);
+    struct completion *completion = supervisor_background_task(supervisor);
 
     if (stamp_resolver() != watch->resolver_stamp)
-        send_resolver(watch, job);
+        send_resolver(watch, completion);
     if (children_ca_has_changed(&supervisor->children))
-        children_follow_ca(&supervisor->children, job);
-    job_release(job);
+        children_follow_ca(&supervisor->children, completion);
+    completion_release(completion);
     if (!policy_file_has_changed(watch))
         return;
-    job = job_new(on_policy_file_done, supervisor);
-    registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, job);
-    link_order(&supervisor->link, job, "publish");
-    job_release(job);
+    completion = completion_new(on_policy_file_done, supervisor);
+    registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, completion);
+    proxy_link_order(&supervisor->link, completion, "publish");
+    completion_release(completion);
 }
 
 static void on_tick(struct timer *timer)
 {
-    struct watch *watch = CONTAINER_OF(timer, struct watch, tick);
+    struct host_watch *watch = CONTAINER_OF(timer, struct host_watch, tick);
 
     timer_set(timer, TICK_MS);
     if (watch->supervisor->phase != PHASE_SERVING)
@@ -173,9 +173,11 @@ static int subscribe_to_addresses(void)
     return -1;
 }
 
-void watch_open(struct watch *watch, struct supervisor *supervisor, struct job *job)
+void host_watch_open(struct host_watch *watch, struct supervisor *supervisor,
+                     struct completion *completion)
 {
-    *watch = (struct watch){.supervisor = supervisor, .address_socket = subscribe_to_addresses()};
+    *watch =
+        (struct host_watch){.supervisor = supervisor, .address_socket = subscribe_to_addresses()};
     if (watch->address_socket >= 0) {
         event_assign(&watch->address_event, loop_base(supervisor->loop), watch->address_socket,
                      EV_READ | EV_PERSIST, on_address_news, watch);
@@ -184,11 +186,11 @@ void watch_open(struct watch *watch, struct supervisor *supervisor, struct job *
     timer_init(&watch->tick, supervisor->loop, on_tick);
     timer_set(&watch->tick, TICK_MS);
     policy_file_has_changed(watch);
-    send_resolver(watch, job);
-    follow_addresses(watch, job);
+    send_resolver(watch, completion);
+    follow_addresses(watch, completion);
 }
 
-void watch_close(struct watch *watch)
+void host_watch_close(struct host_watch *watch)
 {
     if (!watch->supervisor)
         return;
@@ -198,18 +200,18 @@ void watch_close(struct watch *watch)
     }
     timer_stop(&watch->tick);
     json_decref(watch->addresses);
-    *watch = (struct watch){0};
+    *watch = (struct host_watch){0};
 }
 
-void watch_look(struct watch *watch, struct job *job)
+void host_watch_check(struct host_watch *watch, struct completion *completion)
 {
     if (stamp_resolver() != watch->resolver_stamp)
-        send_resolver(watch, job);
-    follow_addresses(watch, job);
+        send_resolver(watch, completion);
+    follow_addresses(watch, completion);
 }
 
-void watch_replay(struct watch *watch, struct job *job)
+void host_watch_replay(struct host_watch *watch, struct completion *completion)
 {
-    send_resolver(watch, job);
-    send_machine(watch, job);
+    send_resolver(watch, completion);
+    send_machine(watch, completion);
 }

@@ -7,7 +7,7 @@
 #include "proxy/supervisor/completion.h"
 
 /* A zeroed one is closed. */
-struct watch {
+struct host_watch {
     struct supervisor *supervisor;
     struct timer tick;
     struct event address_event;
@@ -18,10 +18,11 @@ struct watch {
 };
 
 /* Also sends the proxy process the resolver's files and the addresses. */
-void watch_open(struct watch *watch, struct supervisor *supervisor, struct job *job);
-void watch_close(struct watch *watch);
+void host_watch_open(struct host_watch *watch, struct supervisor *supervisor,
+                     struct completion *completion);
+void host_watch_close(struct host_watch *watch);
 
 /* Sends those two again: if they have changed, or for a new proxy process. The addresses take a
  * "publish". */
-void watch_look(struct watch *watch, struct job *job);
-void watch_replay(struct watch *watch, struct job *job);
+void host_watch_check(struct host_watch *watch, struct completion *completion);
+void host_watch_replay(struct host_watch *watch, struct completion *completion);

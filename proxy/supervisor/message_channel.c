@@ -15,7 +15,7 @@ struct frame {
     int fds[];
 };
 
-struct channel {
+struct message_channel {
     int fd;
     struct event readable, writable;
     const struct channel_handler *handler;
@@ -31,7 +31,7 @@ static void close_fds(struct frame *frame)
         close(frame->fds[--frame->fd_count]);
 }
 
-static void drop_frame(struct channel *channel, struct frame *frame)
+static void drop_frame(struct message_channel *channel, struct frame *frame)
 {
     TAILQ_REMOVE(&channel->frames, frame, link);
     close_fds(frame);
@@ -39,7 +39,7 @@ static void drop_frame(struct channel *channel, struct frame *frame)
     free(frame);
 }
 
-static void flush(struct channel *channel)
+static void flush(struct message_channel *channel)
 {
     for (struct frame *frame = TAILQ_FIRST(&channel->frames), *next; frame; frame = next) {
         ssize_t sent = message_send_part(channel->fd, buffer_slice(&frame->bytes), frame->fds,
@@ -65,7 +65,7 @@ static void flush(struct channel *channel)
     }
 }
 
-void channel_poll(struct channel *channel)
+void message_channel_poll(struct message_channel *channel)
 {
     for (int i = 0; i < MESSAGES_PER_TURN && channel->state == LISTENING; i++) {
         struct message message;
@@ -90,13 +90,13 @@ static void on_ready(evutil_socket_t fd, short what, void *channel)
     if (what & EV_WRITE)
         flush(channel);
     else
-        channel_poll(channel);
+        message_channel_poll(channel);
 }
 
-struct channel *channel_new(struct loop *loop, int fd, const struct channel_handler *handler,
-                            void *owner)
+struct message_channel *message_channel_new(struct loop *loop, int fd,
+                                            const struct channel_handler *handler, void *owner)
 {
-    struct channel *channel = xcalloc(1, sizeof(*channel));
+    struct message_channel *channel = xcalloc(1, sizeof(*channel));
 
     channel->fd = fd;
     channel->handler = handler;
@@ -109,7 +109,7 @@ struct channel *channel_new(struct loop *loop, int fd, const struct channel_hand
     return channel;
 }
 
-void channel_free(struct channel *channel)
+void message_channel_free(struct message_channel *channel)
 {
     if (!channel)
         return;
@@ -124,8 +124,8 @@ void channel_free(struct channel *channel)
     free(channel);
 }
 
-void channel_send(struct channel *channel, json_t *json, struct slice bytes, const int *fds,
-                  size_t fd_count)
+void message_channel_send(struct message_channel *channel, json_t *json, struct slice bytes,
+                          const int *fds, size_t fd_count)
 {
     struct frame *frame = xcalloc(1, sizeof(*frame) + fd_count * sizeof(int));
     bool idle = TAILQ_EMPTY(&channel->frames);
@@ -140,13 +140,13 @@ void channel_send(struct channel *channel, json_t *json, struct slice bytes, con
         flush(channel);
 }
 
-void channel_pause(struct channel *channel)
+void message_channel_pause(struct message_channel *channel)
 {
     channel->state = PAUSED;
     event_del(&channel->readable);
 }
 
-void channel_resume(struct channel *channel)
+void message_channel_resume(struct message_channel *channel)
 {
     channel->state = RESUMING;
     flush(channel);

@@ -6,40 +6,40 @@
 
 #include "common/store/file.h"
 
-struct question_asked {
-    TAILQ_ENTRY(question_asked) link;
-    struct job *job;
-    void (*answered)(void *context, const json_t *reply, struct job *job);
+struct sent_request {
+    TAILQ_ENTRY(sent_request) link;
+    struct completion *completion;
+    void (*answered)(void *context, const json_t *reply, struct completion *completion);
     void *context;
 };
 
-static void settle(struct question_asked *asked, json_t *reply)
+static void settle(struct sent_request *asked, json_t *reply)
 {
     if (!reply) {
-        asked->job->interrupted = true;
-        job_fail(asked->job, "the proxy process ended before it answered");
+        asked->completion->interrupted = true;
+        completion_fail(asked->completion, "the proxy process ended before it answered");
     }
     if (asked->answered)
-        asked->answered(asked->context, reply, asked->job);
+        asked->answered(asked->context, reply, asked->completion);
     else if (json_object_get(reply, "error"))
-        job_fail(asked->job, message_text(reply, "error"));
+        completion_fail(asked->completion, message_text(reply, "error"));
     else if (reply)
-        json_object_update(asked->job->result, reply);
-    job_release(asked->job);
+        json_object_update(asked->completion->result, reply);
+    completion_release(asked->completion);
     free(asked);
 }
 
 static void on_closed(void *owner)
 {
-    struct link *link = owner;
+    struct proxy_link *link = owner;
 
     link->broken(link);
 }
 
 static void on_reply(void *owner, struct message *message)
 {
-    struct link *link = owner;
-    struct question_asked *asked = TAILQ_FIRST(&link->asked);
+    struct proxy_link *link = owner;
+    struct sent_request *asked = TAILQ_FIRST(&link->asked);
 
     if (!asked) {
         link->broken(link);
@@ -49,7 +49,7 @@ static void on_reply(void *owner, struct message *message)
     settle(asked, message->json);
 }
 
-bool link_open(struct link *link, struct loop *loop, struct diag *diag)
+bool proxy_link_open(struct proxy_link *link, struct loop *loop, struct diag *diag)
 {
     static const struct channel_handler handler = {on_reply, on_closed};
     int pair[2];
@@ -57,40 +57,43 @@ bool link_open(struct link *link, struct loop *loop, struct diag *diag)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
         return diag_errno(diag, "cannot make a socket for the proxy process");
     TAILQ_INIT(&link->asked);
-    link->channel = channel_new(loop, pair[0], &handler, link);
+    link->channel = message_channel_new(loop, pair[0], &handler, link);
     link->far_end = pair[1];
     return true;
 }
 
-void link_close(struct link *link)
+void proxy_link_close(struct proxy_link *link)
 {
     if (!link->channel)
         return;
-    channel_free(link->channel);
+    message_channel_free(link->channel);
     link->channel = NULL;
     file_close(link->far_end);
-    for (struct question_asked *asked = TAILQ_FIRST(&link->asked), *next; asked; asked = next) {
+    for (struct sent_request *asked = TAILQ_FIRST(&link->asked), *next; asked; asked = next) {
         next = TAILQ_NEXT(asked, link);
         settle(asked, NULL);
     }
 }
 
-void link_send(struct link *link, struct job *job, const struct errand *errand)
+void proxy_link_send(struct proxy_link *link, struct completion *completion,
+                     const struct proxy_request *request)
 {
-    struct question_asked *asked = xmalloc(sizeof(*asked));
+    struct sent_request *asked = xmalloc(sizeof(*asked));
 
-    *asked = (struct question_asked){
-        .job = job_hold(job), .answered = errand->answered, .context = errand->context};
+    *asked = (struct sent_request){.completion = completion_hold(completion),
+                                   .answered = request->answered,
+                                   .context = request->context};
     if (!link->channel) {
-        json_decref(errand->json);
+        json_decref(request->json);
         settle(asked, NULL);
         return;
     }
     TAILQ_INSERT_TAIL(&link->asked, asked, link);
-    channel_send(link->channel, errand->json, errand->bytes, errand->fds, errand->fd_count);
+    message_channel_send(link->channel, request->json, request->bytes, request->fds,
+                         request->fd_count);
 }
 
-void link_order(struct link *link, struct job *job, const char *op)
+void proxy_link_order(struct proxy_link *link, struct completion *completion, const char *op)
 {
-    link_send(link, job, &(struct errand){.json = json_pack("{ss}", "op", op)});
+    proxy_link_send(link, completion, &(struct proxy_request){.json = json_pack("{ss}", "op", op)});
 }

@@ -1,34 +1,35 @@
-/* The supervisor's requests to the proxy process, which proxy/worker/main_thread.h lists. They are sent
- * without waiting and answered in order. The link is opened before its process starts, so requests
- * can be made at any time. */
+/* The supervisor's requests to the proxy process, which proxy/worker/main_thread.h lists. They are
+ * sent without waiting and answered in order. The link is opened before its process starts, so
+ * requests can be made at any time. */
 #pragma once
 
-#include "proxy/supervisor/message_channel.h"
 #include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/message_channel.h"
 
-struct link {
-    struct channel *channel; /* NULL while it is closed */
-    int far_end;             /* for the process to come; else -1 */
-    TAILQ_HEAD(, question_asked) asked;
-    void (*broken)(struct link *link); /* the process hung up, or spoke out of turn */
+struct proxy_link {
+    struct message_channel *channel; /* NULL while it is closed */
+    int far_end;                     /* for the process to come; else -1 */
+    TAILQ_HEAD(, sent_request) asked;
+    void (*broken)(struct proxy_link *link); /* the process hung up, or spoke out of turn */
 };
 
-struct errand {
+struct proxy_request {
     json_t *json; /* the link drops this reference */
     struct slice bytes;
     const int *fds;
     size_t fd_count;
     /* Called once; `reply` is NULL if the process ended first. Without it, an error in the reply
-     * fails the job, and any other reply joins the job's result. */
-    void (*answered)(void *context, const json_t *reply, struct job *job);
+     * fails the completion, and any other reply joins the completion's result. */
+    void (*answered)(void *context, const json_t *reply, struct completion *completion);
     void *context;
 };
 
-bool link_open(struct link *link, struct loop *loop, struct diag *diag);
+bool proxy_link_open(struct proxy_link *link, struct loop *loop, struct diag *diag);
 /* Interrupts the jobs that still wait for an answer. Harmless if it is closed. */
-void link_close(struct link *link);
+void proxy_link_close(struct proxy_link *link);
 
-/* Holds the job until the answer comes. */
-void link_send(struct link *link, struct job *job, const struct errand *errand);
+/* Holds the completion until the answer comes. */
+void proxy_link_send(struct proxy_link *link, struct completion *completion,
+                     const struct proxy_request *request);
 /* The same for a request that is nothing but its "op". */
-void link_order(struct link *link, struct job *job, const char *op);
+void proxy_link_order(struct proxy_link *link, struct completion *completion, const char *op);

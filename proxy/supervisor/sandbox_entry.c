@@ -11,19 +11,19 @@
 
 /* A part on its way to the proxy process. */
 struct delivery {
-    struct entry *entry;
+    struct sandbox_entry *entry;
     enum part part;
     struct text text;
 };
 
-struct entry *entry_new(const struct state *state, struct link *link, const char *name,
-                        const char *policy_file)
+struct sandbox_entry *sandbox_entry_new(const struct state *state, struct proxy_link *link,
+                                        const char *name, const char *policy_file)
 {
     static uint64_t last_id;
-    struct entry *entry = xmalloc(sizeof(*entry));
+    struct sandbox_entry *entry = xmalloc(sizeof(*entry));
 
-    *entry =
-        (struct entry){.id = ++last_id, .state = state, .link = link, .policy_file = policy_file};
+    *entry = (struct sandbox_entry){
+        .id = ++last_id, .state = state, .link = link, .policy_file = policy_file};
     snprintf(entry->spec.name, sizeof(entry->spec.name), "%s", name);
     return entry;
 }
@@ -36,7 +36,7 @@ static void text_free(struct text *text)
     *text = (struct text){0};
 }
 
-static void free_if_unused(struct entry *entry)
+static void free_if_unused(struct sandbox_entry *entry)
 {
     if (entry->link || entry->unanswered[PART_POLICY] || entry->unanswered[PART_SECRETS] ||
         entry->unanswered[PART_SPEC])
@@ -48,9 +48,9 @@ static void free_if_unused(struct entry *entry)
     free(entry);
 }
 
-void entry_free(void *object)
+void sandbox_entry_free(void *object)
 {
-    struct entry *entry = object;
+    struct sandbox_entry *entry = object;
 
     sockets_release(&entry->sockets);
     sockets_release(&entry->handed);
@@ -58,13 +58,14 @@ void entry_free(void *object)
     free_if_unused(entry);
 }
 
-static void clear_fault(struct entry *entry, enum part part)
+static void clear_fault(struct sandbox_entry *entry, enum part part)
 {
     free(entry->faults[part]);
     entry->faults[part] = NULL;
 }
 
-void entry_fail(struct entry *entry, enum part part, const char *fault, struct job *job)
+void sandbox_entry_fail(struct sandbox_entry *entry, enum part part, const char *fault,
+                        struct completion *completion)
 {
     const char *outcome = part == PART_SPEC || !entry->good[part].known ? ""
                           : part == PART_POLICY ? "; the old policy stays in force"
@@ -72,11 +73,12 @@ void entry_fail(struct entry *entry, enum part part, const char *fault, struct j
 
     clear_fault(entry, part);
     entry->faults[part] = xasprintf("%s%s", fault, outcome);
-    job_fail(job, entry->faults[part]);
+    completion_fail(completion, entry->faults[part]);
 }
 
 /* Relative to the state directory, unless it is the daemon's --policy-file. */
-static const char *path_of(const struct entry *entry, enum part part, char path[SANDBOX_PATH_SIZE])
+static const char *path_of(const struct sandbox_entry *entry, enum part part,
+                           char path[SANDBOX_PATH_SIZE])
 {
     if (part == PART_SECRETS)
         return sandbox_secrets_path(entry->spec.name, path);
@@ -84,7 +86,8 @@ static const char *path_of(const struct entry *entry, enum part part, char path[
                               : sandbox_path(entry->spec.name, SANDBOX_POLICY_FILE, path);
 }
 
-static void blame(struct entry *entry, enum part part, const char *error, struct job *job)
+static void blame(struct sandbox_entry *entry, enum part part, const char *error,
+                  struct completion *completion)
 {
     char path[SANDBOX_PATH_SIZE];
     struct diag diag;
@@ -97,16 +100,16 @@ static void blame(struct entry *entry, enum part part, const char *error, struct
     } else {
         diag_set(&diag, "%s/%s: %s", entry->state->path, path_of(entry, part, path), error);
     }
-    entry_fail(entry, part, diag.text, job);
+    sandbox_entry_fail(entry, part, diag.text, completion);
 }
 
-static void on_delivered(void *context, const json_t *reply, struct job *job)
+static void on_delivered(void *context, const json_t *reply, struct completion *completion)
 {
     struct delivery *delivery = context;
-    struct entry *entry = delivery->entry;
+    struct sandbox_entry *entry = delivery->entry;
 
     if (json_object_get(reply, "error")) {
-        blame(entry, delivery->part, message_text(reply, "error"), job);
+        blame(entry, delivery->part, message_text(reply, "error"), completion);
     } else if (reply && delivery->text.known) {
         text_free(&entry->good[delivery->part]);
         entry->good[delivery->part] = delivery->text;
@@ -119,29 +122,29 @@ static void on_delivered(void *context, const json_t *reply, struct job *job)
 }
 
 /* Takes over `text`, which becomes the last good one if the proxy process accepts it. */
-static void deliver(struct entry *entry, enum part part, struct text text, struct errand errand,
-                    struct job *job)
+static void deliver(struct sandbox_entry *entry, enum part part, struct text text,
+                    struct proxy_request request, struct completion *completion)
 {
     struct delivery *delivery = xmalloc(sizeof(*delivery));
 
     *delivery = (struct delivery){entry, part, text};
     entry->unanswered[part]++;
-    errand.answered = on_delivered;
-    errand.context = delivery;
-    json_object_set_new(errand.json, "name", json_string(entry->spec.name));
-    link_send(entry->link, job, &errand);
+    request.answered = on_delivered;
+    request.context = delivery;
+    json_object_set_new(request.json, "name", json_string(entry->spec.name));
+    proxy_link_send(entry->link, completion, &request);
 }
 
-static struct errand text_errand(enum part part, const struct text *text)
+static struct proxy_request text_request(enum part part, const struct text *text)
 {
-    return (struct errand){.json = json_pack("{ss sb}", "op",
-                                             part == PART_POLICY ? "policy" : "secrets", "absent",
-                                             text->absent),
-                           .bytes = {text->data, text->length}};
+    return (struct proxy_request){.json = json_pack("{ss sb}", "op",
+                                                    part == PART_POLICY ? "policy" : "secrets",
+                                                    "absent", text->absent),
+                                  .bytes = {text->data, text->length}};
 }
 
-static void offer(struct entry *entry, enum part part, struct slice bytes, bool absent,
-                  struct job *job)
+static void offer(struct sandbox_entry *entry, enum part part, struct slice bytes, bool absent,
+                  struct completion *completion)
 {
     const struct text *good = &entry->good[part];
 
@@ -152,15 +155,17 @@ static void offer(struct entry *entry, enum part part, struct slice bytes, bool 
 
     struct text text = {slice_dup(bytes), bytes.length, true, absent};
 
-    deliver(entry, part, text, text_errand(part, &text), job);
+    deliver(entry, part, text, text_request(part, &text), completion);
 }
 
-void entry_send_text(struct entry *entry, enum part part, struct slice bytes, struct job *job)
+void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct slice bytes,
+                             struct completion *completion)
 {
-    offer(entry, part, bytes, false, job);
+    offer(entry, part, bytes, false, completion);
 }
 
-void entry_reread(struct entry *entry, enum part part, struct job *job)
+void sandbox_entry_reread(struct sandbox_entry *entry, enum part part,
+                          struct completion *completion)
 {
     char room[SANDBOX_PATH_SIZE];
     const char *path = path_of(entry, part, room);
@@ -171,9 +176,9 @@ void entry_reread(struct entry *entry, enum part part, struct job *job)
                         : state_read(entry->state, path, POLICY_MAX_BYTES, &text, &diag);
 
     if (read || (errno == ENOENT && !outside))
-        offer(entry, part, buffer_slice(&text), !read, job);
+        offer(entry, part, buffer_slice(&text), !read, completion);
     else
-        entry_fail(entry, part, diag.text, job);
+        sandbox_entry_fail(entry, part, diag.text, completion);
     buffer_free(&text);
 }
 
@@ -197,9 +202,9 @@ static bool list_sockets(const struct socket_set *set, json_t *list, int *fds)
     return captures;
 }
 
-static int open_usage(struct entry *entry, struct diag *diag)
+static int open_usage(struct sandbox_entry *entry, struct diag *diag)
 {
-    int fd = ledger_open(entry->state, entry->spec.name, diag);
+    int fd = usage_file_open(entry->state, entry->spec.name, diag);
     struct stat status;
 
     if (fd >= 0 && fstat(fd, &status) == 0)
@@ -207,7 +212,7 @@ static int open_usage(struct entry *entry, struct diag *diag)
     return fd;
 }
 
-void entry_send_spec(struct entry *entry, struct job *job)
+void sandbox_entry_send_spec(struct sandbox_entry *entry, struct completion *completion)
 {
     int fds[MESSAGE_FDS_MAX];
     char path[SANDBOX_PATH_SIZE];
@@ -233,39 +238,41 @@ void entry_send_spec(struct entry *entry, struct job *job)
     entry->announced = whole;
     clear_fault(entry, PART_SPEC);
     if (!whole)
-        entry_fail(entry, PART_SPEC, diag.text, job);
+        sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
     if (entry->usage_inode)
         deliver(entry, PART_SPEC, (struct text){0},
-                (struct errand){.json = json_incref(json), .fds = fds, .fd_count = count}, job);
+                (struct proxy_request){.json = json_incref(json), .fds = fds, .fd_count = count},
+                completion);
     json_decref(json);
     while (count > borrowed)
         close(fds[--count]);
 }
 
-void entry_replay(struct entry *entry, struct job *job)
+void sandbox_entry_replay(struct sandbox_entry *entry, struct completion *completion)
 {
     if (!entry->loaded || entry->dropped)
         return;
     entry->announced = false;
-    entry_send_spec(entry, job);
+    sandbox_entry_send_spec(entry, completion);
     for (enum part part = 0; part < PART_SPEC; part++)
         if (entry->good[part].known)
-            deliver(entry, part, (struct text){0}, text_errand(part, &entry->good[part]), job);
+            deliver(entry, part, (struct text){0}, text_request(part, &entry->good[part]),
+                    completion);
 }
 
-void entry_drop(struct entry *entry, struct job *job)
+void sandbox_entry_drop(struct sandbox_entry *entry, struct completion *completion)
 {
     if (entry->dropped)
         return;
     entry->dropped = true;
     sockets_release(&entry->sockets);
     sockets_release(&entry->handed);
-    link_send(
-        entry->link, job,
-        &(struct errand){.json = json_pack("{ss ss}", "op", "drop", "name", entry->spec.name)});
+    proxy_link_send(entry->link, completion,
+                    &(struct proxy_request){
+                        .json = json_pack("{ss ss}", "op", "drop", "name", entry->spec.name)});
 }
 
-bool entry_is_replaced(const struct entry *entry)
+bool sandbox_entry_is_replaced(const struct sandbox_entry *entry)
 {
     char path[SANDBOX_PATH_SIZE];
     struct stat status;

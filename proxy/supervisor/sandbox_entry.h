@@ -2,8 +2,8 @@
 #pragma once
 
 #include "proxy/supervisor/config.h"
-#include "proxy/supervisor/proxy_link.h"
 #include "proxy/supervisor/listen_sockets.h"
+#include "proxy/supervisor/proxy_link.h"
 
 /* The parts that are passed on, each of which can be at fault by itself. */
 enum part { PART_POLICY, PART_SECRETS, PART_SPEC, PARTS };
@@ -16,7 +16,7 @@ struct text {
     bool known, absent;
 };
 
-struct entry {
+struct sandbox_entry {
     uint64_t id;
     struct sandbox_spec spec;
     struct socket_set sockets; /* of the spec's ports */
@@ -29,7 +29,7 @@ struct entry {
 
     /* The entry's own. */
     const struct state *state;
-    struct link *link;
+    struct proxy_link *link;
     const char *policy_file;
     struct text good[TEXT_PARTS]; /* the last that compiled, for a new proxy process */
     unsigned unanswered[PARTS];
@@ -37,24 +37,27 @@ struct entry {
 };
 
 /* `policy_file` is NULL for the policy in the sandbox's folder. */
-struct entry *entry_new(const struct state *state, struct link *link, const char *name,
-                        const char *policy_file);
+struct sandbox_entry *sandbox_entry_new(const struct state *state, struct proxy_link *link,
+                                        const char *name, const char *policy_file);
 /* Its memory lasts until the proxy process has answered for it. */
-void entry_free(void *object);
+void sandbox_entry_free(void *object);
 
-/* Keeps the fault for `status`, and fails the job with it. */
-void entry_fail(struct entry *entry, enum part part, const char *fault, struct job *job);
+/* Keeps the fault for `status`, and fails the completion with it. */
+void sandbox_entry_fail(struct sandbox_entry *entry, enum part part, const char *fault,
+                        struct completion *completion);
 
 /* Sends the spec and the sockets, with the files that the proxy process lacks. */
-void entry_send_spec(struct entry *entry, struct job *job);
+void sandbox_entry_send_spec(struct sandbox_entry *entry, struct completion *completion);
 /* Reads the policy or the secrets, and sends them unless they are those in force. */
-void entry_reread(struct entry *entry, enum part part, struct job *job);
+void sandbox_entry_reread(struct sandbox_entry *entry, enum part part,
+                          struct completion *completion);
 /* Sends text that comes from no file. */
-void entry_send_text(struct entry *entry, enum part part, struct slice bytes, struct job *job);
+void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct slice bytes,
+                             struct completion *completion);
 /* Sends all that was in force to a new proxy process. */
-void entry_replay(struct entry *entry, struct job *job);
+void sandbox_entry_replay(struct sandbox_entry *entry, struct completion *completion);
 /* Closes its sockets, and has the proxy process forget it. */
-void entry_drop(struct entry *entry, struct job *job);
+void sandbox_entry_drop(struct sandbox_entry *entry, struct completion *completion);
 
 /* True if its usage file is not the one that it was loaded with: someone made the folder anew. */
-bool entry_is_replaced(const struct entry *entry);
+bool sandbox_entry_is_replaced(const struct sandbox_entry *entry);

@@ -17,31 +17,32 @@ bool registry_open(struct registry *registry, struct diag *diag)
 
 void registry_close(struct registry *registry)
 {
-    table_free(&registry->entries, entry_free);
+    table_free(&registry->entries, sandbox_entry_free);
     sockets_release(&registry->configured);
 }
 
-struct entry *registry_find(const struct registry *registry, const char *name)
+struct sandbox_entry *registry_find(const struct registry *registry, const char *name)
 {
-    struct entry *entry = table_get(&registry->entries, slice_of(name));
+    struct sandbox_entry *entry = table_get(&registry->entries, slice_of(name));
 
     return entry && entry->loaded && !entry->dropped ? entry : NULL;
 }
 
-static struct entry *add_entry(struct registry *registry, const char *name)
+static struct sandbox_entry *add_entry(struct registry *registry, const char *name)
 {
-    struct entry *entry =
-        entry_new(registry->state, registry->link, name,
-                  sandbox_is_default(name) ? registry->config->policy_file : NULL);
+    struct sandbox_entry *entry =
+        sandbox_entry_new(registry->state, registry->link, name,
+                          sandbox_is_default(name) ? registry->config->policy_file : NULL);
 
     table_put(&registry->entries, slice_of(entry->spec.name), entry);
     return entry;
 }
 
-static void remove_entry(struct registry *registry, struct entry *entry, struct job *job)
+static void remove_entry(struct registry *registry, struct sandbox_entry *entry,
+                         struct completion *completion)
 {
-    entry_drop(entry, job);
-    entry_free(table_remove(&registry->entries, slice_of(entry->spec.name)));
+    sandbox_entry_drop(entry, completion);
+    sandbox_entry_free(table_remove(&registry->entries, slice_of(entry->spec.name)));
 }
 
 static bool check_room(const struct registry *registry, struct diag *diag)
@@ -56,7 +57,7 @@ bool registry_check_ancestors(const struct registry *registry, const struct sand
     const char *name = spec->name;
 
     for (size_t depth = 1; *spec->extends; depth++) {
-        const struct entry *parent = registry_find(registry, spec->extends);
+        const struct sandbox_entry *parent = registry_find(registry, spec->extends);
 
         if (depth == SANDBOX_DEPTH_MAX)
             return diag_set(diag, "the sandbox %s extends itself, or more than %d others", name,
@@ -87,7 +88,7 @@ static bool add_configured_ports(const struct config *config, struct sandbox_spe
     return true;
 }
 
-static bool check_sharing(const struct registry *registry, const struct entry *entry,
+static bool check_sharing(const struct registry *registry, const struct sandbox_entry *entry,
                           const struct sandbox_spec *spec, const struct socket_set *sockets,
                           struct diag *diag)
 {
@@ -96,7 +97,8 @@ static bool check_sharing(const struct registry *registry, const struct entry *e
 
     for (size_t i = 0; i < sockets->count; i++)
         shares |= sockets->at[i]->users > 1;
-    for (const struct entry *other; shares && (other = table_next(&registry->entries, &cursor));)
+    for (const struct sandbox_entry *other;
+         shares && (other = table_next(&registry->entries, &cursor));)
         if (other != entry && !sandbox_check_sharing(spec, &other->spec, diag))
             return false;
     return true;
@@ -104,7 +106,8 @@ static bool check_sharing(const struct registry *registry, const struct entry *e
 
 /* Binding a group takes a privilege that the daemon has at most while it starts. Later on,
  * `egressctl firewall` hands the socket in. */
-static void follow_packet_group(struct registry *registry, struct entry *entry, uint16_t group)
+static void follow_packet_group(struct registry *registry, struct sandbox_entry *entry,
+                                uint16_t group)
 {
     if (entry->attached || group == entry->spec.packet_group)
         return;
@@ -126,8 +129,8 @@ static bool same_spec(const struct sandbox_spec *a, const struct sandbox_spec *b
     return same;
 }
 
-static void apply_spec(struct registry *registry, struct entry *entry, struct sandbox_spec *spec,
-                       struct job *job)
+static void apply_spec(struct registry *registry, struct sandbox_entry *entry,
+                       struct sandbox_spec *spec, struct completion *completion)
 {
     struct socket_set sockets = {0};
     struct diag diag;
@@ -150,40 +153,42 @@ static void apply_spec(struct registry *registry, struct entry *entry, struct sa
         entry->spec.paused |= spec->paused;
     }
     if (entry->loaded)
-        entry_send_spec(entry, job);
+        sandbox_entry_send_spec(entry, completion);
     if (!fits) {
         diag_prefix(&diag, "sandbox %s", spec->name);
-        entry_fail(entry, PART_SPEC, diag.text, job);
+        sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
     }
 }
 
-static void reload_texts(struct registry *registry, struct entry *entry, struct job *job)
+static void reload_texts(struct registry *registry, struct sandbox_entry *entry,
+                         struct completion *completion)
 {
     char path[SANDBOX_PATH_SIZE];
 
-    entry_reread(entry, PART_POLICY, job);
+    sandbox_entry_reread(entry, PART_POLICY, completion);
     /* The secrets that a run brought are in no file. */
     if (!entry->attached ||
         state_exists(registry->state, sandbox_secrets_path(entry->spec.name, path)))
-        entry_reread(entry, PART_SECRETS, job);
+        sandbox_entry_reread(entry, PART_SECRETS, completion);
     else
-        loans_follow(entry, job);
+        borrowed_secrets_follow(entry, completion);
 }
 
 /* Returns the entry if it is to be served. */
-static struct entry *reload_spec(struct registry *registry, const char *name, struct job *job)
+static struct sandbox_entry *reload_spec(struct registry *registry, const char *name,
+                                         struct completion *completion)
 {
-    struct entry *entry = table_get(&registry->entries, slice_of(name));
+    struct sandbox_entry *entry = table_get(&registry->entries, slice_of(name));
     struct sandbox_spec spec;
     struct diag diag;
     bool read = sandbox_load(registry->state, name, &spec, &diag), gone = !read && errno == ENOENT;
 
     if (entry && entry->attached && (gone || entry->dropped)) {
-        entry_drop(entry, job);
+        sandbox_entry_drop(entry, completion);
         return NULL;
     }
-    if (entry && !entry->attached && (gone || entry_is_replaced(entry))) {
-        remove_entry(registry, entry, job);
+    if (entry && !entry->attached && (gone || sandbox_entry_is_replaced(entry))) {
+        remove_entry(registry, entry, completion);
         entry = NULL;
     }
     if (gone)
@@ -193,83 +198,85 @@ static struct entry *reload_spec(struct registry *registry, const char *name, st
         return NULL;
     }
     if (!entry && !check_room(registry, &diag)) {
-        job_fail(job, diag.text);
+        completion_fail(completion, diag.text);
         return NULL;
     }
     if (!entry)
         entry = add_entry(registry, name);
     if (read)
-        apply_spec(registry, entry, &spec, job);
+        apply_spec(registry, entry, &spec, completion);
     else
-        entry_fail(entry, PART_SPEC, diag.text, job);
+        sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
     return entry->usage_inode ? entry : NULL;
 }
 
 static void reload_entry(struct registry *registry, const char *name, bool spec_only,
-                         struct job *job)
+                         struct completion *completion)
 {
-    struct entry *entry = reload_spec(registry, name, job);
+    struct sandbox_entry *entry = reload_spec(registry, name, completion);
 
     if (entry && (!spec_only || !entry->good[PART_POLICY].known))
-        reload_texts(registry, entry, job);
+        reload_texts(registry, entry, completion);
 }
 
-static void report_orphan(const struct registry *registry, const char *name, struct job *job)
+static void report_orphan(const struct registry *registry, const char *name,
+                          struct completion *completion)
 {
-    const struct entry *entry = registry_find(registry, name);
+    const struct sandbox_entry *entry = registry_find(registry, name);
     struct diag diag;
 
     if (entry && !registry_check_ancestors(registry, &entry->spec, &diag))
-        job_fail(job, diag.text);
+        completion_fail(completion, diag.text);
 }
 
-void registry_reload(struct registry *registry, const char *name, bool spec_only, struct job *job)
+void registry_reload(struct registry *registry, const char *name, bool spec_only,
+                     struct completion *completion)
 {
     size_t cursor = 0;
 
-    reload_entry(registry, name, spec_only, job);
-    report_orphan(registry, name, job);
-    for (struct entry *run; !spec_only && (run = table_next(&registry->entries, &cursor));)
+    reload_entry(registry, name, spec_only, completion);
+    report_orphan(registry, name, completion);
+    for (struct sandbox_entry *run; !spec_only && (run = table_next(&registry->entries, &cursor));)
         if (run->attached && !run->dropped && strcmp(run->spec.extends, name) == 0)
-            loans_follow(run, job);
+            borrowed_secrets_follow(run, completion);
 }
 
-static void forget_the_gone(struct registry *registry, struct job *job)
+static void forget_the_gone(struct registry *registry, struct completion *completion)
 {
     struct sandbox_list gone = {xcalloc(registry->entries.count + 1, sizeof(char *)), 0};
     size_t cursor = 0;
 
-    for (const struct entry *entry; (entry = table_next(&registry->entries, &cursor));)
+    for (const struct sandbox_entry *entry; (entry = table_next(&registry->entries, &cursor));)
         if (!sandbox_exists(registry->state, entry->spec.name))
             gone.names[gone.count++] = xstrdup(entry->spec.name);
     for (size_t i = 0; i < gone.count; i++)
-        reload_spec(registry, gone.names[i], job);
+        reload_spec(registry, gone.names[i], completion);
     sandbox_list_free(&gone);
 }
 
-void registry_reload_others(struct registry *registry, struct job *job)
+void registry_reload_others(struct registry *registry, struct completion *completion)
 {
     struct sandbox_list list;
     struct diag diag;
 
     if (!sandbox_list(registry->state, &list, &diag)) {
-        job_fail(job, diag.text);
+        completion_fail(completion, diag.text);
         return;
     }
-    forget_the_gone(registry, job);
+    forget_the_gone(registry, completion);
     for (size_t i = 1; i < list.count; i++)
-        reload_entry(registry, list.names[i], false, job);
+        reload_entry(registry, list.names[i], false, completion);
     for (size_t i = 0; i < list.count; i++)
-        report_orphan(registry, list.names[i], job);
+        report_orphan(registry, list.names[i], completion);
     sandbox_list_free(&list);
 }
 
-void registry_replay(struct registry *registry, struct job *job)
+void registry_replay(struct registry *registry, struct completion *completion)
 {
     size_t cursor = 0;
 
-    for (struct entry *entry; (entry = table_next(&registry->entries, &cursor));)
-        entry_replay(entry, job);
+    for (struct sandbox_entry *entry; (entry = table_next(&registry->entries, &cursor));)
+        sandbox_entry_replay(entry, completion);
 }
 
 static bool check_jail_sockets(const struct message *request, struct diag *diag)
@@ -318,19 +325,20 @@ static char *dump_part(const json_t *request, const char *key)
     return part ? json_dumps(part, JSON_INDENT(2)) : NULL;
 }
 
-struct entry *registry_attach(struct registry *registry, struct message *request, struct job *job)
+struct sandbox_entry *registry_attach(struct registry *registry, struct message *request,
+                                      struct completion *completion)
 {
     const json_t *kinds = json_object_get(request->json, "listeners");
     char *policy = dump_part(request->json, "policy");
     char *secrets = dump_part(request->json, "secrets");
-    struct entry *entry = NULL;
+    struct sandbox_entry *entry = NULL;
     struct sandbox_spec spec;
     struct diag diag;
 
     if (!check_jail_sockets(request, &diag) ||
         !draft_temporary(registry, request->json, &spec, &diag) ||
         !sandbox_create(registry->state, &spec, slice_of(policy), &diag)) {
-        job_fail(job, diag.text);
+        completion_fail(completion, diag.text);
         goto done;
     }
     entry = add_entry(registry, spec.name);
@@ -339,23 +347,24 @@ struct entry *registry_attach(struct registry *registry, struct message *request
         sockets_adopt(&registry->sockets,
                       listener_kind_from_name(json_string_value(json_array_get(kinds, i))),
                       message_take_fd(request, i), &entry->handed);
-    apply_spec(registry, entry, &spec, job);
-    entry_reread(entry, PART_POLICY, job);
+    apply_spec(registry, entry, &spec, completion);
+    sandbox_entry_reread(entry, PART_POLICY, completion);
     if (secrets)
-        entry_send_text(entry, PART_SECRETS, slice_of(secrets), job);
+        sandbox_entry_send_text(entry, PART_SECRETS, slice_of(secrets), completion);
     else
-        entry_reread(entry, PART_SECRETS, job);
+        sandbox_entry_reread(entry, PART_SECRETS, completion);
 done:
     free(policy);
     free(secrets);
     return entry;
 }
 
-void registry_discard(struct registry *registry, struct entry *entry, struct job *job)
+void registry_discard(struct registry *registry, struct sandbox_entry *entry,
+                      struct completion *completion)
 {
     struct diag diag;
 
     if (!sandbox_remove(registry->state, entry->spec.name, STATE_VOLATILE, &diag))
-        job_fail(job, diag.text);
-    remove_entry(registry, entry, job);
+        completion_fail(completion, diag.text);
+    remove_entry(registry, entry, completion);
 }

@@ -8,7 +8,7 @@
 struct registry {
     const struct state *state;
     struct config *config;
-    struct link *link;
+    struct proxy_link *link;
 
     /* The registry's own. */
     struct table entries; /* by name */
@@ -21,19 +21,22 @@ bool registry_open(struct registry *registry, struct diag *diag);
 void registry_close(struct registry *registry);
 
 /* Brings one sandbox into step, also one that is new or gone. A part that is at fault fails the
- * job and stays as it was. */
-void registry_reload(struct registry *registry, const char *name, bool spec_only, struct job *job);
+ * completion and stays as it was. */
+void registry_reload(struct registry *registry, const char *name, bool spec_only,
+                     struct completion *completion);
 /* The same for all but `default`. It removes what a daemon that was killed left of its runs. */
-void registry_reload_others(struct registry *registry, struct job *job);
-void registry_replay(struct registry *registry, struct job *job);
+void registry_reload_others(struct registry *registry, struct completion *completion);
+void registry_replay(struct registry *registry, struct completion *completion);
 
 /* NULL unless it is loaded and still served. */
-struct entry *registry_find(const struct registry *registry, const char *name);
+struct sandbox_entry *registry_find(const struct registry *registry, const char *name);
 /* Why the sandbox, as far as its ancestors go, cannot be served. Returns true if it can. */
 bool registry_check_ancestors(const struct registry *registry, const struct sandbox_spec *spec,
                               struct diag *diag);
 
 /* Makes the temporary sandbox of an "attach" request, or returns NULL. */
-struct entry *registry_attach(struct registry *registry, struct message *request, struct job *job);
+struct sandbox_entry *registry_attach(struct registry *registry, struct message *request,
+                                      struct completion *completion);
 /* Drops it, and removes its folder. */
-void registry_discard(struct registry *registry, struct entry *entry, struct job *job);
+void registry_discard(struct registry *registry, struct sandbox_entry *entry,
+                      struct completion *completion);

@@ -39,7 +39,7 @@ json_t *describe_machine(const struct supervisor *supervisor)
                      path_to_json(config->policy_file));
 }
 
-static void describe_entry(const struct registry *registry, const struct entry *entry,
+static void describe_entry(const struct registry *registry, const struct sandbox_entry *entry,
                            json_t *listeners, json_t *faults)
 {
     struct diag orphaned;
@@ -58,7 +58,8 @@ static void describe_entry(const struct registry *registry, const struct entry *
 
 static int compare_entries(const void *a, const void *b)
 {
-    uint64_t left = (*(struct entry *const *)a)->id, right = (*(struct entry *const *)b)->id;
+    uint64_t left = (*(struct sandbox_entry *const *)a)->id,
+             right = (*(struct sandbox_entry *const *)b)->id;
 
     return (left > right) - (left < right);
 }
@@ -66,7 +67,8 @@ static int compare_entries(const void *a, const void *b)
 static json_t *describe_sandboxes(const struct supervisor *supervisor)
 {
     const struct registry *registry = &supervisor->registry;
-    const struct entry **entries = xcalloc(registry->entries.count + 1, sizeof(struct entry *));
+    const struct sandbox_entry **entries =
+        xcalloc(registry->entries.count + 1, sizeof(struct sandbox_entry *));
     const char *log_trouble = logger_trouble(supervisor->logger);
     json_t *listeners = must(json_array()), *faults = must(json_array());
     size_t cursor = 0, count = 0;
@@ -77,7 +79,7 @@ static json_t *describe_sandboxes(const struct supervisor *supervisor)
         json_array_append_new(faults, message_string(supervisor->children.signer_fault.text));
     while ((entries[count] = table_next(&registry->entries, &cursor)))
         count += !entries[count]->dropped;
-    qsort(entries, count, sizeof(struct entry *), compare_entries);
+    qsort(entries, count, sizeof(struct sandbox_entry *), compare_entries);
     for (size_t i = 0; i < count; i++)
         describe_entry(registry, entries[i], listeners, faults);
     free(entries);

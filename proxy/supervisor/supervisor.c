@@ -38,15 +38,15 @@ void supervisor_report(struct supervisor *supervisor, const char *kind, const ch
     record(supervisor, kind, diag.text);
 }
 
-static void on_chore_done(void *supervisor, struct job *job)
+static void on_background_task_done(void *supervisor, struct completion *completion)
 {
-    if (job->faults && !job->interrupted)
-        supervisor_report(supervisor, "error", "%s", job->fault.text);
+    if (completion->faults && !completion->interrupted)
+        supervisor_report(supervisor, "error", "%s", completion->fault.text);
 }
 
-struct job *supervisor_chore(struct supervisor *supervisor)
+struct completion *supervisor_background_task(struct supervisor *supervisor)
 {
-    return job_new(on_chore_done, supervisor);
+    return completion_new(on_background_task_done, supervisor);
 }
 
 void supervisor_stop(struct supervisor *supervisor)
@@ -56,8 +56,8 @@ void supervisor_stop(struct supervisor *supervisor)
     supervisor->phase = PHASE_STOPPING;
     service_notify("STOPPING=1");
     logger_set_serving(supervisor->logger, false);
-    clients_stop_listening(&supervisor->clients);
-    watch_close(&supervisor->watch);
+    control_clients_stop_listening(&supervisor->clients);
+    host_watch_close(&supervisor->watch);
     children_stop(&supervisor->children);
 }
 
@@ -72,48 +72,48 @@ void supervisor_fail(struct supervisor *supervisor, const char *fault)
     supervisor_stop(supervisor);
 }
 
-static void send_formats(struct supervisor *supervisor, struct job *job)
+static void send_leak_patterns(struct supervisor *supervisor, struct completion *completion)
 {
-    link_send(&supervisor->link, job,
-              &(struct errand){.json = json_pack("{ss}", "op", "formats"),
-                               .bytes = buffer_slice(&supervisor->formats)});
+    proxy_link_send(&supervisor->link, completion,
+                    &(struct proxy_request){.json = json_pack("{ss}", "op", "formats"),
+                                            .bytes = buffer_slice(&supervisor->leak_patterns)});
 }
 
-static void reload_formats(struct supervisor *supervisor, struct job *job)
+static void reload_leak_patterns(struct supervisor *supervisor, struct completion *completion)
 {
     struct buffer text = {0};
     struct diag diag;
 
-    if (!formats_read(supervisor->state, &text, &diag)) {
-        job_fail(job, diag.text);
-    } else if (!slice_equals(buffer_slice(&text), buffer_slice(&supervisor->formats))) {
-        buffer_clear(&supervisor->formats);
-        buffer_append(&supervisor->formats, buffer_slice(&text));
-        send_formats(supervisor, job);
+    if (!leak_patterns_read(supervisor->state, &text, &diag)) {
+        completion_fail(completion, diag.text);
+    } else if (!slice_equals(buffer_slice(&text), buffer_slice(&supervisor->leak_patterns))) {
+        buffer_clear(&supervisor->leak_patterns);
+        buffer_append(&supervisor->leak_patterns, buffer_slice(&text));
+        send_leak_patterns(supervisor, completion);
     }
     buffer_free(&text);
 }
 
-void supervisor_reload(struct supervisor *supervisor, struct job *job)
+void supervisor_reload(struct supervisor *supervisor, struct completion *completion)
 {
     struct diag diag;
 
-    registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, job);
-    registry_reload_others(&supervisor->registry, job);
-    reload_formats(supervisor, job);
-    watch_look(&supervisor->watch, job);
-    children_follow_ca(&supervisor->children, job);
+    registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, completion);
+    registry_reload_others(&supervisor->registry, completion);
+    reload_leak_patterns(supervisor, completion);
+    host_watch_check(&supervisor->watch, completion);
+    children_follow_ca(&supervisor->children, completion);
     if (!logger_reload_alerts(supervisor->logger, &diag))
-        job_fail(job, diag.text);
-    link_order(&supervisor->link, job, "publish");
+        completion_fail(completion, diag.text);
+    proxy_link_order(&supervisor->link, completion, "publish");
 }
 
-static void on_hangup_done(void *owner, struct job *job)
+static void on_hangup_done(void *owner, struct completion *completion)
 {
     struct supervisor *supervisor = owner;
 
-    if (job->faults)
-        supervisor_report(supervisor, "error", "reload: %s", job->fault.text);
+    if (completion->faults)
+        supervisor_report(supervisor, "error", "reload: %s", completion->fault.text);
     else
         supervisor_report(supervisor, "reload", "reloaded");
     if (supervisor->phase == PHASE_SERVING)
@@ -128,13 +128,13 @@ static void hang_up(struct supervisor *supervisor)
     if (supervisor->phase != PHASE_SERVING)
         return;
 
-    struct job *job = job_new(on_hangup_done, supervisor);
+    struct completion *completion = completion_new(on_hangup_done, supervisor);
 
     service_notify_reloading();
     if (!logger_reopen(supervisor->logger, &diag))
-        job_fail(job, diag.text);
-    supervisor_reload(supervisor, job);
-    job_release(job);
+        completion_fail(completion, diag.text);
+    supervisor_reload(supervisor, completion);
+    completion_release(completion);
 }
 
 static void on_signal(evutil_socket_t fd, short what, void *argument)
@@ -192,19 +192,19 @@ static void say_ready(const struct supervisor *supervisor)
     buffer_free(&line);
 }
 
-static void on_started(void *owner, struct job *job)
+static void on_started(void *owner, struct completion *completion)
 {
     struct supervisor *supervisor = owner;
 
     if (supervisor->phase != PHASE_STARTING)
         return;
-    if (job->faults) {
-        supervisor_fail(supervisor, job->fault.text);
+    if (completion->faults) {
+        supervisor_fail(supervisor, completion->fault.text);
         return;
     }
     supervisor->phase = PHASE_SERVING;
     logger_set_serving(supervisor->logger, true);
-    clients_start(&supervisor->clients);
+    control_clients_start(&supervisor->clients);
     /* An on-demand daemon's output is a file, in which only faults are of use. */
     if (supervisor->config->first_client < 0)
         say_ready(supervisor);
@@ -213,27 +213,27 @@ static void on_started(void *owner, struct job *job)
         hang_up(supervisor);
 }
 
-static void on_briefed(void *owner, struct job *job)
+static void on_briefed(void *owner, struct completion *completion)
 {
     struct supervisor *supervisor = owner;
 
-    on_chore_done(supervisor, job);
-    if (job->interrupted || supervisor->phase != PHASE_SERVING)
+    on_background_task_done(supervisor, completion);
+    if (completion->interrupted || supervisor->phase != PHASE_SERVING)
         return;
     logger_set_serving(supervisor->logger, true);
     supervisor_report(supervisor, "recovery", "a new proxy process serves");
 }
 
-void supervisor_brief_proxy(struct supervisor *supervisor)
+void supervisor_configure_proxy(struct supervisor *supervisor)
 {
-    struct job *job = job_new(on_briefed, supervisor);
+    struct completion *completion = completion_new(on_briefed, supervisor);
 
-    children_greet_proxy(&supervisor->children, job);
-    watch_replay(&supervisor->watch, job);
-    send_formats(supervisor, job);
-    registry_replay(&supervisor->registry, job);
-    link_order(&supervisor->link, job, "publish");
-    job_release(job);
+    children_set_up_proxy(&supervisor->children, completion);
+    host_watch_replay(&supervisor->watch, completion);
+    send_leak_patterns(supervisor, completion);
+    registry_replay(&supervisor->registry, completion);
+    proxy_link_order(&supervisor->link, completion, "publish");
+    completion_release(completion);
 }
 
 static bool open_log(struct supervisor *supervisor, struct diag *diag)
@@ -259,33 +259,34 @@ static bool open_log(struct supervisor *supervisor, struct diag *diag)
  * requests waiting. A fault of `default` ends the start; another sandbox's is only its own. */
 static void start(struct supervisor *supervisor, const struct service_user *user)
 {
-    struct job *vital = job_new(on_started, supervisor), *others = supervisor_chore(supervisor);
+    struct completion *vital = completion_new(on_started, supervisor),
+                      *others = supervisor_background_task(supervisor);
     struct diag diag;
 
     record(supervisor, "start", "egressd " PACKAGE_VERSION);
-    children_greet_proxy(&supervisor->children, vital);
-    watch_open(&supervisor->watch, supervisor, vital);
+    children_set_up_proxy(&supervisor->children, vital);
+    host_watch_open(&supervisor->watch, supervisor, vital);
     registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, vital);
     registry_reload_others(&supervisor->registry, others);
     if (!service_become(user, &diag))
-        job_fail(vital, diag.text);
+        completion_fail(vital, diag.text);
     if (supervisor->config->confined)
         confine(ROLE_SUPERVISOR);
     if (vital->faults)
         supervisor_fail(supervisor, vital->fault.text);
     else
         children_start(&supervisor->children, vital);
-    reload_formats(supervisor, vital);
-    link_order(&supervisor->link, vital, "publish");
-    job_release(others);
-    job_release(vital);
+    reload_leak_patterns(supervisor, vital);
+    proxy_link_order(&supervisor->link, vital, "publish");
+    completion_release(others);
+    completion_release(vital);
 }
 
 static void finish(struct supervisor *supervisor)
 {
-    link_close(&supervisor->link);
+    proxy_link_close(&supervisor->link);
     children_close(&supervisor->children);
-    clients_close(&supervisor->clients);
+    control_clients_close(&supervisor->clients);
     registry_close(&supervisor->registry);
     if (supervisor->phase == PHASE_STOPPING)
         record(supervisor, "stop", supervisor->failed ? supervisor->failure->text : NULL);
@@ -294,7 +295,7 @@ static void finish(struct supervisor *supervisor)
         close(supervisor->signals);
     }
     logger_close(supervisor->logger);
-    buffer_free(&supervisor->formats);
+    buffer_free(&supervisor->leak_patterns);
     loop_free(supervisor->loop);
     close(supervisor->lock);
 }
@@ -317,12 +318,12 @@ bool supervisor_run(struct state *state, struct config *config, struct diag *dia
     if (supervisor.lock < 0)
         return errno == EADDRINUSE && config->first_client >= 0; /* its run uses the other */
     supervisor.loop = must(loop_new());
-    clients_init(&supervisor.clients, &supervisor, control);
+    control_clients_init(&supervisor.clients, &supervisor, control);
     children_init(&supervisor.children, &supervisor);
     supervisor.failed =
         !catch_signals(&supervisor, diag) || !service_hand_over(&user, state, diag) ||
         !registry_open(&supervisor.registry, diag) || !open_log(&supervisor, diag) ||
-        !link_open(&supervisor.link, supervisor.loop, diag);
+        !proxy_link_open(&supervisor.link, supervisor.loop, diag);
     if (!supervisor.failed) {
         start(&supervisor, &user);
         loop_run(supervisor.loop);

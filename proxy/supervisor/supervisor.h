@@ -5,9 +5,9 @@
 
 #include "proxy/supervisor/children.h"
 #include "proxy/supervisor/control_clients.h"
+#include "proxy/supervisor/host_watch.h"
 #include "proxy/supervisor/log/logger.h"
 #include "proxy/supervisor/sandbox_registry.h"
-#include "proxy/supervisor/host_watch.h"
 
 enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_STOPPING };
 
@@ -16,17 +16,17 @@ struct supervisor {
     struct config *config;
     struct loop *loop;
     struct logger *logger;
-    struct link link;
+    struct proxy_link link;
     struct registry registry;
     struct children children;
-    struct clients clients;
-    struct watch watch;
+    struct control_clients clients;
+    struct host_watch watch;
     enum phase phase;
     int64_t started_ms;
     int lock;
 
     /* The supervisor's own. */
-    struct buffer formats; /* the last good patterns for leak scanning */
+    struct buffer leak_patterns; /* the last good patterns for leak scanning */
     int signals;
     struct event signal_event;
     bool reload_wanted; /* SIGHUP came while it started */
@@ -38,16 +38,16 @@ struct supervisor {
 bool supervisor_run(struct state *state, struct config *config, struct diag *diag);
 
 /* Rereads every sandbox, the CA, the alerts and the system's files. */
-void supervisor_reload(struct supervisor *supervisor, struct job *job);
+void supervisor_reload(struct supervisor *supervisor, struct completion *completion);
 /* Sends a new proxy process all that the last one knew. */
-void supervisor_brief_proxy(struct supervisor *supervisor);
+void supervisor_configure_proxy(struct supervisor *supervisor);
 
 void supervisor_stop(struct supervisor *supervisor);
 /* Ends a start that cannot succeed. Later on it only reports the fault. */
 void supervisor_fail(struct supervisor *supervisor, const char *fault);
 
-/* A job that nobody waits for: its fault is reported. */
-struct job *supervisor_chore(struct supervisor *supervisor);
+/* A completion that nobody waits for: its fault is reported. */
+struct completion *supervisor_background_task(struct supervisor *supervisor);
 /* Writes a `daemon` record, and says the same on standard error. */
 void supervisor_report(struct supervisor *supervisor, const char *kind, const char *format, ...)
     PRINTF_LIKE(3, 4);

@@ -42,7 +42,7 @@ struct http_head {
     enum framing framing;
     uint64_t length;
 
-    /* What the hop-by-hop fields said; http_head_digest() takes them out of `fields`. */
+    /* What the hop-by-hop fields said; http_head_take_hop_fields() takes them out of `fields`. */
     bool closes, keeps_alive, accepts_trailers, websocket;
     struct slice proxy_authorization;
 
@@ -65,12 +65,12 @@ size_t http_fields_size(const struct http_fields *fields);
 void http_fields_free(struct http_fields *fields);
 
 /* Removes the fields that may not be trailers (RFC 9110, section 6.5.1). */
-void http_trailers_digest(struct http_fields *trailers);
+void http_trailers_drop_hop_fields(struct http_fields *trailers);
 
 /* Reads the framing, the authority and the connection's options from the fields, and removes those
  * that concern one hop only. `framing` stays as the caller set it if no field gives one. Returns
  * what is wrong with them, or NULL. */
-const char *http_head_digest(struct http_head *head);
+const char *http_head_take_hop_fields(struct http_head *head);
 /* Sets the authority, and the Host field if there is one, to a copy of `authority`. */
 void http_head_set_authority(struct http_head *head, struct slice authority);
 size_t http_head_size(const struct http_head *head);

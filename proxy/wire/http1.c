@@ -141,7 +141,7 @@ const char *http1_parse_request(struct slice bytes, struct http_head *head)
     if (!problem)
         problem = parse_fields(rest, FROM_CLIENT, &head->fields);
     if (!problem)
-        problem = http_head_digest(head);
+        problem = http_head_take_hop_fields(head);
     if (!problem && !head->authority.length && head->version == HTTP_1_1)
         problem = "there is no Host";
     return problem;
@@ -175,7 +175,7 @@ const char *http1_parse_response(struct slice bytes, bool answers_head, struct h
     if (!problem)
         problem = parse_fields(rest, FROM_SERVER, &head->fields);
     if (!problem)
-        problem = http_head_digest(head);
+        problem = http_head_take_hop_fields(head);
     if (!http_response_has_body(head->status, answers_head))
         head->framing = FRAMING_NONE;
     head->closes |= head->framing == FRAMING_CLOSE;
@@ -186,6 +186,6 @@ const char *http1_parse_trailers(struct slice bytes, struct http_fields *trailer
 {
     const char *problem = parse_fields(http_fields_keep(trailers, bytes), FROM_CLIENT, trailers);
 
-    http_trailers_digest(trailers);
+    http_trailers_drop_hop_fields(trailers);
     return problem;
 }

@@ -18,7 +18,7 @@ enum role {
     ROLE_OTHER_HOP,
 };
 
-struct digest {
+struct hop_fields {
     bool has_host, has_length, chunked, upgrades, to_websocket;
     struct slice nominated[NOMINATED_MAX]; /* other fields that Connection names */
     size_t nominated_count;
@@ -62,7 +62,7 @@ static bool lists(struct slice list, struct slice member)
     return false;
 }
 
-static void read_options(struct http_head *head, struct digest *digest, struct slice options)
+static void read_options(struct http_head *head, struct hop_fields *hop, struct slice options)
 {
     while (options.length) {
         struct slice option = slice_trim(slice_split(&options, ','));
@@ -72,54 +72,54 @@ static void read_options(struct http_head *head, struct digest *digest, struct s
         else if (slice_equals_nocase(option, SLICE("keep-alive")))
             head->keeps_alive = true;
         else if (slice_equals_nocase(option, SLICE("upgrade")))
-            digest->upgrades = true;
-        else if (digest->nominated_count == NOMINATED_MAX)
-            digest->problem = "Connection names too many fields";
+            hop->upgrades = true;
+        else if (hop->nominated_count == NOMINATED_MAX)
+            hop->problem = "Connection names too many fields";
         else if (role_of(option) == ROLE_END_TO_END)
-            digest->nominated[digest->nominated_count++] = option;
+            hop->nominated[hop->nominated_count++] = option;
     }
 }
 
 /* Returns whether the field stays. Clients take a length that a server repeats, so we do too. */
-static bool read_length(struct http_head *head, struct digest *digest, struct slice value)
+static bool read_length(struct http_head *head, struct hop_fields *hop, struct slice value)
 {
-    bool first = !digest->has_length;
+    bool first = !hop->has_length;
     uint64_t length = 0;
 
     if (!slice_to_number(value, &length) || length > INT64_MAX)
-        digest->problem = "Content-Length is not a number";
+        hop->problem = "Content-Length is not a number";
     else if (!first && (!head->status || length != head->length))
-        digest->problem = "there is more than one Content-Length";
+        hop->problem = "there is more than one Content-Length";
     head->length = length;
-    digest->has_length = true;
+    hop->has_length = true;
     return first;
 }
 
 /* Returns whether the field stays. */
-static bool read_field(struct http_head *head, struct digest *digest, struct http_field field)
+static bool read_field(struct http_head *head, struct hop_fields *hop, struct http_field field)
 {
     switch (role_of(field.name)) {
     case ROLE_END_TO_END:
         return true;
     case ROLE_HOST:
-        if (digest->has_host && !head->status)
-            digest->problem = "there is more than one Host";
+        if (hop->has_host && !head->status)
+            hop->problem = "there is more than one Host";
         if (!head->authority.length)
             head->authority = field.value;
-        digest->has_host = true;
+        hop->has_host = true;
         return true;
     case ROLE_LENGTH:
-        return read_length(head, digest, field.value);
+        return read_length(head, hop, field.value);
     case ROLE_CODING:
-        if (digest->chunked || !slice_equals_nocase(field.value, SLICE("chunked")))
-            digest->problem = "the only Transfer-Encoding accepted is one 'chunked'";
-        digest->chunked = true;
+        if (hop->chunked || !slice_equals_nocase(field.value, SLICE("chunked")))
+            hop->problem = "the only Transfer-Encoding accepted is one 'chunked'";
+        hop->chunked = true;
         break;
     case ROLE_CONNECTION:
-        read_options(head, digest, field.value);
+        read_options(head, hop, field.value);
         break;
     case ROLE_UPGRADE:
-        digest->to_websocket |= lists(field.value, SLICE("websocket"));
+        hop->to_websocket |= lists(field.value, SLICE("websocket"));
         break;
     case ROLE_TE:
         head->accepts_trailers |= !head->status && lists(field.value, SLICE("trailers"));
@@ -133,39 +133,39 @@ static bool read_field(struct http_head *head, struct digest *digest, struct htt
     return false;
 }
 
-const char *http_head_digest(struct http_head *head)
+const char *http_head_take_hop_fields(struct http_head *head)
 {
     struct http_fields *fields = &head->fields;
-    struct digest digest = {0};
+    struct hop_fields hop = {0};
     size_t kept = 0;
 
     for (size_t i = 0; i < fields->count; i++)
-        if (read_field(head, &digest, fields->items[i]))
+        if (read_field(head, &hop, fields->items[i]))
             fields->items[kept++] = fields->items[i];
     fields->count = kept;
-    for (size_t i = 0; i < digest.nominated_count; i++)
-        http_fields_remove(fields, digest.nominated[i]);
+    for (size_t i = 0; i < hop.nominated_count; i++)
+        http_fields_remove(fields, hop.nominated[i]);
 
-    if (digest.chunked && digest.has_length)
+    if (hop.chunked && hop.has_length)
         return "there is both a Content-Length and a Transfer-Encoding";
-    if (digest.chunked && head->version != HTTP_1_1)
+    if (hop.chunked && head->version != HTTP_1_1)
         return "only HTTP/1.1 has Transfer-Encoding";
-    if (digest.chunked)
+    if (hop.chunked)
         head->framing = FRAMING_MARKED;
-    else if (digest.has_length)
+    else if (hop.has_length)
         head->framing = head->length ? FRAMING_LENGTH : FRAMING_NONE;
 
     head->closes |= head->version == HTTP_1_0 && !head->keeps_alive;
     head->keeps_alive &= !head->closes;
     /* Any other upgrade is dropped: what followed it could not be judged. */
-    head->websocket = digest.to_websocket && head->version == HTTP_1_1 &&
+    head->websocket = hop.to_websocket && head->version == HTTP_1_1 &&
                       (head->status ? head->status == 101
-                                    : digest.upgrades && head->framing == FRAMING_NONE &&
+                                    : hop.upgrades && head->framing == FRAMING_NONE &&
                                           http_method_is(head, SLICE("GET")));
-    return digest.problem;
+    return hop.problem;
 }
 
-void http_trailers_digest(struct http_fields *trailers)
+void http_trailers_drop_hop_fields(struct http_fields *trailers)
 {
     size_t kept = 0;
 

@@ -5,15 +5,15 @@
 
 static json_t *answer_census(const struct query_context *context, const json_t *request)
 {
-    struct census census = {0};
+    struct object_counts counts = {0};
 
     (void)request;
-    workers_count(context->workers, &census);
-    return json_pack("{s{sI sI sI sI sI sI}}", "census", "clients", (json_int_t)census.clients,
-                     "exchanges", (json_int_t)census.exchanges, "tunnels",
-                     (json_int_t)census.tunnels, "sockets", (json_int_t)census.sockets, "pooled",
-                     (json_int_t)census.pooled, "buffered_bytes",
-                     (json_int_t)census.buffered_bytes);
+    workers_count(context->workers, &counts);
+    return json_pack("{s{sI sI sI sI sI sI}}", "census", "clients", (json_int_t)counts.clients,
+                     "exchanges", (json_int_t)counts.exchanges, "tunnels",
+                     (json_int_t)counts.tunnels, "sockets", (json_int_t)counts.sockets, "pooled",
+                     (json_int_t)counts.pooled, "buffered_bytes",
+                     (json_int_t)counts.buffered_bytes);
 }
 
 static json_t *answer_pending(const struct query_context *context, const json_t *request)
@@ -49,7 +49,7 @@ static const struct {
     {"deny", answer_decision},
 };
 
-json_t *queries_answer(const struct query_context *context, const json_t *request)
+json_t *control_queries_answer(const struct query_context *context, const json_t *request)
 {
     const char *op = message_text(request, "op");
 

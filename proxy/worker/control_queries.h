@@ -8,8 +8,8 @@
 
 struct query_context {
     struct workers *workers;
-    const struct world *world; /* the one that the workers have */
+    const struct snapshot *snapshot; /* the one that the workers have */
 };
 
 /* Returns the reply, which is an error if no such request exists. */
-json_t *queries_answer(const struct query_context *context, const json_t *request);
+json_t *control_queries_answer(const struct query_context *context, const json_t *request);

@@ -12,96 +12,97 @@
 /* How soon a jump of the wall clock is noticed. */
 enum { CLOCK_CHECK_MS = 1000 };
 
-struct admin {
+struct main_thread {
     const struct settings *settings;
-    struct roster *roster;
+    struct sandbox_table *table;
     struct workers *workers;
-    const struct world *world;
+    const struct snapshot *snapshot;
     json_t *greeting;
     int64_t published_ms;
     int64_t expiry_ms; /* when the next rule expires, or 0 */
     bool stopping;
 };
 
-static void publish(struct admin *admin)
+static void publish(struct main_thread *thread)
 {
     int64_t now_ms = clock_wall_ms();
 
-    admin->world = roster_snapshot(admin->roster);
-    workers_adopt(admin->workers, admin->world);
-    roster_collect(admin->roster);
-    admin->published_ms = now_ms;
-    admin->expiry_ms = 0;
-    for (size_t i = 0; i < admin->world->sandbox_count; i++) {
-        int64_t expiry_ms = policy_next_expiry(admin->world->sandboxes[i]->rules.policy, now_ms);
+    thread->snapshot = sandbox_table_snapshot(thread->table);
+    workers_adopt(thread->workers, thread->snapshot);
+    sandbox_table_collect(thread->table);
+    thread->published_ms = now_ms;
+    thread->expiry_ms = 0;
+    for (size_t i = 0; i < thread->snapshot->sandbox_count; i++) {
+        int64_t expiry_ms =
+            policy_next_expiry(thread->snapshot->sandboxes[i]->rules.policy, now_ms);
 
-        if (expiry_ms && (!admin->expiry_ms || expiry_ms < admin->expiry_ms))
-            admin->expiry_ms = expiry_ms;
+        if (expiry_ms && (!thread->expiry_ms || expiry_ms < thread->expiry_ms))
+            thread->expiry_ms = expiry_ms;
     }
 }
 
-static json_t *on_start(struct admin *admin, struct message *message)
+static json_t *on_start(struct main_thread *thread, struct message *message)
 {
     (void)message;
-    return json_incref(admin->greeting);
+    return json_incref(thread->greeting);
 }
 
-static json_t *on_publish(struct admin *admin, struct message *message)
+static json_t *on_publish(struct main_thread *thread, struct message *message)
 {
     (void)message;
-    publish(admin);
+    publish(thread);
     return json_object();
 }
 
-static json_t *on_resolver(struct admin *admin, struct message *message)
+static json_t *on_resolver(struct main_thread *thread, struct message *message)
 {
     struct slice text = buffer_slice(&message->bytes);
     size_t hosts = (size_t)json_integer_value(json_object_get(message->json, "hosts"));
-    struct resolver_config config = {.servers = admin->settings->resolvers,
-                                     .server_count = admin->settings->resolver_count,
+    struct resolver_config config = {.servers = thread->settings->resolvers,
+                                     .server_count = thread->settings->resolver_count,
                                      .resolv_conf = slice_take(text, hosts),
                                      .hosts = slice_skip(text, hosts),
-                                     .timeout_ms = admin->settings->timeouts.dns_ms};
+                                     .timeout_ms = thread->settings->timeouts.dns_ms};
 
-    workers_use_resolver(admin->workers, &config);
+    workers_use_resolver(thread->workers, &config);
     return json_object();
 }
 
 /* Closing the sockets instead ends the signer, and the supervisor then tries another. */
-static json_t *on_signer(struct admin *admin, struct message *message)
+static json_t *on_signer(struct main_thread *thread, struct message *message)
 {
-    if (message->fd_count != admin->settings->workers || message->fds[message->fd_count - 1] < 0)
+    if (message->fd_count != thread->settings->workers || message->fds[message->fd_count - 1] < 0)
         return message_error("the daemon is out of descriptors for a new signer");
-    workers_use_signer(admin->workers, message->fds);
+    workers_use_signer(thread->workers, message->fds);
     message->fd_count = 0;
     return json_object();
 }
 
-static json_t *on_query(struct admin *admin, struct message *message)
+static json_t *on_query(struct main_thread *thread, struct message *message)
 {
-    return queries_answer(&(struct query_context){admin->workers, admin->world},
-                          json_object_get(message->json, "request"));
+    return control_queries_answer(&(struct query_context){thread->workers, thread->snapshot},
+                                  json_object_get(message->json, "request"));
 }
 
-static json_t *on_stop(struct admin *admin, struct message *message)
+static json_t *on_stop(struct main_thread *thread, struct message *message)
 {
     (void)message;
-    admin->stopping = true;
+    thread->stopping = true;
     return json_object();
 }
 
 static const struct {
     const char *op;
-    json_t *(*act)(struct admin *admin, struct message *message);
-    bool (*edit)(struct roster *roster, struct message *message, struct diag *diag);
+    json_t *(*act)(struct main_thread *thread, struct message *message);
+    bool (*edit)(struct sandbox_table *table, struct message *message, struct diag *diag);
 } handlers[] = {
     {"start", .act = on_start},
-    {"sandbox", .edit = roster_put},
-    {"drop", .edit = roster_drop},
-    {"policy", .edit = roster_set_policy},
-    {"secrets", .edit = roster_set_secrets},
-    {"formats", .edit = roster_set_formats},
-    {"machine", .edit = roster_set_machine},
+    {"sandbox", .edit = sandbox_table_put},
+    {"drop", .edit = sandbox_table_drop},
+    {"policy", .edit = sandbox_table_set_policy},
+    {"secrets", .edit = sandbox_table_set_secrets},
+    {"formats", .edit = sandbox_table_set_formats},
+    {"machine", .edit = sandbox_table_set_machine},
     {"publish", .act = on_publish},
     {"resolver", .act = on_resolver},
     {"signer", .act = on_signer},
@@ -109,7 +110,7 @@ static const struct {
     {"stop", .act = on_stop},
 };
 
-static json_t *handle(struct admin *admin, struct message *message)
+static json_t *handle(struct main_thread *thread, struct message *message)
 {
     const char *op = message_text(message->json, "op");
     struct diag diag = {"unknown request"};
@@ -118,8 +119,8 @@ static json_t *handle(struct admin *admin, struct message *message)
         if (strcmp(op, handlers[i].op) != 0)
             continue;
         if (handlers[i].act)
-            return handlers[i].act(admin, message);
-        if (handlers[i].edit(admin->roster, message, &diag))
+            return handlers[i].act(thread, message);
+        if (handlers[i].edit(thread->table, message, &diag))
             return json_object();
     }
     return message_error("%s", diag.text);
@@ -127,31 +128,31 @@ static json_t *handle(struct admin *admin, struct message *message)
 
 /* A new snapshot is what makes the workers cut the flows of a rule that has expired. A clock
  * that goes back may revive a rule, whose expiry must then be awaited again. */
-static void await_message(struct admin *admin, int supervisor)
+static void await_message(struct main_thread *thread, int supervisor)
 {
-    while (admin->world) {
+    while (thread->snapshot) {
         int64_t now_ms = clock_wall_ms();
-        int64_t left_ms = admin->expiry_ms ? admin->expiry_ms - now_ms : CLOCK_CHECK_MS;
+        int64_t left_ms = thread->expiry_ms ? thread->expiry_ms - now_ms : CLOCK_CHECK_MS;
 
-        if (left_ms <= 0 || now_ms < admin->published_ms)
-            publish(admin);
+        if (left_ms <= 0 || now_ms < thread->published_ms)
+            publish(thread);
         else if (poll(&(struct pollfd){.fd = supervisor, .events = POLLIN}, 1,
                       left_ms < CLOCK_CHECK_MS ? (int)left_ms : CLOCK_CHECK_MS) > 0)
             return;
     }
 }
 
-static void serve(struct admin *admin, int supervisor)
+static void serve(struct main_thread *thread, int supervisor)
 {
     struct message_reader reader = {0};
     struct message message;
 
-    while (!admin->stopping) {
-        await_message(admin, supervisor);
+    while (!thread->stopping) {
+        await_message(thread, supervisor);
         if (message_read(supervisor, &reader, &message, NULL) != MESSAGE_READY)
             break;
 
-        json_t *reply = must(handle(admin, &message));
+        json_t *reply = must(handle(thread, &message));
 
         message_free(&message);
         message_send(supervisor, reply, NULL, 0);
@@ -161,31 +162,33 @@ static void serve(struct admin *admin, int supervisor)
 }
 
 /* Other processes hold these sockets too, so closing them would leave new clients waiting. */
-static void refuse_new_clients(const struct world *world)
+static void refuse_new_clients(const struct snapshot *snapshot)
 {
-    for (size_t i = 0; world && i < world->listener_count; i++)
-        if (world->listeners[i].kind != LISTENER_DNS_UDP &&
-            world->listeners[i].kind != LISTENER_PACKETS)
-            shutdown(world->listeners[i].fd, SHUT_RD);
+    for (size_t i = 0; snapshot && i < snapshot->listener_count; i++)
+        if (snapshot->listeners[i].kind != LISTENER_DNS_UDP &&
+            snapshot->listeners[i].kind != LISTENER_PACKETS)
+            shutdown(snapshot->listeners[i].fd, SHUT_RD);
 }
 
-int admin_run(const struct settings *settings, bool confined, int supervisor, const int *audit_fds)
+int main_thread_run(const struct settings *settings, bool confined, int supervisor,
+                    const int *log_queue_fds)
 {
     struct diag diag;
-    struct admin admin = {.settings = settings, .workers = workers_new(settings, audit_fds, &diag)};
+    struct main_thread thread = {.settings = settings,
+                                 .workers = workers_new(settings, log_queue_fds, &diag)};
 
-    if (admin.workers && confined)
+    if (thread.workers && confined)
         confine(ROLE_PROXY);
-    if (!admin.workers || !workers_start(admin.workers, &diag)) {
+    if (!thread.workers || !workers_start(thread.workers, &diag)) {
         message_send(supervisor, message_error("%s", diag.text), NULL, 0);
         _exit(EXIT_FAILURE);
     }
-    admin.greeting = must(json_pack("{so}", "confinement", confine_layers()));
-    admin.roster = roster_new(settings);
-    serve(&admin, supervisor);
-    refuse_new_clients(admin.world);
-    workers_stop(admin.workers);
-    roster_free(admin.roster);
-    json_decref(admin.greeting);
+    thread.greeting = must(json_pack("{so}", "confinement", confine_layers()));
+    thread.table = sandbox_table_new(settings);
+    serve(&thread, supervisor);
+    refuse_new_clients(thread.snapshot);
+    workers_stop(thread.workers);
+    sandbox_table_free(thread.table);
+    json_decref(thread.greeting);
     return EXIT_SUCCESS;
 }

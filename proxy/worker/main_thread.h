@@ -2,8 +2,8 @@
  * and hands the results to the workers. By "op":
  *
  *   start      The first. The reply gives the layers of confinement, or why it cannot run.
- *   sandbox, drop, policy, secrets, formats, machine    Edit the roster; see proxy/worker/sandbox_table.h.
- *   publish    Replies once every worker enforces the roster.
+ *   sandbox, drop, policy, secrets, formats, machine    Edit the sandbox table; see
+ * proxy/worker/sandbox_table.h. publish    Replies once every worker enforces the sandbox table.
  *   resolver   The bytes are resolv.conf and then, from the offset "hosts", the hosts file.
  *   signer     The descriptors lead to a new signer, one for each worker.
  *   query      Answers the control "request"; see proxy/worker/control_queries.h.
@@ -14,4 +14,5 @@
 
 /* Runs the process and returns its exit status. Takes over `supervisor`, a blocking socket, and
  * the audit sockets, one for each worker. */
-int admin_run(const struct settings *settings, bool confined, int supervisor, const int *audit_fds);
+int main_thread_run(const struct settings *settings, bool confined, int supervisor,
+                    const int *log_queue_fds);

@@ -5,55 +5,56 @@
 #include <unistd.h>
 
 #include "common/store/json_file.h"
-#include "proxy/worker/snapshot_builder.h"
 #include "proxy/sandbox/budget.h"
 #include "proxy/sandbox/synthetic_addresses.h"
+#include "proxy/worker/snapshot_builder.h"
 #include "secrets/leak_patterns.h"
 #include "secrets/secrets.h"
 
-/* Something that the roster has let go of, and that the workers may still be reading. */
-struct retiree {
+/* Something that the sandbox table has let go of, and that the workers may still be reading. */
+struct retired_object {
     void *object;
     void (*destroy)(void *object);
-    struct retiree *next;
+    struct retired_object *next;
 };
 
-struct roster {
+struct sandbox_table {
     const struct settings *settings;
-    struct table members; /* by name */
-    struct table doors;   /* by id */
+    struct table rows;    /* by name */
+    struct table sockets; /* by id */
     struct address *addresses;
     size_t address_count;
     struct ports metrics;
-    struct formats *formats;
-    struct world *world;
-    struct retiree *retirees;
+    struct leak_patterns *leak_patterns;
+    struct snapshot *snapshot;
+    struct retired_object *retirees;
 };
 
-struct roster *roster_new(const struct settings *settings)
+struct sandbox_table *sandbox_table_new(const struct settings *settings)
 {
-    struct roster *roster = xcalloc(1, sizeof(*roster));
+    struct sandbox_table *table = xcalloc(1, sizeof(*table));
 
-    roster->settings = settings;
-    return roster;
+    table->settings = settings;
+    return table;
 }
 
-static void retire(struct roster *roster, void *object, void (*destroy)(void *object))
+static void retire(struct sandbox_table *table, void *object, void (*destroy)(void *object))
 {
     if (!object)
         return;
 
-    struct retiree *retiree = xmalloc(sizeof(*retiree));
+    struct retired_object *retired_object = xmalloc(sizeof(*retired_object));
 
-    *retiree = (struct retiree){object, destroy, roster->retirees};
-    roster->retirees = retiree;
+    *retired_object = (struct retired_object){object, destroy, table->retirees};
+    table->retirees = retired_object;
 }
 
-void roster_collect(struct roster *roster)
+void sandbox_table_collect(struct sandbox_table *table)
 {
-    for (struct retiree *retiree; (retiree = roster->retirees); free(retiree)) {
-        roster->retirees = retiree->next;
-        retiree->destroy(retiree->object);
+    for (struct retired_object *retired_object; (retired_object = table->retirees);
+         free(retired_object)) {
+        table->retirees = retired_object->next;
+        retired_object->destroy(retired_object->object);
     }
 }
 
@@ -67,41 +68,41 @@ static void destroy_secrets(void *secrets)
     secrets_free(secrets);
 }
 
-static void destroy_formats(void *formats)
+static void destroy_leak_patterns(void *leak_patterns)
 {
-    formats_free(formats);
+    leak_patterns_free(leak_patterns);
 }
 
-static void destroy_door(void *door)
+static void destroy_socket(void *listening)
 {
-    close(((struct door *)door)->fd);
-    free(door);
+    close(((struct listen_socket *)listening)->fd);
+    free(listening);
 }
 
 static void destroy_member(void *object)
 {
-    struct member *member = object;
+    struct sandbox_row *row = object;
 
-    account_close(member->life.account);
-    if (member->life.names)
-        names_close(member->life.names);
-    if (member->policy)
-        policy_free(member->policy);
-    secrets_free(member->secrets);
-    free(member->doors);
-    free(member->spec);
-    free(member);
+    usage_counters_close(row->runtime.account);
+    if (row->runtime.synthetic_addresses)
+        synthetic_addresses_close(row->runtime.synthetic_addresses);
+    if (row->policy)
+        policy_free(row->policy);
+    secrets_free(row->secrets);
+    free(row->sockets);
+    free(row->spec);
+    free(row);
 }
 
-void roster_free(struct roster *roster)
+void sandbox_table_free(struct sandbox_table *table)
 {
-    retire(roster, roster->world, snapshot_free);
-    roster_collect(roster);
-    table_free(&roster->members, destroy_member);
-    table_free(&roster->doors, destroy_door);
-    formats_free(roster->formats);
-    free(roster->addresses);
-    free(roster);
+    retire(table, table->snapshot, snapshot_free);
+    sandbox_table_collect(table);
+    table_free(&table->rows, destroy_member);
+    table_free(&table->sockets, destroy_socket);
+    leak_patterns_free(table->leak_patterns);
+    free(table->addresses);
+    free(table);
 }
 
 static struct slice id_key(const uint64_t *id)
@@ -124,123 +125,127 @@ static int take_fd(struct message *message, const json_t *index, struct diag *di
     return fd;
 }
 
-static struct door *enter_door(struct roster *roster, const json_t *json, struct message *message,
-                               struct diag *diag)
+static struct listen_socket *join_socket(struct sandbox_table *table, const json_t *json,
+                                         struct message *message, struct diag *diag)
 {
     uint64_t id = id_in(json);
-    struct door *door = table_get(&roster->doors, id_key(&id));
+    struct listen_socket *listening = table_get(&table->sockets, id_key(&id));
 
-    if (!door) {
+    if (!listening) {
         int fd = take_fd(message, json_object_get(json, "fd"), diag);
 
         if (fd < 0)
             return NULL;
-        door = xmalloc(sizeof(*door));
-        *door = (struct door){
+        listening = xmalloc(sizeof(*listening));
+        *listening = (struct listen_socket){
             .id = id, .kind = listener_kind_from_name(message_text(json, "kind")), .fd = fd};
         if (json_object_get(json, "address"))
-            endpoint_parse(slice_of(message_text(json, "address")), 0, &door->address, NULL);
-        table_put(&roster->doors, id_key(&door->id), door);
+            endpoint_parse(slice_of(message_text(json, "address")), 0, &listening->address, NULL);
+        table_put(&table->sockets, id_key(&listening->id), listening);
     }
-    door->users++;
-    return door;
+    listening->users++;
+    return listening;
 }
 
-static void leave_doors(struct roster *roster, struct member *member)
+static void leave_doors(struct sandbox_table *table, struct sandbox_row *row)
 {
-    for (size_t i = 0; i < member->door_count; i++)
-        if (--member->doors[i]->users == 0)
-            retire(roster, table_remove(&roster->doors, id_key(&member->doors[i]->id)),
-                   destroy_door);
-    free(member->doors);
-    member->doors = NULL;
-    member->door_count = 0;
+    for (size_t i = 0; i < row->socket_count; i++)
+        if (--row->sockets[i]->users == 0)
+            retire(table, table_remove(&table->sockets, id_key(&row->sockets[i]->id)),
+                   destroy_socket);
+    free(row->sockets);
+    row->sockets = NULL;
+    row->socket_count = 0;
 }
 
-static bool set_doors(struct roster *roster, struct member *member, struct message *message,
+static bool set_doors(struct sandbox_table *table, struct sandbox_row *row, struct message *message,
                       struct diag *diag)
 {
     const json_t *list = json_object_get(message->json, "listeners");
-    struct door **doors = xcalloc(json_array_size(list) + 1, sizeof(struct door *));
+    struct listen_socket **sockets =
+        xcalloc(json_array_size(list) + 1, sizeof(struct listen_socket *));
     size_t count = 0;
 
     for (size_t i = 0; i < json_array_size(list); i++)
-        if ((doors[count] = enter_door(roster, json_array_get(list, i), message, diag)))
+        if ((sockets[count] = join_socket(table, json_array_get(list, i), message, diag)))
             count++;
-    leave_doors(roster, member);
-    member->doors = doors;
-    member->door_count = count;
+    leave_doors(table, row);
+    row->sockets = sockets;
+    row->socket_count = count;
     return count == json_array_size(list);
 }
 
-static struct member *find_member(const struct roster *roster, const struct message *message,
-                                  struct diag *diag)
+static struct sandbox_row *find_member(const struct sandbox_table *table,
+                                       const struct message *message, struct diag *diag)
 {
     const char *name = message_text(message->json, "name");
-    struct member *member = table_get(&roster->members, slice_of(name));
+    struct sandbox_row *row = table_get(&table->rows, slice_of(name));
 
-    if (!member)
+    if (!row)
         diag_set(diag, "the sandbox %s is not loaded", name);
-    return member;
+    return row;
 }
 
-bool roster_drop(struct roster *roster, struct message *message, struct diag *diag)
+bool sandbox_table_drop(struct sandbox_table *table, struct message *message, struct diag *diag)
 {
-    struct member *member = find_member(roster, message, diag);
+    struct sandbox_row *row = find_member(table, message, diag);
 
-    if (member) {
-        leave_doors(roster, member);
-        retire(roster, table_remove(&roster->members, slice_of(member->name)), destroy_member);
+    if (row) {
+        leave_doors(table, row);
+        retire(table, table_remove(&table->rows, slice_of(row->name)), destroy_member);
     }
     return true;
 }
 
-static struct member *add_member(struct roster *roster, struct message *message, struct diag *diag)
+static struct sandbox_row *add_member(struct sandbox_table *table, struct message *message,
+                                      struct diag *diag)
 {
     int fd = take_fd(message, json_object_get(message->json, "usage"), diag);
-    struct account *account = fd < 0 ? NULL : account_open(fd, diag);
+    struct usage_counters *account = fd < 0 ? NULL : usage_counters_open(fd, diag);
 
     if (!account)
         return NULL;
 
-    struct member *member = xcalloc(1, sizeof(*member));
+    struct sandbox_row *row = xcalloc(1, sizeof(*row));
 
-    member->id = id_in(message->json);
-    member->life.account = account;
-    snprintf(member->name, sizeof(member->name), "%s", message_text(message->json, "name"));
-    table_put(&roster->members, slice_of(member->name), member);
-    return member;
+    row->id = id_in(message->json);
+    row->runtime.account = account;
+    snprintf(row->name, sizeof(row->name), "%s", message_text(message->json, "name"));
+    table_put(&table->rows, slice_of(row->name), row);
+    return row;
 }
 
-static bool open_names(const struct roster *roster, struct member *member, struct message *message,
-                       struct diag *diag)
+static bool open_synthetic_addresses(const struct sandbox_table *table, struct sandbox_row *row,
+                                     struct message *message, struct diag *diag)
 {
     const json_t *index = json_object_get(message->json, "names");
 
-    if (!index || member->life.names)
+    if (!index || row->runtime.synthetic_addresses)
         return true;
 
     int fd = take_fd(message, index, diag);
 
     if (fd < 0)
         return false;
-    member->life.names = names_open(fd, &roster->settings->synthetic, diag);
-    return member->life.names ||
-           diag_prefix(diag, "sandboxes/%s/" SANDBOX_NAMES_FILE, member->name);
+    row->runtime.synthetic_addresses =
+        synthetic_addresses_open(fd, &table->settings->synthetic, diag);
+    return row->runtime.synthetic_addresses ||
+           diag_prefix(diag, "sandboxes/%s/" SANDBOX_NAMES_FILE, row->name);
 }
 
-bool roster_put(struct roster *roster, struct message *message, struct diag *diag)
+bool sandbox_table_put(struct sandbox_table *table, struct message *message, struct diag *diag)
 {
-    struct member *member = find_member(roster, message, NULL);
+    struct sandbox_row *row = find_member(table, message, NULL);
     struct sandbox_spec spec;
 
     if (!sandbox_from_json(message_text(message->json, "name"),
                            json_object_get(message->json, "spec"), &spec, diag) ||
-        (!member && !(member = add_member(roster, message, diag))))
+        (!row && !(row = add_member(table, message, diag))))
         return false;
-    retire(roster, member->spec, free);
-    member->spec = memcpy(xmalloc(sizeof(spec)), &spec, sizeof(spec));
-    return set_doors(roster, member, message, diag) && open_names(roster, member, message, diag);
+    retire(table, row->spec, free);
+    row->spec = memcpy(xmalloc(sizeof(spec)), &spec, sizeof(spec));
+    return set_doors(table, row, message, diag) &&
+           open_synthetic_addresses(table, row, message, diag);
 }
 
 static bool is_absent(const struct message *message)
@@ -248,11 +253,12 @@ static bool is_absent(const struct message *message)
     return json_is_true(json_object_get(message->json, "absent"));
 }
 
-bool roster_set_policy(struct roster *roster, struct message *message, struct diag *diag)
+bool sandbox_table_set_policy(struct sandbox_table *table, struct message *message,
+                              struct diag *diag)
 {
-    struct member *member = find_member(roster, message, diag);
+    struct sandbox_row *row = find_member(table, message, diag);
 
-    if (!member)
+    if (!row)
         return false;
 
     struct policy *policy =
@@ -260,65 +266,69 @@ bool roster_set_policy(struct roster *roster, struct message *message, struct di
 
     if (!policy)
         return false;
-    retire(roster, member->policy, destroy_policy);
-    member->policy = policy;
+    retire(table, row->policy, destroy_policy);
+    row->policy = policy;
     return true;
 }
 
-bool roster_set_secrets(struct roster *roster, struct message *message, struct diag *diag)
+bool sandbox_table_set_secrets(struct sandbox_table *table, struct message *message,
+                               struct diag *diag)
 {
-    struct member *member = find_member(roster, message, diag);
+    struct sandbox_row *row = find_member(table, message, diag);
 
-    if (!member)
+    if (!row)
         return false;
 
     struct secrets *secrets = NULL;
 
     if (!is_absent(message) && !(secrets = secrets_compile(buffer_slice(&message->bytes), diag)))
         return false;
-    retire(roster, member->secrets, destroy_secrets);
-    member->secrets = secrets;
-    member->secrets_known = true;
+    retire(table, row->secrets, destroy_secrets);
+    row->secrets = secrets;
+    row->secrets_known = true;
     return true;
 }
 
-bool roster_set_formats(struct roster *roster, struct message *message, struct diag *diag)
+bool sandbox_table_set_formats(struct sandbox_table *table, struct message *message,
+                               struct diag *diag)
 {
-    struct formats *formats = formats_compile(buffer_slice(&message->bytes), diag);
+    struct leak_patterns *leak_patterns =
+        leak_patterns_compile(buffer_slice(&message->bytes), diag);
 
-    if (!formats)
+    if (!leak_patterns)
         return false;
-    retire(roster, roster->formats, destroy_formats);
-    roster->formats = formats;
+    retire(table, table->leak_patterns, destroy_leak_patterns);
+    table->leak_patterns = leak_patterns;
     return true;
 }
 
 static bool add_address(void *target, const char *text, struct diag *diag)
 {
-    struct roster *roster = target;
+    struct sandbox_table *table = target;
 
-    roster->addresses =
-        xreallocarray(roster->addresses, roster->address_count + 1, sizeof(struct address));
-    return address_parse(slice_of(text), &roster->addresses[roster->address_count++]) ||
+    table->addresses =
+        xreallocarray(table->addresses, table->address_count + 1, sizeof(struct address));
+    return address_parse(slice_of(text), &table->addresses[table->address_count++]) ||
            diag_quote(diag, slice_of(text), "is not an address");
 }
 
-bool roster_set_machine(struct roster *roster, struct message *message, struct diag *diag)
+bool sandbox_table_set_machine(struct sandbox_table *table, struct message *message,
+                               struct diag *diag)
 {
-    roster->address_count = roster->metrics.count = 0;
-    return document_each(message->json, "addresses", add_address, roster, diag) &&
-           document_each(message->json, "metrics", ports_add_text, &roster->metrics, diag);
+    table->address_count = table->metrics.count = 0;
+    return json_file_each(message->json, "addresses", add_address, table, diag) &&
+           json_file_each(message->json, "metrics", ports_add_text, &table->metrics, diag);
 }
 
-const struct world *roster_snapshot(struct roster *roster)
+const struct snapshot *sandbox_table_snapshot(struct sandbox_table *table)
 {
-    struct machine machine = {.addresses = roster->addresses,
-                              .address_count = roster->address_count,
-                              .listeners = roster->metrics.at,
-                              .listener_count = roster->metrics.count,
-                              .synthetic = roster->settings->synthetic};
+    struct machine machine = {.addresses = table->addresses,
+                              .address_count = table->address_count,
+                              .listeners = table->metrics.at,
+                              .listener_count = table->metrics.count,
+                              .synthetic = table->settings->synthetic};
 
-    retire(roster, roster->world, snapshot_free);
-    roster->world = snapshot_build(&roster->members, &roster->doors, &machine, roster->formats);
-    return roster->world;
+    retire(table, table->snapshot, snapshot_free);
+    table->snapshot = snapshot_build(&table->rows, &table->sockets, &machine, table->leak_patterns);
+    return table->snapshot;
 }

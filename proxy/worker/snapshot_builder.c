@@ -2,18 +2,19 @@
 
 #include <stdlib.h>
 
-struct snapshot {
-    struct world world;
+struct snapshot_storage {
+    struct snapshot snapshot;
     struct sandbox *sandboxes;
     struct listener *listeners;
     struct address *addresses;
     struct endpoint *endpoints;
-    const struct formats *formats;
+    const struct leak_patterns *leak_patterns;
 };
 
 static int compare_members(const void *a, const void *b)
 {
-    uint64_t left = (*(struct member *const *)a)->id, right = (*(struct member *const *)b)->id;
+    uint64_t left = (*(struct sandbox_row *const *)a)->id,
+             right = (*(struct sandbox_row *const *)b)->id;
 
     return (left > right) - (left < right);
 }
@@ -25,135 +26,136 @@ static int compare_listeners(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static const struct member *parent_of(const struct table *members, const struct member *member)
+static const struct sandbox_row *parent_of(const struct table *rows, const struct sandbox_row *row)
 {
-    return table_get(members, slice_of(member->spec->extends));
+    return table_get(rows, slice_of(row->spec->extends));
 }
 
 /* Without every ancestor's policy, some block that binds the sandbox might be missed. */
-static bool can_be_served(const struct table *members, const struct member *member)
+static bool can_be_served(const struct table *rows, const struct sandbox_row *row)
 {
-    for (size_t depth = 0; member && depth < SANDBOX_DEPTH_MAX; depth++) {
-        if (!member->policy || !member->secrets_known)
+    for (size_t depth = 0; row && depth < SANDBOX_DEPTH_MAX; depth++) {
+        if (!row->policy || !row->secrets_known)
             return false;
-        if (!*member->spec->extends)
+        if (!*row->spec->extends)
             return true;
-        member = parent_of(members, member);
+        row = parent_of(rows, row);
     }
     return false;
 }
 
-static const char *paused_by(const struct table *members, const struct member *member)
+static const char *paused_by(const struct table *rows, const struct sandbox_row *row)
 {
-    while (member && !member->spec->paused)
-        member = parent_of(members, member);
-    return member ? member->name : NULL;
+    while (row && !row->spec->paused)
+        row = parent_of(rows, row);
+    return row ? row->name : NULL;
 }
 
-static void add_listeners(struct snapshot *snapshot, const struct table *doors,
+static void add_listeners(struct snapshot_storage *storage, const struct table *sockets,
                           const struct machine *machine)
 {
-    struct world *world = &snapshot->world;
+    struct snapshot *snapshot = &storage->snapshot;
     size_t cursor = 0, endpoint_count = 0;
 
-    snapshot->listeners = xcalloc(doors->count + 1, sizeof(struct listener));
-    snapshot->endpoints =
-        xcalloc(doors->count + machine->listener_count + 1, sizeof(struct endpoint));
-    for (const struct door *door; (door = table_next(doors, &cursor));) {
-        snapshot->listeners[world->listener_count++] =
-            (struct listener){.id = door->id,
-                              .kind = door->kind,
-                              .jailed = !door->address.address.family,
-                              .fd = door->fd,
-                              .sandboxes = xcalloc(door->users, sizeof(struct sandbox *))};
-        if (door->address.address.family)
-            snapshot->endpoints[endpoint_count++] = door->address;
+    storage->listeners = xcalloc(sockets->count + 1, sizeof(struct listener));
+    storage->endpoints =
+        xcalloc(sockets->count + machine->listener_count + 1, sizeof(struct endpoint));
+    for (const struct listen_socket *listening; (listening = table_next(sockets, &cursor));) {
+        storage->listeners[snapshot->listener_count++] =
+            (struct listener){.id = listening->id,
+                              .kind = listening->kind,
+                              .jailed = !listening->address.address.family,
+                              .fd = listening->fd,
+                              .sandboxes = xcalloc(listening->users, sizeof(struct sandbox *))};
+        if (listening->address.address.family)
+            storage->endpoints[endpoint_count++] = listening->address;
     }
     for (size_t i = 0; i < machine->listener_count; i++)
-        snapshot->endpoints[endpoint_count++] = machine->listeners[i];
-    qsort(snapshot->listeners, world->listener_count, sizeof(struct listener), compare_listeners);
-    world->listeners = snapshot->listeners;
-    world->machine.listeners = snapshot->endpoints;
-    world->machine.listener_count = endpoint_count;
+        storage->endpoints[endpoint_count++] = machine->listeners[i];
+    qsort(storage->listeners, snapshot->listener_count, sizeof(struct listener), compare_listeners);
+    snapshot->listeners = storage->listeners;
+    snapshot->machine.listeners = storage->endpoints;
+    snapshot->machine.listener_count = endpoint_count;
 }
 
-static void fill_sandbox(struct snapshot *snapshot, struct sandbox *sandbox,
-                         const struct table *members, struct member *member)
+static void fill_sandbox(struct snapshot_storage *storage, struct sandbox *sandbox,
+                         const struct table *rows, struct sandbox_row *row)
 {
-    const struct world *world = &snapshot->world;
-    const struct member *extended = parent_of(members, member);
-    const struct sandbox *parent = extended ? world_sandbox(world, extended->id) : NULL;
+    const struct snapshot *snapshot = &storage->snapshot;
+    const struct sandbox_row *extended = parent_of(rows, row);
+    const struct sandbox *parent = extended ? snapshot_sandbox(snapshot, extended->id) : NULL;
 
     *sandbox = (struct sandbox){
-        .id = member->id,
-        .name = member->name,
+        .id = row->id,
+        .name = row->name,
         .parent = parent,
-        .rules = {member->name, member->policy, parent ? &parent->rules : NULL},
-        .paused_by = paused_by(members, member),
-        .secrets = member->secrets,
-        .formats = snapshot->formats,
-        .life = &member->life,
-        .token = slice_of(member->spec->token),
-        .sources = member->spec->sources,
-        .source_count = member->spec->source_count,
+        .rules = {row->name, row->policy, parent ? &parent->rules : NULL},
+        .paused_by = paused_by(rows, row),
+        .secrets = row->secrets,
+        .leak_patterns = storage->leak_patterns,
+        .runtime = &row->runtime,
+        .token = slice_of(row->spec->token),
+        .sources = row->spec->sources,
+        .source_count = row->spec->source_count,
     };
-    for (size_t i = 0; i < member->door_count; i++) {
-        ptrdiff_t index = world_listener(world, member->doors[i]->id) - world->listeners;
-        struct listener *listener = &snapshot->listeners[index];
+    for (size_t i = 0; i < row->socket_count; i++) {
+        ptrdiff_t index = snapshot_listener(snapshot, row->sockets[i]->id) - snapshot->listeners;
+        struct listener *listener = &storage->listeners[index];
 
         listener->sandboxes[listener->sandbox_count++] = sandbox;
     }
 }
 
-static void add_sandboxes(struct snapshot *snapshot, const struct table *members)
+static void add_sandboxes(struct snapshot_storage *storage, const struct table *rows)
 {
-    struct world *world = &snapshot->world;
-    struct member **served = xcalloc(members->count + 1, sizeof(struct member *));
+    struct snapshot *snapshot = &storage->snapshot;
+    struct sandbox_row **served = xcalloc(rows->count + 1, sizeof(struct sandbox_row *));
     size_t cursor = 0, count = 0;
 
-    for (struct member *member; (member = table_next(members, &cursor));)
-        if (can_be_served(members, member))
-            served[count++] = member;
-    qsort(served, count, sizeof(struct member *), compare_members);
-    snapshot->sandboxes = xcalloc(count + 1, sizeof(struct sandbox));
-    world->sandboxes = xcalloc(count + 1, sizeof(struct sandbox *));
-    world->sandbox_count = count;
+    for (struct sandbox_row *row; (row = table_next(rows, &cursor));)
+        if (can_be_served(rows, row))
+            served[count++] = row;
+    qsort(served, count, sizeof(struct sandbox_row *), compare_members);
+    storage->sandboxes = xcalloc(count + 1, sizeof(struct sandbox));
+    snapshot->sandboxes = xcalloc(count + 1, sizeof(struct sandbox *));
+    snapshot->sandbox_count = count;
     /* The ids go in first, since a parent may be younger than its child. */
     for (size_t i = 0; i < count; i++) {
-        snapshot->sandboxes[i].id = served[i]->id;
-        world->sandboxes[i] = &snapshot->sandboxes[i];
+        storage->sandboxes[i].id = served[i]->id;
+        snapshot->sandboxes[i] = &storage->sandboxes[i];
     }
     for (size_t i = 0; i < count; i++)
-        fill_sandbox(snapshot, &snapshot->sandboxes[i], members, served[i]);
+        fill_sandbox(storage, &storage->sandboxes[i], rows, served[i]);
     free(served);
 }
 
-struct world *snapshot_build(const struct table *members, const struct table *doors,
-                             const struct machine *machine, const struct formats *formats)
+struct snapshot *snapshot_build(const struct table *rows, const struct table *sockets,
+                                const struct machine *machine,
+                                const struct leak_patterns *leak_patterns)
 {
-    struct snapshot *snapshot = xcalloc(1, sizeof(*snapshot));
+    struct snapshot_storage *storage = xcalloc(1, sizeof(*storage));
 
-    snapshot->formats = formats;
-    snapshot->addresses = xcalloc(machine->address_count + 1, sizeof(struct address));
+    storage->leak_patterns = leak_patterns;
+    storage->addresses = xcalloc(machine->address_count + 1, sizeof(struct address));
     for (size_t i = 0; i < machine->address_count; i++)
-        snapshot->addresses[i] = machine->addresses[i];
-    snapshot->world.machine = *machine;
-    snapshot->world.machine.addresses = snapshot->addresses;
-    add_listeners(snapshot, doors, machine);
-    add_sandboxes(snapshot, members);
-    return &snapshot->world;
+        storage->addresses[i] = machine->addresses[i];
+    storage->snapshot.machine = *machine;
+    storage->snapshot.machine.addresses = storage->addresses;
+    add_listeners(storage, sockets, machine);
+    add_sandboxes(storage, rows);
+    return &storage->snapshot;
 }
 
-void snapshot_free(void *world)
+void snapshot_free(void *snapshot)
 {
-    struct snapshot *snapshot = CONTAINER_OF(world, struct snapshot, world);
+    struct snapshot_storage *storage = CONTAINER_OF(snapshot, struct snapshot_storage, snapshot);
 
-    for (size_t i = 0; i < snapshot->world.listener_count; i++)
-        free(snapshot->listeners[i].sandboxes);
-    free(snapshot->world.sandboxes);
-    free(snapshot->sandboxes);
-    free(snapshot->listeners);
-    free(snapshot->addresses);
-    free(snapshot->endpoints);
-    free(snapshot);
+    for (size_t i = 0; i < storage->snapshot.listener_count; i++)
+        free(storage->listeners[i].sandboxes);
+    free(storage->snapshot.sandboxes);
+    free(storage->sandboxes);
+    free(storage->listeners);
+    free(storage->addresses);
+    free(storage->endpoints);
+    free(storage);
 }

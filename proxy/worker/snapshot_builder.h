@@ -1,12 +1,13 @@
-/* Turns the roster's sandboxes and sockets into a `struct world`, which borrows from them. */
+/* Turns the sandbox table's sandboxes and sockets into a `struct snapshot`, which borrows from
+ * them. */
 #pragma once
 
 #include "common/store/sandbox.h"
 #include "common/table.h"
 #include "proxy/sandbox/snapshot.h"
 
-/* A listening socket, which the members that share it count. */
-struct door {
+/* A listening socket, which the rows that share it count. */
+struct listen_socket {
     uint64_t id;
     enum listener_kind kind;
     int fd;
@@ -14,20 +15,21 @@ struct door {
     size_t users;
 };
 
-struct member {
+struct sandbox_row {
     uint64_t id;
     char name[SANDBOX_NAME_MAX + 1];
     struct sandbox_spec *spec;
     struct policy *policy;   /* NULL until one has compiled */
     struct secrets *secrets; /* NULL if it has none */
     bool secrets_known;
-    struct door **doors;
-    size_t door_count;
-    struct sandbox_life life;
+    struct listen_socket **sockets;
+    size_t socket_count;
+    struct sandbox_runtime runtime;
 };
 
-/* `members` are keyed by name. Of `machine`, the arrays are copied, and the doors' addresses are
+/* `rows` are keyed by name. Of `machine`, the arrays are copied, and the sockets' addresses are
  * added to the listeners. */
-struct world *snapshot_build(const struct table *members, const struct table *doors,
-                             const struct machine *machine, const struct formats *formats);
-void snapshot_free(void *world);
+struct snapshot *snapshot_build(const struct table *rows, const struct table *sockets,
+                                const struct machine *machine,
+                                const struct leak_patterns *leak_patterns);
+void snapshot_free(void *snapshot);

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "proxy/front/listeners.h"
 #include "proxy/front/dns.h"
+#include "proxy/front/listeners.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/origin/pool.h"
 
@@ -12,7 +12,7 @@ enum { STACK_SIZE = 1024 * 1024 };
 
 struct thread {
     struct worker worker;
-    struct acceptor *acceptor;
+    struct listeners *listeners;
     struct timer grace;
     pthread_t id;
     bool started;
@@ -36,7 +36,7 @@ static void on_grace_over(struct timer *timer)
 }
 
 static bool set_up(struct thread *thread, const struct settings *settings, const struct tls *tls,
-                   int audit_fd)
+                   int log_queue_fd)
 {
     struct worker *worker = &thread->worker;
     struct loop *loop = loop_new();
@@ -48,14 +48,14 @@ static bool set_up(struct thread *thread, const struct settings *settings, const
         .io = io_new(loop),
         .tls = tls,
         .settings = settings,
-        .audit = audit_new(loop, audit_fd),
+        .log_queue = log_queue_new(loop, log_queue_fd),
         .resolver = resolver_new(loop),
-        .leaves = leaves_new(loop),
+        .leaf_cache = leaf_cache_new(loop),
         .find_origin = pool_find_origin,
     };
     worker->pool = pool_new(worker);
     TAILQ_INIT(&worker->clients);
-    thread->acceptor = acceptor_new(worker);
+    thread->listeners = listeners_new(worker);
     timer_init(&thread->grace, loop, on_grace_over);
     return true;
 }
@@ -65,7 +65,7 @@ static void tear_down(struct thread *thread)
     struct worker *worker = &thread->worker;
     struct client *client;
 
-    acceptor_free(thread->acceptor);
+    listeners_free(thread->listeners);
     TAILQ_FOREACH (client, &worker->clients, link)
         client_fail(client, CLOSE_DROP, REASON_SHUTTING_DOWN, "the proxy is stopping");
     loop_settle(worker->loop);
@@ -73,9 +73,9 @@ static void tear_down(struct thread *thread)
     loop_settle(worker->loop);
     stream_abandon_closing(worker->io);
     timer_stop(&thread->grace);
-    leaves_free(worker->leaves);
+    leaf_cache_free(worker->leaf_cache);
     resolver_free(worker->resolver);
-    audit_free(worker->audit);
+    log_queue_free(worker->log_queue);
     io_free(worker->io);
     loop_free(worker->loop);
 }
@@ -91,7 +91,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-struct workers *workers_new(const struct settings *settings, const int *audit_fds,
+struct workers *workers_new(const struct settings *settings, const int *log_queue_fds,
                             struct diag *diag)
 {
     struct tls *tls = tls_new(settings->upstream_cas, settings->upstream_ca_count, diag);
@@ -104,7 +104,8 @@ struct workers *workers_new(const struct settings *settings, const int *audit_fd
 
     workers->tls = tls;
     for (; workers->count < settings->workers; workers->count++) {
-        if (!set_up(&workers->threads[workers->count], settings, tls, audit_fds[workers->count])) {
+        if (!set_up(&workers->threads[workers->count], settings, tls,
+                    log_queue_fds[workers->count])) {
             diag_errno(diag, "cannot set up a worker");
             workers_stop(workers);
             return NULL;
@@ -129,57 +130,57 @@ bool workers_start(struct workers *workers, struct diag *diag)
     return !error || diag_set(diag, "cannot start a worker: %s", strerror(error));
 }
 
-struct errand {
+struct worker_call {
     struct worker *worker;
     void (*function)(struct worker *worker, void *argument);
     void *argument;
 };
 
-static void run_errand(void *argument)
+static void run_call(void *argument)
 {
-    const struct errand *errand = argument;
+    const struct worker_call *call = argument;
 
-    errand->function(errand->worker, errand->argument);
+    call->function(call->worker, call->argument);
 }
 
 void workers_call(struct workers *workers, void (*function)(struct worker *worker, void *argument),
                   void *argument)
 {
     for (size_t i = 0; i < workers->count; i++) {
-        struct errand errand = {&workers->threads[i].worker, function, argument};
+        struct worker_call call = {&workers->threads[i].worker, function, argument};
 
         if (workers->threads[i].started)
-            loop_call(errand.worker->loop, run_errand, &errand);
+            loop_call(call.worker->loop, run_call, &call);
         else
-            run_errand(&errand);
+            run_call(&call);
     }
 }
 
-static void adopt(struct worker *worker, void *world)
+static void adopt(struct worker *worker, void *snapshot)
 {
     struct client *client;
 
-    worker->world = world;
-    acceptor_update(thread_of(worker)->acceptor);
+    worker->snapshot = snapshot;
+    listeners_update(thread_of(worker)->listeners);
     TAILQ_FOREACH (client, &worker->clients, link)
         client_review(client);
     /* What was cut still points into the old snapshot, until its last task has run. */
     loop_settle(worker->loop);
     pool_review(worker->pool);
     loop_settle(worker->loop);
-    audit_flush(worker->audit);
+    log_queue_flush(worker->log_queue);
 }
 
-void workers_adopt(struct workers *workers, const struct world *world)
+void workers_adopt(struct workers *workers, const struct snapshot *snapshot)
 {
-    workers_call(workers, adopt, (void *)world);
+    workers_call(workers, adopt, (void *)snapshot);
 }
 
 static void use_signer(struct worker *worker, void *argument)
 {
     const int **next_fd = argument;
 
-    leaves_connect(worker->leaves, *(*next_fd)++);
+    leaf_cache_connect(worker->leaf_cache, *(*next_fd)++);
 }
 
 void workers_use_signer(struct workers *workers, const int *fds)
@@ -199,20 +200,20 @@ void workers_use_resolver(struct workers *workers, const struct resolver_config 
 
 static void count(struct worker *worker, void *argument)
 {
-    struct census *census = argument;
+    struct object_counts *counts = argument;
 
-    census->clients += worker->client_count;
-    census->exchanges += worker->exchange_count;
-    census->tunnels += worker->tunnel_count;
-    census->sockets += worker->io->sockets;
-    census->pooled += pool_idle_count(worker->pool);
-    census->buffered_bytes += worker->io->queued;
+    counts->clients += worker->client_count;
+    counts->exchanges += worker->exchange_count;
+    counts->tunnels += worker->tunnel_count;
+    counts->sockets += worker->io->sockets;
+    counts->pooled += pool_idle_count(worker->pool);
+    counts->buffered_bytes += worker->io->queued;
 }
 
-void workers_count(struct workers *workers, struct census *census)
+void workers_count(struct workers *workers, struct object_counts *counts)
 {
-    *census = (struct census){0};
-    workers_call(workers, count, census);
+    *counts = (struct object_counts){0};
+    workers_call(workers, count, counts);
 }
 
 static void wind_down(struct worker *worker, void *unused)
@@ -221,8 +222,8 @@ static void wind_down(struct worker *worker, void *unused)
     struct client *client;
 
     (void)unused;
-    acceptor_free(thread->acceptor);
-    thread->acceptor = NULL;
+    listeners_free(thread->listeners);
+    thread->listeners = NULL;
     dns_close_connections(worker);
     TAILQ_FOREACH (client, &worker->clients, link)
         if (!client->closed && client->ops->wind_down)

@@ -10,18 +10,19 @@ struct worker;
 struct workers;
 
 /* Live objects, for `status` and the metrics. */
-struct census {
+struct object_counts {
     size_t clients, exchanges, tunnels, sockets, pooled, buffered_bytes;
 };
 
 /* Reads the trusted roots. Starts no thread, so that the process can be confined next. Takes over
  * the audit sockets, one for each worker. */
-struct workers *workers_new(const struct settings *settings, const int *audit_fds,
+struct workers *workers_new(const struct settings *settings, const int *log_queue_fds,
                             struct diag *diag);
 bool workers_start(struct workers *workers, struct diag *diag);
 
-/* Listens as `world` says and cuts the flows that it denies. The one before can then be freed. */
-void workers_adopt(struct workers *workers, const struct world *world);
+/* Listens as `snapshot` says and cuts the flows that it denies. The one before can then be freed.
+ */
+void workers_adopt(struct workers *workers, const struct snapshot *snapshot);
 
 /* Takes over the sockets to a new signer, one for each worker. */
 void workers_use_signer(struct workers *workers, const int *fds);
@@ -31,7 +32,7 @@ void workers_use_resolver(struct workers *workers, const struct resolver_config 
 void workers_call(struct workers *workers, void (*function)(struct worker *worker, void *argument),
                   void *argument);
 
-void workers_count(struct workers *workers, struct census *census);
+void workers_count(struct workers *workers, struct object_counts *counts);
 
 /* Stops accepting, lets requests finish within the shutdown timeout, ends the threads and frees
  * everything. */

@@ -18,8 +18,8 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "proxy/sandbox/usage_counters.h"
 #include "proxy/sandbox/synthetic_addresses.h"
+#include "proxy/sandbox/usage_counters.h"
 #include "proxy/wire/cursor.h"
 #include "proxy/wire/http1.h"
 #include "secrets/leak_patterns.h"
@@ -31,7 +31,7 @@ enum { PROXY_PORT = 3128, DNS_PORT = 5353, TLS_PORT = 443, H2_PORT = 8443 };
 enum { STEPS_MAX = 64, ORIGINS_MAX = 16, QUIET_TURNS = 3, TURNS_MAX = 1000, PATIENCE_MS = 30000 };
 
 /* The last byte of each host's address tells an origin whom the proxy meant. */
-enum site { OPEN = 2, READ_ONLY, RAW, BYPASSED };
+enum bucket { OPEN = 2, READ_ONLY, RAW, BYPASSED };
 enum { RAW_UPLOAD_MAX = 100 };
 
 static const char hosts[] = "127.0.0.2 a.test\n127.0.0.3 get.test\n127.0.0.4 tcp.test\n"
@@ -58,11 +58,11 @@ static struct policy *policy, *no_rules;
 static struct sandbox sandbox;
 static const struct sandbox *sandboxes[] = {&sandbox};
 static struct listener listeners[2];
-static struct world world, empty_world;
+static struct snapshot snapshot, empty_snapshot;
 
 /* What one input has brought about. */
 static struct {
-    struct sandbox_life life;
+    struct sandbox_runtime runtime;
     struct peer client, origins[ORIGINS_MAX];
     size_t origin_count;
     bool logged_allow;
@@ -106,12 +106,12 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
     sandbox = (struct sandbox){
         .name = "box",
         .secrets = must(secrets_compile(SECRETS, NULL)),
-        .formats = must(formats_compile(SLICE("made-up - leak-[0-9]{6}\n"), NULL)),
-        .life = &run.life,
+        .leak_patterns = must(leak_patterns_compile(SLICE("made-up - leak-[0-9]{6}\n"), NULL)),
+        .runtime = &run.runtime,
     };
     open_listener(0, LISTENER_PROXY, PROXY_PORT);
     open_listener(1, LISTENER_DNS_TCP, DNS_PORT);
-    world = (struct world){
+    snapshot = (struct snapshot){
         .listeners = listeners,
         .listener_count = COUNT_OF(listeners),
         .sandboxes = sandboxes,
@@ -127,7 +127,7 @@ static void see_record(const struct record *record)
     run.logged_allow |= record->event == EVENT_CONNECT && record->verdict == OUTCOME_ALLOW;
 }
 
-static enum site site_of(const struct peer *origin)
+static enum bucket bucket_of(const struct peer *origin)
 {
     return origin->local.address.bytes[3];
 }
@@ -141,8 +141,8 @@ static void accept_origin(int listener)
         return;
     peer_open(&origin, fd);
     REQUIRE(run.logged_allow);
-    REQUIRE(site_of(&origin) >= OPEN && site_of(&origin) <= BYPASSED);
-    REQUIRE(site_of(&origin) == OPEN || (site_of(&origin) == RAW) == (origin.local.port == 22));
+    REQUIRE(bucket_of(&origin) >= OPEN && bucket_of(&origin) <= BYPASSED);
+    REQUIRE(bucket_of(&origin) == OPEN || (bucket_of(&origin) == RAW) == (origin.local.port == 22));
     if (run.origin_count == ORIGINS_MAX) {
         peer_free(&origin);
         return;
@@ -151,7 +151,7 @@ static void accept_origin(int listener)
     struct peer *kept = &run.origins[run.origin_count++];
 
     *kept = origin;
-    if (site_of(kept) == OPEN && kept->local.port >= TLS_PORT) {
+    if (bucket_of(kept) == OPEN && kept->local.port >= TLS_PORT) {
         peer_secure(kept, must(SSL_new(rig.origin)));
         SSL_set_app_data(kept->ssl, kept);
         SSL_set_accept_state(kept->ssl);
@@ -184,7 +184,7 @@ static void settle(void)
 static void adopt(const struct policy *rules)
 {
     sandbox.rules = (struct ruleset){sandbox.name, rules, NULL};
-    workers_adopt(rig.workers, &world);
+    workers_adopt(rig.workers, &snapshot);
 }
 
 static void connect_client(uint16_t port)
@@ -266,9 +266,9 @@ static void check_origins(void)
     for (size_t i = 0; i < run.origin_count; i++) {
         const struct peer *origin = &run.origins[i];
 
-        if (site_of(origin) == READ_ONLY && origin->local.port != TLS_PORT)
+        if (bucket_of(origin) == READ_ONLY && origin->local.port != TLS_PORT)
             check_only_reads(buffer_slice(&origin->received));
-        if (site_of(origin) == RAW)
+        if (bucket_of(origin) == RAW)
             raw_bytes += buffer_length(&origin->received);
     }
     REQUIRE(raw_bytes <= RAW_UPLOAD_MAX);
@@ -277,20 +277,21 @@ static void check_origins(void)
 
 static bool is_idle(void)
 {
-    struct census census;
+    struct object_counts counts;
 
-    workers_count(rig.workers, &census);
-    return !census.clients && !census.exchanges && !census.tunnels && !census.sockets &&
-           !census.pooled && !census.buffered_bytes;
+    workers_count(rig.workers, &counts);
+    return !counts.clients && !counts.exchanges && !counts.tunnels && !counts.sockets &&
+           !counts.pooled && !counts.buffered_bytes;
 }
 
 static void begin(void)
 {
     int usage = memfd_create("usage", 0);
 
-    REQUIRE(ledger_prepare(usage, NULL));
-    run.life.account = must(account_open(usage, NULL));
-    run.life.names = must(names_open(memfd_create("names", 0), &rig.settings.synthetic, NULL));
+    REQUIRE(usage_file_prepare(usage, NULL));
+    run.runtime.account = must(usage_counters_open(usage, NULL));
+    run.runtime.synthetic_addresses =
+        must(synthetic_addresses_open(memfd_create("names", 0), &rig.settings.synthetic, NULL));
     run.client.fd = -1;
     sandbox.id++;
     adopt(policy);
@@ -309,13 +310,13 @@ static void end(void)
             peer_free(&run.origins[--run.origin_count]);
         settle();
     } while (!is_idle());
-    REQUIRE(run.life.clients == 0);
+    REQUIRE(run.runtime.clients == 0);
 
-    workers_adopt(rig.workers, &empty_world);
+    workers_adopt(rig.workers, &empty_snapshot);
     while (rig_keep_log(&rig, see_record))
         continue;
-    account_close(run.life.account);
-    names_close(run.life.names);
+    usage_counters_close(run.runtime.account);
+    synthetic_addresses_close(run.runtime.synthetic_addresses);
     memset(&run, 0, sizeof(run));
 }
 

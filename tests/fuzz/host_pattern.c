@@ -2,8 +2,8 @@
  * and a pattern said to contain another matches all that the other does. */
 #include "tests/fuzz/fuzz.h"
 
-#include "rules/path_glob.h"
 #include "rules/host_pattern.h"
+#include "rules/path_glob.h"
 
 static struct pattern *read_pattern(struct slice text, enum pattern_ports ports)
 {

@@ -9,8 +9,8 @@
 
 #include <cmocka.h>
 
-#include "common/net/address.h"
 #include "common/buffer.h"
+#include "common/net/address.h"
 
 /* Defines a test that needs no fixture. */
 #define TEST(name) static void name(void **state_ __attribute__((unused)))

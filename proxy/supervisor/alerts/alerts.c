@@ -12,13 +12,13 @@ enum { POLL_MS = 1000, POLL_MS_PER_SANDBOX = 5, LAST_CALLS_MS = 2000 };
 /* What one alert knows about one sandbox. */
 struct subject {
     char *name;
-    struct gauge gauge;
+    struct usage_alert usage_alert;
     int64_t burst_ms; /* when the present count of denials began */
     uint64_t denials[EVENT_COUNT];
     bool burst_raised;
 };
 
-struct watch {
+struct active_alert {
     struct alert alert;
     struct outbox *outbox;
     struct seen_hosts hosts;
@@ -26,10 +26,10 @@ struct watch {
 };
 
 struct alerts {
-    struct post post;
-    struct lineages *lineages;
+    struct outbox_shared post;
+    struct ancestor_cache *ancestor_cache;
     const char *policy_file;
-    struct watch *watches[ALERTS_MAX];
+    struct active_alert *active_alerts[ALERTS_MAX];
     size_t count;
     struct timer poll;
     bool closing;
@@ -39,72 +39,73 @@ static void subject_free(void *value)
 {
     struct subject *subject = value;
 
-    gauge_clear(&subject->gauge);
+    usage_alert_clear(&subject->usage_alert);
     free(subject->name);
     free(subject);
 }
 
-static struct subject *find_subject(struct watch *watch, struct slice sandbox)
+static struct subject *find_subject(struct active_alert *active, struct slice sandbox)
 {
-    struct subject *subject = table_get(&watch->subjects, sandbox);
+    struct subject *subject = table_get(&active->subjects, sandbox);
 
     if (subject)
         return subject;
-    if (watch->subjects.count > SANDBOXES_MAX)
-        table_free(&watch->subjects, subject_free);
+    if (active->subjects.count > SANDBOXES_MAX)
+        table_free(&active->subjects, subject_free);
     subject = xcalloc(1, sizeof(*subject));
     subject->name = slice_dup(sandbox);
-    subject->gauge.sandbox = subject->name;
+    subject->usage_alert.sandbox = subject->name;
 
-    struct subject *replaced = table_put(&watch->subjects, slice_of(subject->name), subject);
+    struct subject *replaced = table_put(&active->subjects, slice_of(subject->name), subject);
 
     if (replaced) /* the name had a NUL in it */
         subject_free(replaced);
     return subject;
 }
 
-static bool covers(const struct alerts *alerts, const struct watch *watch, struct slice sandbox)
+static bool covers(const struct alerts *alerts, const struct active_alert *active,
+                   struct slice sandbox)
 {
-    return !watch->alert.sandbox[0] ||
-           lineage_includes(lineage_of(alerts->lineages, sandbox), watch->alert.sandbox);
+    return !active->alert.sandbox[0] ||
+           ancestors_includes(ancestors_of(alerts->ancestor_cache, sandbox), active->alert.sandbox);
 }
 
-static void observe_host(struct watch *watch, const struct record *record)
+static void observe_host(struct active_alert *active, const struct record *record)
 {
     bool refused = record->verdict == OUTCOME_BLOCK;
 
-    if (record->host.length && seen_hosts_add(&watch->hosts, record->host, refused))
-        outbox_add(watch->outbox, record->sandbox, record->host, "new host %.*s (%s)",
+    if (record->host.length && seen_hosts_add(&active->hosts, record->host, refused))
+        outbox_add(active->outbox, record->sandbox, record->host, "new host %.*s (%s)",
                    SLICE_ARGS(record->host), refused ? "blocked" : "allowed");
 }
 
-static void observe_denial(struct watch *watch, const struct record *record, int64_t now_ms)
+static void observe_denial(struct active_alert *active, const struct record *record, int64_t now_ms)
 {
-    struct subject *subject = find_subject(watch, record->sandbox);
+    struct subject *subject = find_subject(active, record->sandbox);
     char within[DURATION_TEXT_SIZE];
 
-    if (subject->burst_ms == 0 || now_ms - subject->burst_ms >= watch->alert.within_ms) {
+    if (subject->burst_ms == 0 || now_ms - subject->burst_ms >= active->alert.within_ms) {
         memset(subject->denials, 0, sizeof(subject->denials));
         subject->burst_ms = now_ms;
         subject->burst_raised = false;
     }
     /* One attempt can be refused as a lookup, a connection and a request, so each counts apart. */
     subject->denials[record->event] += record_weight(record);
-    if (subject->burst_raised || subject->denials[record->event] < watch->alert.count)
+    if (subject->burst_raised || subject->denials[record->event] < active->alert.count)
         return;
     subject->burst_raised = true;
-    outbox_add(watch->outbox, record->sandbox, record->host,
-               "%" PRIu64 " denials within %s; the last: %.*s (%s)", watch->alert.count,
-               duration_format(watch->alert.within_ms, within), SLICE_ARGS(record->host),
+    outbox_add(active->outbox, record->sandbox, record->host,
+               "%" PRIu64 " denials within %s; the last: %.*s (%s)", active->alert.count,
+               duration_format(active->alert.within_ms, within), SLICE_ARGS(record->host),
                reason_name(record->reason));
 }
 
-static void observe_refusal(struct watch *watch, const struct record *record)
+static void observe_refusal(struct active_alert *active, const struct record *record)
 {
-    struct gauge *gauge = &find_subject(watch, record->sandbox)->gauge;
+    struct usage_alert *usage_alert = &find_subject(active, record->sandbox)->usage_alert;
 
-    if (!gauge->refusal)
-        gauge->refusal = slice_dup(record->detail.length ? record->detail : record->host);
+    if (!usage_alert->refusal)
+        usage_alert->refusal = slice_dup(record->detail.length ? record->detail : record->host);
 }
 
 static bool concerns(enum alert_kind kind, const struct record *record)
@@ -128,72 +129,73 @@ static bool concerns(enum alert_kind kind, const struct record *record)
 void alerts_observe(struct alerts *alerts, const struct record *record)
 {
     for (size_t i = 0; i < alerts->count; i++) {
-        struct watch *watch = alerts->watches[i];
-        enum alert_kind kind = watch->alert.kind;
+        struct active_alert *active = alerts->active_alerts[i];
+        enum alert_kind kind = active->alert.kind;
 
-        if (!concerns(kind, record) || !covers(alerts, watch, record->sandbox))
+        if (!concerns(kind, record) || !covers(alerts, active, record->sandbox))
             continue;
         if (kind == ALERT_NEW_HOST)
-            observe_host(watch, record);
+            observe_host(active, record);
         else if (kind == ALERT_DENIALS)
-            observe_denial(watch, record, loop_now_ms(alerts->post.loop));
+            observe_denial(active, record, loop_now_ms(alerts->post.loop));
         else if (kind == ALERT_BUDGET)
-            observe_refusal(watch, record);
+            observe_refusal(active, record);
         else
-            outbox_add(watch->outbox, record->sandbox, record->host,
+            outbox_add(active->outbox, record->sandbox, record->host,
                        "%.*s %.*s%.*s waits for approval; see `egressctl pending`",
                        SLICE_ARGS(record->method), SLICE_ARGS(record->host),
                        SLICE_ARGS(slice_take(record->path, RECORD_WORD_MAX)));
     }
 }
 
-static bool reads_usage(const struct watch *watch)
+static bool reads_usage(const struct active_alert *active)
 {
-    return watch->alert.kind == ALERT_VOLUME || watch->alert.kind == ALERT_BUDGET;
+    return active->alert.kind == ALERT_VOLUME || active->alert.kind == ALERT_BUDGET;
 }
 
 /* Sandboxes that are gone are forgotten. `baseline` is for a new alert, to which what was moved
  * before does not count. */
-static void check_watch(struct alerts *alerts, struct watch *watch,
-                        const struct sandbox_list *sandboxes, bool baseline)
+static void check_active_alert(struct alerts *alerts, struct active_alert *active,
+                               const struct sandbox_list *sandboxes, bool baseline)
 {
-    const struct state *state = alerts->lineages->state;
+    const struct state *state = alerts->ancestor_cache->state;
     struct table present = {0};
 
     for (size_t i = 0; i < sandboxes->count; i++) {
         struct slice name = slice_of(sandboxes->names[i]);
 
-        if (!covers(alerts, watch, name))
+        if (!covers(alerts, active, name))
             continue;
 
-        struct subject *subject = find_subject(watch, name);
+        struct subject *subject = find_subject(active, name);
 
         if (slice_equals(name, SLICE(DEFAULT_SANDBOX)))
-            subject->gauge.policy_file = alerts->policy_file;
-        table_remove(&watch->subjects, name);
+            subject->usage_alert.policy_file = alerts->policy_file;
+        table_remove(&active->subjects, name);
         table_put(&present, slice_of(subject->name), subject);
-        if (watch->alert.kind == ALERT_BUDGET)
-            gauge_check_budgets(&subject->gauge, state, watch->outbox);
+        if (active->alert.kind == ALERT_BUDGET)
+            usage_alert_check_budgets(&subject->usage_alert, state, active->outbox);
         else
-            gauge_check_volume(&subject->gauge, state, &watch->alert,
-                               loop_now_ms(alerts->post.loop), baseline ? NULL : watch->outbox);
+            usage_alert_check_volume(&subject->usage_alert, state, &active->alert,
+                                     loop_now_ms(alerts->post.loop),
+                                     baseline ? NULL : active->outbox);
     }
-    table_free(&watch->subjects, subject_free);
-    watch->subjects = present;
+    table_free(&active->subjects, subject_free);
+    active->subjects = present;
 }
 
 /* Checks `fresh` alone, if it is given. */
-static void check_usage(struct alerts *alerts, struct watch *fresh)
+static void check_usage(struct alerts *alerts, struct active_alert *fresh)
 {
     struct sandbox_list sandboxes = {0};
 
     for (size_t i = 0; i < alerts->count; i++) {
-        struct watch *watch = alerts->watches[i];
+        struct active_alert *active = alerts->active_alerts[i];
 
-        if (!reads_usage(watch) || (fresh && watch != fresh))
+        if (!reads_usage(active) || (fresh && active != fresh))
             continue;
-        if (sandboxes.count || sandbox_list(alerts->lineages->state, &sandboxes, NULL))
-            check_watch(alerts, watch, &sandboxes, fresh != NULL);
+        if (sandboxes.count || sandbox_list(alerts->ancestor_cache->state, &sandboxes, NULL))
+            check_active_alert(alerts, active, &sandboxes, fresh != NULL);
         if (alerts->poll.due_ms == 0)
             timer_set(&alerts->poll, POLL_MS + POLL_MS_PER_SANDBOX * (int64_t)sandboxes.count);
     }
@@ -220,92 +222,95 @@ static void poll_time_came(struct timer *timer)
         check_usage(alerts, NULL);
 }
 
-static void watch_free(struct watch *watch)
+static void active_alert_free(struct active_alert *active)
 {
-    outbox_flush(watch->outbox);
-    outbox_free(watch->outbox);
-    seen_hosts_free(&watch->hosts);
-    table_free(&watch->subjects, subject_free);
-    free(watch);
+    outbox_flush(active->outbox);
+    outbox_free(active->outbox);
+    seen_hosts_free(&active->hosts);
+    table_free(&active->subjects, subject_free);
+    free(active);
 }
 
-static struct watch *watch_new(struct alerts *alerts, const struct alert *alert, struct diag *diag)
+static struct active_alert *active_alert_new(struct alerts *alerts, const struct alert *alert,
+                                             struct diag *diag)
 {
-    struct watch *watch = xmalloc(sizeof(*watch));
+    struct active_alert *active = xmalloc(sizeof(*active));
 
-    *watch = (struct watch){.alert = *alert, .hosts.fd = -1};
-    watch->outbox = outbox_new(&alerts->post, &watch->alert);
+    *active = (struct active_alert){.alert = *alert, .hosts.fd = -1};
+    active->outbox = outbox_new(&alerts->post, &active->alert);
     if (alert->webhook[0])
         webhooks_prepare(alerts->post.webhooks);
     if (alert->kind != ALERT_NEW_HOST ||
-        seen_hosts_load(&watch->hosts, alerts->lineages->state, alert, diag))
-        return watch;
-    watch_free(watch);
+        seen_hosts_load(&active->hosts, alerts->ancestor_cache->state, alert, diag))
+        return active;
+    active_alert_free(active);
     return NULL;
 }
 
-static bool is_among(const struct watch *watch, struct watch *const *watches, size_t count)
+static bool is_among(const struct active_alert *active, struct active_alert *const *active_alerts,
+                     size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (watches[i] == watch)
+        if (active_alerts[i] == active)
             return true;
     return false;
 }
 
-static void free_all_but(struct watch **watches, size_t count, struct watch *const *kept,
-                         size_t kept_count)
+static void free_all_but(struct active_alert **active_alerts, size_t count,
+                         struct active_alert *const *kept, size_t kept_count)
 {
     for (size_t i = 0; i < count; i++)
-        if (!is_among(watches[i], kept, kept_count))
-            watch_free(watches[i]);
+        if (!is_among(active_alerts[i], kept, kept_count))
+            active_alert_free(active_alerts[i]);
 }
 
-static struct watch *find_watch(const struct alerts *alerts, const struct alert *alert)
+static struct active_alert *find_active_alert(const struct alerts *alerts,
+                                              const struct alert *alert)
 {
     for (size_t i = 0; i < alerts->count; i++)
-        if (alerts->watches[i]->alert.id == alert->id &&
-            alert_is_like(&alerts->watches[i]->alert, alert))
-            return alerts->watches[i];
+        if (alerts->active_alerts[i]->alert.id == alert->id &&
+            alert_is_like(&alerts->active_alerts[i]->alert, alert))
+            return alerts->active_alerts[i];
     return NULL;
 }
 
 bool alerts_load(struct alerts *alerts, struct diag *diag)
 {
-    struct watch *next[ALERTS_MAX] = {0};
+    struct active_alert *next[ALERTS_MAX] = {0};
     bool fresh[ALERTS_MAX] = {0};
     struct alert_list list;
     size_t count = 0;
-    bool loaded = alert_list_read(alerts->lineages->state, &list, diag);
+    bool loaded = alert_list_read(alerts->ancestor_cache->state, &list, diag);
 
     while (loaded && count < list.count) {
-        struct watch *kept = find_watch(alerts, &list.items[count]);
+        struct active_alert *kept = find_active_alert(alerts, &list.items[count]);
 
         fresh[count] = !kept;
-        next[count] = kept ? kept : watch_new(alerts, &list.items[count], diag);
+        next[count] = kept ? kept : active_alert_new(alerts, &list.items[count], diag);
         loaded = next[count] != NULL;
         count += loaded;
     }
     alert_list_free(&list);
     if (!loaded) {
-        free_all_but(next, count, alerts->watches, alerts->count);
+        free_all_but(next, count, alerts->active_alerts, alerts->count);
         return false;
     }
-    free_all_but(alerts->watches, alerts->count, next, count);
+    free_all_but(alerts->active_alerts, alerts->count, next, count);
     for (alerts->count = 0; alerts->count < count; alerts->count++)
-        alerts->watches[alerts->count] = next[alerts->count];
+        alerts->active_alerts[alerts->count] = next[alerts->count];
     for (size_t i = 0; i < count; i++)
         if (fresh[i])
             check_usage(alerts, next[i]);
     return true;
 }
 
-struct alerts *alerts_new(struct loop *loop, struct lineages *lineages,
+struct alerts *alerts_new(struct loop *loop, struct ancestor_cache *ancestor_cache,
                           const struct settings *settings, alert_writer *write, void *context)
 {
     struct alerts *alerts = xcalloc(1, sizeof(*alerts));
 
-    alerts->post = (struct post){loop, webhooks_new(loop, settings), write, context};
-    alerts->lineages = lineages;
+    alerts->post = (struct outbox_shared){loop, webhooks_new(loop, settings), write, context};
+    alerts->ancestor_cache = ancestor_cache;
     timer_init(&alerts->poll, loop, poll_time_came);
     return alerts;
 }
@@ -316,12 +321,12 @@ void alerts_close(struct alerts *alerts)
     alerts->closing = true;
     timer_set(&alerts->poll, LAST_CALLS_MS);
     for (size_t i = 0; i < alerts->count; i++)
-        outbox_flush(alerts->watches[i]->outbox);
+        outbox_flush(alerts->active_alerts[i]->outbox);
     for (size_t i = 0; i < alerts->count; i++)
-        while (alerts->closing && outbox_is_busy(alerts->watches[i]->outbox))
+        while (alerts->closing && outbox_is_busy(alerts->active_alerts[i]->outbox))
             loop_turn(alerts->post.loop, true);
     timer_stop(&alerts->poll);
-    free_all_but(alerts->watches, alerts->count, NULL, 0);
+    free_all_but(alerts->active_alerts, alerts->count, NULL, 0);
     webhooks_free(alerts->post.webhooks);
     free(alerts);
 }

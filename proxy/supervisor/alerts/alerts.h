@@ -5,7 +5,7 @@
 #include "proxy/supervisor/log/ancestors.h"
 
 /* `write` is given the records for the log. It starts without any alert. */
-struct alerts *alerts_new(struct loop *loop, struct lineages *lineages,
+struct alerts *alerts_new(struct loop *loop, struct ancestor_cache *ancestor_cache,
                           const struct settings *settings, alert_writer *write, void *context);
 /* Sends what is waiting first, for which it turns the loop for up to two seconds. */
 void alerts_close(struct alerts *alerts);

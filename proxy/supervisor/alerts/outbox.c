@@ -25,7 +25,7 @@ struct notice {
 };
 
 struct outbox {
-    const struct post *post;
+    const struct outbox_shared *post;
     const struct alert *alert;
 
     struct notice notices[OUTBOX_LISTED_MAX];
@@ -230,7 +230,7 @@ bool outbox_is_busy(const struct outbox *outbox)
     return outbox->call != NULL;
 }
 
-struct outbox *outbox_new(const struct post *post, const struct alert *alert)
+struct outbox *outbox_new(const struct outbox_shared *post, const struct alert *alert)
 {
     struct outbox *outbox = xcalloc(1, sizeof(*outbox));
 

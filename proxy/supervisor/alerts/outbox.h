@@ -11,7 +11,7 @@ enum { OUTBOX_LISTED_MAX = 10 }; /* in one message; the rest are counted */
 typedef void alert_writer(void *context, const struct record *record);
 
 /* What all outboxes share. */
-struct post {
+struct outbox_shared {
     struct loop *loop;
     struct webhooks *webhooks;
     alert_writer *write;
@@ -19,7 +19,7 @@ struct post {
 };
 
 /* Both arguments must outlive it. */
-struct outbox *outbox_new(const struct post *post, const struct alert *alert);
+struct outbox *outbox_new(const struct outbox_shared *post, const struct alert *alert);
 void outbox_free(struct outbox *outbox);
 
 /* `host` may be empty. */

@@ -17,15 +17,16 @@ struct level {
     unsigned percent;
 };
 
-void gauge_clear(struct gauge *gauge)
+void usage_alert_clear(struct usage_alert *usage_alert)
 {
-    limit_set_free(gauge->limits);
-    table_free(&gauge->levels, free);
-    free(gauge->refusal);
+    limit_set_free(usage_alert->limits);
+    table_free(&usage_alert->levels, free);
+    free(usage_alert->refusal);
 }
 
-/* Unlike ledger_load(), it does not bring back the folder of a sandbox that was just removed. */
-static struct ledger *map_ledger(const struct state *state, const char *sandbox)
+/* Unlike usage_file_load(), it does not bring back the folder of a sandbox that was just removed.
+ */
+static struct usage_file *map_ledger(const struct state *state, const char *sandbox)
 {
     char path[SANDBOX_PATH_SIZE];
     int fd = state_open_file(state, sandbox_path(sandbox, SANDBOX_USAGE_FILE, path),
@@ -34,55 +35,58 @@ static struct ledger *map_ledger(const struct state *state, const char *sandbox)
     if (fd < 0)
         return NULL;
 
-    struct ledger *ledger = ledger_map(fd, NULL);
+    struct usage_file *usage_file = usage_file_map(fd, NULL);
 
     close(fd);
-    return ledger;
+    return usage_file;
 }
 
-static bool raise_volume(const struct gauge *gauge, const struct alert *alert, const char *verb,
-                         uint64_t moved, uint64_t threshold, struct outbox *outbox)
+static bool raise_volume(const struct usage_alert *usage_alert, const struct alert *alert,
+                         const char *verb, uint64_t moved, uint64_t threshold,
+                         struct outbox *outbox)
 {
     char moved_text[SIZE_TEXT_SIZE], threshold_text[SIZE_TEXT_SIZE], within[DURATION_TEXT_SIZE];
 
     if (threshold == 0 || moved < threshold)
         return false;
-    outbox_add(outbox, slice_of(gauge->sandbox), (struct slice){0},
+    outbox_add(outbox, slice_of(usage_alert->sandbox), (struct slice){0},
                "%s %s within %s; the threshold is %s", verb, size_format(moved, moved_text),
                duration_format(alert->within_ms, within), size_format(threshold, threshold_text));
     return true;
 }
 
-void gauge_check_volume(struct gauge *gauge, const struct state *state, const struct alert *alert,
-                        int64_t now_ms, struct outbox *outbox)
+void usage_alert_check_volume(struct usage_alert *usage_alert, const struct state *state,
+                              const struct alert *alert, int64_t now_ms, struct outbox *outbox)
 {
-    struct ledger *ledger = map_ledger(state, gauge->sandbox);
+    struct usage_file *usage_file = map_ledger(state, usage_alert->sandbox);
 
-    if (!ledger)
+    if (!usage_file)
         return;
 
-    struct usage usage = tally_usage(&ledger->tallies[0]);
+    struct usage usage = tally_usage(&usage_file->tallies[0]);
 
-    ledger_unmap(ledger);
+    usage_file_unmap(usage_file);
     if (!outbox)
-        gauge->base = usage;
-    if (usage.upload < gauge->base.upload || usage.download < gauge->base.download)
-        gauge->base = (struct usage){0}; /* it has been reset */
+        usage_alert->base = usage;
+    if (usage.upload < usage_alert->base.upload || usage.download < usage_alert->base.download)
+        usage_alert->base = (struct usage){0}; /* it has been reset */
 
-    uint64_t up = usage.upload - gauge->base.upload, down = usage.download - gauge->base.download;
+    uint64_t up = usage.upload - usage_alert->base.upload,
+             down = usage.download - usage_alert->base.download;
 
     if (up + down == 0)
         return;
-    if (gauge->window_ms == 0)
-        gauge->window_ms = now_ms;
-    gauge->window_raised =
-        gauge->window_raised || raise_volume(gauge, alert, "uploaded", up, alert->upload, outbox) ||
-        raise_volume(gauge, alert, "downloaded", down, alert->download, outbox) ||
-        raise_volume(gauge, alert, "moved", up + down, alert->bytes, outbox);
-    if (now_ms - gauge->window_ms >= alert->within_ms) {
-        gauge->base = usage;
-        gauge->window_ms = 0;
-        gauge->window_raised = false;
+    if (usage_alert->window_ms == 0)
+        usage_alert->window_ms = now_ms;
+    usage_alert->window_raised =
+        usage_alert->window_raised ||
+        raise_volume(usage_alert, alert, "uploaded", up, alert->upload, outbox) ||
+        raise_volume(usage_alert, alert, "downloaded", down, alert->download, outbox) ||
+        raise_volume(usage_alert, alert, "moved", up + down, alert->bytes, outbox);
+    if (now_ms - usage_alert->window_ms >= alert->within_ms) {
+        usage_alert->base = usage;
+        usage_alert->window_ms = 0;
+        usage_alert->window_raised = false;
     }
 }
 
@@ -104,99 +108,103 @@ static struct limit_set *read_limits(int fd)
 }
 
 /* A policy can be large, so it is parsed only when its file has changed. */
-static void refresh_limits(struct gauge *gauge, const struct state *state)
+static void refresh_limits(struct usage_alert *usage_alert, const struct state *state)
 {
     char path[SANDBOX_PATH_SIZE];
     struct stat status;
-    int fd = gauge->policy_file
-                 ? open(gauge->policy_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
-                 : state_open_file(state, sandbox_path(gauge->sandbox, SANDBOX_POLICY_FILE, path),
-                                   O_RDONLY | O_CLOEXEC, NULL);
+    int fd =
+        usage_alert->policy_file
+            ? open(usage_alert->policy_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+            : state_open_file(state, sandbox_path(usage_alert->sandbox, SANDBOX_POLICY_FILE, path),
+                              O_RDONLY | O_CLOEXEC, NULL);
 
     if (fd < 0)
         return;
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-        (status.st_ino != gauge->policy.st_ino ||
-         status.st_mtim.tv_sec != gauge->policy.st_mtim.tv_sec ||
-         status.st_mtim.tv_nsec != gauge->policy.st_mtim.tv_nsec)) {
+        (status.st_ino != usage_alert->policy.st_ino ||
+         status.st_mtim.tv_sec != usage_alert->policy.st_mtim.tv_sec ||
+         status.st_mtim.tv_nsec != usage_alert->policy.st_mtim.tv_nsec)) {
         struct limit_set *limits = read_limits(fd);
 
         if (limits) {
-            limit_set_free(gauge->limits);
-            gauge->limits = limits;
+            limit_set_free(usage_alert->limits);
+            usage_alert->limits = limits;
         }
-        gauge->policy = status;
-        gauge->refusal_raised = false;
+        usage_alert->policy = status;
+        usage_alert->refusal_raised = false;
     }
     close(fd);
 }
 
-static struct level *find_level(struct gauge *gauge, const struct limit_scope *scope,
+static struct level *find_level(struct usage_alert *usage_alert, const struct limit_scope *scope,
                                 enum limit_kind kind)
 {
     struct level wanted = {.key = {scope->key, kind, scope->caps[kind]}};
-    struct level *level =
-        table_get(&gauge->levels, (struct slice){(const char *)wanted.key, sizeof(wanted.key)});
+    struct level *level = table_get(&usage_alert->levels,
+                                    (struct slice){(const char *)wanted.key, sizeof(wanted.key)});
 
     if (level)
         return level;
-    if (gauge->levels.count >= LEVELS_MAX)
-        table_free(&gauge->levels, free);
+    if (usage_alert->levels.count >= LEVELS_MAX)
+        table_free(&usage_alert->levels, free);
     level = xmalloc(sizeof(*level));
     *level = wanted;
-    table_put(&gauge->levels, (struct slice){(const char *)level->key, sizeof(level->key)}, level);
+    table_put(&usage_alert->levels, (struct slice){(const char *)level->key, sizeof(level->key)},
+              level);
     return level;
 }
 
 /* True if the limit is used up. */
-static bool check_limit(struct gauge *gauge, const struct tally *tally,
+static bool check_limit(struct usage_alert *usage_alert, const struct tally *tally,
                         const struct limit_scope *scope, enum limit_kind kind,
                         struct outbox *outbox)
 {
     uint64_t cap = scope->caps[kind], used = limit_used_at(kind, scope, tally, clock_wall_ms());
     unsigned percent = used == 0 ? 0 : used >= cap ? 100 : 0;
-    struct level *level = find_level(gauge, scope, kind);
+    struct level *level = find_level(usage_alert, scope, kind);
     char text[LIMIT_TEXT_SIZE];
 
     if (used && used < cap && (double)used * 100 >= (double)cap * WARNING_PERCENT)
         percent = WARNING_PERCENT;
     if (percent > level->percent)
-        outbox_add(outbox, slice_of(gauge->sandbox), (struct slice){0},
+        outbox_add(outbox, slice_of(usage_alert->sandbox), (struct slice){0},
                    "has used %u%% of its %s limit of %s%s%s%s%s", percent, limit_kind_name(kind),
                    limit_format(kind, cap, text), scope->window ? " per " : "",
                    limit_window_name(scope->window), scope->host ? " for " : "",
                    scope->host ? pattern_text(scope->host) : "");
     if (percent < level->percent)
-        gauge->refusal_raised = false;
+        usage_alert->refusal_raised = false;
     level->percent = percent;
     return percent == 100;
 }
 
-void gauge_check_budgets(struct gauge *gauge, const struct state *state, struct outbox *outbox)
+void usage_alert_check_budgets(struct usage_alert *usage_alert, const struct state *state,
+                               struct outbox *outbox)
 {
     bool used_up = false;
 
-    refresh_limits(gauge, state);
+    refresh_limits(usage_alert, state);
 
-    struct ledger *ledger =
-        gauge->limits && gauge->limits->count ? map_ledger(state, gauge->sandbox) : NULL;
+    struct usage_file *usage_file = usage_alert->limits && usage_alert->limits->count
+                                        ? map_ledger(state, usage_alert->sandbox)
+                                        : NULL;
 
-    for (size_t i = 0; ledger && i < gauge->limits->count; i++) {
-        const struct limit_scope *scope = &gauge->limits->scopes[i];
-        const struct tally *tally = ledger_find(ledger, scope->key);
+    for (size_t i = 0; usage_file && i < usage_alert->limits->count; i++) {
+        const struct limit_scope *scope = &usage_alert->limits->scopes[i];
+        const struct tally *tally = usage_file_find(usage_file, scope->key);
 
         for (enum limit_kind kind = LIMIT_BYTES; tally && kind <= LIMIT_DURATION; kind++)
             if (scope->caps[kind] != LIMIT_NONE)
-                used_up |= check_limit(gauge, tally, scope, kind, outbox);
+                used_up |= check_limit(usage_alert, tally, scope, kind, outbox);
     }
-    ledger_unmap(ledger);
+    usage_file_unmap(usage_file);
 
     /* What would pass a cap is refused before it starts, so the count may never reach 100%. */
-    if (gauge->refusal && !used_up && !gauge->refusal_raised) {
-        outbox_add(outbox, slice_of(gauge->sandbox), (struct slice){0},
-                   "was stopped by a limit at 100%%: %s", gauge->refusal);
-        gauge->refusal_raised = true;
+    if (usage_alert->refusal && !used_up && !usage_alert->refusal_raised) {
+        outbox_add(outbox, slice_of(usage_alert->sandbox), (struct slice){0},
+                   "was stopped by a limit at 100%%: %s", usage_alert->refusal);
+        usage_alert->refusal_raised = true;
     }
-    free(gauge->refusal);
-    gauge->refusal = NULL;
+    free(usage_alert->refusal);
+    usage_alert->refusal = NULL;
 }

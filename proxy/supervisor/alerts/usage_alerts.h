@@ -10,7 +10,7 @@
 #include "rules/limit.h"
 
 /* What one alert remembers of one sandbox. It starts zeroed, but for the first two. */
-struct gauge {
+struct usage_alert {
     const char *sandbox;
     const char *policy_file; /* NULL for the policy in the sandbox's folder */
 
@@ -25,9 +25,10 @@ struct gauge {
     bool refusal_raised;
 };
 
-void gauge_clear(struct gauge *gauge);
+void usage_alert_clear(struct usage_alert *usage_alert);
 
 /* With `outbox` NULL, it only notes the usage from which to count. */
-void gauge_check_volume(struct gauge *gauge, const struct state *state, const struct alert *alert,
-                        int64_t now_ms, struct outbox *outbox);
-void gauge_check_budgets(struct gauge *gauge, const struct state *state, struct outbox *outbox);
+void usage_alert_check_volume(struct usage_alert *usage_alert, const struct state *state,
+                              const struct alert *alert, int64_t now_ms, struct outbox *outbox);
+void usage_alert_check_budgets(struct usage_alert *usage_alert, const struct state *state,
+                               struct outbox *outbox);

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/net/resolver_files.h"
 #include "common/store/alert_file.h"
 #include "common/store/file.h"
-#include "common/net/resolver_files.h"
 #include "common/text.h"
 #include "proxy/core/parent_proxy.h"
 #include "proxy/io/resolver.h"

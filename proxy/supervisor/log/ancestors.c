@@ -2,61 +2,62 @@
 
 #include <stdlib.h>
 
-static void read_lineage(const struct lineages *lineages, struct lineage *lineage)
+static void read_ancestors(const struct ancestor_cache *ancestor_cache, struct ancestors *ancestors)
 {
     struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
-    size_t count = sandbox_load_chain(lineages->state, lineage->names[0], chain, NULL);
+    size_t count = sandbox_load_chain(ancestor_cache->state, ancestors->names[0], chain, NULL);
 
-    lineage->changes = lineages->changes;
+    ancestors->changes = ancestor_cache->changes;
     if (count)
-        lineage->count = count;
+        ancestors->count = count;
     while (count-- > 0) {
-        memcpy(lineage->names[count], chain[count].name, sizeof(lineage->names[count]));
+        memcpy(ancestors->names[count], chain[count].name, sizeof(ancestors->names[count]));
         if (!chain[count].temporary)
-            lineage->lasting = lineage->names[count];
+            ancestors->lasting = ancestors->names[count];
     }
 }
 
-const struct lineage *lineage_of(struct lineages *lineages, struct slice sandbox)
+const struct ancestors *ancestors_of(struct ancestor_cache *ancestor_cache, struct slice sandbox)
 {
-    static const struct lineage none;
-    struct lineage *lineage = table_get(&lineages->known, sandbox);
+    static const struct ancestors none;
+    struct ancestors *ancestors = table_get(&ancestor_cache->known, sandbox);
 
-    if (lineage && lineage->changes == lineages->changes)
-        return lineage;
+    if (ancestors && ancestors->changes == ancestor_cache->changes)
+        return ancestors;
     if (sandbox.length == 0 || sandbox.length > SANDBOX_NAME_MAX)
         return &none;
-    if (!lineage) {
-        if (lineages->known.count >= SANDBOXES_MAX)
-            lineages_free(lineages);
-        lineage = xmalloc(sizeof(*lineage));
-        *lineage = (struct lineage){.count = 1};
-        memcpy(lineage->names[0], sandbox.data, sandbox.length);
-        table_put(&lineages->known, (struct slice){lineage->names[0], sandbox.length}, lineage);
+    if (!ancestors) {
+        if (ancestor_cache->known.count >= SANDBOXES_MAX)
+            ancestor_cache_free(ancestor_cache);
+        ancestors = xmalloc(sizeof(*ancestors));
+        *ancestors = (struct ancestors){.count = 1};
+        memcpy(ancestors->names[0], sandbox.data, sandbox.length);
+        table_put(&ancestor_cache->known, (struct slice){ancestors->names[0], sandbox.length},
+                  ancestors);
     }
-    read_lineage(lineages, lineage);
-    return lineage;
+    read_ancestors(ancestor_cache, ancestors);
+    return ancestors;
 }
 
-bool lineage_includes(const struct lineage *lineage, const char *sandbox)
+bool ancestors_includes(const struct ancestors *ancestors, const char *sandbox)
 {
-    for (size_t i = 0; i < lineage->count; i++)
-        if (strcmp(lineage->names[i], sandbox) == 0)
+    for (size_t i = 0; i < ancestors->count; i++)
+        if (strcmp(ancestors->names[i], sandbox) == 0)
             return true;
     return false;
 }
 
-struct slice lineage_run_of(const struct lineage *lineage)
+struct slice ancestors_run_of(const struct ancestors *ancestors)
 {
-    return slice_of(lineage->lasting == lineage->names[0] ? NULL : lineage->lasting);
+    return slice_of(ancestors->lasting == ancestors->names[0] ? NULL : ancestors->lasting);
 }
 
-void lineages_doubt(struct lineages *lineages)
+void ancestor_cache_invalidate(struct ancestor_cache *ancestor_cache)
 {
-    lineages->changes++;
+    ancestor_cache->changes++;
 }
 
-void lineages_free(struct lineages *lineages)
+void ancestor_cache_free(struct ancestor_cache *ancestor_cache)
 {
-    table_free(&lineages->known, free);
+    table_free(&ancestor_cache->known, free);
 }

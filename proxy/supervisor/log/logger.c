@@ -9,8 +9,8 @@
 #include "common/clock.h"
 #include "log/writer.h"
 #include "proxy/supervisor/alerts/alerts.h"
-#include "proxy/supervisor/log/worker_sockets.h"
 #include "proxy/supervisor/log/merge_repeats.h"
+#include "proxy/supervisor/log/worker_sockets.h"
 #include "proxy/supervisor/metrics/metrics.h"
 #include "proxy/supervisor/metrics/server.h"
 
@@ -33,7 +33,7 @@ struct logger {
     struct loop *loop;
     const struct log_settings *settings;
     struct log_writer *writer;
-    struct feeds feeds;
+    struct worker_sockets worker_sockets;
     struct task flush;
     struct event writable;
     struct timer retry, merge, tidy;
@@ -46,9 +46,9 @@ struct logger {
     struct log_figures figures;
     bool serving;
 
-    struct flood *flood;
+    struct merge_repeats *flood;
     bool merge_due;
-    struct lineages lineages;
+    struct ancestor_cache ancestor_cache;
     struct alerts *alerts;
     struct metrics *metrics; /* NULL unless they are served */
     struct metrics_port *metrics_port;
@@ -78,7 +78,7 @@ static bool store(struct logger *logger, const struct record *record)
 {
     struct record whole = *record;
 
-    whole.run_of = lineage_run_of(lineage_of(&logger->lineages, record->sandbox));
+    whole.run_of = ancestors_run_of(ancestors_of(&logger->ancestor_cache, record->sandbox));
     loop_defer(logger->loop, &logger->flush);
     logger->figures.records++;
     if (log_writer_add(logger->writer, &whole))
@@ -90,8 +90,8 @@ static bool store(struct logger *logger, const struct record *record)
 static void measure(struct logger *logger, const struct record *record)
 {
     if (logger->metrics)
-        metrics_count(logger->metrics, lineage_of(&logger->lineages, record->sandbox)->lasting,
-                      record);
+        metrics_count(logger->metrics,
+                      ancestors_of(&logger->ancestor_cache, record->sandbox)->lasting, record);
 }
 
 static void store_merged(void *logger, const struct record *record)
@@ -110,7 +110,7 @@ static bool take(struct logger *logger, const struct record *record)
 {
     measure(logger, record);
     alerts_observe(logger->alerts, record);
-    if (!flood_absorb(logger->flood, record, loop_now_ms(logger->loop)))
+    if (!merge_repeats_absorb(logger->flood, record, loop_now_ms(logger->loop)))
         return store(logger, record);
     logger->figures.merged++;
     if (!logger->merge_due)
@@ -123,21 +123,21 @@ static void merge_time_came(struct timer *timer)
 {
     struct logger *logger = CONTAINER_OF(timer, struct logger, merge);
 
-    logger->merge_due = flood_release(logger->flood, loop_now_ms(logger->loop), false);
+    logger->merge_due = merge_repeats_release(logger->flood, loop_now_ms(logger->loop), false);
     if (logger->merge_due)
         timer_set(timer, MERGE_MS);
 }
 
-static bool take_from_worker(struct feeds *feeds, const struct record *record)
+static bool take_from_worker(struct worker_sockets *worker_sockets, const struct record *record)
 {
-    struct logger *logger = CONTAINER_OF(feeds, struct logger, feeds);
+    struct logger *logger = CONTAINER_OF(worker_sockets, struct logger, worker_sockets);
 
     return take(logger, record) || logger->settings->allow_gaps;
 }
 
-static void batch_ended(struct feeds *feeds, uint64_t lost, bool malformed)
+static void batch_ended(struct worker_sockets *worker_sockets, uint64_t lost, bool malformed)
 {
-    struct logger *logger = CONTAINER_OF(feeds, struct logger, feeds);
+    struct logger *logger = CONTAINER_OF(worker_sockets, struct logger, worker_sockets);
 
     count_lost(logger, lost);
     if (malformed)
@@ -156,8 +156,9 @@ static bool refuses_traffic(const struct logger *logger)
 
 static void send_receipts(struct logger *logger)
 {
-    feeds_tell(&logger->feeds, refuses_traffic(logger) ? LOG_UNAVAILABLE : LOG_AVAILABLE,
-               logger->flow != WAITING && !refuses_traffic(logger));
+    worker_sockets_tell(&logger->worker_sockets,
+                        refuses_traffic(logger) ? LOG_UNAVAILABLE : LOG_AVAILABLE,
+                        logger->flow != WAITING && !refuses_traffic(logger));
 }
 
 static void set_flow(struct logger *logger, enum flow flow)
@@ -173,7 +174,7 @@ static void set_flow(struct logger *logger, enum flow flow)
         complain("the log is being written again");
     }
     logger->flow = flow;
-    feeds_pause(&logger->feeds, flow == WAITING);
+    worker_sockets_pause(&logger->worker_sockets, flow == WAITING);
 }
 
 static void stream_has_room(evutil_socket_t fd, short what, void *argument)
@@ -261,13 +262,13 @@ struct logger *logger_open(struct loop *loop, const struct state *state,
     logger->loop = loop;
     logger->settings = log;
     logger->writer = writer;
-    logger->feeds.loop = loop;
-    logger->feeds.take = take_from_worker;
-    logger->feeds.batch_ended = batch_ended;
+    logger->worker_sockets.loop = loop;
+    logger->worker_sockets.take = take_from_worker;
+    logger->worker_sockets.batch_ended = batch_ended;
     logger->flush.run = flush;
-    logger->lineages.state = state;
-    logger->flood = flood_new(store_merged, logger);
-    logger->alerts = alerts_new(loop, &logger->lineages, settings, store_alert, logger);
+    logger->ancestor_cache.state = state;
+    logger->flood = merge_repeats_new(store_merged, logger);
+    logger->alerts = alerts_new(loop, &logger->ancestor_cache, settings, store_alert, logger);
     /* Only a stream ever blocks, and a stream keeps its descriptor. */
     event_assign(&logger->writable, loop_base(loop), log_writer_fd(writer), EV_WRITE,
                  stream_has_room, logger);
@@ -299,7 +300,7 @@ void logger_close(struct logger *logger)
     if (!logger)
         return;
     logger_drain(logger);
-    feeds_close(&logger->feeds);
+    worker_sockets_close(&logger->worker_sockets);
     metrics_port_free(logger->metrics_port);
     alerts_close(logger->alerts);
     write_the_rest(logger);
@@ -309,23 +310,23 @@ void logger_close(struct logger *logger)
     timer_stop(&logger->merge);
     timer_stop(&logger->tidy);
     metrics_free(logger->metrics);
-    flood_free(logger->flood);
-    lineages_free(&logger->lineages);
+    merge_repeats_free(logger->flood);
+    ancestor_cache_free(&logger->ancestor_cache);
     log_writer_close(logger->writer);
     free(logger);
 }
 
 void logger_attach(struct logger *logger, int fd)
 {
-    feeds_add(&logger->feeds, fd);
+    worker_sockets_add(&logger->worker_sockets, fd);
     send_receipts(logger);
 }
 
 bool logger_write(struct logger *logger, const struct record *record)
 {
-    feeds_drain(&logger->feeds);
+    worker_sockets_drain(&logger->worker_sockets);
     if (record->event == EVENT_CHANGE)
-        lineages_doubt(&logger->lineages);
+        ancestor_cache_invalidate(&logger->ancestor_cache);
     store(logger, record);
     flush(&logger->flush);
     return logger->flow == FLOWING;
@@ -333,10 +334,10 @@ bool logger_write(struct logger *logger, const struct record *record)
 
 void logger_drain(struct logger *logger)
 {
-    feeds_drain(&logger->feeds);
-    flood_release(logger->flood, loop_now_ms(logger->loop), true);
+    worker_sockets_drain(&logger->worker_sockets);
+    merge_repeats_release(logger->flood, loop_now_ms(logger->loop), true);
     alerts_check_usage(logger->alerts);
-    lineages_doubt(&logger->lineages);
+    ancestor_cache_invalidate(&logger->ancestor_cache);
     flush(&logger->flush);
 }
 

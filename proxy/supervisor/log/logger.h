@@ -3,9 +3,9 @@
  * process must ignore SIGPIPE and SIGXFSZ. */
 #pragma once
 
-#include "log/settings.h"
-#include "log/record.h"
 #include "common/store/state.h"
+#include "log/record.h"
+#include "log/settings.h"
 #include "proxy/io/loop.h"
 #include "proxy/sandbox/settings.h"
 
@@ -21,7 +21,7 @@ struct logger *logger_open(struct loop *loop, const struct state *state,
  * the last alerts. Harmless on NULL. */
 void logger_close(struct logger *logger);
 
-/* Takes over one end of a SOCK_SEQPACKET pair whose other end goes to audit_new(). The logger
+/* Takes over one end of a SOCK_SEQPACKET pair whose other end goes to log_queue_new(). The logger
  * closes it by itself, after the last record, when the worker is gone. */
 void logger_attach(struct logger *logger, int fd);
 

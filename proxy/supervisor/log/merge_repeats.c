@@ -32,15 +32,15 @@ struct source {
     int64_t waiting; /* the records that they will make */
 };
 
-struct flood {
+struct merge_repeats {
     struct table sources;
-    flood_emit *emit;
+    merge_repeats_emit *emit;
     void *context;
 };
 
-struct flood *flood_new(flood_emit *emit, void *context)
+struct merge_repeats *merge_repeats_new(merge_repeats_emit *emit, void *context)
 {
-    struct flood *flood = xcalloc(1, sizeof(*flood));
+    struct merge_repeats *flood = xcalloc(1, sizeof(*flood));
 
     flood->emit = emit;
     flood->context = context;
@@ -69,7 +69,7 @@ static void source_free(void *value)
     free(source);
 }
 
-void flood_free(struct flood *flood)
+void merge_repeats_free(struct merge_repeats *flood)
 {
     table_free(&flood->sources, source_free);
     free(flood);
@@ -100,7 +100,8 @@ static void add_credit(struct source *source, int64_t now_ms)
     source->credit = source->credit + seconds < CREDIT_MAX ? source->credit + seconds : CREDIT_MAX;
 }
 
-static struct source *find_source(struct flood *flood, const struct record *record, int64_t now_ms)
+static struct source *find_source(struct merge_repeats *flood, const struct record *record,
+                                  int64_t now_ms)
 {
     char key[SANDBOX_NAME_MAX + 2];
 
@@ -113,7 +114,7 @@ static struct source *find_source(struct flood *flood, const struct record *reco
         return source;
     /* Temporary sandboxes come and go, so now and then every allowance starts afresh. */
     if (flood->sources.count >= (size_t)2 * SANDBOXES_MAX) {
-        flood_release(flood, now_ms, true);
+        merge_repeats_release(flood, now_ms, true);
         table_free(&flood->sources, source_free);
     }
     source = xmalloc(sizeof(*source));
@@ -148,7 +149,7 @@ static struct group *find_group(struct source *source, const struct record *reco
     return group;
 }
 
-bool flood_absorb(struct flood *flood, const struct record *record, int64_t now_ms)
+bool merge_repeats_absorb(struct merge_repeats *flood, const struct record *record, int64_t now_ms)
 {
     if (!can_merge(record))
         return false;
@@ -171,7 +172,7 @@ bool flood_absorb(struct flood *flood, const struct record *record, int64_t now_
     return true;
 }
 
-static void release_group(struct flood *flood, const struct source *source,
+static void release_group(struct merge_repeats *flood, const struct source *source,
                           const struct group *group)
 {
     for (int event = 0; event < TRAFFIC_EVENTS; event++) {
@@ -193,7 +194,7 @@ static void release_group(struct flood *flood, const struct source *source,
     }
 }
 
-bool flood_release(struct flood *flood, int64_t now_ms, bool everything)
+bool merge_repeats_release(struct merge_repeats *flood, int64_t now_ms, bool everything)
 {
     bool remains = false;
     size_t cursor = 0;

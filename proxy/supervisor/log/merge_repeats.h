@@ -10,13 +10,13 @@ enum {
     FLOOD_GROUPS_MAX = 16,  /* destinations that are counted by name at one time */
 };
 
-typedef void flood_emit(void *context, const struct record *record);
+typedef void merge_repeats_emit(void *context, const struct record *record);
 
-struct flood *flood_new(flood_emit *emit, void *context);
-void flood_free(struct flood *flood);
+struct merge_repeats *merge_repeats_new(merge_repeats_emit *emit, void *context);
+void merge_repeats_free(struct merge_repeats *flood);
 
 /* True if the record has been counted, and must not be written. Times are on the steady clock. */
-bool flood_absorb(struct flood *flood, const struct record *record, int64_t now_ms);
+bool merge_repeats_absorb(struct merge_repeats *flood, const struct record *record, int64_t now_ms);
 
 /* Emits the counts that the allowances cover, or all if `everything`. True if some remain. */
-bool flood_release(struct flood *flood, int64_t now_ms, bool everything);
+bool merge_repeats_release(struct merge_repeats *flood, int64_t now_ms, bool everything);

@@ -9,16 +9,16 @@
 enum { DRAIN_BATCHES_MAX = 1024 }; /* from one worker, which may never stop sending */
 
 /* One worker's socket. */
-struct feed {
-    struct feeds *feeds;
+struct worker_socket {
+    struct worker_sockets *worker_sockets;
     int fd;
     struct event readable, writable;
     uint64_t received; /* the highest ticket */
     struct log_receipt due, sent;
-    LIST_ENTRY(feed) link;
+    LIST_ENTRY(worker_socket) link;
 };
 
-static void feed_close(struct feed *feed)
+static void socket_close(struct worker_socket *feed)
 {
     LIST_REMOVE(feed, link);
     event_del(&feed->readable);
@@ -28,7 +28,7 @@ static void feed_close(struct feed *feed)
 }
 
 /* False if the batch is malformed. */
-static bool take_batch(struct feed *feed, struct slice bytes, struct log_batch_head *head)
+static bool take_batch(struct worker_socket *feed, struct slice bytes, struct log_batch_head *head)
 {
     int64_t now_ms = clock_wall_ms();
     struct record record;
@@ -41,7 +41,7 @@ static bool take_batch(struct feed *feed, struct slice bytes, struct log_batch_h
         if (!log_batch_unpack(&bytes, &record))
             return false;
         record.time_ms = now_ms;
-        complete &= feed->feeds->take(feed->feeds, &record);
+        complete &= feed->worker_sockets->take(feed->worker_sockets, &record);
     }
     if (head->ticket)
         feed->received = head->ticket;
@@ -51,35 +51,37 @@ static bool take_batch(struct feed *feed, struct slice bytes, struct log_batch_h
 }
 
 /* Takes one batch. False if there was none, in which case the feed may be gone. */
-static bool feed_receive(struct feed *feed)
+static bool socket_receive(struct worker_socket *feed)
 {
-    struct feeds *feeds = feed->feeds;
+    struct worker_sockets *worker_sockets = feed->worker_sockets;
     struct log_batch_head head = {0};
-    ssize_t size = recv(feed->fd, feeds->batch, sizeof(feeds->batch), MSG_DONTWAIT | MSG_TRUNC);
+    ssize_t size = recv(feed->fd, worker_sockets->batch, sizeof(worker_sockets->batch),
+                        MSG_DONTWAIT | MSG_TRUNC);
 
     /* A worker that ends with a receipt unread resets the socket, ahead of its last batches. */
     if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
         return errno != EAGAIN;
 
-    bool taken = size > 0 && take_batch(feed, (struct slice){feeds->batch, (size_t)size}, &head);
+    bool taken =
+        size > 0 && take_batch(feed, (struct slice){worker_sockets->batch, (size_t)size}, &head);
 
     if (size > 0)
-        feeds->batch_ended(feeds, head.lost, !taken);
+        worker_sockets->batch_ended(worker_sockets, head.lost, !taken);
     if (!taken)
-        feed_close(feed);
+        socket_close(feed);
     return taken;
 }
 
-static void feed_readable(evutil_socket_t fd, short what, void *feed)
+static void socket_readable(evutil_socket_t fd, short what, void *feed)
 {
     (void)fd;
     (void)what;
-    feed_receive(feed);
+    socket_receive(feed);
 }
 
-static void feed_tell(evutil_socket_t fd, short what, void *argument)
+static void socket_tell(evutil_socket_t fd, short what, void *argument)
 {
-    struct feed *feed = argument;
+    struct worker_socket *feed = argument;
 
     (void)what;
     if (memcmp(&feed->due, &feed->sent, sizeof(feed->due)) == 0)
@@ -90,57 +92,58 @@ static void feed_tell(evutil_socket_t fd, short what, void *argument)
         event_add(&feed->writable, NULL);
 }
 
-void feeds_add(struct feeds *feeds, int fd)
+void worker_sockets_add(struct worker_sockets *worker_sockets, int fd)
 {
-    struct feed *feed = xcalloc(1, sizeof(*feed));
-    struct event_base *base = loop_base(feeds->loop);
+    struct worker_socket *feed = xcalloc(1, sizeof(*feed));
+    struct event_base *base = loop_base(worker_sockets->loop);
 
-    feed->feeds = feeds;
+    feed->worker_sockets = worker_sockets;
     feed->fd = fd;
-    event_assign(&feed->readable, base, fd, EV_READ | EV_PERSIST, feed_readable, feed);
-    event_assign(&feed->writable, base, fd, EV_WRITE, feed_tell, feed);
-    if (!feeds->paused)
+    event_assign(&feed->readable, base, fd, EV_READ | EV_PERSIST, socket_readable, feed);
+    event_assign(&feed->writable, base, fd, EV_WRITE, socket_tell, feed);
+    if (!worker_sockets->paused)
         event_add(&feed->readable, NULL);
-    LIST_INSERT_HEAD(&feeds->all, feed, link);
+    LIST_INSERT_HEAD(&worker_sockets->all, feed, link);
 }
 
-void feeds_close(struct feeds *feeds)
+void worker_sockets_close(struct worker_sockets *worker_sockets)
 {
-    for (struct feed *feed = LIST_FIRST(&feeds->all), *next; feed; feed = next) {
+    for (struct worker_socket *feed = LIST_FIRST(&worker_sockets->all), *next; feed; feed = next) {
         next = LIST_NEXT(feed, link);
-        feed_close(feed);
+        socket_close(feed);
     }
 }
 
-void feeds_pause(struct feeds *feeds, bool paused)
+void worker_sockets_pause(struct worker_sockets *worker_sockets, bool paused)
 {
-    struct feed *feed;
+    struct worker_socket *feed;
 
-    feeds->paused = paused;
-    LIST_FOREACH (feed, &feeds->all, link)
+    worker_sockets->paused = paused;
+    LIST_FOREACH (feed, &worker_sockets->all, link)
         if (paused)
             event_del(&feed->readable);
         else
             event_add(&feed->readable, NULL);
 }
 
-void feeds_drain(struct feeds *feeds)
+void worker_sockets_drain(struct worker_sockets *worker_sockets)
 {
-    for (struct feed *feed = LIST_FIRST(&feeds->all), *next; feed; feed = next) {
+    for (struct worker_socket *feed = LIST_FIRST(&worker_sockets->all), *next; feed; feed = next) {
         next = LIST_NEXT(feed, link);
-        for (int i = 0; i < DRAIN_BATCHES_MAX && feed_receive(feed); i++)
+        for (int i = 0; i < DRAIN_BATCHES_MAX && socket_receive(feed); i++)
             continue;
     }
 }
 
-void feeds_tell(struct feeds *feeds, enum log_condition condition, bool written)
+void worker_sockets_tell(struct worker_sockets *worker_sockets, enum log_condition condition,
+                         bool written)
 {
-    struct feed *feed;
+    struct worker_socket *feed;
 
-    LIST_FOREACH (feed, &feeds->all, link) {
+    LIST_FOREACH (feed, &worker_sockets->all, link) {
         feed->due.condition = condition;
         if (written)
             feed->due.written = feed->received;
-        feed_tell(feed->fd, 0, feed);
+        socket_tell(feed->fd, 0, feed);
     }
 }

@@ -34,7 +34,7 @@ def test_an_installed_copy_finds_its_data(scratch):
     assert "pypi.org" in run(installed, "preset", "show", "pypi").stdout
     for path in filter(Path.is_file, (ROOT / "data").rglob("*")):
         copy = prefix / "share/egressd" / path.relative_to(ROOT / "data")
-        assert copy.exists() == (path.suffix not in (".c", ".h")), path
+        assert copy.read_bytes() == path.read_bytes()
 
     run("make", "-C", BUILD, "-o", "Makefile", "uninstall-local", f"prefix={prefix}")
     assert not any(path.is_file() for path in (prefix / "share").rglob("*"))

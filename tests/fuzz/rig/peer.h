@@ -3,8 +3,8 @@
 
 #include <openssl/ssl.h>
 
-#include "common/net/address.h"
 #include "common/buffer.h"
+#include "common/net/address.h"
 
 struct peer {
     int fd; /* -1 once it is closed */

@@ -72,7 +72,7 @@ static int remove_one(const char *path, const struct stat *status, int type, str
 }
 
 /* The CA is needed on the disk only until the signer has loaded it and the worker trusts it. */
-static void make_workers(struct rig *rig, int audit_fd)
+static void make_workers(struct rig *rig, int log_queue_fd)
 {
     char folder[] = "/tmp/egress-fuzz-XXXXXX";
     struct state state;
@@ -86,7 +86,7 @@ static void make_workers(struct rig *rig, int audit_fd)
 
     rig->settings.upstream_cas = &root;
     rig->settings.upstream_ca_count = 1;
-    rig->workers = must(workers_new(&rig->settings, &audit_fd, NULL));
+    rig->workers = must(workers_new(&rig->settings, &log_queue_fd, NULL));
     rig->settings.upstream_cas = NULL;
     rig->settings.upstream_ca_count = 0;
     free(root);
@@ -117,7 +117,7 @@ static void make_contexts(struct rig *rig, const char *origin_name)
     struct host name;
 
     REQUIRE(host_parse(slice_of(origin_name), &name, NULL));
-    REQUIRE(!leaves_get(rig->worker->leaves, &name, &wait));
+    REQUIRE(!leaf_cache_get(rig->worker->leaf_cache, &name, &wait));
     while (wait.done)
         loop_turn(rig->worker->loop, true);
 
@@ -126,7 +126,8 @@ static void make_contexts(struct rig *rig, const char *origin_name)
 
     SSL *holder = must(SSL_new(rig->origin));
 
-    REQUIRE(leaf_install(must((void *)leaves_get(rig->worker->leaves, &name, &wait)), holder));
+    REQUIRE(
+        leaf_install(must((void *)leaf_cache_get(rig->worker->leaf_cache, &name, &wait)), holder));
     REQUIRE(SSL_CTX_use_certificate(rig->origin, SSL_get_certificate(holder)));
     REQUIRE(SSL_CTX_use_PrivateKey(rig->origin, SSL_get_privatekey(holder)));
     SSL_CTX_set1_groups_list(rig->client, "X25519");
@@ -141,7 +142,7 @@ static void find_worker(struct worker *worker, void *rig)
 void rig_open(struct rig *rig, struct slice hosts, const char *origin_name)
 {
     struct endpoint name_server = {loopback, DNS_PORT};
-    int audit[2];
+    int log_queue[2];
 
     /* No timeout can fire, so that none hides a connection that is stuck. The limits are small
      * enough for an input to reach. */
@@ -165,11 +166,11 @@ void rig_open(struct rig *rig, struct slice hosts, const char *origin_name)
     };
     leave_the_network();
     signal(SIGPIPE, SIG_IGN);
-    REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, audit) == 0);
-    rig->log = audit[0];
+    REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, log_queue) == 0);
+    rig->log = log_queue[0];
     rig->name_server = rig_listen(SOCK_DGRAM, DNS_PORT);
 
-    make_workers(rig, audit[1]);
+    make_workers(rig, log_queue[1]);
     workers_call(rig->workers, find_worker, rig);
     workers_use_resolver(rig->workers, &(struct resolver_config){.servers = &name_server,
                                                                  .server_count = 1,

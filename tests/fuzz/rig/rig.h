@@ -4,8 +4,8 @@
 
 #include <openssl/ssl.h>
 
-#include "proxy/worker/threads.h"
 #include "proxy/core/worker.h"
+#include "proxy/worker/threads.h"
 
 struct rig {
     struct settings settings;

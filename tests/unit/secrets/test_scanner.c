@@ -1,8 +1,8 @@
 #include "tests/unit/secret_fixture.h"
 
 #include "common/text.h"
-#include "secrets/body_scan.h"
 #include "content/websocket_frames.h"
+#include "secrets/body_scan.h"
 
 #define OTHER_TOKEN                                                                                \
     "ghp"                                                                                          \
@@ -19,14 +19,14 @@ static struct watchlist list;
 
 static void watch(const char *text, const char *destination)
 {
-    struct formats *formats = must(formats_compile(slice_of(text), NULL));
+    struct leak_patterns *leak_patterns = must(leak_patterns_compile(slice_of(text), NULL));
     struct secrets *secrets = two_secrets();
     struct host host = host_of(destination);
 
     watchlist_free(&list);
-    watchlist_init(&list, formats, &host, 443);
+    watchlist_init(&list, leak_patterns, &host, 443);
     watchlist_add(&list, secrets);
-    formats_free(formats);
+    leak_patterns_free(leak_patterns);
     secrets_free(secrets);
 }
 
@@ -224,24 +224,25 @@ TEST(names_the_line_of_a_bad_pattern)
     struct diag diag;
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        assert_null(formats_compile(slice_of(cases[i][0]), &diag));
+        assert_null(leak_patterns_compile(slice_of(cases[i][0]), &diag));
         assert_contains(diag.text, cases[i][1]);
     }
 }
 
 TEST(patterns_get_their_machine_code_at_the_first_scan)
 {
-    struct formats *formats = must(formats_compile(SLICE("ticket - TKT-[0-9]+\n"), NULL));
+    struct leak_patterns *leak_patterns =
+        must(leak_patterns_compile(SLICE("ticket - TKT-[0-9]+\n"), NULL));
     uint32_t has_jit = 0;
     size_t before = 1, after = 0;
 
     pcre2_config(PCRE2_CONFIG_JIT, &has_jit);
-    pcre2_pattern_info(formats->list[0].code, PCRE2_INFO_JITSIZE, &before);
-    formats_free(formats_hold(formats));
-    pcre2_pattern_info(formats->list[0].code, PCRE2_INFO_JITSIZE, &after);
+    pcre2_pattern_info(leak_patterns->list[0].code, PCRE2_INFO_JITSIZE, &before);
+    leak_patterns_free(leak_patterns_hold(leak_patterns));
+    pcre2_pattern_info(leak_patterns->list[0].code, PCRE2_INFO_JITSIZE, &after);
     assert_int_equal(before, 0);
     assert_int_equal(after > 0, has_jit);
-    formats_free(formats);
+    leak_patterns_free(leak_patterns);
 }
 
 int main(void)

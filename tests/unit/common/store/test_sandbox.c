@@ -16,7 +16,7 @@ static bool parse(const char *quoted, struct sandbox_spec *spec, struct diag *di
     for (; quoted[length]; length++)
         text[length] = (char)(quoted[length] == '\'' ? '"' : quoted[length]);
 
-    json_t *json = document_parse((struct slice){text, length}, diag);
+    json_t *json = json_file_parse((struct slice){text, length}, diag);
     bool parsed = json && sandbox_from_json("box", json, spec, diag);
 
     json_decref(json);

@@ -1,8 +1,8 @@
 #include "tests/unit/bytes.h"
 
 #include "common/alloc.h"
-#include "ctl/run/credential_variables.h"
 #include "ctl/jail/paths.h"
+#include "ctl/run/credential_variables.h"
 #include "ctl/run/summary.h"
 
 static void check_variables(const char *const *entries, size_t count, bool suspected)
@@ -78,7 +78,7 @@ TEST(a_path_is_below_whole_names_only)
 
 static void check_flags(const char *fix, const char *expected)
 {
-    char *flags = recap_flags_for(fix, "job");
+    char *flags = run_summary_flags_for(fix, "job");
 
     assert_string_equal(flags ? flags : "none", expected);
     free(flags);

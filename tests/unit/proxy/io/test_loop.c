@@ -32,7 +32,7 @@ static void handle_48_events(evutil_socket_t fd, short what, void *loop)
     (void)fd;
     (void)what;
     for (int i = 0; i < 48; i++)
-        loop_breathe(loop);
+        loop_yield(loop);
 }
 
 TEST(a_quiet_turn_does_one_slow_task_and_does_not_wait)

@@ -8,7 +8,7 @@ enum { HOUR_MS = 3600000, THREADS = 4 };
 
 struct box {
     struct sandbox sandbox;
-    struct sandbox_life life;
+    struct sandbox_runtime runtime;
 };
 
 static struct refusal refusal;
@@ -27,23 +27,23 @@ static void box_open(struct box *box, const char *name, const struct box *parent
 {
     int fd = memfd_create("usage", 0);
 
-    assert_true(ledger_prepare(fd, NULL));
-    *box = (struct box){.life.account = must(account_open(fd, NULL))};
+    assert_true(usage_file_prepare(fd, NULL));
+    *box = (struct box){.runtime.account = must(usage_counters_open(fd, NULL))};
     box->sandbox = (struct sandbox){.name = name,
                                     .parent = parent ? &parent->sandbox : NULL,
                                     .rules.policy = policy_with(limits),
-                                    .life = &box->life};
+                                    .runtime = &box->runtime};
 }
 
 static void box_close(struct box *box)
 {
     policy_free((struct policy *)box->sandbox.rules.policy);
-    account_close(box->life.account);
+    usage_counters_close(box->runtime.account);
 }
 
 static struct usage totals(const struct box *box)
 {
-    return tally_usage(box->life.account->totals.tally);
+    return tally_usage(box->runtime.account->totals.tally);
 }
 
 static void bind_to(struct meter *meter, const struct box *box, const char *name)
@@ -182,11 +182,11 @@ TEST(time_runs_from_the_first_byte)
     bind_to(&meter, &box, "a.test");
     assert_int_equal(meter_time_left(&meter, &refusal), HOUR_MS);
     assert_true(meter_take_all(&meter, UPLOAD, 1, &refusal));
-    box.life.account->totals.tally->started_ms -= HOUR_MS;
+    box.runtime.account->totals.tally->started_ms -= HOUR_MS;
     assert_int_equal(meter_time_left(&meter, &refusal), 0);
     assert_string_equal(refusal.message, "the duration limit of 1h is used up");
     assert_int_equal(meter_take(&meter, DOWNLOAD, 1, &refusal), 0);
-    tally_clear(box.life.account->totals.tally);
+    tally_clear(box.runtime.account->totals.tally);
     assert_int_equal(meter_time_left(&meter, &refusal), HOUR_MS);
     change_limits(&box, "{}", &meter, "a.test");
     assert_int_equal(meter_time_left(&meter, &refusal), INT64_MAX);
@@ -200,20 +200,23 @@ TEST(a_clock_that_is_set_back_returns_nothing)
 
     box_open(&box, "default", NULL, "{}");
 
-    struct account *account = box.life.account;
+    struct usage_counters *account = box.runtime.account;
     struct counter *counter = &account->totals;
     const int64_t noon = (int64_t)500000 * HOUR_MS, day = (int64_t)24 * HOUR_MS;
 
-    account_advance(account, counter, WINDOW_HOUR, noon, 0);
+    usage_counters_advance(account, counter, WINDOW_HOUR, noon, 0);
     counter->tally->upload = 7;
     counter->tally->started_ms = noon;
-    assert_int_equal(account_advance(account, counter, WINDOW_HOUR, noon - 5000, 3000), 3000);
-    assert_int_equal(account_advance(account, counter, WINDOW_HOUR, noon + 1000, 9000), 9000);
-    assert_int_equal(account_advance(account, counter, WINDOW_HOUR, noon - day, 9500), 9500);
+    assert_int_equal(usage_counters_advance(account, counter, WINDOW_HOUR, noon - 5000, 3000),
+                     3000);
+    assert_int_equal(usage_counters_advance(account, counter, WINDOW_HOUR, noon + 1000, 9000),
+                     9000);
+    assert_int_equal(usage_counters_advance(account, counter, WINDOW_HOUR, noon - day, 9500), 9500);
     assert_int_equal(counter->tally->upload, 7);
     /* It does not wait a day for the window that it had reached. */
     assert_int_equal(
-        account_advance(account, counter, WINDOW_HOUR, noon - day + HOUR_MS, 9500 + HOUR_MS), 0);
+        usage_counters_advance(account, counter, WINDOW_HOUR, noon - day + HOUR_MS, 9500 + HOUR_MS),
+        0);
     assert_int_equal(counter->tally->upload, 0);
     box_close(&box);
 }

@@ -30,7 +30,7 @@ int64_t clock_steady_ms(void)
 static struct {
     struct state state;
     struct loop *loop;
-    struct leaves *leaves;
+    struct leaf_cache *leaf_cache;
     SSL_CTX *context;
     struct signer *signer;
     pthread_t thread;
@@ -79,16 +79,16 @@ static int set_up(void **unused)
     days_ahead = 0;
     assert_true(state_open(&rig.state, must(mkdtemp(path)), NULL));
     rig.loop = loop_new();
-    rig.leaves = leaves_new(rig.loop);
+    rig.leaf_cache = leaf_cache_new(rig.loop);
     rig.context = SSL_CTX_new(TLS_server_method());
-    leaves_connect(rig.leaves, start_signer());
+    leaf_cache_connect(rig.leaf_cache, start_signer());
     return 0;
 }
 
 static int tear_down(void **unused)
 {
     (void)unused;
-    leaves_free(rig.leaves);
+    leaf_cache_free(rig.leaf_cache);
     stop_signer();
     loop_free(rig.loop);
     SSL_CTX_free(rig.context);
@@ -124,7 +124,7 @@ static void on_done(struct leaf_wait *wait, const struct leaf *leaf)
     waiter->calls++;
     waiter->certificate = leaf ? certificate_of(leaf) : NULL;
     if (waiter->cancels)
-        leaves_cancel(rig.leaves, &waiter->cancels->wait);
+        leaf_cache_cancel(rig.leaf_cache, &waiter->cancels->wait);
 }
 
 /* Returns whether it was in the cache. */
@@ -133,7 +133,7 @@ static bool ask(struct waiter *waiter, const char *name)
     struct host host = host_of(name);
 
     *waiter = (struct waiter){.wait.done = on_done};
-    const struct leaf *leaf = leaves_get(rig.leaves, &host, &waiter->wait);
+    const struct leaf *leaf = leaf_cache_get(rig.leaf_cache, &host, &waiter->wait);
     assert_int_equal(waiter->calls, 0);
     if (leaf)
         on_done(&waiter->wait, leaf);
@@ -161,7 +161,7 @@ static bool is_cached(const char *name)
     struct waiter waiter;
     bool cached = ask(&waiter, name);
 
-    leaves_cancel(rig.leaves, &waiter.wait);
+    leaf_cache_cancel(rig.leaf_cache, &waiter.wait);
     X509_free(waiter.certificate);
     return cached;
 }
@@ -241,7 +241,7 @@ static void serials_are_random_and_positive(void **unused)
     for (size_t i = 0; i < COUNT_OF(serials); i++) {
         if (i % 20 == 0) {
             stop_signer();
-            leaves_connect(rig.leaves, start_signer());
+            leaf_cache_connect(rig.leaf_cache, start_signer());
         }
         char name[] = {(char)('a' + i % 20), 0};
         X509 *leaf = fetch(name);
@@ -298,7 +298,7 @@ static void dates_after_2049_keep_their_century(void **unused)
     days_ahead = (int64_t)30 * 365;
     stop_signer();
     assert_true(state_remove(&rig.state, "ca", NULL));
-    leaves_connect(rig.leaves, start_signer());
+    leaf_cache_connect(rig.leaf_cache, start_signer());
 
     X509 *leaf = fetch("a.test");
     assert_int_equal(verify(leaf, "a.test", days_ahead), X509_V_OK);
@@ -324,7 +324,7 @@ static void waiters_share_a_leaf_and_may_cancel_each_other(void **unused)
 
 static void a_flood_is_served_and_evicts_the_least_recently_used(void **unused)
 {
-    enum { COUNT = LEAVES_CACHED_MAX + 10 };
+    enum { COUNT = LEAF_CACHE_MAX + 10 };
     struct waiter *waiters = xcalloc(COUNT, sizeof *waiters);
     char name[32];
 
@@ -358,10 +358,10 @@ static void a_new_signer_is_asked_for_what_the_old_one_owed(void **unused)
     ask(&queued, "a.test");
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
-    leaves_connect(rig.leaves, pair[0]);
+    leaf_cache_connect(rig.leaf_cache, pair[0]);
     ask(&asked, "b.test");
     assert_true(ca_rotate(&rig.state, &bridged, NULL));
-    leaves_connect(rig.leaves, start_signer());
+    leaf_cache_connect(rig.leaf_cache, start_signer());
     close(pair[1]);
 
     assert_int_equal(verify(await(&queued), "a.test", 0), X509_V_OK);
@@ -404,14 +404,14 @@ static void a_loaded_leaf_has_the_bytes_that_were_signed(void **unused)
 
     (void)unused;
     assert_true(authority_generate(&authority, NULL));
-    struct mint *mint = mint_new(&authority, NULL);
-    EVP_PKEY *key = leaf_key_load(mint_key(mint));
+    struct leaf_issuer *mint = leaf_issuer_new(&authority, NULL);
+    EVP_PKEY *key = leaf_key_load(leaf_issuer_key(mint));
 
     /* Enough for some signatures to end in a zero byte, which a BIT STRING could lose. */
     for (int i = 0; i < 1500; i++) {
         buffer_clear(&minted);
         buffer_clear(&loaded);
-        assert_true(mint_leaf(mint, &host, &minted, &term));
+        assert_true(leaf_issuer_issue(mint, &host, &minted, &term));
         X509 *leaf = leaf_load(buffer_slice(&minted), key);
         certificate_to_der(leaf, &loaded);
         assert_true(slice_equals(buffer_slice(&minted), buffer_slice(&loaded)));
@@ -422,7 +422,7 @@ static void a_loaded_leaf_has_the_bytes_that_were_signed(void **unused)
     assert_null(leaf_key_load(&(struct leaf_key){.point = {4, 1}}));
 
     EVP_PKEY_free(key);
-    mint_free(mint);
+    leaf_issuer_free(mint);
     authority_free(&authority);
     buffer_free(&minted);
     buffer_free(&loaded);

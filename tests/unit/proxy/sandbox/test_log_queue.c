@@ -19,15 +19,15 @@ struct rig {
     struct settings settings;
     struct loop *loop;
     struct logger *logger;
-    struct audit *audit;
+    struct log_queue *log_queue;
     struct rlimit file_size;
-    struct audit_wait wait;
+    struct log_queue_wait wait;
     bool answered, written;
 };
 
 static const struct record allowed = {.verdict = OUTCOME_ALLOW, .host = {"a.test", 6}};
 
-static void answer(struct audit_wait *wait, bool written)
+static void answer(struct log_queue_wait *wait, bool written)
 {
     struct rig *rig = CONTAINER_OF(wait, struct rig, wait);
 
@@ -46,7 +46,7 @@ static int set_up(void **state)
     rig->logger = logger_open(rig->loop, &rig->state, &rig->log, &rig->settings, NULL);
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
     logger_attach(rig->logger, pair[0]);
-    rig->audit = audit_new(rig->loop, pair[1]);
+    rig->log_queue = log_queue_new(rig->loop, pair[1]);
     getrlimit(RLIMIT_FSIZE, &rig->file_size);
     *state = rig;
     return 0;
@@ -62,8 +62,8 @@ static int tear_down(void **state)
 {
     struct rig *rig = *state;
 
-    if (rig->audit)
-        audit_free(rig->audit);
+    if (rig->log_queue)
+        log_queue_free(rig->log_queue);
     logger_close(rig->logger);
     loop_free(rig->loop);
     state_close(&rig->state);
@@ -75,7 +75,7 @@ static int tear_down(void **state)
 static bool await(struct rig *rig, uint64_t ticket)
 {
     rig->answered = false;
-    audit_await(rig->audit, ticket, &rig->wait);
+    log_queue_await(rig->log_queue, ticket, &rig->wait);
     assert_false(rig->answered);
     while (!rig->answered)
         loop_turn(rig->loop, true);
@@ -108,22 +108,22 @@ static struct record bulky(void)
 static void a_ticket_is_written_only_once_its_record_is(void **state)
 {
     struct rig *rig = *state;
-    struct audit_wait cancelled = {0};
+    struct log_queue_wait cancelled = {0};
 
-    audit_emit(rig->audit, &allowed);
+    log_queue_emit(rig->log_queue, &allowed);
 
-    uint64_t first = audit_emit_ahead(rig->audit, &allowed);
-    uint64_t second = audit_emit_ahead(rig->audit, &allowed);
+    uint64_t first = log_queue_emit_ahead(rig->log_queue, &allowed);
+    uint64_t second = log_queue_emit_ahead(rig->log_queue, &allowed);
 
-    audit_await(rig->audit, second, &cancelled);
-    audit_cancel(rig->audit, &cancelled);
-    assert_false(audit_is_written(rig->audit, first));
+    log_queue_await(rig->log_queue, second, &cancelled);
+    log_queue_cancel(rig->log_queue, &cancelled);
+    assert_false(log_queue_is_written(rig->log_queue, first));
     assert_true(await(rig, first));
     assert_int_equal(logged(rig, ""), 3);
-    assert_true(audit_is_written(rig->audit, second));
+    assert_true(log_queue_is_written(rig->log_queue, second));
     assert_true(await(rig, second));
 
-    audit_emit(rig->audit, &allowed);
+    log_queue_emit(rig->log_queue, &allowed);
     while (logged(rig, "") < 4)
         loop_turn(rig->loop, true);
 }
@@ -132,12 +132,12 @@ static void a_worker_that_ends_with_a_receipt_unread_loses_nothing(void **state)
 {
     struct rig *rig = *state;
 
-    audit_emit_ahead(rig->audit, &allowed);
-    audit_flush(rig->audit);
+    log_queue_emit_ahead(rig->log_queue, &allowed);
+    log_queue_flush(rig->log_queue);
     logger_drain(rig->logger);
-    audit_emit(rig->audit, &allowed);
-    audit_free(rig->audit);
-    rig->audit = NULL;
+    log_queue_emit(rig->log_queue, &allowed);
+    log_queue_free(rig->log_queue);
+    rig->log_queue = NULL;
     logger_drain(rig->logger);
     assert_int_equal(logged(rig, ""), 2);
 }
@@ -148,16 +148,16 @@ static void a_full_backlog_refuses_traffic_and_is_counted(void **state)
     struct record record = bulky();
 
     for (int i = 0; i < 1500; i++)
-        audit_emit(rig->audit, &record);
-    assert_false(audit_is_available(rig->audit));
+        log_queue_emit(rig->log_queue, &record);
+    assert_false(log_queue_is_available(rig->log_queue));
 
-    uint64_t dropped = audit_emit_ahead(rig->audit, &record);
+    uint64_t dropped = log_queue_emit_ahead(rig->log_queue, &record);
 
     assert_false(await(rig, dropped));
-    while (!audit_is_available(rig->audit))
+    while (!log_queue_is_available(rig->log_queue))
         loop_turn(rig->loop, true);
-    assert_true(await(rig, audit_emit_ahead(rig->audit, &allowed)));
-    assert_false(audit_is_written(rig->audit, dropped));
+    assert_true(await(rig, log_queue_emit_ahead(rig->log_queue, &allowed)));
+    assert_false(log_queue_is_written(rig->log_queue, dropped));
     assert_true(logged(rig, "gap") > 0);
     assert_int_equal(logged(rig, "") + logged(rig, "gap"), 1502);
 }
@@ -170,7 +170,7 @@ static uint64_t overflow_the_queue(struct rig *rig, int count)
 
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, rig->file_size.rlim_max});
     for (int i = 0; i < count; i++) {
-        ticket = audit_emit_ahead(rig->audit, &record);
+        ticket = log_queue_emit_ahead(rig->log_queue, &record);
         await(rig, ticket);
         loop_turn(rig->loop, false);
     }
@@ -185,11 +185,11 @@ static void a_lost_record_is_never_acknowledged(void **state)
     struct rig *rig = *state;
     uint64_t lost = overflow_the_queue(rig, 1200);
 
-    assert_false(rig->written || audit_is_available(rig->audit));
-    while (!audit_is_available(rig->audit))
+    assert_false(rig->written || log_queue_is_available(rig->log_queue));
+    while (!log_queue_is_available(rig->log_queue))
         loop_turn(rig->loop, true);
-    assert_true(await(rig, audit_emit_ahead(rig->audit, &allowed)));
-    assert_false(audit_is_written(rig->audit, lost));
+    assert_true(await(rig, log_queue_emit_ahead(rig->log_queue, &allowed)));
+    assert_false(log_queue_is_written(rig->log_queue, lost));
     assert_int_equal(logged(rig, "") + logged(rig, "gap"), 1201);
     assert_int_equal(logged(rig, "log_available"), 1);
 }
@@ -200,7 +200,7 @@ static void with_gaps_allowed_traffic_goes_on_and_they_are_counted(void **state)
 
     rig->log.allow_gaps = true;
     overflow_the_queue(rig, 1200);
-    assert_true(rig->written && audit_is_available(rig->audit));
+    assert_true(rig->written && log_queue_is_available(rig->log_queue));
     while (logger_trouble(rig->logger))
         loop_turn(rig->loop, true);
     assert_true(logged(rig, "gap") > 0);
@@ -211,23 +211,24 @@ static void a_worker_that_forges_a_change_is_cut_off(void **state)
 {
     struct rig *rig = *state;
 
-    audit_emit(rig->audit, &(struct record){.event = EVENT_CHANGE, .kind = SLICE("forged")});
-    assert_false(await(rig, audit_emit_ahead(rig->audit, &allowed)));
-    assert_false(audit_is_available(rig->audit));
+    log_queue_emit(rig->log_queue,
+                   &(struct record){.event = EVENT_CHANGE, .kind = SLICE("forged")});
+    assert_false(await(rig, log_queue_emit_ahead(rig->log_queue, &allowed)));
+    assert_false(log_queue_is_available(rig->log_queue));
     assert_int_equal(logged(rig, "forged"), 0);
     assert_int_equal(logged(rig, "bad_batch"), 1);
 }
 
 static void refuse(struct rig *rig, const char *sandbox, enum record_event event, const char *host)
 {
-    audit_emit(rig->audit, &(struct record){.event = event,
-                                            .sandbox = slice_of(sandbox),
-                                            .host = slice_of(host),
-                                            .port = event == EVENT_DNS ? 0 : 443,
-                                            .verdict = OUTCOME_BLOCK,
-                                            .reason = REASON_NOT_ALLOWED,
-                                            .fix = slice_of(event_name(event))});
-    audit_flush(rig->audit);
+    log_queue_emit(rig->log_queue, &(struct record){.event = event,
+                                                    .sandbox = slice_of(sandbox),
+                                                    .host = slice_of(host),
+                                                    .port = event == EVENT_DNS ? 0 : 443,
+                                                    .verdict = OUTCOME_BLOCK,
+                                                    .reason = REASON_NOT_ALLOWED,
+                                                    .fix = slice_of(event_name(event))});
+    log_queue_flush(rig->log_queue);
     logger_drain(rig->logger);
 }
 

@@ -12,15 +12,15 @@
 static int file = -1;
 static struct diag diag;
 
-static struct names *reopen(const char *range_text)
+static struct synthetic_addresses *reopen(const char *range_text)
 {
     struct cidr range;
 
     assert_true(cidr_parse(slice_of(range_text), &range, NULL));
-    return names_open(dup(file), &range, &diag);
+    return synthetic_addresses_open(dup(file), &range, &diag);
 }
 
-static struct names *open_new(const char *range_text)
+static struct synthetic_addresses *open_new(const char *range_text)
 {
     if (file >= 0)
         close(file);
@@ -34,36 +34,37 @@ static off_t file_size(void)
 }
 
 /* The address as text, or "full". */
-static const char *assign(struct names *names, const char *name)
+static const char *assign(struct synthetic_addresses *names, const char *name)
 {
     static _Thread_local char text[ADDRESS_TEXT_SIZE];
     struct address address;
     struct host host;
 
     host_parse(slice_of(name), &host, NULL);
-    return names_assign(names, &host, &address) ? address_format(&address, text) : "full";
+    return synthetic_addresses_assign(names, &host, &address) ? address_format(&address, text)
+                                                              : "full";
 }
 
 /* The name, or "none". */
-static const char *find(struct names *names, const char *text)
+static const char *find(struct synthetic_addresses *names, const char *text)
 {
     static struct host host;
     struct address address = address_of(text);
 
-    return names_find(names, &address, &host) ? host.text : "none";
+    return synthetic_addresses_find(names, &address, &host) ? host.text : "none";
 }
 
-static const char *sinkhole(struct names *names)
+static const char *sinkhole(struct synthetic_addresses *names)
 {
     static char text[ADDRESS_TEXT_SIZE];
-    struct address address = names_sinkhole(names);
+    struct address address = synthetic_addresses_sinkhole(names);
 
     return address_format(&address, text);
 }
 
 TEST(each_name_has_one_address_of_its_own)
 {
-    struct names *names = open_new("198.18.0.0/15");
+    struct synthetic_addresses *names = open_new("198.18.0.0/15");
 
     assert_true(file_size() < 32);
     assert_string_equal(sinkhole(names), "198.18.0.1");
@@ -75,46 +76,46 @@ TEST(each_name_has_one_address_of_its_own)
     assert_string_equal(find(names, "198.18.0.4"), "none");
     assert_string_equal(find(names, "c612:3::"), "none");
     assert_string_equal(find(NULL, "198.18.0.3"), "none");
-    names_close(names);
+    synthetic_addresses_close(names);
 }
 
 TEST(an_address_is_in_the_file_once_it_is_given)
 {
-    struct names *crashed = open_new("198.18.0.0/15");
+    struct synthetic_addresses *crashed = open_new("198.18.0.0/15");
 
     assign(crashed, "a.test");
 
-    struct names *names = reopen("198.18.0.0/15");
+    struct synthetic_addresses *names = reopen("198.18.0.0/15");
 
     assert_string_equal(sinkhole(names), "198.18.0.1");
     assert_string_equal(assign(names, "b.test"), "198.18.0.3");
     assert_string_equal(find(names, "198.18.0.2"), "a.test");
-    names_close(names);
-    names_close(crashed);
+    synthetic_addresses_close(names);
+    synthetic_addresses_close(crashed);
 }
 
 TEST(a_full_range_reuses_nothing)
 {
-    struct names *names = open_new("198.18.0.0/30");
+    struct synthetic_addresses *names = open_new("198.18.0.0/30");
 
     assert_string_equal(assign(names, "a.test"), "198.18.0.2");
     assert_string_equal(assign(names, "b.test"), "full");
     assert_string_equal(assign(names, "a.test"), "198.18.0.2");
-    names_close(names);
+    synthetic_addresses_close(names);
 }
 
 TEST(a_new_range_leaves_old_addresses_their_meaning)
 {
-    struct names *names = open_new("198.18.0.8/29");
+    struct synthetic_addresses *names = open_new("198.18.0.8/29");
 
     assert_string_equal(assign(names, "a.test"), "198.18.0.10");
-    names_close(names);
+    synthetic_addresses_close(names);
 
     names = reopen("100.100.0.0/24");
     assert_string_equal(sinkhole(names), "100.100.0.1");
     assert_string_equal(assign(names, "a.test"), "100.100.0.2");
     assert_string_equal(find(names, "198.18.0.10"), "a.test");
-    names_close(names);
+    synthetic_addresses_close(names);
 
     names = reopen("198.18.0.0/28");
     assert_string_equal(sinkhole(names), "198.18.0.9");
@@ -122,7 +123,7 @@ TEST(a_new_range_leaves_old_addresses_their_meaning)
     for (char name[] = "b.test"; name[0] < 'j'; name[0]++)
         assign(names, name);
     assert_string_equal(assign(names, "j.test"), "198.18.0.11");
-    names_close(names);
+    synthetic_addresses_close(names);
 
     assert_null(reopen("198.18.0.0/30"));
     assert_contains(diag.text, "sinkhole address for the synthetic range 198.18.0.0/30");
@@ -130,7 +131,7 @@ TEST(a_new_range_leaves_old_addresses_their_meaning)
     assert_contains(diag.text, "must be IPv4");
 }
 
-static size_t fill(struct names *names, int padding)
+static size_t fill(struct synthetic_addresses *names, int padding)
 {
     char name[HOST_MAX + 1];
 
@@ -147,24 +148,24 @@ static size_t fill(struct names *names, int padding)
 
 TEST(the_table_and_the_file_are_bounded)
 {
-    struct names *names = open_new("198.18.0.0/15");
+    struct synthetic_addresses *names = open_new("198.18.0.0/15");
 
     assert_int_equal(fill(names, 1), NAMES_MAX);
-    names_close(names);
+    synthetic_addresses_close(names);
 
     names = open_new("198.18.0.0/15");
     assert_in_range(fill(names, 60), 30000, NAMES_MAX - 1);
     assert_in_range(file_size(), NAMES_FILE_MAX - 8192, NAMES_FILE_MAX);
-    names_close(names);
+    synthetic_addresses_close(names);
 
     names = reopen("100.100.0.0/24");
     assert_string_equal(sinkhole(names), "100.100.0.1");
-    names_close(names);
+    synthetic_addresses_close(names);
 }
 
 TEST(a_full_disk_gives_no_address_until_there_is_room)
 {
-    struct names *names = open_new("198.18.0.0/15");
+    struct synthetic_addresses *names = open_new("198.18.0.0/15");
     off_t size = file_size();
     struct rlimit before;
 
@@ -177,23 +178,23 @@ TEST(a_full_disk_gives_no_address_until_there_is_room)
     assert_string_equal(address, "full");
     assert_int_equal(file_size(), size);
     assert_string_equal(assign(names, "b.test"), "198.18.0.2");
-    names_close(names);
+    synthetic_addresses_close(names);
 }
 
 TEST(what_a_crash_leaves_at_the_end_is_dropped)
 {
     for (off_t change = -10; change < 10; change++) {
-        struct names *names = open_new("198.18.0.0/15");
+        struct synthetic_addresses *names = open_new("198.18.0.0/15");
 
         assign(names, "a.test");
         assign(names, "b.test");
-        names_close(names);
+        synthetic_addresses_close(names);
         assert_int_equal(ftruncate(file, file_size() + change), 0);
 
         names = reopen("198.18.0.0/15");
         assert_string_equal(find(names, "198.18.0.2"), "a.test");
         assert_string_equal(assign(names, "c.test"), change < 0 ? "198.18.0.3" : "198.18.0.4");
-        names_close(names);
+        synthetic_addresses_close(names);
     }
 }
 
@@ -210,10 +211,10 @@ TEST(a_damaged_or_newer_file_is_refused_and_kept)
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct names *names = open_new("198.18.0.0/15");
+        struct synthetic_addresses *names = open_new("198.18.0.0/15");
 
         assign(names, "a.test");
-        names_close(names);
+        synthetic_addresses_close(names);
         assert_int_equal(pwrite(file, cases[i].byte, 1, cases[i].offset), 1);
         assert_null(reopen("198.18.0.0/15"));
         assert_contains(diag.text, cases[i].error);
@@ -234,7 +235,7 @@ static void *assign_many(void *names)
 
 TEST(workers_agree)
 {
-    struct names *names = open_new("198.18.0.0/15");
+    struct synthetic_addresses *names = open_new("198.18.0.0/15");
     pthread_t threads[4];
 
     for (size_t i = 0; i < COUNT_OF(threads); i++)
@@ -243,7 +244,7 @@ TEST(workers_agree)
         pthread_join(threads[i], NULL);
     assert_string_equal(find(names, "198.18.0.201"), "n199.test");
     assert_string_equal(assign(names, "next.test"), "198.18.0.202");
-    names_close(names);
+    synthetic_addresses_close(names);
 }
 
 int main(void)

@@ -29,7 +29,7 @@ static struct record denial(const char *sandbox, const char *host)
 TEST(only_the_flooding_sandbox_and_only_its_denials_are_merged)
 {
     struct totals totals = {0};
-    struct flood *flood = flood_new(add_up, &totals);
+    struct merge_repeats *flood = merge_repeats_new(add_up, &totals);
     struct record loud = denial("loud", "a.test"), quiet = denial("quiet", "a.test");
     struct record allowed = loud, cut = loud, lookup = loud;
 
@@ -37,28 +37,28 @@ TEST(only_the_flooding_sandbox_and_only_its_denials_are_merged)
     lookup.event = EVENT_DNS;
     cut.bytes_up = 1;
     for (int i = 0; i < FLOOD_ALLOWANCE; i++)
-        assert_false(flood_absorb(flood, &loud, 0));
+        assert_false(merge_repeats_absorb(flood, &loud, 0));
     for (int i = 0; i < 1000; i++)
-        assert_true(flood_absorb(flood, &loud, 0));
-    assert_false(flood_absorb(flood, &quiet, 0));
-    assert_false(flood_absorb(flood, &allowed, 0));
-    assert_false(flood_absorb(flood, &cut, 0));
+        assert_true(merge_repeats_absorb(flood, &loud, 0));
+    assert_false(merge_repeats_absorb(flood, &quiet, 0));
+    assert_false(merge_repeats_absorb(flood, &allowed, 0));
+    assert_false(merge_repeats_absorb(flood, &cut, 0));
     for (int i = 0; i < FLOOD_ALLOWANCE; i++)
-        assert_false(flood_absorb(flood, &lookup, 0));
-    assert_true(flood_absorb(flood, &lookup, 0));
+        assert_false(merge_repeats_absorb(flood, &lookup, 0));
+    assert_true(merge_repeats_absorb(flood, &lookup, 0));
 
-    assert_false(flood_release(flood, 1000, false));
+    assert_false(merge_repeats_release(flood, 1000, false));
     assert_int_equal(totals.records, 2);
     assert_int_equal(totals.weight, 1001);
-    assert_true(flood_absorb(flood, &loud, 2000));
-    assert_false(flood_absorb(flood, &loud, 200000));
-    flood_free(flood);
+    assert_true(merge_repeats_absorb(flood, &loud, 2000));
+    assert_false(merge_repeats_absorb(flood, &loud, 200000));
+    merge_repeats_free(flood);
 }
 
 TEST(an_hour_of_ever_new_names_makes_a_record_a_second_and_loses_no_count)
 {
     struct totals totals = {0};
-    struct flood *flood = flood_new(add_up, &totals);
+    struct merge_repeats *flood = merge_repeats_new(add_up, &totals);
     const int seconds = 3600, rate = 40;
     char host[32];
 
@@ -69,16 +69,16 @@ TEST(an_hour_of_ever_new_names_makes_a_record_a_second_and_loses_no_count)
 
         struct record record = denial("loud", host);
 
-        if (!flood_absorb(flood, &record, now_ms))
+        if (!merge_repeats_absorb(flood, &record, now_ms))
             add_up(&totals, &record);
         if (i % rate == 0)
-            flood_release(flood, now_ms, false);
+            merge_repeats_release(flood, now_ms, false);
     }
-    assert_false(flood_release(flood, (int64_t)seconds * 1000, true));
+    assert_false(merge_repeats_release(flood, (int64_t)seconds * 1000, true));
     assert_int_equal(totals.weight, seconds * rate);
     assert_true(totals.unnamed > 0);
     assert_in_range(totals.records, FLOOD_ALLOWANCE, FLOOD_ALLOWANCE + seconds + 600);
-    flood_free(flood);
+    merge_repeats_free(flood);
 }
 
 int main(void)
