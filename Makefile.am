@@ -36,7 +36,7 @@ data-assets.c: data/leak-patterns.txt scripts/embed
 
 CLEANFILES = page-assets.c data-assets.c
 DISTCLEANFILES = egressd-data
-EXTRA_DIST = .ci .clang-format .clang-tidy CONTRIBUTING.md LICENSE SECURITY.md contrib \
+EXTRA_DIST = .ci .clang-format .clang-tidy CHANGELOG.md CONTRIBUTING.md LICENSE SECURITY.md contrib \
 	ctl/ui/page data docs scripts setup.cfg tests
 
 list_data = cd $(srcdir)/data && find . -type f
