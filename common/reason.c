@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "common/store/state.h"
 #include "common/text.h"
 
 #define REASON_ROW(id, name, status, error) [REASON_##id] = {name, error, status},
@@ -53,22 +52,6 @@ bool refusal_set(struct refusal *refusal, enum reason reason, const char *format
     snprintf(refusal->message, sizeof(refusal->message), "%s", buffer_text(&shown));
     buffer_free(&shown);
     refusal->reason = reason;
-    refusal->fix[0] = '\0';
+    fix_clear(&refusal->fix);
     return false;
-}
-
-void refusal_suggest(struct refusal *refusal, const char *sandbox, const char *format, ...)
-{
-    size_t size = sizeof(refusal->fix);
-    va_list arguments;
-    size_t length = (size_t)(!sandbox || strcmp(sandbox, DEFAULT_SANDBOX) == 0
-                                 ? snprintf(refusal->fix, size, "egressctl ")
-                                 : snprintf(refusal->fix, size, "egressctl -s %s ", sandbox));
-
-    va_start(arguments, format);
-    if (length < size)
-        length += (size_t)vsnprintf(refusal->fix + length, size - length, format, arguments);
-    va_end(arguments);
-    if (length >= size)
-        refusal->fix[0] = '\0';
 }

@@ -2,7 +2,7 @@
  * client, the log and the metrics. */
 #pragma once
 
-#include "common/slice.h"
+#include "common/fix.h"
 
 /* Identifier, name, HTTP status, and the Proxy-Status error type of RFC 9209. */
 #define REASONS(X)                                                                                 \
@@ -49,18 +49,13 @@ const char *reason_proxy_error(enum reason reason);
 /* True if the proxy chose to refuse, false if something failed. */
 bool reason_is_refusal(enum reason reason);
 
-/* A reason in words. Both texts are printable ASCII, and `fix` is safe to paste into a shell. */
+/* A reason in words. The message is printable ASCII. */
 struct refusal {
     enum reason reason;
     char message[512]; /* "evil.test is not allowed" */
-    char fix[768];     /* "egressctl allow-host evil.test", or "" if no command would help */
+    struct fix fix;    /* set it after the message, with FIX_SET(), if a command would help */
 };
 
 /* Sets the reason and the message, made printable, and clears the fix. Returns false. */
 bool refusal_set(struct refusal *refusal, enum reason reason, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
-/* Sets the fix to egressctl with these arguments, and with -s unless the sandbox is the default.
- * The caller quotes the arguments. A fix that would not fit is left out rather than cut. */
-void refusal_suggest(struct refusal *refusal, const char *sandbox, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

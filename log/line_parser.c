@@ -4,7 +4,7 @@
 
 #include "common/units.h"
 
-enum type { TEXT, NUMBER, SMALL_NUMBER };
+enum type { TEXT, NUMBER, SMALL_NUMBER, ARGUMENTS };
 
 #define MEMBER(name, type, member)                                                                 \
     {                                                                                              \
@@ -42,7 +42,8 @@ static const struct member {
     MEMBER("ms", NUMBER, record.ms),
     MEMBER("kind", TEXT, record.kind),
     MEMBER("detail", TEXT, record.detail),
-    MEMBER("fix", TEXT, record.fix),
+    MEMBER("fix", TEXT, fix_command),
+    MEMBER("fix_args", ARGUMENTS, record.fix),
     MEMBER("user", TEXT, record.user),
     MEMBER("count", NUMBER, record.count),
     MEMBER("prev", TEXT, prev),
@@ -116,6 +117,33 @@ static bool scan_number(const char **at, uint64_t *number)
     return *at > start && (*start != '0' || *at == start + 1);
 }
 
+static bool scan_arguments(const char **at, const char *end, struct fix *fix)
+{
+    struct slice text;
+
+    fix_clear(fix);
+    if (**at != '[')
+        return false;
+    do {
+        ++*at;
+        if (!scan_string(at, end, &text) || !fix_append(fix, text))
+            return false;
+    } while (**at == ',');
+    return *(*at)++ == ']';
+}
+
+static bool scan_value(const char **at, const char *end, const struct member *member,
+                       struct log_parser *parser, struct log_entry *entry)
+{
+    struct slice text;
+    uint64_t number;
+
+    if (member->type == ARGUMENTS)
+        return scan_arguments(at, end, &parser->fix);
+    return member->type == TEXT ? scan_string(at, end, &text) && set_text(entry, member, text)
+                                : scan_number(at, &number) && set_number(entry, member, number);
+}
+
 /* Tries the members from `*next` on first, which is where a line of ours has the name. */
 static const struct member *find_member(struct slice name, size_t *next)
 {
@@ -130,7 +158,7 @@ static const struct member *find_member(struct slice name, size_t *next)
     return NULL;
 }
 
-static bool scan_line(struct slice line, struct log_entry *entry)
+static bool scan_line(struct log_parser *parser, struct slice line, struct log_entry *entry)
 {
     if (!is_plain(line) || line.data[0] != '{' || line.data[line.length - 1] != '}')
         return false;
@@ -138,8 +166,7 @@ static bool scan_line(struct slice line, struct log_entry *entry)
     size_t next = 0;
 
     do {
-        struct slice name, text;
-        uint64_t number;
+        struct slice name;
 
         at++;
         skip_space(&at);
@@ -149,13 +176,21 @@ static bool scan_line(struct slice line, struct log_entry *entry)
 
         const struct member *member = find_member(name, &next);
 
-        if (!member)
-            return false;
-        if (member->type == TEXT ? !scan_string(&at, end, &text) || !set_text(entry, member, text)
-                                 : !scan_number(&at, &number) || !set_number(entry, member, number))
+        if (!member || !scan_value(&at, end, member, parser, entry))
             return false;
     } while (*at == ',');
     return at == end;
+}
+
+static void load_arguments(const json_t *list, struct fix *fix)
+{
+    const json_t *value;
+    size_t i;
+
+    fix_clear(fix);
+    json_array_foreach (list, i, value)
+        if (!fix_append(fix, (struct slice){json_string_value(value), json_string_length(value)}))
+            break;
 }
 
 static bool load_line(struct log_parser *parser, struct slice line, struct log_entry *entry)
@@ -167,7 +202,9 @@ static bool load_line(struct log_parser *parser, struct slice line, struct log_e
         struct slice text = {json_string_value(value), json_string_length(value)};
         json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
 
-        if (!value || json_is_null(value))
+        if (members[i].type == ARGUMENTS)
+            load_arguments(value, &parser->fix);
+        if (!value || json_is_null(value) || members[i].type == ARGUMENTS)
             continue;
         if (text.data ? !set_text(entry, &members[i], text)
                       : number < 0 || !set_number(entry, &members[i], (uint64_t)number))
@@ -231,12 +268,14 @@ static bool read_names(struct log_entry *entry)
 enum log_line log_line_parse(struct log_parser *parser, struct slice line, struct log_entry *entry)
 {
     *entry = (struct log_entry){0};
-    bool read = scan_line(line, entry);
+    fix_clear(&parser->fix);
+    bool read = scan_line(parser, line, entry);
 
     if (!read) {
         *entry = (struct log_entry){0};
         read = load_line(parser, line, entry);
     }
+    entry->record.fix = fix_pack(&parser->fix);
     if (entry->version > RECORD_VERSION)
         return LOG_LINE_NEWER;
     if (!read || entry->version == 0 || !read_names(entry) ||

@@ -11,11 +11,13 @@ struct log_entry {
     struct record record; /* but for its client and address, which few readers need parsed */
     struct slice time, prev, client, address;
     struct slice event, via, mode, verdict, reason; /* as written */
+    struct slice fix_command; /* records of 0.1.0 have this, and no `record.fix` */
 };
 
 /* A zeroed one is ready. */
 struct log_parser {
     json_t *tree;
+    struct fix fix;
     char minute[16]; /* of the last time read, with its value */
     int64_t minute_ms;
 };

@@ -88,6 +88,25 @@ static void put_client(struct buffer *out, const struct endpoint *client)
     buffer_append_byte(out, '"');
 }
 
+/* Once for people to paste, and once for programs, which should not have to parse a command. */
+static void put_fix(struct buffer *out, struct slice packed)
+{
+    struct buffer command = {0};
+    struct fix fix;
+
+    if (fix_unpack(&fix, packed) && fix_format_command(&fix, &command) &&
+        buffer_length(&command) <= RECORD_PROSE_MAX) {
+        put_text(out, KEY("fix"), buffer_slice(&command), RECORD_PROSE_MAX);
+        buffer_append(out, KEY("fix_args"));
+        for (char separator = '['; packed.length; separator = ',') {
+            buffer_append_byte(out, separator);
+            text_json(out, fix_next_argument(&packed));
+        }
+        buffer_append_byte(out, ']');
+    }
+    buffer_free(&command);
+}
+
 void record_format(const struct record *record, struct buffer *out)
 {
     bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
@@ -116,7 +135,8 @@ void record_format(const struct record *record, struct buffer *out)
     put_number(out, KEY("ms"), record->ms, totals);
     put_text(out, KEY("kind"), record->kind, RECORD_WORD_MAX);
     put_text(out, KEY("detail"), record->detail, RECORD_PROSE_MAX);
-    put_text(out, KEY("fix"), record->fix, RECORD_PROSE_MAX);
+    if (record->fix.length)
+        put_fix(out, record->fix);
     put_text(out, KEY("user"), record->user, RECORD_WORD_MAX);
     put_number(out, KEY("count"), record->count, false);
 }

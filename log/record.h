@@ -44,7 +44,7 @@ struct record {
      * EVENT_CLOSE, "tunnel" if its bytes belong to no request. */
     struct slice kind;
     struct slice detail; /* what happened, in words */
-    struct slice fix;    /* the command that would have allowed it */
+    struct slice fix;    /* what would have allowed it, from fix_pack() */
     struct slice user;   /* who made a change or a decision */
     uint64_t count;      /* how many like it this record stands for, if more than one */
 };

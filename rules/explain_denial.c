@@ -111,6 +111,33 @@ static bool lifts(const struct denial *denial, const struct rule *added, const s
     return verdict.action != ACTION_DENY && !verdict.would_block;
 }
 
+static void write_fix(const struct denial *denial, const char *sandbox, const struct rule *added,
+                      const struct rule *removed)
+{
+    struct fix *fix = &denial->refusal->fix;
+    char duration[DURATION_TEXT_SIZE];
+
+    if (!added) {
+        FIX_SET(fix, sandbox, "remove", removed->id);
+        return;
+    }
+    json_t *arguments = rule_arguments(added);
+    const char *verb = json_string_value(json_array_get(arguments, 0));
+    char *flag = xasprintf("--%s", verb);
+    int64_t left_ms = added->expires_ms - denial->query.question.now_ms;
+
+    if (removed)
+        FIX_SET(fix, sandbox, "proxy", "--remove", removed->id, flag);
+    else
+        FIX_SET(fix, sandbox, verb);
+    for (size_t i = 1; i < json_array_size(arguments); i++)
+        FIX_ADD(fix, json_string_value(json_array_get(arguments, i)));
+    if (added->expires_ms)
+        FIX_ADD(fix, "--for", duration_format((left_ms + 999) / 1000 * 1000, duration));
+    free(flag);
+    json_decref(arguments);
+}
+
 /* Offers to add the rule that `json` spells, to remove `removed`, or both, if that would lift the
  * denial. Takes the reference to `json`. */
 static bool offer(const struct denial *denial, json_t *json, const struct rule *removed)
@@ -118,28 +145,14 @@ static bool offer(const struct denial *denial, json_t *json, const struct rule *
     const struct question *question = &denial->query.question;
     const struct ruleset *level =
         removed ? ruleset_holding(question->rules, removed) : question->rules;
-    struct buffer command = {0};
     struct rule added = {0};
-    char duration[DURATION_TEXT_SIZE];
 
-    if (json && (level != question->rules || !rule_parse(json, &added, NULL, NULL)))
-        goto done;
-    if (!lifts(denial, json ? &added : NULL, removed))
-        goto done;
-    if (removed)
-        buffer_printf(&command, json ? "proxy --remove %s --" : "remove %s", removed->id);
-    if (json)
-        rule_describe(&added, &command);
-    if (added.expires_ms)
-        buffer_printf(
-            &command, " --for %s",
-            duration_format((added.expires_ms - question->now_ms + 999) / 1000 * 1000, duration));
-    refusal_suggest(denial->refusal, level->sandbox, "%s", buffer_text(&command));
-done:
+    if ((!json || (level == question->rules && rule_parse(json, &added, NULL, NULL))) &&
+        lifts(denial, json ? &added : NULL, removed))
+        write_fix(denial, level->sandbox, json ? &added : NULL, removed);
     rule_clear(&added);
     json_decref(json);
-    buffer_free(&command);
-    return denial->refusal->fix[0] != '\0';
+    return fix_exists(&denial->refusal->fix);
 }
 
 static json_t *rule_for(const char *action, const struct host *host, uint16_t port)

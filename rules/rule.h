@@ -42,7 +42,9 @@ void rule_clear(struct rule *rule);
 json_t *rule_to_json(const struct rule *rule);
 
 const char *rule_action_name(enum rule_action action);
-/* Appends the words of the command that adds the rule, quoted for a shell, without its expiry. */
+/* The arguments of the command that adds the rule, without its expiry, as a list of strings. */
+json_t *rule_arguments(const struct rule *rule);
+/* Appends the same, quoted for a shell. */
 void rule_describe(const struct rule *rule, struct buffer *out);
 
 /* Appends what makes two rules the same rule, so that the newer replaces the older. */

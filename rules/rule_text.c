@@ -75,18 +75,45 @@ static const char *rule_verb(const struct rule *rule)
     return verbs[rule->action][rule->pattern->kind == PATTERN_RANGE];
 }
 
-void rule_describe(const struct rule *rule, struct buffer *out)
+static void add_argument(json_t *arguments, const char *text)
+{
+    json_array_append_new(arguments, json_string_nocheck(text));
+}
+
+static void add_option(json_t *arguments, const char *flag, const char *value)
+{
+    add_argument(arguments, flag);
+    add_argument(arguments, value);
+}
+
+json_t *rule_arguments(const struct rule *rule)
 {
     const struct scope *scope = rule->scope;
+    json_t *arguments = must(json_array());
+    struct buffer methods = {0};
 
-    buffer_printf(out, "%s ", rule_verb(rule));
-    text_shell_word(out, slice_of(rule->pattern->text));
+    add_option(arguments, rule_verb(rule), rule->pattern->text);
     for (size_t i = 0; scope && i < scope->methods.count; i++)
-        buffer_printf(out, "%s%s", i ? "," : " --method ", scope->methods.at[i]);
-    for (size_t i = 0; scope && i < scope->paths.count; i++) {
-        buffer_append(out, SLICE(" --path "));
-        text_shell_word(out, slice_of(scope->paths.at[i]));
-    }
+        buffer_printf(&methods, "%s%s", i ? "," : "", scope->methods.at[i]);
+    if (buffer_length(&methods))
+        add_option(arguments, "--method", buffer_text(&methods));
+    for (size_t i = 0; scope && i < scope->paths.count; i++)
+        add_option(arguments, "--path", scope->paths.at[i]);
     if (rule->allow_private)
-        buffer_append(out, SLICE(" --private"));
+        add_argument(arguments, "--private");
+    buffer_free(&methods);
+    return arguments;
+}
+
+void rule_describe(const struct rule *rule, struct buffer *out)
+{
+    json_t *arguments = rule_arguments(rule), *argument;
+    size_t i;
+
+    json_array_foreach (arguments, i, argument) {
+        if (i)
+            buffer_append_byte(out, ' ');
+        text_shell_word(out, slice_of(json_string_value(argument)));
+    }
+    json_decref(arguments);
 }

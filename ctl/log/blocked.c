@@ -63,7 +63,6 @@ static struct blocked_host *find_row(struct blocked_hosts *all, const struct rec
         .host = slice_dup(record->host),
         .item = {.destination = slice_dup(slice_take(buffer_slice(&all->key), length)),
                  .reason = record->reason,
-                 .fix = xstrdup(""),
                  .would_block = record->verdict == OUTCOME_WOULD_BLOCK},
     };
     table_put(&all->table, slice_of(host_row->key), host_row);
@@ -80,10 +79,8 @@ static void add_record(struct blocked_hosts *all, const struct record *record)
     if (record->event != EVENT_DNS)
         table_put(&all->connected, slice_of(host_row->host), host_row);
     /* Going backwards, a request comes before its connection and its lookup, and knows more. */
-    if (!host_row->item.fix[0] && record->fix.length) {
-        free(host_row->item.fix);
-        host_row->item.fix = text_printable_copy(record->fix);
-    }
+    if (!fix_exists(&host_row->item.fix))
+        fix_unpack(&host_row->item.fix, record->fix);
 }
 
 static uint64_t count_attempts(const struct blocked_hosts *all, const struct blocked_host *host_row)
@@ -112,7 +109,6 @@ static void row_free(void *value)
     struct blocked_host *host_row = value;
 
     free(host_row->item.destination);
-    free(host_row->item.fix);
     free(host_row->key);
     free(host_row->host);
     free(host_row);
@@ -167,10 +163,8 @@ bool blocked_since(const struct state *state, const char *sandbox, uint64_t mark
 
 void blocked_list_free(struct blocked_list *list)
 {
-    for (size_t i = 0; i < list->count; i++) {
+    for (size_t i = 0; i < list->count; i++)
         free(list->items[i].destination);
-        free(list->items[i].fix);
-    }
     free(list->items);
     *list = (struct blocked_list){0};
 }

@@ -10,7 +10,7 @@ enum { BLOCKED_MAX = 1000 };
 struct blocked {
     char *destination; /* "evil.test", "db.test:5432", "192.0.2.7:123 (udp)" */
     enum reason reason;
-    char *fix; /* the command that would have allowed it, or "" */
+    struct fix fix;
     uint64_t count;
     bool would_block; /* `policy audit` let it through */
 };

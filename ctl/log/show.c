@@ -60,7 +60,7 @@ static void print_csv(struct buffer *row, const struct log_entry *entry)
     put_number(row, record->ms, totals);
     cell_csv(row, record->kind);
     cell_csv(row, record->detail);
-    cell_csv(row, record->fix);
+    cell_csv(row, entry->fix_command);
     cell_csv(row, record->user);
     put_number(row, record->count, false);
     cell_csv(row, record->run_of);

@@ -260,18 +260,21 @@ static void remark_on_present(const struct suggestion *suggestion)
 /* The sandbox of a run is gone by now, so its fix is turned to the one that the policy is for. */
 static void remark_on_refusal(const struct suggestion *suggestion, const struct visit *visit)
 {
-    struct refusal turned = {0};
-    const char *fix = visit->fix ? visit->fix : "";
-    char sandbox[SANDBOX_NAME_MAX + 1];
-    int end = 0;
+    struct fix fix = visit->fix;
+    char *sandbox = slice_dup(fix_sandbox(&fix));
+    struct buffer command = {0};
 
-    if (sscanf(fix, "egressctl -s %63s %n", sandbox, &end) == 1 && end &&
-        !sandbox_exists(suggestion->state, sandbox)) {
-        refusal_suggest(&turned, suggestion->sandbox, "%s", fix + end);
-        fix = turned.fix;
-    }
+    if (!sandbox_exists(suggestion->state, sandbox))
+        fix_move(&fix, suggestion->sandbox);
+    if (!fix_format_command(&fix, &command))
+        buffer_append(&command, slice_of(visit->fix_command));
+
+    const char *text = buffer_text(&command);
+
     REMARK("  %s (%s)%s%s\n", visit->name, reason_name(visit->refusal),
-           *fix ? "; to allow it: " : "", fix);
+           *text ? "; to allow it: " : "", text);
+    buffer_free(&command);
+    free(sandbox);
 }
 
 static void remark_on_refused(const struct suggestion *suggestion, const struct policy *policy)

@@ -117,12 +117,15 @@ static bool is_policy_reason(enum reason reason)
            reason == REASON_APPROVAL_TIMEOUT || reason == REASON_PROTOCOL_NOT_ALLOWED;
 }
 
-static void add_refusal(struct traffic *traffic, struct visit *visit, const struct record *record)
+static void add_refusal(struct traffic *traffic, struct visit *visit, const struct log_entry *entry)
 {
+    const struct record *record = &entry->record;
+
     visit->refusal = record->reason;
-    if (record->fix.length) {
-        free(visit->fix);
-        visit->fix = text_printable_copy(record->fix);
+    if (entry->fix_command.length) {
+        fix_unpack(&visit->fix, record->fix);
+        free(visit->fix_command);
+        visit->fix_command = text_printable_copy(entry->fix_command);
     }
     if (record->method.length)
         add_request(traffic, &visit->refused, record);
@@ -143,7 +146,7 @@ void traffic_add(struct traffic *traffic, const struct log_entry *entry)
 
     visit = find_visit(traffic, record);
     if (visit && refused)
-        add_refusal(traffic, visit, record);
+        add_refusal(traffic, visit, entry);
     if (!visit || refused)
         return;
     visit->connected = true;
@@ -180,7 +183,7 @@ static void visit_free(void *value)
 
     json_decref(visit->passed.by_method);
     json_decref(visit->refused.by_method);
-    free(visit->fix);
+    free(visit->fix_command);
     free(visit);
 }
 

@@ -30,7 +30,8 @@ struct visit {
     bool rejected_ca;
     struct requests passed, refused;
     enum reason refusal; /* the last by policy, or REASON_NONE */
-    char *fix;           /* or NULL */
+    struct fix fix;
+    char *fix_command; /* or NULL; all that a record of 0.1.0 has */
 };
 
 /* A zeroed one is empty. */

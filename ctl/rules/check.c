@@ -8,6 +8,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "ctl/rules/commands.h"
+#include "ctl/rules/fix_rule.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/secrets/secrets_file.h"
 #include "rules/decision_trace.h"
@@ -232,7 +233,7 @@ static void heed_pause(struct check *check, const struct sandbox_spec *spec)
 {
     check->verdict = (struct verdict){.reason = REASON_PAUSED};
     refusal_set(&check->refusal, REASON_PAUSED, "the sandbox %s is paused", spec->name);
-    refusal_suggest(&check->refusal, DEFAULT_SANDBOX, "sandbox resume %s", spec->name);
+    FIX_SET(&check->refusal.fix, NULL, "sandbox", "resume", spec->name);
     add_step(check, "sandbox", NULL, check->refusal.message);
 }
 
@@ -264,7 +265,7 @@ static const char *or_null(const char *text)
     return text[0] ? text : NULL;
 }
 
-static void print_for_people(const struct check *check, bool allowed)
+static void print_for_people(const struct check *check, bool allowed, const char *fix)
 {
     const struct verdict *verdict = &check->verdict;
     char authority[AUTHORITY_TEXT_SIZE];
@@ -285,25 +286,29 @@ static void print_for_people(const struct check *check, bool allowed)
     json_array_foreach (check->steps, i, step)
         printf("  %-9s %s\n", json_string_value(json_object_get(step, "step")),
                json_string_value(json_object_get(step, "text")));
-    if (check->refusal.fix[0])
-        printf("  %-9s %s\n", "fix", check->refusal.fix);
+    if (fix)
+        printf("  %-9s %s\n", "fix", fix);
 }
 
 static int print_result(const struct check *check, bool as_json)
 {
     const struct verdict *verdict = &check->verdict;
     bool allowed = verdict->action != ACTION_DENY && verdict->action != ACTION_ASK;
+    struct buffer command = {0};
+    const char *fix =
+        fix_format_command(&check->refusal.fix, &command) ? buffer_text(&command) : NULL;
 
     if (as_json)
-        print_json(
-            json_pack("{ss sb ss* ss* ss* ss ss si ss* ss* sO}", "verdict", verdict_name(verdict),
-                      "allowed", allowed, "reason", or_null(reason_name(verdict->reason)), "rule",
-                      or_null(verdict->rule), "mode", mode_name(check), "sandbox",
-                      check->query.question.rules->sandbox, "host", check->destination.host.text,
-                      "port", check->destination.port, "message", or_null(check->refusal.message),
-                      "fix", or_null(check->refusal.fix), "steps", check->steps));
+        print_json(json_pack(
+            "{ss sb ss* ss* ss* ss ss si ss* ss* so* sO}", "verdict", verdict_name(verdict),
+            "allowed", allowed, "reason", or_null(reason_name(verdict->reason)), "rule",
+            or_null(verdict->rule), "mode", mode_name(check), "sandbox",
+            check->query.question.rules->sandbox, "host", check->destination.host.text, "port",
+            check->destination.port, "message", or_null(check->refusal.message), "fix", fix,
+            "fix_rule", fix_rule(&check->refusal.fix), "steps", check->steps));
     else
-        print_for_people(check, allowed);
+        print_for_people(check, allowed, fix);
+    buffer_free(&command);
     return allowed ? EXIT_DONE : EXIT_REFUSED;
 }
 

@@ -44,6 +44,11 @@ static const struct verb *verb_named(const char *name)
     return NULL;
 }
 
+bool edit_request_is_rule_verb(const char *command)
+{
+    return verb_named(command) && verb_named(command)->action;
+}
+
 static bool is_option(const struct argument *argument)
 {
     static const char *const names[] = {"method", "path", "private", "for", "note", "from"};

@@ -12,7 +12,10 @@ struct edit_request {
     json_t *rules;        /* to be added, in order */
 };
 
-/* These print their errors and return an exit status. Free the plan either way. */
+/* True for "allow-host" and the other commands that add a rule for each pattern. */
+bool edit_request_is_rule_verb(const char *command);
+
+/* These print their errors and return an exit status. Free the request either way. */
 
 /* From rule flags, where each option binds to the rule before it. */
 int edit_request_read_flags(struct edit_request *request, const struct invocation *invocation);

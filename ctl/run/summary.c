@@ -10,45 +10,16 @@
 
 enum { LISTED_MAX = 20 };
 
-static const struct {
-    const char *command, *flag;
-} translations[] = {
-    {"allow-", "--allow-"},
-    {"bypass-", "--bypass-"},
-    {"ask-", "--ask-"},
-    {"limit --", "--max-"},
-};
-
-/* What follows `egressctl -s SANDBOX`, or NULL if the command is for another sandbox. */
-static const char *own_part(const char *fix, const char *sandbox)
+/* The fix as a command, if it is for a sandbox that outlasts the run. */
+static bool format_lasting_fix(const struct blocked *item, const char *sandbox, struct buffer *out)
 {
-    char *start = xasprintf("egressctl -s %s ", sandbox);
-    const char *rest =
-        slice_starts_with(slice_of(fix), slice_of(start)) ? fix + strlen(start) : NULL;
-
-    free(start);
-    return rest;
-}
-
-char *run_summary_flags_for(const char *fix, const char *sandbox)
-{
-    const char *rest = own_part(fix, sandbox);
-
-    for (size_t i = 0; rest && i < COUNT_OF(translations); i++)
-        if (slice_starts_with(slice_of(rest), slice_of(translations[i].command)))
-            return xasprintf("%s%s", translations[i].flag, rest + strlen(translations[i].command));
-    return NULL;
-}
-
-/* The fix, if it is for a sandbox that outlasts the run. */
-static const char *lasting_fix(const struct blocked *item, const char *sandbox)
-{
-    return *item->fix && !own_part(item->fix, sandbox) ? item->fix : NULL;
+    return !slice_equals(fix_sandbox(&item->fix), slice_of(sandbox)) &&
+           fix_format_command(&item->fix, out);
 }
 
 static void describe(const struct blocked *item, const char *sandbox, struct buffer *out)
 {
-    char *flags = run_summary_flags_for(item->fix, sandbox);
+    struct buffer cure = {0};
 
     buffer_printf(out, "%s %s (%s", item->would_block ? "would have blocked" : "blocked",
                   item->destination,
@@ -56,11 +27,11 @@ static void describe(const struct blocked *item, const char *sandbox, struct buf
     if (item->count > 1)
         buffer_printf(out, ", %" PRIu64 " times", item->count);
     buffer_append_byte(out, ')');
-    if (flags)
-        buffer_printf(out, "; to allow it: %s", flags);
-    else if (lasting_fix(item, sandbox))
-        buffer_printf(out, "; to allow it, first run: %s", item->fix);
-    free(flags);
+    if (fix_format_run_flags(&item->fix, sandbox, &cure))
+        buffer_printf(out, "; to allow it: %s", buffer_text(&cure));
+    else if (format_lasting_fix(item, sandbox, &cure))
+        buffer_printf(out, "; to allow it, first run: %s", buffer_text(&cure));
+    buffer_free(&cure);
 }
 
 static void print_text(const struct blocked_list *list, const struct usage *usage,
@@ -90,13 +61,15 @@ static void print_text(const struct blocked_list *list, const struct usage *usag
 
 static json_t *item_to_json(const struct blocked *item, const char *sandbox)
 {
-    char *flags = run_summary_flags_for(item->fix, sandbox);
-    json_t *json =
-        json_pack("{sssssIsbss?ss?}", "destination", item->destination, "reason",
-                  reason_name(item->reason), "count", (json_int_t)item->count, "would_block",
-                  item->would_block, "flags", flags, "fix", lasting_fix(item, sandbox));
+    struct buffer cure = {0};
+    const char *flags =
+        fix_format_run_flags(&item->fix, sandbox, &cure) ? buffer_text(&cure) : NULL;
+    const char *fix = format_lasting_fix(item, sandbox, &cure) ? buffer_text(&cure) : NULL;
+    json_t *json = json_pack("{sssssIsbss?ss?}", "destination", item->destination, "reason",
+                             reason_name(item->reason), "count", (json_int_t)item->count,
+                             "would_block", item->would_block, "flags", flags, "fix", fix);
 
-    free(flags);
+    buffer_free(&cure);
     return json;
 }
 

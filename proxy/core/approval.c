@@ -107,17 +107,18 @@ static void log_step(const struct pending *pending, const char *kind, const char
                      enum outcome verdict, enum reason reason)
 {
     struct record record = pending->about;
-    char detail[ID_SIZE + 16], fix[ID_SIZE + 32];
+    char detail[ID_SIZE + 16];
+    struct fix fix;
 
     snprintf(detail, sizeof detail, "request %s", pending->id);
-    snprintf(fix, sizeof fix, "egressctl approve %s", pending->id);
+    FIX_SET(&fix, NULL, "approve", pending->id);
     record.kind = slice_of(kind);
     record.user = slice_of(user);
     record.verdict = verdict;
     record.reason = reason;
     record.detail = slice_of(detail);
     if (strcmp(kind, "pending") == 0)
-        record.fix = slice_of(fix);
+        record.fix = fix_pack(&fix);
     log_queue_emit_ahead(pending->worker->log_queue, &record);
 }
 
@@ -158,7 +159,7 @@ static void expire(struct timer *timer)
 
     refusal_set(&refusal, REASON_APPROVAL_TIMEOUT, "nobody approved this request within %s",
                 duration_format(pending->expires_ms - pending->asked_ms, text));
-    refusal_suggest(&refusal, DEFAULT_SANDBOX, "pending --watch");
+    FIX_SET(&refusal.fix, NULL, "pending", "--watch");
     settle(pending, "timeout", NULL, &refusal);
 }
 
@@ -214,7 +215,7 @@ bool approval_ask(struct approval *approval, struct worker *worker, const struct
     if (!enqueue(pending)) {
         pending_free(pending);
         refusal_set(refusal, REASON_APPROVAL_DENIED, "too many requests are waiting for approval");
-        refusal_suggest(refusal, DEFAULT_SANDBOX, "pending --watch");
+        FIX_SET(&refusal->fix, NULL, "pending", "--watch");
         return false;
     }
     approval->pending = pending;

@@ -140,7 +140,7 @@ void client_announce(struct client *client, const struct verdict *verdict,
     record.address = client->destination.given;
     if (refusal) {
         record.detail = slice_of(refusal->message);
-        record.fix = slice_of(refusal->fix);
+        record.fix = fix_pack(&refusal->fix);
         client->ticket = 0;
         log_queue_emit(client->worker->log_queue, &record);
     } else {
@@ -175,7 +175,7 @@ static void log_close(const struct client *client)
     if (client->trouble) {
         record.reason = client->trouble->reason;
         record.detail = slice_of(client->trouble->message);
-        record.fix = slice_of(client->trouble->fix);
+        record.fix = fix_pack(&client->trouble->fix);
         if (reason_is_refusal(record.reason))
             record.verdict = OUTCOME_BLOCK;
     }
@@ -215,8 +215,8 @@ static void ignore_end(struct stream *stream)
 void client_close(struct client *client, enum stream_closing how, const struct refusal *why)
 {
     static const struct stream_handler deaf = {.data = ignore_data, .ended = ignore_end};
-    static const struct refusal left = {REASON_CLIENT_CLOSED, "the client closed the connection",
-                                        ""};
+    static const struct refusal left = {.reason = REASON_CLIENT_CLOSED,
+                                        .message = "the client closed the connection"};
     struct flow *flow;
 
     if (client->closed)

@@ -31,8 +31,9 @@ static void make_plain(struct denial *denial, const struct refusal *refusal,
     }
     if (client->sandbox)
         add_member(body, "sandbox", client->sandbox->name);
-    if (refusal->fix[0])
-        add_member(body, "fix", refusal->fix);
+    if (fix_format_command(&refusal->fix, &value))
+        add_member(body, "fix", buffer_text(&value));
+    buffer_clear(&value);
     buffer_append(body, SLICE("}\n"));
 
     denial->head.framing = FRAMING_LENGTH;
@@ -53,7 +54,8 @@ static void make_grpc(struct denial *denial, const struct refusal *refusal, cons
     http_fields_add(&denial->head.fields, SLICE("content-type"), SLICE("application/grpc"));
     http_fields_add(&denial->head.fields, SLICE("grpc-status"),
                     reason_is_refusal(refusal->reason) ? SLICE("7") : SLICE("14"));
-    buffer_printf(&plain, refusal->fix[0] ? "%s; to allow it: %s" : "%s%s", error, refusal->fix);
+    buffer_printf(&plain, "%s%s", error, fix_exists(&refusal->fix) ? "; to allow it: " : "");
+    fix_format_command(&refusal->fix, &plain);
     for (const char *c = buffer_text(&plain); *c; c++)
         buffer_append(&value, *c == '%' ? SLICE("%25") : (struct slice){c, 1});
     add_field(denial, SLICE("grpc-message"), &value);

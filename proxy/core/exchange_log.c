@@ -54,7 +54,7 @@ void exchange_log_end(const struct exchange *exchange)
         record.detail = inspect_finding(flow->inspection);
     if (refusal->reason != REASON_NONE && !left_satisfied(exchange)) {
         record.reason = refusal->reason;
-        record.fix = slice_of(refusal->fix);
+        record.fix = fix_pack(&refusal->fix);
         if (record.detail.length == 0 || reason_is_refusal(refusal->reason))
             record.detail = slice_of(refusal->message);
     }

@@ -56,7 +56,7 @@ struct verdict gate_judge(const struct client *client, const struct destination 
 
     if (sandbox->paused_by) {
         refusal_set(refusal, REASON_PAUSED, "sandbox %s is paused", sandbox->paused_by);
-        refusal_suggest(refusal, NULL, "sandbox resume %s", sandbox->paused_by);
+        FIX_SET(&refusal->fix, NULL, "sandbox", "resume", sandbox->paused_by);
         return denial(refusal);
     }
     if (cidr_contains(&client->worker->snapshot->machine.synthetic, literal) &&
@@ -99,7 +99,7 @@ void gate_offer_tunnel(const struct client *client, enum action tunnel, struct r
     struct question question = ask(client, &client->destination, NULL, NULL);
     struct refusal obstacle;
 
-    refusal->fix[0] = '\0';
+    fix_clear(&refusal->fix);
     if (inspect_allows_tunnel(client->sandbox, &client->destination, &obstacle))
         judge_offer_tunnel(&question, tunnel, refusal);
 }

@@ -277,6 +277,6 @@ bool inspect_allows_tunnel(const struct sandbox *sandbox, const struct destinati
     refusal_set(refusal, REASON_PROTOCOL_NOT_ALLOWED,
                 "%s cannot be tunnelled undecrypted, because the secret %s is bound to it",
                 destination->host.text, name);
-    refusal_suggest(refusal, sandbox->name, "secret rm %s", name);
+    FIX_SET(&refusal->fix, sandbox->name, "secret", "rm", name);
     return false;
 }

@@ -60,7 +60,7 @@ static bool found(struct leaks *leaks, const char *what, const char *place, stru
     if (!leaks->blocker[0])
         return true;
     refusal_set(refusal, REASON_LEAK_DETECTED, "leak scanning %s", leaks->finding);
-    refusal_suggest(refusal, leaks->blocker, "scan log");
+    FIX_SET(&refusal->fix, leaks->blocker, "scan", "log");
     return false;
 }
 

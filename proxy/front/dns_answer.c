@@ -39,7 +39,7 @@ static bool is_allowed(const struct sandbox *sandbox, const struct host *name,
     if (sandbox->paused_by) {
         refusal_set(&decision->refusal, REASON_PAUSED, "the sandbox %s is paused",
                     sandbox->paused_by);
-        refusal_suggest(&decision->refusal, NULL, "sandbox resume %s", sandbox->paused_by);
+        FIX_SET(&decision->refusal.fix, NULL, "sandbox", "resume", sandbox->paused_by);
         return false;
     }
     host_translate_alias(&destination.host);
@@ -121,7 +121,7 @@ static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
         .rule = slice_of(decision->verdict.rule),
         .kind = slice_of(query->question.length ? dns_type_name(query->type, type) : NULL),
         .detail = buffer_slice(&detail),
-        .fix = slice_of(decision->refusal.fix),
+        .fix = fix_pack(&decision->refusal.fix),
     };
 
     log_queue_emit(worker->log_queue, &record);

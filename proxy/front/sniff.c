@@ -78,8 +78,8 @@ static void turn_away(struct sniff *sniff, enum stream_closing how, enum reason 
     if (verdict.action != ACTION_DENY && reason != REASON_NONE)
         refusal_set(&refusal, reason, "the client of %s %s", client->destination.host.text,
                     behaviour);
-    if (not_http &&
-        (verdict.action != ACTION_DENY || (refusal.reason == REASON_NOT_ALLOWED && refusal.fix[0])))
+    if (not_http && (verdict.action != ACTION_DENY ||
+                     (refusal.reason == REASON_NOT_ALLOWED && fix_exists(&refusal.fix))))
         gate_offer_tunnel(client, ACTION_TCP, &refusal);
     if (client->outcome == OUTCOME_NONE)
         client_announce(client, &verdict, reason_is_refusal(refusal.reason) ? &refusal : NULL);

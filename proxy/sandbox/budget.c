@@ -233,21 +233,22 @@ static bool refuse(const struct meter *meter, const struct tightest_limit *tight
     const struct limit_scope *scope = tightest->gauge->scope;
     const struct sandbox *owner = tightest->gauge->owner;
     const char *kind = limit_kind_name(tightest->kind);
-    struct buffer what = {0}, flags = {0};
+    struct buffer what = {0};
+    char *flag = xasprintf("--%s", kind);
+    struct fix fix;
     char text[LIMIT_TEXT_SIZE];
 
     buffer_printf(&what, "the %s limit of %s", kind,
                   limit_format(tightest->kind, scope->caps[tightest->kind], text));
-    buffer_printf(&flags, "--%s %s", kind,
-                  limit_format(tightest->kind, roomier_cap(tightest, wanted), text));
+    FIX_SET(&fix, owner->name, "limit", flag,
+            limit_format(tightest->kind, roomier_cap(tightest, wanted), text));
     if (scope->window) {
         buffer_printf(&what, " per %s", limit_window_name(scope->window));
-        buffer_printf(&flags, " --per %s", limit_window_name(scope->window));
+        FIX_ADD(&fix, "--per", limit_window_name(scope->window));
     }
     if (scope->host) {
         buffer_printf(&what, " for %s", pattern_text(scope->host));
-        buffer_append(&flags, SLICE(" --host "));
-        text_shell_word(&flags, slice_of(pattern_text(scope->host)));
+        FIX_ADD(&fix, "--host", pattern_text(scope->host));
     }
     if (owner != meter->sandbox)
         buffer_printf(&what, " in the sandbox %s", owner->name);
@@ -257,9 +258,9 @@ static bool refuse(const struct meter *meter, const struct tightest_limit *tight
     else
         buffer_printf(&what, " is %s", tightest->kind == LIMIT_CONNECTIONS ? "reached" : "used up");
     refusal_set(refusal, REASON_BUDGET_EXHAUSTED, "%s", buffer_text(&what));
-    refusal_suggest(refusal, owner->name, "limit %s", buffer_text(&flags));
+    refusal->fix = fix;
     buffer_free(&what);
-    buffer_free(&flags);
+    free(flag);
     return false;
 }
 

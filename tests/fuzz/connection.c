@@ -123,7 +123,8 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
 
 static void see_record(const struct record *record)
 {
-    REQUIRE(is_printable(record->host) && is_printable(record->fix));
+    REQUIRE(is_printable(record->host));
+    REQUIRE(!record->fix.length || fix_unpack(&(struct fix){0}, record->fix));
     run.logged_allow |= record->event == EVENT_CONNECT && record->verdict == OUTCOME_ALLOW;
 }
 

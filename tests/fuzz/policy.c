@@ -29,7 +29,8 @@ static void check_denial(const struct question *question, const struct verdict *
 
     judge_explain(question, verdict, address, machine, &refusal);
     REQUIRE(refusal.reason != REASON_NONE && refusal.message[0]);
-    REQUIRE(is_printable(slice_of(refusal.message)) && is_printable(slice_of(refusal.fix)));
+    REQUIRE(is_printable(slice_of(refusal.message)));
+    REQUIRE(!fix_exists(&refusal.fix) || fix_unpack(&(struct fix){0}, fix_pack(&refusal.fix)));
 }
 
 static void check_verdict(const struct question *question, const struct address *address)

@@ -105,3 +105,15 @@ static inline const char *verdict_word(const struct verdict *verdict)
         return reason_name(verdict->reason);
     return verdict->would_block ? "would_block" : words[verdict->action];
 }
+
+/* Valid until the next call. */
+static inline char *command_of(const struct fix *fix)
+{
+    static char text[4 * sizeof(*fix)];
+    struct buffer command = {0};
+
+    fix_format_command(fix, &command);
+    snprintf(text, sizeof(text), "%s", buffer_text(&command));
+    buffer_free(&command);
+    return text;
+}

@@ -11,7 +11,7 @@ import { proposeRule, readFix } from "./rule.js";
  *   bytes_up: number, bytes_down: number, last_seen: string, reason?: string}} HostRow
  * @typedef {{seq: number, time: string, event: string, sandbox?: string, host?: string,
  *   port?: number, mode?: string, verdict?: string, reason?: string, method?: string,
- *   path?: string, kind?: string, detail?: string, fix?: string, status?: number,
+ *   path?: string, kind?: string, detail?: string, fix_args?: string[], status?: number,
  *   bytes_up?: number, bytes_down?: number, count?: number}} LogRecord
  * @typedef {{sandbox: string, kind: string, limit: number, used?: number, host?: string,
  *   per?: string}} Budget
@@ -93,8 +93,8 @@ async function showOverview() {
 }
 
 /** @param {LogRecord} record */
-function recordActions({ fix, host, verdict, sandbox: where = "" }) {
-  const rule = readFix(fix || "");
+function recordActions({ fix_args = [], host, verdict, sandbox: where = "" }) {
+  const rule = readFix(fix_args);
   if (rule) return [button("Allow", host || "", () => proposeRule(rule.words, rule.sandbox, sandboxes))];
   if (!host || verdict === "block") return [];
   return (verdict === "would_block" ? ["Allow", "Block"] : ["Block"])

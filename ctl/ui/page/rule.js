@@ -11,13 +11,12 @@ const error = find("rule-error", HTMLElement);
 let proposed = [];
 
 /**
- * The arguments of a record's `fix`, after "egressctl" and its sandbox; null if it is no rule.
- * @param {string} fix
+ * A record's `fix_args`, as a sandbox and a command; null if that is no change to the rules.
+ * @param {string[]} args
  * @returns {{sandbox: string, words: string[]} | null}
  */
-export function readFix(fix) {
-  const quoted = fix.match(/(?:'[^']*'|\\.|[^\s'\\])+/g) || [];
-  const words = quoted.slice(1).map((word) => word.replace(/'([^']*)'|\\(.)/g, "$1$2"));
+export function readFix(args) {
+  const words = [...args];
   const name = words[0] === "-s" ? words.splice(0, 2)[1] : "default";
   return /^(allow-|bypass-|remove$)/.test(words[0] || "") ? { sandbox: name, words } : null;
 }

@@ -261,7 +261,8 @@ def test_suggest_admits_what_passed_and_sets_the_blocked_apart(egress, scratch):
 
 def test_importing_a_suggestion_lifts_no_limit_and_its_fixes_outlive_a_run(egress):
     store(egress, chain([request("a.test", sandbox="run-1"), request(
-        "b.test", "block", sandbox="run-1", fix="egressctl -s run-1 allow-host b.test")]))
+        "b.test", "block", sandbox="run-1", fix="egressctl -s run-1 allow-host b.test",
+        fix_args=["-s", "run-1", "allow-host", "b.test"])]))
     egress.ctl("import", "-", input=json.dumps({
         "version": 1, "default": "audit", "scan": "block", "limits": {"upload": "1MB"},
         "rules": [{"action": "ask", "host": "a.test", "methods": ["DELETE"]}]}))

@@ -247,3 +247,14 @@ def test_import_from_docker_keeps_ports_and_reports_what_is_stricter(egress):
                                                             status=2).stderr
     egress.ctl("import", "-", input='{"policy": {"default": "allow"}, "network": {}}')
     egress.ctl("check", "c.test")
+
+
+def test_a_fix_is_also_given_as_arguments_and_as_a_rule(proxy):
+    proxy.ctl("allow-host", "a.test", "--path", "/docs")
+    answer = proxy.ctl("check", "--json", "a.test/it's", status=1).json()
+    assert answer["fix_rule"] == {"action": "allow", "host": "a.test", "paths": ["/it's"]}
+    assert proxy.get("https://a.test/it's").json()["fix"] == answer["fix"]
+    record = proxy.record("request", host="a.test")
+    assert record["fix_args"] == ["allow-host", "a.test", "--path", "/it's"]
+    proxy.ctl(*record["fix_args"])
+    proxy.ctl("check", "a.test/it's")

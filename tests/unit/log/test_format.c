@@ -31,7 +31,7 @@ static struct record full_record(void)
         .ms = 3,
         .kind = SLICE("k"),
         .detail = SLICE("d"),
-        .fix = SLICE("f"),
+        .fix = SLICE("f\ng h\n"),
         .user = SLICE("u"),
         .count = 2,
     };
@@ -42,8 +42,8 @@ static const char full_line[] = START
     "\"via\":\"socks5\",\"host\":\"a.test\",\"port\":443,\"address\":\"192.0.2.1\","
     "\"mode\":\"intercept\",\"verdict\":\"would_block\",\"reason\":\"not_allowed\",\"rule\":\"r1\","
     "\"method\":\"GET\",\"path\":\"/x\",\"status\":200,\"bytes_up\":0,\"bytes_down\":9,\"ms\":3,"
-    "\"kind\":\"k\",\"detail\":\"d\",\"fix\":\"f\",\"user\":\"u\",\"count\":2,\"prev\":\"" ZEROS
-    "\"}";
+    "\"kind\":\"k\",\"detail\":\"d\",\"fix\":\"egressctl f 'g h'\",\"fix_args\":[\"f\",\"g h\"],"
+    "\"user\":\"u\",\"count\":2,\"prev\":\"" ZEROS "\"}";
 
 static struct slice first_line(const struct record *record, struct buffer *out)
 {

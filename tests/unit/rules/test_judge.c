@@ -40,13 +40,14 @@ static void read_question(struct slice words, struct asked *asked)
 static void check_words(const struct row *row, const struct verdict *verdict,
                         struct refusal *refusal)
 {
-    char *id = verdict->rule[0] ? strstr(refusal->fix, verdict->rule) : NULL;
+    char *command = command_of(&refusal->fix);
+    char *id = verdict->rule[0] ? strstr(command, verdict->rule) : NULL;
 
     if (id) {
         const char *after = id + strlen(verdict->rule);
         memmove(mempcpy(id, "ID", 2), after, strlen(after) + 1);
     }
-    const char *fix = refusal->fix[0] ? refusal->fix + strlen("egressctl ") : "";
+    const char *fix = command[0] ? command + strlen("egressctl ") : "";
     if (row->fix && strcmp(fix, row->fix) != 0)
         fail_msg("[%s] %s: the fix is '%s', not '%s'", row->policies, row->question, fix, row->fix);
     if (row->message)

@@ -3,7 +3,6 @@
 #include "common/alloc.h"
 #include "ctl/jail/paths.h"
 #include "ctl/run/credential_variables.h"
-#include "ctl/run/summary.h"
 
 static void check_variables(const char *const *entries, size_t count, bool suspected)
 {
@@ -76,33 +75,12 @@ TEST(a_path_is_below_whole_names_only)
     assert_null(path_below("run", "/"));
 }
 
-static void check_flags(const char *fix, const char *expected)
-{
-    char *flags = run_summary_flags_for(fix, "job");
-
-    assert_string_equal(flags ? flags : "none", expected);
-    free(flags);
-}
-
-TEST(fixes_for_the_runs_own_sandbox_become_flags)
-{
-    check_flags("egressctl -s job allow-host a.test --method POST",
-                "--allow-host a.test --method POST");
-    check_flags("egressctl -s job allow-tcp '[2001:db8::1]:22'", "--allow-tcp '[2001:db8::1]:22'");
-    check_flags("egressctl -s job limit --upload 2MB", "--max-upload 2MB");
-    check_flags("egressctl -s job remove 1a2b", "none");
-    check_flags("egressctl -s job2 allow-host a.test", "none");
-    check_flags("egressctl limit --upload 2MB", "none");
-    check_flags("", "none");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(credentials_are_told_by_name_or_shape),
         cmocka_unit_test(settings_are_not_credentials),
         cmocka_unit_test(a_path_is_below_whole_names_only),
-        cmocka_unit_test(fixes_for_the_runs_own_sandbox_become_flags),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-#include "tests/unit/bytes.h"
+#include "tests/unit/policies.h"
 
 #include <sys/mman.h>
 
@@ -75,13 +75,13 @@ TEST(takes_what_fits_and_explains_the_rest)
     assert_false(meter_admit(&meter, 601, &refusal));
     assert_string_equal(refusal.message,
                         "the upload limit of 600B leaves 600 bytes, and 601 are needed");
-    assert_string_equal(refusal.fix, "egressctl limit --upload 1300B");
+    assert_string_equal(command_of(&refusal.fix), "egressctl limit --upload 1300B");
     assert_int_equal(totals(&box).requests, 0);
     assert_true(meter_admit(&meter, 600, &refusal));
     assert_int_equal(meter_take(&meter, UPLOAD, 500, &refusal), 500);
     assert_true(meter_fits(&meter, DOWNLOAD, 500, &refusal));
     assert_false(meter_fits(&meter, DOWNLOAD, UINT64_MAX, &refusal));
-    assert_string_equal(refusal.fix, "egressctl limit --bytes none");
+    assert_string_equal(command_of(&refusal.fix), "egressctl limit --bytes none");
     assert_false(meter_take_all(&meter, DOWNLOAD, 501, &refusal));
     assert_int_equal(meter_take(&meter, DOWNLOAD, 501, &refusal), 500);
     assert_int_equal(refusal.reason, REASON_BUDGET_EXHAUSTED);
@@ -104,7 +104,7 @@ TEST(a_child_spends_its_parents_budget)
     bind_to(&meter, &child, "x.a.test");
     assert_int_equal(meter_take(&meter, UPLOAD, 30, &refusal), 10);
     assert_contains(refusal.message, "per day for *.a.test in the sandbox team");
-    assert_string_equal(refusal.fix,
+    assert_string_equal(command_of(&refusal.fix),
                         "egressctl -s team limit --upload 60B --per day --host '*.a.test'");
     bind_to(&meter, &child, "b.test");
     assert_int_equal(meter_take(&meter, UPLOAD, 99, &refusal), 40);

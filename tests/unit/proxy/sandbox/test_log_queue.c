@@ -252,7 +252,7 @@ static void a_run_is_told_of_each_of_its_refusals_once(void **state)
     assert_true(blocked_since(&rig->state, "run", mark, &list, NULL));
     assert_int_equal(list.count, 2);
     assert_string_equal(list.items[0].destination, "evil.test");
-    assert_string_equal(list.items[0].fix, "request");
+    assert_string_equal(list.items[0].fix.packed, "request\n");
     assert_int_equal(list.items[0].count, 2);
     assert_string_equal(list.items[1].destination, "looked-up.test");
     blocked_list_free(&list);
