@@ -46,7 +46,7 @@ static inline void sip_absorb(uint64_t v[4], uint64_t word)
 }
 
 /* SipHash-1-3. OpenSSL's allocates a context for each use, which costs more than the hash. */
-static uint32_t hash_of(struct slice key)
+uint32_t table_hash(struct slice key)
 {
     uint64_t v[4] = {seed[0] ^ 0x736f6d6570736575, seed[1] ^ 0x646f72616e646f6d,
                      seed[0] ^ 0x6c7967656e657261, seed[1] ^ 0x7465646279746573};
@@ -94,7 +94,7 @@ static void grow(struct table *table)
 
 void *table_get(const struct table *table, struct slice key)
 {
-    return table->count ? find(table, key, hash_of(key))->value : NULL;
+    return table->count ? find(table, key, table_hash(key))->value : NULL;
 }
 
 void *table_put(struct table *table, struct slice key, void *value)
@@ -102,7 +102,7 @@ void *table_put(struct table *table, struct slice key, void *value)
     if ((table->count + 1) * 4 > table->capacity * 3)
         grow(table);
 
-    uint32_t hash = hash_of(key);
+    uint32_t hash = table_hash(key);
     struct table_slot *slot = find(table, key, hash);
     void *replaced = slot->value;
 
@@ -117,7 +117,7 @@ void *table_remove(struct table *table, struct slice key)
         return NULL;
 
     size_t mask = table->capacity - 1;
-    size_t hole = (size_t)(find(table, key, hash_of(key)) - table->slots);
+    size_t hole = (size_t)(find(table, key, table_hash(key)) - table->slots);
     void *removed = table->slots[hole].value;
 
     if (!removed)

@@ -19,3 +19,6 @@ void *table_next(const struct table *table, size_t *cursor);
 
 /* Calls `free_value`, if given, for each value, and leaves the table empty. */
 void table_free(struct table *table, void (*free_value)(void *));
+
+/* The hash that tables use, which a peer cannot predict. */
+uint32_t table_hash(struct slice key);
