@@ -1,10 +1,11 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -DPKGDATADIR='"$(pkgdatadir)"' \
-	$(DEPS_CFLAGS) $(CMOCKA_CFLAGS)
+	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' $(DEPS_CFLAGS) $(CURL_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
 AM_LDFLAGS = -Wl,--as-needed $(HARDENING_LDFLAGS)
 ARFLAGS = cr
 
 bin_PROGRAMS = egressd egressctl
+pkglibexec_PROGRAMS = egressd-helper
 
 # One library a layer, each before those that it uses.
 shared_layers = libcerts.a libsecrets.a librules.a libapi.a libcontent.a liblog.a libcommon.a
@@ -14,6 +15,11 @@ noinst_LIBRARIES = libctl.a $(proxy_layers) $(shared_layers)
 
 egressd_SOURCES = proxy/main.c
 egressd_LDADD = $(proxy_layers) $(shared_layers) $(DEPS_LIBS)
+EXTRA_egressd_DEPENDENCIES = egressd-helper$(EXEEXT)
+
+# A program of its own, since libcurl loads some thirty libraries.
+egressd_helper_SOURCES = proxy/helper/main.c proxy/helper/http_post.c proxy/helper/http_post.h
+egressd_helper_LDADD = libio.a libwire.a libcerts.a libcommon.a $(DEPS_LIBS) $(CURL_LIBS)
 
 egressctl_SOURCES = ctl/main.c
 egressctl_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS)

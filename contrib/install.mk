@@ -56,7 +56,8 @@ uninstall-hook:
 	for unit in $(units); do rm -f "$(DESTDIR)$(systemdunitdir)/$$unit"; done
 	rm -f "$(DESTDIR)$(dropindir)/egressd.conf" "$(DESTDIR)$(sysusersdir)/egressd.conf"
 	($(list_manual)) | while read -r file; do rm -f "$(DESTDIR)$(docdir)/$$file"; done
-	for folder in "$(DESTDIR)$(docdir)" "$(DESTDIR)$(pkgdatadir)" "$(DESTDIR)$(dropindir)"; do \
+	for folder in "$(DESTDIR)$(docdir)" "$(DESTDIR)$(pkgdatadir)" "$(DESTDIR)$(dropindir)" \
+		"$(DESTDIR)$(pkglibexecdir)"; do \
 		test ! -d "$$folder" || find "$$folder" -depth -type d -empty -delete; \
 	done
 

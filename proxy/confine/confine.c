@@ -1,5 +1,6 @@
 #include "proxy/confine/confine.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/capability.h>
@@ -11,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/alloc.h"
+#include "common/store/file.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 extern void __sanitizer_set_report_path(const char *path) __attribute__((weak));
@@ -76,9 +77,13 @@ static void allow_instruments(int ruleset, uint64_t everything)
     free(program);
 }
 
-bool confine_files(enum role role)
+enum layer_result confine_files(enum role role)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+
+    if (version < 0)
+        return errno == ENOSYS || errno == EOPNOTSUPP ? LAYER_ABSENT : LAYER_FAILED;
+
     /* Versions 2, 3 and 5 each added a right to the first thirteen. */
     unsigned rights = 13U + (version >= 2) + (version >= 3) + (version >= 5);
     uint64_t network = role == ROLE_SIGNER ? NETWORK_BIND | NETWORK_CONNECT : NETWORK_BIND;
@@ -88,25 +93,45 @@ bool confine_files(enum role role)
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &scope, sizeof(scope), 0);
 
     if (ruleset < 0)
-        return false;
+        return LAYER_FAILED;
     if (confine_is_instrumented())
         allow_instruments(ruleset, scope.files);
 
     bool restricted = syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
 
-    close(ruleset);
-    return restricted;
+    file_close(ruleset);
+    return restricted ? LAYER_HOLDS : LAYER_FAILED;
 }
 
-void confine(enum role role)
+static bool fail(const char *layer, struct diag *diag)
 {
-    layers.no_capabilities = drop_capabilities();
-    layers.no_new_privs = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+    diag_errno(diag, "cannot confine egressd with %s", layer);
+    return diag_prefix(diag,
+                       "refusing to run unconfined without \"confine\": false in egressd.json");
+}
+
+static bool note(enum layer_result result, bool *holds)
+{
+    *holds = result == LAYER_HOLDS;
+    return result != LAYER_FAILED;
+}
+
+bool confine(enum role role, struct diag *diag)
+{
+    if (!(layers.no_capabilities = drop_capabilities()))
+        return fail("no-capabilities", diag);
+    if (!(layers.no_new_privs = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0))
+        return fail("no-new-privs", diag);
     /* Not being dumpable also keeps the user's other processes out of this one's memory. */
     layers.no_core_dumps = setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0 &&
                            prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) == 0;
-    layers.landlock = role != ROLE_SUPERVISOR && confine_files(role);
-    layers.seccomp = confine_calls(role);
+    if (!layers.no_core_dumps)
+        return fail("no-core-dumps", diag);
+    if (role == ROLE_LAUNCHER)
+        return true;
+    if (role != ROLE_SUPERVISOR && !note(confine_files(role), &layers.landlock))
+        return fail("landlock", diag);
+    return note(confine_calls(role), &layers.seccomp) || fail("seccomp", diag);
 }
 
 json_t *confine_layers(void)

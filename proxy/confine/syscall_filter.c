@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -100,17 +101,30 @@ static bool restrain_supervisor(scmp_filter_ctx filter)
            (confine_is_instrumented() || add_each(filter, SCMP_ACT_ERRNO(EPERM), "ptrace"));
 }
 
-bool confine_calls(enum role role)
+/* A kernel that has filters gets as far as reading this one, which is not there. */
+static bool kernel_lacks_filters(void)
+{
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, NULL, 0, 0) != 0 &&
+           (errno == EINVAL || errno == ENOSYS);
+}
+
+enum layer_result confine_calls(enum role role)
 {
     scmp_filter_ctx filter =
         must(seccomp_init(role == ROLE_SUPERVISOR ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS)));
 
     /* Older kernels otherwise slow a filtered process down, to guard it from code that it runs. */
     seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
+    seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
 
     bool built = role == ROLE_SUPERVISOR ? restrain_supervisor(filter) : allow_child(filter, role);
-    bool loaded = built && seccomp_load(filter) == 0;
+    int error = built ? -seccomp_load(filter) : EINVAL;
 
     seccomp_release(filter);
-    return loaded;
+    if (!error)
+        return LAYER_HOLDS;
+    if (kernel_lacks_filters())
+        return LAYER_ABSENT;
+    errno = error;
+    return LAYER_FAILED;
 }

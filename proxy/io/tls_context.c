@@ -75,7 +75,7 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
     return 1;
 }
 
-static bool load_roots(SSL_CTX *context, const char *path, struct diag *diag)
+bool tls_trust_file(SSL_CTX *context, const char *path, struct diag *diag)
 {
     if (access(path, R_OK) != 0)
         return diag_errno(diag, "cannot read the trusted roots in %s", path);
@@ -96,18 +96,25 @@ static void load_system_roots(SSL_CTX *context)
     ERR_clear_error();
 }
 
-static void set_up_origin(SSL_CTX *context)
+void tls_trust_system(SSL_CTX *context)
 {
     X509_VERIFY_PARAM *checks = SSL_CTX_get0_param(context);
 
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     /* Whatever the user named as trusted is an anchor, be it a root or not. */
     X509_VERIFY_PARAM_set_flags(checks, X509_V_FLAG_PARTIAL_CHAIN);
-    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    /* A name counts only among the alternative names (RFC 9525 section 2). */
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+    load_system_roots(context);
+}
+
+static void set_up_origin(SSL_CTX *context)
+{
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL |
                                                 SSL_SESS_CACHE_NO_AUTO_CLEAR);
     SSL_CTX_sess_set_new_cb(context, keep_session);
-    load_system_roots(context);
+    tls_trust_system(context);
 }
 
 struct tls *tls_new(char *const *root_files, size_t root_file_count, struct diag *diag)
@@ -123,7 +130,7 @@ struct tls *tls_new(char *const *root_files, size_t root_file_count, struct diag
     set_up_front(tls->front);
     set_up_origin(tls->origin);
     for (size_t i = 0; i < root_file_count; i++)
-        if (!load_roots(tls->origin, root_files[i], diag))
+        if (!tls_trust_file(tls->origin, root_files[i], diag))
             goto failed;
     return tls;
 failed:

@@ -14,6 +14,10 @@ enum alpn { ALPN_NONE, ALPN_HTTP1, ALPN_H2, ALPN_EITHER };
 struct tls *tls_new(char *const *root_files, size_t root_file_count, struct diag *diag);
 void tls_free(struct tls *tls);
 
+/* The same trust, for a context of another library: the system's roots, and then each file. */
+void tls_trust_system(SSL_CTX *context);
+bool tls_trust_file(SSL_CTX *context, const char *path, struct diag *diag);
+
 /* The server's side of a handshake, still without a certificate, which will choose `protocol`. */
 SSL *tls_accept(const struct tls *tls, enum alpn protocol);
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "proxy/supervisor/helper.h"
 #include "proxy/supervisor/spawn.h"
 #include "proxy/worker/main_thread.h"
 
@@ -117,7 +118,8 @@ static void on_link_broken(struct proxy_link *link)
         kill(supervisor->children.proxy.pid, SIGKILL);
 }
 
-static void report_end(struct supervisor *supervisor, const char *name, int status)
+static void report_end(struct supervisor *supervisor, const char *name, int status,
+                       const char *outcome)
 {
     struct diag diag;
 
@@ -130,7 +132,7 @@ static void report_end(struct supervisor *supervisor, const char *name, int stat
         supervisor_fail(supervisor, diag.text);
     else if (!supervisor->failed)
         supervisor_report(supervisor, "crash", "%s%s", diag.text,
-                          supervisor->phase == PHASE_SERVING ? "; starting another" : "");
+                          supervisor->phase == PHASE_SERVING ? outcome : "");
 }
 
 static void bury_proxy(struct children *children, int status)
@@ -140,7 +142,7 @@ static void bury_proxy(struct children *children, int status)
     children->proxy.pid = 0;
     message_channel_poll(supervisor->link.channel);
     if (status != 0 || supervisor->phase != PHASE_STOPPING)
-        report_end(supervisor, "proxy process", status);
+        report_end(supervisor, "proxy process", status, "; starting another");
     logger_set_serving(supervisor->logger, false);
     proxy_link_close(&supervisor->link);
     if (supervisor->phase != PHASE_STOPPING)
@@ -153,7 +155,7 @@ static void bury_signer(struct children *children, int status)
 {
     children->signer.pid = 0;
     if (status != 0)
-        report_end(children->supervisor, "signer", status);
+        report_end(children->supervisor, "signer", status, "; starting another");
     child_restart_later(&children->signer);
 }
 
@@ -176,6 +178,9 @@ void children_reap(struct children *children)
             bury_signer(children, status);
         else if (pid == children->candidate.pid)
             children->candidate.pid = 0;
+        else if (helper_launcher_ended(pid))
+            report_end(children->supervisor, "launcher", status,
+                       "; no webhook can be sent until egressd is restarted");
     }
     children_stop_if_alone(children);
 }

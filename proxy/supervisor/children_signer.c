@@ -31,8 +31,10 @@ static int run_signer(const struct supervisor *supervisor, int reporting, const 
 
     ca_free(&ca);
     close(state->fd);
-    if (signer && supervisor->config->confined)
-        confine(ROLE_SIGNER);
+    if (signer && supervisor->config->confined && !confine(ROLE_SIGNER, &diag)) {
+        signer_free(signer);
+        signer = NULL;
+    }
 
     json_t *report = signer ? json_pack("{so}", "confinement", confine_layers())
                             : message_error("%s", diag.text);

@@ -11,6 +11,7 @@
 #include "common/control/socket.h"
 #include "common/text.h"
 #include "proxy/confine/confine.h"
+#include "proxy/supervisor/helper.h"
 #include "proxy/supervisor/system_service.h"
 #include "secrets/leak_patterns.h"
 
@@ -268,10 +269,9 @@ static void start(struct supervisor *supervisor, const struct service_user *user
     host_watch_open(&supervisor->watch, supervisor, vital);
     registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, vital);
     registry_reload_others(&supervisor->registry, others);
-    if (!service_become(user, &diag))
+    if (!service_become(user, &diag) ||
+        (supervisor->config->confined && !confine(ROLE_SUPERVISOR, &diag)))
         completion_fail(vital, diag.text);
-    if (supervisor->config->confined)
-        confine(ROLE_SUPERVISOR);
     if (vital->faults)
         supervisor_fail(supervisor, vital->fault.text);
     else
@@ -295,6 +295,7 @@ static void finish(struct supervisor *supervisor)
         close(supervisor->signals);
     }
     logger_close(supervisor->logger);
+    helper_stop_launcher();
     buffer_free(&supervisor->leak_patterns);
     loop_free(supervisor->loop);
     close(supervisor->lock);
@@ -322,6 +323,7 @@ bool supervisor_run(struct state *state, struct config *config, struct diag *dia
     children_init(&supervisor.children, &supervisor);
     supervisor.failed =
         !catch_signals(&supervisor, diag) || !service_hand_over(&user, state, diag) ||
+        !helper_start_launcher(supervisor.loop, &user, config->confined, diag) ||
         !registry_open(&supervisor.registry, diag) || !open_log(&supervisor, diag) ||
         !proxy_link_open(&supervisor.link, supervisor.loop, diag);
     if (!supervisor.failed) {

@@ -177,9 +177,8 @@ int main_thread_run(const struct settings *settings, bool confined, int supervis
     struct main_thread thread = {.settings = settings,
                                  .workers = workers_new(settings, log_queue_fds, &diag)};
 
-    if (thread.workers && confined)
-        confine(ROLE_PROXY);
-    if (!thread.workers || !workers_start(thread.workers, &diag)) {
+    if (!thread.workers || (confined && !confine(ROLE_PROXY, &diag)) ||
+        !workers_start(thread.workers, &diag)) {
         message_send(supervisor, message_error("%s", diag.text), NULL, 0);
         _exit(EXIT_FAILURE);
     }

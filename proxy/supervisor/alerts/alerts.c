@@ -238,8 +238,6 @@ static struct active_alert *active_alert_new(struct alerts *alerts, const struct
 
     *active = (struct active_alert){.alert = *alert, .hosts.fd = -1};
     active->outbox = outbox_new(&alerts->post, &active->alert);
-    if (alert->webhook[0])
-        webhooks_prepare(alerts->post.webhooks);
     if (alert->kind != ALERT_NEW_HOST ||
         seen_hosts_load(&active->hosts, alerts->ancestor_cache->state, alert, diag))
         return active;
@@ -309,7 +307,7 @@ struct alerts *alerts_new(struct loop *loop, struct ancestor_cache *ancestor_cac
 {
     struct alerts *alerts = xcalloc(1, sizeof(*alerts));
 
-    alerts->post = (struct outbox_shared){loop, webhooks_new(loop, settings), write, context};
+    alerts->post = (struct outbox_shared){loop, settings, write, context};
     alerts->ancestor_cache = ancestor_cache;
     timer_init(&alerts->poll, loop, poll_time_came);
     return alerts;
@@ -327,6 +325,5 @@ void alerts_close(struct alerts *alerts)
             loop_turn(alerts->post.loop, true);
     timer_stop(&alerts->poll);
     free_all_but(alerts->active_alerts, alerts->count, NULL, 0);
-    webhooks_free(alerts->post.webhooks);
     free(alerts);
 }

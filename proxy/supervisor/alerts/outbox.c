@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/text.h"
+#include "proxy/supervisor/alerts/chat_message.h"
 
 enum {
     GATHER_MS = 200,
@@ -17,7 +18,8 @@ enum {
     NOTICE_MAX = 768,
     QUEUED_MAX = 8,
     ATTEMPTS = 3,
-    RETRY_MS = 1000, /* times the square of the attempts made */
+    INVITED_ATTEMPTS = 10, /* while the receiver says when to come back */
+    RETRY_MS = 1000,       /* times the square of the attempts made */
 };
 
 struct notice {
@@ -37,7 +39,7 @@ struct outbox {
     char *bodies[QUEUED_MAX]; /* for the webhook, oldest first */
     size_t body_count;
     int attempts;
-    struct webhook *call;
+    struct helper_job *call;
     struct timer retry;
 };
 
@@ -63,17 +65,20 @@ static void drop_body(struct outbox *outbox)
 
 static void call_webhook(struct timer *timer);
 
-static void call_ended(void *context, const char *error, bool worth_retrying)
+static void call_ended(void *context, const struct message *reply)
 {
     struct outbox *outbox = context;
+    struct webhook_result result = webhook_result(outbox->alert->webhook, reply);
+    int64_t pause_ms = (int64_t)RETRY_MS * outbox->attempts * outbox->attempts;
 
     outbox->call = NULL;
-    if (error && worth_retrying && outbox->attempts < ATTEMPTS) {
-        timer_set(&outbox->retry, (int64_t)RETRY_MS * outbox->attempts * outbox->attempts);
+    if (result.worth_retrying &&
+        outbox->attempts < (result.retry_after_ms ? INVITED_ATTEMPTS : ATTEMPTS)) {
+        timer_set(&outbox->retry, result.retry_after_ms ? result.retry_after_ms : pause_ms);
         return;
     }
-    if (error)
-        report_failure(outbox, error);
+    if (!result.delivered)
+        report_failure(outbox, result.error.text);
     drop_body(outbox);
     call_webhook(&outbox->retry);
 }
@@ -85,40 +90,17 @@ static void call_webhook(struct timer *timer)
     if (outbox->body_count == 0)
         return;
     outbox->attempts++;
-    outbox->call = webhook_post(outbox->post->webhooks, outbox->alert->webhook,
+    outbox->call = webhook_post(outbox->post->loop, outbox->post->settings, outbox->alert->webhook,
                                 slice_of(outbox->bodies[0]), call_ended, outbox);
-}
-
-/* Slack gives these three a meaning, such as a link or a mention of everyone. */
-static void append_for_slack(struct buffer *out, const char *text)
-{
-    for (; *text; text++) {
-        if (*text == '&')
-            buffer_append(out, SLICE("&amp;"));
-        else if (*text == '<')
-            buffer_append(out, SLICE("&lt;"));
-        else if (*text == '>')
-            buffer_append(out, SLICE("&gt;"));
-        else
-            buffer_append_byte(out, *text);
-    }
 }
 
 static void queue_body(struct outbox *outbox, struct slice text)
 {
-    struct buffer body = {0};
-
     if (outbox->body_count == QUEUED_MAX) {
         report_failure(outbox, "too many are waiting");
         return;
     }
-    /* A preview of a link would have the chat service visit the host that was just blocked. */
-    buffer_append(&body, SLICE("{\"mrkdwn\":false,\"unfurl_links\":false,\"unfurl_media\":false,"
-                               "\"text\":"));
-    text_json(&body, text);
-    buffer_append_byte(&body, '}');
-    outbox->bodies[outbox->body_count++] = xstrdup(buffer_text(&body));
-    buffer_free(&body);
+    outbox->bodies[outbox->body_count++] = chat_message(outbox->alert->webhook, text);
     if (outbox->body_count == 1)
         call_webhook(&outbox->retry);
 }
@@ -156,7 +138,7 @@ static void deliver(const struct outbox *outbox, const struct notice *notice, ui
     if (outbox->alert->syslog)
         send_to_syslog(line);
     buffer_append(message, buffer_length(message) ? SLICE("\n") : SLICE("egressd: "));
-    append_for_slack(message, line);
+    buffer_append(message, slice_of(line));
     free(line);
 }
 
@@ -244,7 +226,7 @@ struct outbox *outbox_new(const struct outbox_shared *post, const struct alert *
 void outbox_free(struct outbox *outbox)
 {
     if (outbox->call)
-        webhook_cancel(outbox->call);
+        helper_cancel(outbox->call);
     if (outbox->body_count)
         report_failure(outbox, "the alert or the daemon ended first");
     while (outbox->body_count)

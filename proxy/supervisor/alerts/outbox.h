@@ -13,7 +13,7 @@ typedef void alert_writer(void *context, const struct record *record);
 /* What all outboxes share. */
 struct outbox_shared {
     struct loop *loop;
-    struct webhooks *webhooks;
+    const struct settings *settings;
     alert_writer *write;
     void *context;
 };

@@ -1,162 +1,141 @@
 #include "proxy/supervisor/metrics/server.h"
 
-#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-enum { REQUEST_MAX = 8192, CLIENT_MS = 10000, ACCEPT_PAUSE_MS = 200 };
-
-struct scraper {
-    struct metrics_port *port;
-    int fd; /* -1 if the slot is free */
-    int64_t since_ms;
-    struct event ready;
-    struct buffer request, response;
-};
+enum { REQUEST_MAX = 8192, SILENCE_S = 10, ACCEPT_PAUSE_MS = 200 };
 
 struct metrics_port {
     struct loop *loop;
-    int fd;
-    struct event incoming;
-    struct timer pause;
+    struct evhttp *http;
+    struct evconnlistener *listener;
     metrics_page *page;
     void *context;
-    struct scraper scrapers[METRICS_CLIENTS_MAX];
+
+    /* libevent 2.1 puts no bound on connections, so they are listed here, oldest first. */
+    struct evhttp_connection *clients[METRICS_CLIENTS_MAX];
+    size_t client_count;
+    struct bufferevent *newest; /* of a connection that is not listed yet */
+    struct task list_newest;
 };
 
-static void scraper_close(struct scraper *scraper)
-{
-    if (scraper->fd < 0)
-        return;
-    event_del(&scraper->ready);
-    close(scraper->fd);
-    buffer_free(&scraper->request);
-    buffer_free(&scraper->response);
-    scraper->fd = -1;
-}
+/* Not in the port, since evhttp keeps the argument of its listener's callbacks for itself. */
+static struct {
+    struct timer timer;
+    struct evconnlistener *listener;
+} accept_pause;
 
-static const char *phrase(unsigned status)
+static void respond(struct evhttp_request *request, void *argument)
 {
-    switch (status) {
-    case 200:
-        return "OK";
-    case 404:
-        return "Not Found";
-    case 405:
-        return "Method Not Allowed";
-    default:
-        return "Service Unavailable";
-    }
-}
-
-static void respond(struct scraper *scraper)
-{
-    struct slice line = buffer_slice(&scraper->request);
-    struct slice method = slice_split(&line, ' '), target = slice_split(&line, ' ');
-    bool head = slice_equals(method, SLICE("HEAD"));
+    const struct metrics_port *port = argument;
+    enum evhttp_cmd_type method = evhttp_request_get_command(request);
+    struct evkeyvalq *fields = evhttp_request_get_output_headers(request);
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     struct buffer body = {0};
-    unsigned status = 405;
+    unsigned status = HTTP_BADMETHOD;
+    char length[24];
 
-    if (head || slice_equals(method, SLICE("GET")))
-        status = scraper->port->page(scraper->port->context, slice_split(&target, '?'), &body);
-    buffer_printf(&scraper->response,
-                  "HTTP/1.1 %u %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-                  "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-                  status, phrase(status), buffer_length(&body));
-    if (!head)
-        buffer_append(&scraper->response, buffer_slice(&body));
+    if (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)
+        status = port->page(port->context, slice_of(path), &body);
+    snprintf(length, sizeof(length), "%zu", buffer_length(&body));
+    evhttp_add_header(fields, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+    evhttp_add_header(fields, "Content-Length", length);
+    evhttp_add_header(fields, "Allow", "GET, HEAD");
+    evhttp_add_header(fields, "Connection", "close");
+    if (method == EVHTTP_REQ_GET)
+        evbuffer_add(evhttp_request_get_output_buffer(request), buffer_text(&body),
+                     buffer_length(&body));
+    evhttp_send_reply(request, (int)status, NULL, NULL);
     buffer_free(&body);
 }
 
-/* Both return false when the connection is over. */
-static bool read_request(struct scraper *scraper)
-{
-    struct buffer *request = &scraper->request;
-    size_t room = REQUEST_MAX - buffer_length(request);
-    ssize_t got = recv(scraper->fd, buffer_reserve(request, room), room, 0);
-
-    if (got <= 0)
-        return got < 0 && errno == EAGAIN;
-    buffer_commit(request, (size_t)got);
-
-    const char *text = buffer_text(request);
-
-    if (!strstr(text, "\n\r\n") && !strstr(text, "\n\n"))
-        return buffer_length(request) < REQUEST_MAX;
-    respond(scraper);
-    return true;
-}
-
-static bool write_response(struct scraper *scraper)
-{
-    struct slice rest = buffer_slice(&scraper->response);
-    ssize_t sent = send(scraper->fd, rest.data, rest.length, MSG_NOSIGNAL);
-
-    if (sent < 0)
-        return errno == EAGAIN;
-    buffer_consume(&scraper->response, (size_t)sent);
-    return (size_t)sent < rest.length;
-}
-
-static void scraper_ready(evutil_socket_t fd, short what, void *argument);
-
-static void scraper_wait(struct scraper *scraper)
-{
-    event_assign(&scraper->ready, loop_base(scraper->port->loop), scraper->fd,
-                 buffer_length(&scraper->response) ? EV_WRITE : EV_READ, scraper_ready, scraper);
-    event_add(&scraper->ready, &(struct timeval){.tv_sec = CLIENT_MS / 1000});
-}
-
-static void scraper_ready(evutil_socket_t fd, short what, void *argument)
-{
-    struct scraper *scraper = argument;
-
-    (void)fd;
-    if (!(what & EV_TIMEOUT) && (what & EV_READ ? read_request(scraper) : write_response(scraper)))
-        scraper_wait(scraper);
-    else
-        scraper_close(scraper);
-}
-
-static void client_arrived(evutil_socket_t listener, short what, void *argument)
+static void on_closed(struct evhttp_connection *connection, void *argument)
 {
     struct metrics_port *port = argument;
-    struct scraper *scraper = port->scrapers;
-    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    size_t kept = 0;
 
-    (void)what;
-    if (fd < 0) {
-        if (errno != EAGAIN) {
-            event_del(&port->incoming);
-            timer_set(&port->pause, ACCEPT_PAUSE_MS);
-        }
-        return;
-    }
-    for (size_t i = 1; i < METRICS_CLIENTS_MAX && scraper->fd >= 0; i++)
-        if (port->scrapers[i].fd < 0 || port->scrapers[i].since_ms < scraper->since_ms)
-            scraper = &port->scrapers[i];
-    scraper_close(scraper);
-    *scraper = (struct scraper){.port = port, .fd = fd, .since_ms = loop_now_ms(port->loop)};
-    scraper_wait(scraper);
+    for (size_t i = 0; i < port->client_count; i++)
+        if (port->clients[i] != connection)
+            port->clients[kept++] = port->clients[i];
+    port->client_count = kept;
 }
 
-static void pause_ended(struct timer *timer)
+/* evhttp has by now made the connection, which is the argument of the stream's callbacks. */
+static void list_newest(struct task *task)
 {
-    event_add(&CONTAINER_OF(timer, struct metrics_port, pause)->incoming, NULL);
+    struct metrics_port *port = CONTAINER_OF(task, struct metrics_port, list_newest);
+    void *connection = NULL;
+
+    if (!port->newest)
+        return;
+    bufferevent_getcb(port->newest, NULL, NULL, NULL, &connection);
+    bufferevent_decref(port->newest);
+    port->newest = NULL;
+    if (!connection)
+        return;
+    if (port->client_count == METRICS_CLIENTS_MAX) {
+        struct evhttp_connection *oldest = port->clients[0];
+
+        on_closed(oldest, port);
+        evhttp_connection_free(oldest);
+    }
+    port->clients[port->client_count++] = connection;
+    evhttp_connection_set_closecb(connection, on_closed, port);
+}
+
+static struct bufferevent *on_accepted(struct event_base *base, void *argument)
+{
+    struct metrics_port *port = argument;
+
+    list_newest(&port->list_newest);
+    port->newest = must(bufferevent_socket_new(base, -1, 0));
+    /* evhttp goes on reading while it writes a response. */
+    bufferevent_setwatermark(port->newest, EV_READ, 0, (size_t)2 * REQUEST_MAX);
+    bufferevent_incref(port->newest);
+    loop_defer(port->loop, &port->list_newest);
+    return port->newest;
+}
+
+static void on_accept_failed(struct evconnlistener *listener, void *http)
+{
+    (void)http;
+    evconnlistener_disable(listener);
+    accept_pause.listener = listener;
+    timer_set(&accept_pause.timer, ACCEPT_PAUSE_MS);
+}
+
+static void on_pause_ended(struct timer *timer)
+{
+    (void)timer;
+    evconnlistener_enable(accept_pause.listener);
 }
 
 struct metrics_port *metrics_port_new(struct loop *loop, int fd, metrics_page *page, void *context)
 {
     struct metrics_port *port = xmalloc(sizeof(*port));
 
-    *port = (struct metrics_port){.loop = loop, .fd = fd, .page = page, .context = context};
-    for (size_t i = 0; i < METRICS_CLIENTS_MAX; i++)
-        port->scrapers[i].fd = -1;
     evutil_make_socket_nonblocking(fd);
-    timer_init(&port->pause, loop, pause_ended);
-    event_assign(&port->incoming, loop_base(loop), fd, EV_READ | EV_PERSIST, client_arrived, port);
-    event_add(&port->incoming, NULL);
+    *port = (struct metrics_port){
+        .loop = loop,
+        .http = must(evhttp_new(loop_base(loop))),
+        .listener = must(evconnlistener_new(loop_base(loop), NULL, NULL,
+                                            LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd)),
+        .page = page,
+        .context = context,
+        .list_newest.run = list_newest,
+    };
+    timer_init(&accept_pause.timer, loop, on_pause_ended);
+    evhttp_set_max_headers_size(port->http, REQUEST_MAX);
+    evhttp_set_max_body_size(port->http, REQUEST_MAX);
+    evhttp_set_timeout(port->http, SILENCE_S);
+    evhttp_set_bevcb(port->http, on_accepted, port);
+    evhttp_set_gencb(port->http, respond, port);
+    evconnlistener_set_error_cb(port->listener, on_accept_failed);
+    must(evhttp_bind_listener(port->http, port->listener));
     return port;
 }
 
@@ -164,10 +143,9 @@ void metrics_port_free(struct metrics_port *port)
 {
     if (!port)
         return;
-    for (size_t i = 0; i < METRICS_CLIENTS_MAX; i++)
-        scraper_close(&port->scrapers[i]);
-    event_del(&port->incoming);
-    timer_stop(&port->pause);
-    close(port->fd);
+    list_newest(&port->list_newest);
+    loop_cancel(port->loop, &port->list_newest);
+    timer_stop(&accept_pause.timer);
+    evhttp_free(port->http);
     free(port);
 }

@@ -1,4 +1,4 @@
-/* The small HTTP server behind --metrics: one GET on each connection. */
+/* The port behind --metrics, served by evhttp: one GET on each connection. One for the process. */
 #pragma once
 
 #include "common/buffer.h"

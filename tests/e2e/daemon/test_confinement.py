@@ -1,4 +1,4 @@
-"""The daemon's processes as the kernel sees them. tests/unit/proxy/confine/test_confine.c tries each call."""
+"""The daemon's processes as the kernel sees them. The unit test test_confine.c tries each call."""
 
 import os
 import shutil
@@ -104,3 +104,29 @@ def test_the_control_socket_refuses_another_user_whatever_the_modes(proxy, other
     with socket.socket(socket.AF_UNIX) as idle:
         idle.connect(str(path))
         assert proxy.ctl_json("status")["running"]
+
+
+def failing(call, error):
+    """A wrapper under which that system call fails, in every process of the daemon."""
+    return ("strace", "--follow-forks", "--daemonize", "--output=/dev/null", f"--trace={call}",
+            f"--inject={call}:error={error}")
+
+
+NO_LEAK_CHECK = {"ASAN_OPTIONS": "detect_leaks=0"}  # it cannot run in a traced process
+
+
+@pytest.mark.parametrize("call, error, layer", [
+    ("capset", "EPERM", "no-capabilities"), ("seccomp", "ENOMEM:when=2+", "seccomp"),
+    ("landlock_create_ruleset", "EPERM", "landlock"),
+    ("landlock_restrict_self", "E2BIG", "landlock"),
+])
+def test_a_layer_that_fails_stops_the_start(egress, call, error, layer):
+    done = run(*failing(call, error), *egress.command(), status=1, env=NO_LEAK_CHECK)
+    assert f"cannot confine egressd with {layer}" in done.stderr and "ready" not in done.stderr
+    egress.start(wrapper=failing(call, error), settings={"confine": False}, env=NO_LEAK_CHECK)
+
+
+def test_a_layer_that_the_kernel_lacks_is_left_out(egress):
+    egress.start(wrapper=failing("landlock_create_ruleset", "ENOSYS"), env=NO_LEAK_CHECK)
+    layers = egress.ctl_json("status")["confinement"]["proxy"]
+    assert "seccomp" in layers and "landlock" not in layers

@@ -35,7 +35,7 @@ def draft(subject, issuer, key, days_left=30):
 
 class Authority:
     """`path` is its own certificate. The first label of a name can ask for a faulty leaf:
-    expired, self-signed or misnamed."""
+    expired, self-signed, misnamed or subject-only."""
 
     def __init__(self, folder, name="Test Origins CA"):
         folder.mkdir()
@@ -55,9 +55,13 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         issuer, signer = ("origin", key) if fault == "self-signed" else (self.name, self.key)
         named = alternative("someone-else.test" if fault == "misnamed" else name)
+        if fault == "subject-only":
+            leaf = draft(name, issuer, key)
+        else:
+            leaf = (draft("origin", issuer, key, -1 if fault == "expired" else 30)
+                    .add_extension(x509.SubjectAlternativeName([named]), False))
         certificate = (
-            draft("origin", issuer, key, -1 if fault == "expired" else 30)
-            .add_extension(x509.SubjectAlternativeName([named]), False)
+            leaf
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
                            False)
             .sign(signer, hashes.SHA256()))

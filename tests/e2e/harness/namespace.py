@@ -125,7 +125,7 @@ def install_programs(build, work):
         share_coverage_counts(build, work / "bin")
         return
     (work / "bin/egressd-data").symlink_to("../data")
-    for name in ("egressd", "egressctl"):
+    for name in ("egressd", "egressctl", "egressd-helper"):
         if (build / name).exists():
             shutil.copyfile(build / name, work / "bin" / name)
             (work / "bin" / name).chmod(0o755)

@@ -14,7 +14,7 @@ from harness import PATIENCE, ROOT, run
 from harness.network import network
 
 MAKE = ("make", "--silent", "-C", os.environ["EGRESS_BUILD"], "-o", "Makefile", "-o", "egressd",
-        "-o", "egressctl", "-o", "all-am")  # -o keeps it from compiling
+        "-o", "egressctl", "-o", "egressd-helper", "-o", "all-am")  # -o keeps it from compiling
 
 
 @pytest.fixture(scope="module")

@@ -80,15 +80,21 @@ static void stay_free(enum role role)
     (void)role;
 }
 
+static void every_layer(enum role role)
+{
+    if (!confine(role, NULL))
+        abort();
+}
+
 static void only_seccomp(enum role role)
 {
-    if (!confine_calls(role))
+    if (confine_calls(role) != LAYER_HOLDS)
         abort();
 }
 
 static void only_landlock(enum role role)
 {
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || !confine_files(role))
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || confine_files(role) != LAYER_HOLDS)
         abort();
 }
 
@@ -111,14 +117,14 @@ static bool works(bool (*probe)(void), void (*restrain)(enum role role), enum ro
 static void expect(bool (*probe)(void), bool supervisor, bool proxy, bool signer)
 {
     assert_true(works(probe, stay_free, ROLE_SUPERVISOR));
-    assert_int_equal(works(probe, confine, ROLE_SUPERVISOR), supervisor);
-    assert_int_equal(works(probe, confine, ROLE_PROXY), proxy);
-    assert_int_equal(works(probe, confine, ROLE_SIGNER), signer);
+    assert_int_equal(works(probe, every_layer, ROLE_SUPERVISOR), supervisor);
+    assert_int_equal(works(probe, every_layer, ROLE_PROXY), proxy);
+    assert_int_equal(works(probe, every_layer, ROLE_SIGNER), signer);
 }
 
 TEST(either_layer_alone_keeps_the_key_closed)
 {
-    assert_true(works(read_key, confine, ROLE_SUPERVISOR));
+    assert_true(works(read_key, every_layer, ROLE_SUPERVISOR));
     for (enum role role = ROLE_PROXY; role <= ROLE_SIGNER; role++) {
         /* An instrumented build leaves files to Landlock. */
         assert_int_equal(works(read_key, only_seccomp, role), confine_is_instrumented());
@@ -145,7 +151,7 @@ TEST(no_role_runs_or_traces_a_program)
 TEST(no_child_signals_or_makes_a_process)
 {
     expect(reach_parent, true, false, false);
-    assert_true(works(make_thread, confine, ROLE_PROXY));
+    assert_true(works(make_thread, every_layer, ROLE_PROXY));
     if (!confine_is_instrumented())
         expect(make_process, true, false, false);
 }
