@@ -5,13 +5,15 @@
 
 #include <stdatomic.h>
 
+#include "proxy/io/share.h"
 #include "rules/judge.h"
 
 /* What outlives the snapshots of one sandbox. */
 struct sandbox_runtime {
-    atomic_size_t clients;      /* its open connections */
-    atomic_size_t flows;        /* its requests and tunnels, each of which may dial */
-    atomic_size_t stream_bytes; /* the memory that its open HTTP/2 requests take */
+    atomic_size_t clients;                 /* its open connections */
+    atomic_size_t flows;                   /* its requests and tunnels, each of which may dial */
+    atomic_size_t stream_bytes;            /* the memory that its open HTTP/2 requests take */
+    atomic_size_t used[PROCESS_RESOURCES]; /* by its shares on all workers */
     struct usage_counters *account;
     _Atomic(struct synthetic_addresses *)
         synthetic_addresses; /* NULL until it has a DNS or transparent listener */
