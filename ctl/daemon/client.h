@@ -10,9 +10,13 @@
  *            up), a "policy" and "secrets" (objects; both may be left out). "listeners" gives the
  *            kind of each descriptor sent: "proxy", "transparent", "dns-udp", "dns-tcp" or
  *            "packets", bound and listening. The reply, {"name": ...}, comes when every worker
- *            serves it. The sandbox and its folder last as long as this connection.
- *   detach   Cuts the flows of this connection's sandbox, and replies when their records are in
- *            the log. The folder stays, so that its usage can be read, until the connection ends.
+ *            serves it. The sandbox and its folder last as long as this connection. If the daemon
+ *            ends first, a folder that the run holds with flock() stays, and "resume" takes it up.
+ *            With "notices", one more descriptor is a socket on which the run is told
+ *            {"op": "limit-spent"} and {"op": "removed"}.
+ *   detach   Cuts the flows of this connection's sandbox, and replies with run_counts_totals() when
+ *            their records are in the log. The folder stays, so that its usage can be read, until
+ *            the connection ends.
  *   packets  Hands in the one descriptor sent, from nflog_open(), for the "packet_group" of
  *            "sandbox". The daemon can bind that group itself only while it starts as root.
  *

@@ -11,6 +11,7 @@
  *   timed-out  The command's time is over.
  * From outside:
  *   start      The daemon serves the listeners: set these further "variables", and run the command.
+ *   end        Act as if the command's time were over.
  *   signal     Send the signal of this "number" to the command, or to its whole "group". */
 
 /* Drops the reference. */

@@ -101,22 +101,6 @@ static void reap(struct running_command *running, int signals)
     }
 }
 
-static void pass_signal(struct running_command *running)
-{
-    struct message message;
-    int number = 0, group = 0;
-
-    if (!jail_channel_receive(running->channel, &message)) {
-        end(running, EXIT_SIGNAL_BASE + SIGKILL);
-        return;
-    }
-    running->stop_told = false;
-    json_unpack(message.json, "{sisb}", "number", &number, "group", &group);
-    if (!group || kill(-running->command, number) != 0)
-        kill(running->command, number);
-    message_free(&message);
-}
-
 static void time_out(struct running_command *running)
 {
     if (running->timed_out) {
@@ -128,6 +112,26 @@ static void time_out(struct running_command *running)
     kill(-1, SIGTERM);
     kill(-1, SIGCONT);
     tell(running, "timed-out");
+}
+
+static void pass_signal(struct running_command *running)
+{
+    struct message message;
+    int number = 0, group = 0;
+
+    if (!jail_channel_receive(running->channel, &message)) {
+        end(running, EXIT_SIGNAL_BASE + SIGKILL);
+        return;
+    }
+    running->stop_told = false;
+    json_unpack(message.json, "{sisb}", "number", &number, "group", &group);
+    if (jail_channel_says(&message, "end")) {
+        if (!running->timed_out)
+            time_out(running);
+    } else if (!group || kill(-running->command, number) != 0) {
+        kill(running->command, number);
+    }
+    message_free(&message);
 }
 
 /* As poll() takes it. */

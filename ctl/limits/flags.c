@@ -49,15 +49,16 @@ static bool put_caps(const struct invocation *invocation, const char *prefix,
 bool limit_flags_apply_max(const struct invocation *invocation, json_t *policy,
                            int64_t *duration_ms, struct diag *diag)
 {
-    struct limit_set *set = must(limit_set_compile(NULL, NULL));
+    struct limit_set *set = must(limit_set_compile(json_object_get(policy, "limits"), NULL));
     bool ok = put_caps(invocation, "max-", NULL, WINDOW_NONE, set, diag);
+    const struct limit_scope *whole = limit_set_find(set, 0);
 
-    *duration_ms = -1;
-    if (ok && set->count) {
+    *duration_ms = whole && whole->caps[LIMIT_DURATION] != LIMIT_NONE
+                       ? (int64_t)whole->caps[LIMIT_DURATION]
+                       : -1;
+    json_object_del(policy, "limits");
+    if (set->count)
         json_object_set_new(policy, "limits", limit_set_to_json(set, true));
-        if (set->scopes[0].caps[LIMIT_DURATION] != LIMIT_NONE)
-            *duration_ms = (int64_t)set->scopes[0].caps[LIMIT_DURATION];
-    }
     limit_set_free(set);
     return ok;
 }

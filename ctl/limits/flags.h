@@ -7,8 +7,8 @@
 extern const struct flag limit_flags[];
 extern const struct flag limit_max_flags[];
 
-/* Reads the --max-* flags into the "limits" key of `policy`, a JSON object, if any was given.
- * `*duration_ms` gets --max-duration, or -1. False for a bad value. */
+/* Adds the --max-* flags to the "limits" key of `policy`, a valid one as JSON.
+ * `*duration_ms` gets the limit on its duration, or -1. False for a bad value. */
 bool limit_flags_apply_max(const struct invocation *invocation, json_t *policy,
                            int64_t *duration_ms, struct diag *diag);
 

@@ -93,15 +93,16 @@ static bool keep_named(json_t *changes, const struct invocation *invocation, str
     return true;
 }
 
-json_t *environment_changes(const struct invocation *invocation, const struct run_options *options,
-                            const struct trust_place *place, struct diag *diag)
+json_t *environment_changes(const struct run_options *options, const struct trust_place *place,
+                            struct diag *diag)
 {
     json_t *changes = must(json_object());
 
     drop_unwanted(changes);
     if (options->user.switched)
         introduce_user(changes, &options->user);
-    if (add_jail_variables(changes, options, place, diag) && keep_named(changes, invocation, diag))
+    if (add_jail_variables(changes, options, place, diag) &&
+        keep_named(changes, &options->flags, diag))
         return changes;
     json_decref(changes);
     return NULL;

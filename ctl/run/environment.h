@@ -9,8 +9,8 @@
 /* The changes to make to the caller's variables: a new object in which null removes one. It drops
  * the caller's proxy settings and credentials, and adds those for the jail's proxy and trust. NULL
  * if an --env flag is bad. */
-json_t *environment_changes(const struct invocation *invocation, const struct run_options *options,
-                            const struct trust_place *place, struct diag *diag);
+json_t *environment_changes(const struct run_options *options, const struct trust_place *place,
+                            struct diag *diag);
 
 /* Names the credentials that `changes` removes and no placeholder replaces, with the flags that
  * would make each work. */

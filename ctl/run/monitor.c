@@ -16,8 +16,9 @@ enum { SIGNALS = TERMINAL_POLL_COUNT, CHANNEL, DAEMON, POLL_COUNT };
 struct monitor {
     struct jail *jail;
     struct terminal *terminal;
+    struct attachment *attachment;
     struct ending ending;
-    bool asked_to_stop, ended;
+    bool asked_to_stop, asked_to_end, ended;
 };
 
 static const int watched_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
@@ -89,30 +90,46 @@ static void hear_jail(struct monitor *monitor)
 
     monitor->ended = !jail_channel_receive(monitor->jail->channel, &message);
     if (jail_channel_says(&message, "timed-out"))
-        monitor->ending.timed_out = true;
+        monitor->ending.timed_out = !monitor->asked_to_end;
     else if (jail_channel_says(&message, "stopped") &&
              (monitor->asked_to_stop || terminal_is_present(monitor->terminal)))
         suspend(monitor);
     message_free(&message);
 }
 
-static void report_lost_daemon(struct monitor *monitor)
+static void hear_daemon(struct monitor *monitor, bool readable)
 {
-    monitor->ending.daemon_lost = true;
-    terminal_release(monitor->terminal);
-    warning("the daemon has ended, so the command has no network from now on");
+    struct attachment_news news = attachment_attend(monitor->attachment, readable);
+
+    if (news.limit_spent && monitor->attachment->options->stop_at_limit &&
+        !monitor->ending.timed_out) {
+        monitor->asked_to_end = true;
+        jail_channel_send(monitor->jail->channel, json_pack("{ss}", "op", "end"), NULL, 0);
+    }
+    if (news.warning.text[0]) {
+        terminal_release(monitor->terminal);
+        warning("%s", news.warning.text);
+    }
 }
 
-static void relay(struct monitor *monitor, int signals, int daemon)
+/* Of two timeouts for poll(). */
+static int sooner(int a, int b)
+{
+    return a < 0 || (b >= 0 && b < a) ? b : a;
+}
+
+static void relay(struct monitor *monitor, int signals)
 {
     struct pollfd fds[POLL_COUNT] = {
         [SIGNALS] = {signals, POLLIN, 0},
         [CHANNEL] = {monitor->jail->channel, POLLIN, 0},
-        [DAEMON] = {daemon, POLLIN, 0},
     };
 
     while (!monitor->ended) {
-        if (poll(fds, POLL_COUNT, terminal_prepare(monitor->terminal, fds)) < 0)
+        int timeout = sooner(terminal_prepare(monitor->terminal, fds),
+                             attachment_prepare(monitor->attachment, &fds[DAEMON]));
+
+        if (poll(fds, POLL_COUNT, timeout) < 0)
             continue;
         if (!terminal_relay(monitor->terminal, fds))
             send_signal(monitor, SIGHUP, true);
@@ -120,10 +137,7 @@ static void relay(struct monitor *monitor, int signals, int daemon)
             pass_signal(monitor, signals);
         if (fds[CHANNEL].revents)
             hear_jail(monitor);
-        if (fds[DAEMON].revents) {
-            fds[DAEMON].fd = -1;
-            report_lost_daemon(monitor);
-        }
+        hear_daemon(monitor, fds[DAEMON].revents);
     }
 }
 
@@ -151,9 +165,9 @@ static int collect_status(struct jail *jail)
 /* The signals stay blocked afterwards: one that was meant for the command must not cost the caller
  * its exit status. */
 struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *variables,
-                           int daemon)
+                           struct attachment *attachment)
 {
-    struct monitor monitor = {.jail = jail, .terminal = terminal};
+    struct monitor monitor = {.jail = jail, .terminal = terminal, .attachment = attachment};
     struct pollfd unused[TERMINAL_POLL_COUNT];
     int signals = catch_signals();
 
@@ -164,7 +178,7 @@ struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t 
     terminal_prepare(terminal, unused); /* its modes, before the command can print */
     jail_channel_send(jail->channel, json_pack("{sssO}", "op", "start", "variables", variables),
                       NULL, 0);
-    relay(&monitor, signals, daemon);
+    relay(&monitor, signals);
     monitor.ending.status = collect_status(jail);
     terminal_release(terminal);
     close(signals);

@@ -8,9 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/store/sandbox.h"
+#include "ctl/cli/output.h"
 #include "ctl/jail/host_sockets.h"
 #include "ctl/jail/lockdown.h"
+#include "ctl/rules/policy_json.h"
+#include "ctl/run/run_policy.h"
 
+/* Each is also a key of a project file. A value called PATH, DIR or FILE is a path there. */
 const struct flag run_flags[] = {
     {"secret", "NAME[=HOST]",
      "give the command a placeholder for a stored secret, or for your variable NAME",
@@ -25,6 +30,9 @@ const struct flag run_flags[] = {
     {"name", "NAME", .help = "the name of the temporary sandbox, in the log and for -s"},
     {"user", "NAME", .help = "run the command as this user; only root can"},
     {"no-proxy-env", .help = "set no proxy variables, so that all traffic is captured"},
+    {"fail-on-block", .help = "exit with 123 if the command succeeded but something was blocked"},
+    {"stop-at-limit", .help = "end the command, with 124, when a limit is used up"},
+    {"summary-file", "FILE", .help = "write the closing summary to this file, as JSON"},
     {"quiet", .help = "print no notices and no closing summary", .letter = 'q'},
     {0},
 };
@@ -156,17 +164,27 @@ static bool check_streams(struct diag *diag)
     return true;
 }
 
-bool run_options_read(struct run_options *options, const struct invocation *invocation,
-                      struct diag *diag)
+/* A failure here means a bad flag. */
+static bool read_plain_flags(struct run_options *options, struct diag *diag)
 {
+    const struct invocation *flags = &options->flags;
+    const char *name = flag_value(flags, "name");
+
+    options->proxy_variables = !flag_given(flags, "no-proxy-env");
+    options->nested_mounts = flag_given(flags, "allow-mounts");
+    options->quiet = flag_given(flags, "quiet");
+    options->fail_on_block = flag_given(flags, "fail-on-block");
+    options->stop_at_limit = flag_given(flags, "stop-at-limit");
+    return !name || sandbox_name_check(name, diag) || diag_prefix(diag, "--name");
+}
+
+/* A failure here means that the jail cannot be built. */
+static bool read_surroundings(struct run_options *options, struct diag *diag)
+{
+    const struct invocation *invocation = &options->flags;
     const char *user = flag_value(invocation, "user");
 
-    *options = (struct run_options){
-        .command = invocation->operands,
-        .directory = getcwd(NULL, 0),
-        .proxy_variables = !flag_given(invocation, "no-proxy-env"),
-        .nested_mounts = flag_given(invocation, "allow-mounts"),
-    };
+    options->directory = getcwd(NULL, 0);
     if (!options->directory)
         return diag_errno(diag, "cannot find the working directory");
     if (!user)
@@ -181,8 +199,34 @@ bool run_options_read(struct run_options *options, const struct invocation *invo
     return options->landlock || sockets_list(&options->host_sockets, diag);
 }
 
+int run_options_read(struct run_options *options, const struct invocation *invocation,
+                     const struct run_file *const *files)
+{
+    struct diag diag;
+    int status;
+
+    *options = (struct run_options){.flags = run_files_join(files, invocation),
+                                    .policy = policy_json_new(),
+                                    .command = invocation->operands};
+    status = run_policy_build(invocation, files, options->policy, &options->duration_ms);
+    if (status != EXIT_DONE)
+        return status == EXIT_USAGE ? status : EXIT_NO_JAIL;
+    if (!read_plain_flags(options, &diag))
+        return fail(EXIT_USAGE, "%s", run_files_blame(files, invocation, &diag));
+    if (!read_surroundings(options, &diag))
+        return run_not_started(run_files_blame(files, invocation, &diag));
+    return EXIT_DONE;
+}
+
+int run_not_started(const char *why)
+{
+    return fail(EXIT_NO_JAIL, "%s\nThe command was not run.", why);
+}
+
 void run_options_free(struct run_options *options)
 {
+    free((void *)options->flags.arguments);
+    json_decref(options->policy);
     free(options->directory);
     free(options->user.name);
     free(options->user.home);

@@ -1,11 +1,14 @@
-/* What a jail is to be, as the flags of `egressctl run` and the caller's surroundings decide it. */
+/* What a run is to be, as its flags, the files that stand for flags (ctl/run/run_file.h) and the
+ * caller's surroundings decide it. */
 #pragma once
 
 #include "ctl/cli/command.h"
 #include "ctl/jail/paths.h"
+#include "ctl/run/run_file.h"
 
 /* The statuses of `run` itself, as timeout(1) and the shell use them. */
 enum {
+    EXIT_BLOCKED = 123,
     EXIT_TIMED_OUT = 124,
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
@@ -22,8 +25,10 @@ struct identity {
     bool switched; /* by --user */
 };
 
-/* Owns its members, but for `command`. */
+/* Owns its members, but for `command` and the texts of `flags`. */
 struct run_options {
+    struct invocation flags; /* the files' and then the command line's: the last use wins */
+    json_t *policy;          /* of the run's own sandbox */
     char **command;
     char *directory;
     struct identity user;
@@ -32,15 +37,20 @@ struct run_options {
     struct paths host_sockets; /* to be covered one by one, where Landlock cannot refuse them all */
     int64_t duration_ms;       /* or -1 */
     bool proxy_variables, nested_mounts;
+    bool quiet, fail_on_block, stop_at_limit;
     bool landlock; /* it keeps the command from the host's sockets */
 };
 
 extern const struct flag run_flags[];
 
-/* Call run_options_free() even if it fails. */
-bool run_options_read(struct run_options *options, const struct invocation *invocation,
-                      struct diag *diag);
+/* `files` ends with NULL; a later one wins over an earlier. Prints errors, and returns an exit
+ * status. Call run_options_free() even if it fails. */
+int run_options_read(struct run_options *options, const struct invocation *invocation,
+                     const struct run_file *const *files);
 void run_options_free(struct run_options *options);
 
 /* The command's $HOME, or NULL. */
 const char *run_options_home(const struct run_options *options);
+
+/* Prints why, and returns the status to exit with. */
+int run_not_started(const char *why);

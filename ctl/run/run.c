@@ -9,18 +9,15 @@
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "ctl/jail/channel.h"
-#include "ctl/limits/flags.h"
-#include "ctl/log/blocked.h"
-#include "ctl/rules/flags.h"
-#include "ctl/rules/policy_json.h"
 #include "ctl/run/environment.h"
 #include "ctl/run/monitor.h"
-#include "ctl/run/summary.h"
+#include "ctl/run/summary_file.h"
+#include "ctl/run/summary_traffic.h"
 #include "ctl/secrets/secrets_file.h"
 
 struct run {
-    const struct invocation *invocation;
-    bool quiet;
+    const struct invocation *invocation; /* the command line alone; `options` has every flag */
+    const struct run_file *files[3];     /* ends with NULL */
     struct run_options options;
     struct jail_trust trust;
     json_t *variables;
@@ -28,16 +25,20 @@ struct run {
     struct jail jail;
     bool redirected;
 
-    int daemon;
-    json_t *policy, *secrets;
+    struct attachment attachment;
+    json_t *secrets;
     json_t *placeholders; /* the variables that stand for the secrets */
-    char sandbox[SANDBOX_NAME_MAX + 1];
-    uint64_t log_mark;
+    struct summary_file summary_file;
 };
 
 static int not_run(const struct diag *diag)
 {
-    return fail(EXIT_NO_JAIL, "%s\nThe command was not run.", diag->text);
+    return run_not_started(diag->text);
+}
+
+static int bad_flag(const struct run *run, struct diag *diag)
+{
+    return fail(EXIT_USAGE, "%s", run_files_blame(run->files, run->invocation, diag));
 }
 
 static bool load_trust(struct run *run, const struct trust_place *place, struct diag *diag)
@@ -57,22 +58,15 @@ static bool load_trust(struct run *run, const struct trust_place *place, struct 
 static int prepare_jail(struct run *run)
 {
     const struct trust_place place = {JAIL_TRUST_FOLDER, .inherits = true, .apt_keeps_user = true};
-    const struct invocation *invocation = run->invocation;
-    const char *name = flag_value(invocation, "name");
-    int status = rule_flags_apply(invocation, invocation->sandbox, run->policy);
-    int64_t duration_ms;
+    int status = run_options_read(&run->options, run->invocation, run->files);
     struct diag diag;
 
     if (status != EXIT_DONE)
-        return status == EXIT_USAGE ? status : EXIT_NO_JAIL;
-    if (!limit_flags_apply_max(invocation, run->policy, &duration_ms, &diag) ||
-        (name && !sandbox_name_check(name, &diag)))
-        return fail(EXIT_USAGE, "%s", diag.text);
-    if (!run_options_read(&run->options, invocation, &diag) || !load_trust(run, &place, &diag))
+        return status;
+    if (!load_trust(run, &place, &diag))
         return not_run(&diag);
-    run->options.duration_ms = duration_ms;
-    run->variables = environment_changes(invocation, &run->options, &place, &diag);
-    return run->variables ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
+    run->variables = environment_changes(&run->options, &place, &diag);
+    return run->variables ? EXIT_DONE : bad_flag(run, &diag);
 }
 
 static int spawn_jail(struct run *run)
@@ -86,7 +80,7 @@ static int spawn_jail(struct run *run)
 /* After the jail's first process is made, so that no stored value is in its memory. */
 static int grant_secrets(struct run *run)
 {
-    const struct invocation *invocation = run->invocation;
+    const struct invocation *invocation = &run->options.flags;
     struct diag diag;
 
     if (!flag_given(invocation, "secret"))
@@ -95,8 +89,10 @@ static int grant_secrets(struct run *run)
     for (size_t i = 0; i < invocation->argument_count; i++)
         if (argument_is(&invocation->arguments[i], "secret") &&
             !secret_document_grant(run->secrets, &invocation->state, invocation->sandbox,
-                                   invocation->arguments[i].value, &diag))
-            return fail(EXIT_USAGE, "--secret: %s", diag.text);
+                                   invocation->arguments[i].value, &diag)) {
+            diag_prefix(&diag, "--secret");
+            return bad_flag(run, &diag);
+        }
     secret_document_variables(run->secrets, run->placeholders);
     return EXIT_DONE;
 }
@@ -110,38 +106,28 @@ static bool await_jail(const struct run *run, struct message *message, struct di
            diag_set(diag, "%s", message_text(message->json, "error"));
 }
 
-static bool attach(struct run *run, const struct message *network, struct diag *diag)
+static int prepare_summary_file(struct run *run)
 {
-    const struct invocation *invocation = run->invocation;
-    json_t *request =
-        json_pack("{ssss*sssOsO*sO}", "op", "attach", "name", flag_value(invocation, "name"),
-                  "extends", invocation->sandbox, "policy", run->policy, "secrets", run->secrets,
-                  "listeners", json_object_get(network->json, "listeners"));
-    json_t *reply = daemon_call(run->daemon, must(request), network->fds, network->fd_count, diag);
+    const char *path = flag_value(&run->options.flags, "summary-file");
+    struct diag diag;
 
-    if (!reply)
-        return false;
-    snprintf(run->sandbox, sizeof run->sandbox, "%s", message_text(reply, "name"));
-    run->redirected = json_is_true(json_object_get(network->json, "redirected"));
-    json_decref(reply);
-    return true;
+    if (!path || summary_file_open(&run->summary_file, path, &diag))
+        return EXIT_DONE;
+    diag_prefix(&diag, "--summary-file");
+    return not_run(&diag);
 }
 
-/* The daemon starts while the jail is being built. Only it keeps the listeners, so that if it dies
- * connections are refused instead of left waiting. */
+/* The daemon starts while the jail is being built. */
 static int prepare_sandbox(struct run *run)
 {
-    const struct state *state = &run->invocation->state;
     struct message network = {0}, ready = {0};
     struct diag diag;
-    bool ok;
+    bool ok = attachment_hold_daemon(&run->attachment, &run->options, &diag) &&
+              await_jail(run, &network, &diag) &&
+              attachment_open(&run->attachment, &network, run->secrets, &diag) &&
+              await_jail(run, &ready, &diag);
 
-    run->daemon = daemon_hold(state, &diag);
-    if (run->daemon < 0)
-        return not_run(&diag);
-    run->log_mark = blocked_mark(state);
-    ok = await_jail(run, &network, &diag) && attach(run, &network, &diag) &&
-         await_jail(run, &ready, &diag);
+    run->redirected = json_is_true(json_object_get(network.json, "redirected"));
     if (ok && ready.fd_count)
         terminal_connect(&run->terminal, message_take_fd(&ready, 0), message_take_fd(&ready, 1));
     message_free(&network);
@@ -152,9 +138,9 @@ static int prepare_sandbox(struct run *run)
 static void mention_outer_proxy(const struct run *run)
 {
     const char *variable = environment_outer_proxy();
-    json_t *status =
-        variable ? daemon_call(run->daemon, json_pack("{ss}", "op", "status"), NULL, 0, NULL)
-                 : NULL;
+    json_t *status = variable ? daemon_call(run->attachment.daemon,
+                                            json_pack("{ss}", "op", "status"), NULL, 0, NULL)
+                              : NULL;
 
     if (status && !*message_text(status, "upstream_proxy"))
         notice("$%s is set, but egressd connects directly. If it must use that proxy, put "
@@ -175,23 +161,58 @@ static void print_notices(const struct run *run)
     mention_outer_proxy(run);
 }
 
+/* The flags that turn what happened to the traffic into an exit status. A command that ends by
+ * itself at a spent limit gets the same status as one that had to be ended. */
+static int judge_ending(const struct run_options *options, const struct ending *ending,
+                        const json_t *totals, struct run_summary *summary)
+{
+    char duration[DURATION_TEXT_SIZE];
+
+    if (ending->timed_out) {
+        run_summary_note(summary, "the command was ended after %s, by --max-duration",
+                         duration_format(options->duration_ms, duration));
+    } else if (options->stop_at_limit && json_is_true(json_object_get(totals, "limit_spent"))) {
+        run_summary_note(summary, "a limit is used up, so --stop-at-limit ended the run");
+        return EXIT_TIMED_OUT;
+    } else if (options->fail_on_block && ending->status == 0 && summary_has_blocks(totals)) {
+        run_summary_note(summary, "something was blocked, so --fail-on-block fails the run");
+        return EXIT_BLOCKED;
+    }
+    return ending->status;
+}
+
+/* The sections are shown in the order in which they are added here. */
+static int conclude(struct run *run, const struct ending *ending)
+{
+    const struct run_options *options = &run->options;
+    const char *sandbox = run->attachment.sandbox;
+    json_t *totals = attachment_detach(&run->attachment);
+    struct run_summary summary;
+    struct diag diag;
+    int status;
+
+    run_summary_init(&summary, sandbox);
+    status = judge_ending(options, ending, totals, &summary);
+    run_summary_add(&summary, "status", json_integer(status), NULL);
+    summary_add_troubles(&summary, totals, &options->flags.state, sandbox);
+    summary_add_usage(&summary, &options->flags.state, sandbox);
+    if (!summary_file_write(&run->summary_file, &summary, &diag))
+        status = fail(status ? status : EXIT_NO_JAIL, "--summary-file: %s", diag.text);
+    if (options->flags.json || !options->quiet)
+        run_summary_print(&summary, options->flags.json, run->terminal.mid_line);
+    run_summary_free(&summary);
+    json_decref(totals);
+    return status;
+}
+
 static int run_command(struct run *run)
 {
-    const struct invocation *invocation = run->invocation;
-    char duration[DURATION_TEXT_SIZE];
     struct ending ending;
 
-    if (!run->quiet)
+    if (!run->options.quiet)
         print_notices(run);
-    ending = monitor_jail(&run->jail, &run->terminal, run->placeholders, run->daemon);
-    if (!ending.daemon_lost)
-        json_decref(daemon_call(run->daemon, json_pack("{ss}", "op", "detach"), NULL, 0, NULL));
-    if (ending.timed_out && !run->quiet)
-        notice("the command was ended after %s, by --max-duration",
-               duration_format(run->options.duration_ms, duration));
-    if (!run->quiet || invocation->json)
-        run_summary_print(&invocation->state, run->sandbox, run->log_mark, invocation->json);
-    return ending.status;
+    ending = monitor_jail(&run->jail, &run->terminal, run->placeholders, &run->attachment);
+    return conclude(run, &ending);
 }
 
 static void run_free(struct run *run)
@@ -201,10 +222,10 @@ static void run_free(struct run *run)
         waitpid(run->jail.init, NULL, 0);
     }
     file_close(run->jail.channel);
-    file_close(run->daemon);
+    attachment_close(&run->attachment);
+    summary_file_close(&run->summary_file);
     terminal_close(&run->terminal);
     json_decref(run->variables);
-    json_decref(run->policy);
     json_decref(run->secrets);
     json_decref(run->placeholders);
     trust_files_free(&run->trust.files);
@@ -212,16 +233,15 @@ static void run_free(struct run *run)
     run_options_free(&run->options);
 }
 
-int run_jailed(struct invocation *invocation)
+int run_with_profile(const struct invocation *invocation, const struct run_file *profile)
 {
-    static int (*const steps[])(struct run *) = {prepare_jail, spawn_jail, grant_secrets,
+    static int (*const steps[])(struct run *) = {prepare_jail,    spawn_jail,
+                                                 grant_secrets,   prepare_summary_file,
                                                  prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
-        .quiet = flag_given(invocation, "quiet"),
+        .files = {profile},
         .jail = {-1, -1},
-        .daemon = -1,
-        .policy = policy_json_new(),
         .placeholders = must(json_object()),
     };
     int status = EXIT_DONE;
@@ -232,4 +252,9 @@ int run_jailed(struct invocation *invocation)
         status = steps[i](&run);
     run_free(&run);
     return status;
+}
+
+int run_jailed(struct invocation *invocation)
+{
+    return run_with_profile(invocation, NULL);
 }

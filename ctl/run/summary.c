@@ -1,107 +1,87 @@
 #include "ctl/run/summary.h"
 
-#include <inttypes.h>
+#include <fcntl.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "common/store/usage_file.h"
-#include "common/units.h"
+#include "common/store/file.h"
+#include "common/text.h"
 #include "ctl/cli/output.h"
-#include "ctl/log/blocked.h"
 
-enum { LISTED_MAX = 20 };
-
-/* The fix as a command, if it is for a sandbox that outlasts the run. */
-static bool format_lasting_fix(const struct blocked *item, const char *sandbox, struct buffer *out)
+void run_summary_init(struct run_summary *summary, const char *sandbox)
 {
-    return !slice_equals(fix_sandbox(&item->fix), slice_of(sandbox)) &&
-           fix_format_command(&item->fix, out);
+    *summary =
+        (struct run_summary){must(json_pack("{ss}", "sandbox", sandbox)), must(json_array())};
 }
 
-static void describe(const struct blocked *item, const char *sandbox, struct buffer *out)
+void run_summary_free(struct run_summary *summary)
 {
-    struct buffer cure = {0};
-
-    buffer_printf(out, "%s %s (%s", item->would_block ? "would have blocked" : "blocked",
-                  item->destination,
-                  *reason_name(item->reason) ? reason_name(item->reason) : "refused");
-    if (item->count > 1)
-        buffer_printf(out, ", %" PRIu64 " times", item->count);
-    buffer_append_byte(out, ')');
-    if (fix_format_run_flags(&item->fix, sandbox, &cure))
-        buffer_printf(out, "; to allow it: %s", buffer_text(&cure));
-    else if (format_lasting_fix(item, sandbox, &cure))
-        buffer_printf(out, "; to allow it, first run: %s", buffer_text(&cure));
-    buffer_free(&cure);
+    json_decref(summary->json);
+    json_decref(summary->lines);
 }
 
-static void print_text(const struct blocked_list *list, const struct usage *usage,
-                       const char *sandbox)
+void run_summary_add(struct run_summary *summary, const char *key, json_t *value,
+                     run_summary_describe *describe)
 {
-    char up[SIZE_TEXT_SIZE], down[SIZE_TEXT_SIZE];
-    struct buffer line = {0};
-    uint64_t more = list->unlisted;
-
-    for (size_t i = 0; i < list->count; i++) {
-        if (i >= LISTED_MAX) {
-            more += list->items[i].count;
-            continue;
-        }
-        buffer_clear(&line);
-        describe(&list->items[i], sandbox, &line);
-        notice("%s", buffer_text(&line));
-    }
-    if (more)
-        notice("blocked %" PRIu64 " more; see `egressctl log %s --blocked`", more, sandbox);
-    if (usage)
-        notice("%s up, %s down, %" PRIu64 " request%s", size_format(usage->upload, up),
-               size_format(usage->download, down), usage->requests,
-               usage->requests == 1 ? "" : "s");
-    buffer_free(&line);
+    json_object_set_new(summary->json, key, must(value));
+    if (describe)
+        describe(summary, json_object_get(summary->json, key));
 }
 
-static json_t *item_to_json(const struct blocked *item, const char *sandbox)
+void run_summary_note(struct run_summary *summary, const char *format, ...)
 {
-    struct buffer cure = {0};
-    const char *flags =
-        fix_format_run_flags(&item->fix, sandbox, &cure) ? buffer_text(&cure) : NULL;
-    const char *fix = format_lasting_fix(item, sandbox, &cure) ? buffer_text(&cure) : NULL;
-    json_t *json = json_pack("{sssssIsbss?ss?}", "destination", item->destination, "reason",
-                             reason_name(item->reason), "count", (json_int_t)item->count,
-                             "would_block", item->would_block, "flags", flags, "fix", fix);
+    char *raw, *line;
+    va_list arguments;
 
-    buffer_free(&cure);
-    return json;
+    va_start(arguments, format);
+    raw = must(vasprintf(&raw, format, arguments) < 0 ? NULL : raw);
+    va_end(arguments);
+    line = text_printable_copy(slice_of(raw));
+    json_array_append_new(summary->lines, json_string(line));
+    free(line);
+    free(raw);
 }
 
-static void print_as_json(const struct blocked_list *list, const struct usage *usage,
-                          const char *sandbox)
+void run_summary_format(const struct run_summary *summary, struct buffer *out)
 {
-    json_t *items = must(json_array());
-    json_t *json = must(json_pack("{sssosI}", "sandbox", sandbox, "blocked", items, "unlisted",
-                                  (json_int_t)list->unlisted));
+    char *text =
+        must(json_dumps(summary->json, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)));
 
-    for (size_t i = 0; i < list->count; i++)
-        json_array_append_new(items, item_to_json(&list->items[i], sandbox));
-    if (usage)
-        json_object_update_new(json, json_pack("{sIsIsI}", "upload", (json_int_t)usage->upload,
-                                               "download", (json_int_t)usage->download, "requests",
-                                               (json_int_t)usage->requests));
-    json_dumpf(json, stderr, JSON_COMPACT);
-    fputc('\n', stderr);
-    json_decref(json);
+    buffer_printf(out, "%s\n", text);
+    free(text);
 }
 
-void run_summary_print(const struct state *state, const char *sandbox, uint64_t mark, bool json)
+/* Whether the command left a line of standard error open. What went into a pipe cannot be known,
+ * and then the answer is `guess`. */
+static bool line_is_open(bool terminal_mid_line, bool guess)
 {
-    struct blocked_list list = {0};
-    struct usage usage;
-    struct diag diag;
-    bool counted = usage_file_read(state, sandbox, &usage, &diag);
+    struct stat status;
+    char last = '\n';
 
-    if (!counted)
-        warning("cannot tell what the command used: %s", diag.text);
-    if (!blocked_since(state, sandbox, mark, &list, &diag))
-        warning("cannot tell what was blocked: %s", diag.text);
-    (json ? print_as_json : print_text)(&list, counted ? &usage : NULL, sandbox);
-    blocked_list_free(&list);
+    if (isatty(STDERR_FILENO))
+        return terminal_mid_line;
+    if (fstat(STDERR_FILENO, &status) != 0 || !S_ISREG(status.st_mode))
+        return guess;
+
+    int file = open("/proc/self/fd/2", O_RDONLY | O_CLOEXEC);
+    bool known = status.st_size == 0 || pread(file, &last, 1, status.st_size - 1) == 1;
+
+    file_close(file);
+    return known ? last != '\n' : guess;
+}
+
+void run_summary_print(const struct run_summary *summary, bool json, bool terminal_mid_line)
+{
+    struct buffer text = {0};
+
+    if (line_is_open(terminal_mid_line, json))
+        buffer_append_byte(&text, '\n');
+    if (json)
+        run_summary_format(summary, &text);
+    fputs(buffer_text(&text), stderr);
+    for (size_t i = 0; !json && i < json_array_size(summary->lines); i++)
+        notice("%s", json_string_value(json_array_get(summary->lines, i)));
+    buffer_free(&text);
 }

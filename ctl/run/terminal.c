@@ -175,6 +175,8 @@ static bool read_master(struct terminal *t)
     for (ssize_t i = 1; i < size; i++)
         if (!(adds_returns && packet[i] == '\r' && i + 1 < size && packet[i + 1] == '\n'))
             buffer_append_byte(&t->printed, packet[i]);
+    if (size > 1)
+        t->mid_line = packet[size - 1] != '\n';
     return size > 0;
 }
 

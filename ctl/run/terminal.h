@@ -19,6 +19,7 @@ struct terminal {
     bool interactive; /* both standard input and standard output are the terminal */
     bool changed;     /* `applied` is in force, and `original` is to be restored */
     bool resting;     /* what is being typed is not the command's, for now */
+    bool mid_line;    /* the last that the command printed was not the end of a line */
     struct buffer typed, printed;
 };
 

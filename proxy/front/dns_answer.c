@@ -11,6 +11,7 @@ enum { TTL_SECONDS = 60, EXPLAINED_PORT = 443 };
 
 /* What goes into the reply and into its record. */
 struct decision {
+    bool for_run; /* whose summary must name each denied host, whatever the protocol */
     struct dns_reply reply;
     enum outcome outcome;
     struct verdict verdict;
@@ -71,6 +72,9 @@ static void decide_name(const struct sandbox *sandbox, const struct dns_query *q
         reply->ttl_seconds = TTL_SECONDS;
         return;
     }
+    if (!allowed && decision->for_run && query->name.length &&
+        synthetic_addresses_assign_denied(synthetic_addresses, &query->name, &reply->address))
+        return;
     reply->address = synthetic_addresses_sinkhole(synthetic_addresses);
     if (allowed)
         refusal_set(&decision->refusal, REASON_OVERLOADED,
@@ -91,7 +95,7 @@ static void decide(const struct sandbox *sandbox, const struct dns_query *query,
         decision->reply.code = query->code;
         refusal_set(&decision->refusal, REASON_BAD_REQUEST, "%s", query->error);
     } else {
-        *decision = (struct decision){0};
+        *decision = (struct decision){.for_run = decision->for_run};
         decide_name(sandbox, query, decision);
     }
 }
@@ -131,7 +135,7 @@ static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
 bool dns_answer(struct worker *worker, const struct listener *listener,
                 const struct endpoint *client, struct slice message, struct buffer *reply)
 {
-    struct decision decision = {0};
+    struct decision decision = {.for_run = listener->jailed};
     struct dns_query query;
     enum reason unknown;
 

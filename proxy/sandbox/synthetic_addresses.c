@@ -252,8 +252,8 @@ bool synthetic_addresses_find(struct synthetic_addresses *synthetic_addresses,
     return entry && entry->length && host_parse(entry_name(entry), name, NULL);
 }
 
-bool synthetic_addresses_assign(struct synthetic_addresses *synthetic_addresses,
-                                const struct host *name, struct address *address)
+static bool assign(struct synthetic_addresses *synthetic_addresses, const struct host *name,
+                   size_t most, struct address *address)
 {
     bool assigned = true;
 
@@ -262,11 +262,26 @@ bool synthetic_addresses_assign(struct synthetic_addresses *synthetic_addresses,
     if (entry)
         *address = entry_address(entry);
     else
-        assigned = synthetic_addresses->by_address.count <= NAMES_MAX &&
+        assigned = synthetic_addresses->by_address.count <= most &&
                    add_entry(synthetic_addresses, host_slice(name), NAMES_FILE_MAX - SINKHOLES_ROOM,
                              address);
     pthread_mutex_unlock(&synthetic_addresses->lock);
     return assigned;
+}
+
+bool synthetic_addresses_assign(struct synthetic_addresses *synthetic_addresses,
+                                const struct host *name, struct address *address)
+{
+    return assign(synthetic_addresses, name, NAMES_MAX, address);
+}
+
+bool synthetic_addresses_assign_denied(struct synthetic_addresses *synthetic_addresses,
+                                       const struct host *name, struct address *address)
+{
+    uint64_t share = (1ULL << (32 - synthetic_addresses->range.prefix)) / 16;
+
+    return assign(synthetic_addresses, name, share < DENIED_NAMES_MAX ? share : DENIED_NAMES_MAX,
+                  address);
 }
 
 struct address synthetic_addresses_sinkhole(const struct synthetic_addresses *synthetic_addresses)

@@ -44,23 +44,31 @@ static bool renew(json_t *own, const json_t *originals)
     return borrows;
 }
 
+bool borrowed_secrets_renew(const struct sandbox_entry *entry, json_t *document)
+{
+    struct secrets *lender = NULL;
+    bool borrows = read_lender(entry, &lender) &&
+                   renew(json_object_get(document, "secrets"),
+                         lender ? json_object_get(lender->document, "secrets") : NULL);
+
+    secrets_free(lender);
+    return borrows;
+}
+
 void borrowed_secrets_follow(struct sandbox_entry *entry, struct completion *completion)
 {
     const struct text *text = &entry->good[PART_SECRETS];
-    struct secrets *lender = NULL;
 
-    if (!entry->attached || entry->dropped || !text->length || !read_lender(entry, &lender))
+    if (!entry->attached || entry->dropped || !text->length)
         return;
 
     json_t *document = json_loadb(text->data, text->length, 0, NULL);
 
-    if (renew(json_object_get(document, "secrets"),
-              lender ? json_object_get(lender->document, "secrets") : NULL)) {
+    if (borrowed_secrets_renew(entry, document)) {
         char *renewed = must(json_dumps(document, JSON_INDENT(2)));
 
         sandbox_entry_send_text(entry, PART_SECRETS, slice_of(renewed), completion);
         free(renewed);
     }
     json_decref(document);
-    secrets_free(lender);
 }

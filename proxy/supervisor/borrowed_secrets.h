@@ -7,3 +7,6 @@
 /* Call it when the secrets of the sandbox that `entry` extends may have changed. It does nothing
  * for a sandbox that has borrowed none. */
 void borrowed_secrets_follow(struct sandbox_entry *entry, struct completion *completion);
+
+/* The same for a document of secrets that is yet to be sent. True if it borrows any. */
+bool borrowed_secrets_renew(const struct sandbox_entry *entry, json_t *document);

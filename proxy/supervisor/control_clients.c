@@ -6,6 +6,7 @@
 
 #include "common/control/socket.h"
 #include "proxy/supervisor/control_requests.h"
+#include "proxy/supervisor/run_requests.h"
 #include "proxy/supervisor/supervisor.h"
 
 enum { ACCEPTS_PER_TURN = 32, RETRY_MS = 100 };
@@ -14,7 +15,7 @@ static void free_client(struct control_client *client)
 {
     struct supervisor *supervisor = client->supervisor;
 
-    if (client->sandbox) {
+    if (client->sandbox && !run_requests_leave_for_next_daemon(client)) {
         struct completion *completion = supervisor_background_task(supervisor);
         bool served = !client->sandbox->dropped;
 

@@ -11,6 +11,7 @@ struct control_client {
     uid_t uid;
     bool holds;                    /* it keeps an on-demand daemon running */
     struct sandbox_entry *sandbox; /* the one that it attached, if any */
+    struct completion *detaching;  /* its "detach" request, until that is answered */
 
     /* The clients' own. */
     struct message_channel *channel;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/control/socket.h"
+#include "proxy/supervisor/run_requests.h"
 #include "proxy/supervisor/status.h"
 #include "proxy/supervisor/supervisor.h"
 
@@ -58,25 +59,13 @@ static void on_attach(struct control_client *client, struct message *request,
         completion_fail(completion, "this connection has a sandbox already");
         return;
     }
-    client->sandbox = registry_attach(&supervisor->registry, request, completion);
-    if (!client->sandbox)
+    if (!run_requests_attach(client, request, completion))
         return;
     client->holds = true;
-    log_change(client, client->sandbox->spec.name, "run");
+    log_change(client, client->sandbox->spec.name,
+               json_is_true(json_object_get(request->json, "resume")) ? "run resumed" : "run");
     json_object_set_new(completion->result, "name", json_string(client->sandbox->spec.name));
     proxy_link_order(&supervisor->link, completion, "publish");
-}
-
-static void on_detach(struct control_client *client, struct message *request,
-                      struct completion *completion)
-{
-    (void)request;
-    if (!client->sandbox) {
-        completion_fail(completion, "this connection has no sandbox");
-        return;
-    }
-    sandbox_entry_drop(client->sandbox, completion);
-    proxy_link_order(&client->supervisor->link, completion, "publish");
 }
 
 static void on_packets(struct control_client *client, struct message *request,
@@ -136,8 +125,14 @@ static const struct {
     void (*handle)(struct control_client *client, struct message *request,
                    struct completion *completion);
 } handlers[] = {
-    {"reload", on_reload}, {"status", on_status}, {"machine", on_machine}, {"ports", on_ports},
-    {"hold", on_hold},     {"attach", on_attach}, {"detach", on_detach},   {"packets", on_packets},
+    {"reload", on_reload},
+    {"status", on_status},
+    {"machine", on_machine},
+    {"ports", on_ports},
+    {"hold", on_hold},
+    {"attach", on_attach},
+    {"detach", run_requests_detach},
+    {"packets", on_packets},
 };
 
 void control_requests_handle(struct control_client *client, struct message *request,

@@ -8,6 +8,7 @@
 
 #include "common/store/file.h"
 #include "common/store/usage_file.h"
+#include "proxy/supervisor/attached_run.h"
 
 /* A part on its way to the proxy process. */
 struct delivery {
@@ -54,6 +55,8 @@ void sandbox_entry_free(void *object)
 
     sockets_release(&entry->sockets);
     sockets_release(&entry->handed);
+    attached_run_free(entry->run);
+    entry->run = NULL;
     entry->link = NULL;
     free_if_unused(entry);
 }

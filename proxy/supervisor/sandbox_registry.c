@@ -5,9 +5,10 @@
 #include <sys/random.h>
 
 #include "common/net/nflog.h"
+#include "proxy/supervisor/attached_run.h"
 #include "proxy/supervisor/borrowed_secrets.h"
 
-enum { JAIL_SOCKETS_MAX = 16 };
+enum { JAIL_SOCKETS_MAX = 32 };
 
 bool registry_open(struct registry *registry, struct diag *diag)
 {
@@ -184,6 +185,8 @@ static struct sandbox_entry *reload_spec(struct registry *registry, const char *
     bool read = sandbox_load(registry->state, name, &spec, &diag), gone = !read && errno == ENOENT;
 
     if (entry && entry->attached && (gone || entry->dropped)) {
+        if (!entry->dropped)
+            attached_run_notify(entry->run, json_pack("{ss}", "op", "removed"), -1);
         sandbox_entry_drop(entry, completion);
         return NULL;
     }
@@ -194,7 +197,8 @@ static struct sandbox_entry *reload_spec(struct registry *registry, const char *
     if (gone)
         return NULL;
     if (!entry && read && spec.temporary && !sandbox_is_default(name)) {
-        sandbox_remove(registry->state, name, STATE_VOLATILE, NULL);
+        if (!attached_run_is_alive(registry->state, name))
+            sandbox_remove(registry->state, name, STATE_VOLATILE, NULL);
         return NULL;
     }
     if (!entry && !check_room(registry, &diag)) {
@@ -325,21 +329,55 @@ static char *dump_part(const json_t *request, const char *key)
     return part ? json_dumps(part, JSON_INDENT(2)) : NULL;
 }
 
+/* A run that outlived its daemon left its folder, with its usage and all that was changed there. */
+static bool open_folder(const struct registry *registry, const json_t *request,
+                        struct sandbox_spec *spec, struct diag *diag)
+{
+    char *policy = dump_part(request, "policy");
+    bool ok = json_is_true(json_object_get(request, "resume"))
+                  ? sandbox_load(registry->state, message_text(request, "name"), spec, diag) &&
+                        (spec->temporary || diag_set(diag, "%s is no run", spec->name))
+                  : sandbox_create(registry->state, spec, slice_of(policy), diag);
+
+    free(policy);
+    return ok;
+}
+
+/* A file of secrets takes the place of those that the run brought. */
+static void send_first_secrets(struct sandbox_entry *entry, json_t *request,
+                               struct completion *completion)
+{
+    char path[SANDBOX_PATH_SIZE];
+    json_t *brought = json_object_get(request, "secrets");
+    bool resumes = json_is_true(json_object_get(request, "resume"));
+
+    if (!brought ||
+        (resumes && state_exists(entry->state, sandbox_secrets_path(entry->spec.name, path)))) {
+        sandbox_entry_reread(entry, PART_SECRETS, completion);
+        return;
+    }
+    if (resumes)
+        borrowed_secrets_renew(entry, brought);
+
+    char *text = dump_part(request, "secrets");
+
+    sandbox_entry_send_text(entry, PART_SECRETS, slice_of(text), completion);
+    free(text);
+}
+
 struct sandbox_entry *registry_attach(struct registry *registry, struct message *request,
                                       struct completion *completion)
 {
     const json_t *kinds = json_object_get(request->json, "listeners");
-    char *policy = dump_part(request->json, "policy");
-    char *secrets = dump_part(request->json, "secrets");
-    struct sandbox_entry *entry = NULL;
+    struct sandbox_entry *entry;
     struct sandbox_spec spec;
     struct diag diag;
 
     if (!check_jail_sockets(request, &diag) ||
         !draft_temporary(registry, request->json, &spec, &diag) ||
-        !sandbox_create(registry->state, &spec, slice_of(policy), &diag)) {
+        !open_folder(registry, request->json, &spec, &diag)) {
         completion_fail(completion, diag.text);
-        goto done;
+        return NULL;
     }
     entry = add_entry(registry, spec.name);
     entry->attached = true;
@@ -349,13 +387,7 @@ struct sandbox_entry *registry_attach(struct registry *registry, struct message 
                       message_take_fd(request, i), &entry->handed);
     apply_spec(registry, entry, &spec, completion);
     sandbox_entry_reread(entry, PART_POLICY, completion);
-    if (secrets)
-        sandbox_entry_send_text(entry, PART_SECRETS, slice_of(secrets), completion);
-    else
-        sandbox_entry_reread(entry, PART_SECRETS, completion);
-done:
-    free(policy);
-    free(secrets);
+    send_first_secrets(entry, request->json, completion);
     return entry;
 }
 

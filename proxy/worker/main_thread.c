@@ -161,11 +161,12 @@ static void serve(struct main_thread *thread, int supervisor)
     message_reader_free(&reader);
 }
 
-/* Other processes hold these sockets too, so closing them would leave new clients waiting. */
+/* Other processes hold these sockets too, so closing them would leave new clients waiting. A run
+ * keeps its own open for the next daemon. */
 static void refuse_new_clients(const struct snapshot *snapshot)
 {
     for (size_t i = 0; snapshot && i < snapshot->listener_count; i++)
-        if (snapshot->listeners[i].kind != LISTENER_DNS_UDP &&
+        if (!snapshot->listeners[i].jailed && snapshot->listeners[i].kind != LISTENER_DNS_UDP &&
             snapshot->listeners[i].kind != LISTENER_PACKETS)
             shutdown(snapshot->listeners[i].fd, SHUT_RD);
 }

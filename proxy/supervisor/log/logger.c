@@ -50,6 +50,8 @@ struct logger {
     bool merge_due;
     struct ancestor_cache ancestor_cache;
     struct alerts *alerts;
+    void (*observe)(void *context, const struct record *record); /* or NULL */
+    void *observer;
     struct metrics *metrics; /* NULL unless they are served */
     struct metrics_port *metrics_port;
 };
@@ -110,6 +112,8 @@ static bool take(struct logger *logger, const struct record *record)
 {
     measure(logger, record);
     alerts_observe(logger->alerts, record);
+    if (logger->observe)
+        logger->observe(logger->observer, record);
     if (!merge_repeats_absorb(logger->flood, record, loop_now_ms(logger->loop)))
         return store(logger, record);
     logger->figures.merged++;
@@ -357,6 +361,13 @@ bool logger_reload_alerts(struct logger *logger, struct diag *diag)
 void logger_use_policy_file(struct logger *logger, const char *path)
 {
     alerts_use_policy_file(logger->alerts, path);
+}
+
+void logger_set_observer(struct logger *logger,
+                         void (*observe)(void *context, const struct record *record), void *context)
+{
+    logger->observe = observe;
+    logger->observer = context;
 }
 
 const char *logger_trouble(const struct logger *logger)

@@ -42,6 +42,11 @@ bool logger_reload_alerts(struct logger *logger, struct diag *diag);
 /* Tells the alerts on budgets of --policy-file. The path is borrowed, and may be NULL. */
 void logger_use_policy_file(struct logger *logger, const char *path);
 
+/* Shows `observe` each record of the workers, before any is merged. */
+void logger_set_observer(struct logger *logger,
+                         void (*observe)(void *context, const struct record *record),
+                         void *context);
+
 /* Why the log cannot be written, or NULL if it can. */
 const char *logger_trouble(const struct logger *logger);
 

@@ -1,8 +1,6 @@
 """`egressctl run` as a command: streams, statuses, signals, variables, summary and lifetime."""
 
-import json
 import os
-import shlex
 import signal
 import socket
 import subprocess
@@ -146,29 +144,6 @@ def test_it_extends_the_given_sandbox(jail, origin):
     assert "b.test (blocked); to allow it, first run: egressctl -s team remove" in done.stderr
     assert "team" in jail.run("true", flags=["--name", "team"], status=125).stderr
     assert "no sandbox taem" in jail.run("true", flags=["-s", "taem"], status=125).stderr
-
-
-def test_the_summary_gives_flags_that_work(jail, origin):
-    script = ("curl -s https://a.test/ https://a.test/ https://b.test:8443/; "
-              "curl -s -d x https://c.test/")
-    flags = ["--allow-host", "c.test", "--method", "GET"]
-    summary = jail.sh(script, flags=flags).stderr
-    assert "blocked a.test (not_allowed, 2 times); to allow it: --allow-host a.test\n" in summary
-    assert summary.endswith("egressctl: 0 B up, 0 B down, 0 requests\n")
-    for line in summary.splitlines()[:-1]:
-        flags += shlex.split(line.split("to allow it: ")[1])
-    done = jail.sh(script, flags=flags)
-    assert done.stdout.count("hello") == 4
-    assert "blocked" not in done.stderr and "4 requests" in done.stderr
-
-
-def test_limits_hold_and_the_summary_can_be_json(jail, origin):
-    done = jail.sh("curl -s http://a.test/bytes/5000 http://a.test/ > /dev/null",
-                   flags=["-q", "--json", "--allow-host", "a.test", "--max-requests", "1"])
-    summary = json.loads(done.stderr)
-    assert summary["requests"] == len(origin.requests) == 1 and summary["download"] > 5000
-    [blocked] = summary["blocked"]
-    assert blocked["reason"] == "budget_exhausted" and blocked["flags"].startswith("--max-requests")
 
 
 def test_credentials_stay_outside_and_are_named(jail):

@@ -7,7 +7,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "ctl/log/blocked.h"
 #include "ctl/log/reader.h"
 #include "proxy/supervisor/log/logger.h"
 #include "tests/unit/bytes.h"
@@ -219,45 +218,6 @@ static void a_worker_that_forges_a_change_is_cut_off(void **state)
     assert_int_equal(logged(rig, "bad_batch"), 1);
 }
 
-static void refuse(struct rig *rig, const char *sandbox, enum record_event event, const char *host)
-{
-    log_queue_emit(rig->log_queue, &(struct record){.event = event,
-                                                    .sandbox = slice_of(sandbox),
-                                                    .host = slice_of(host),
-                                                    .port = event == EVENT_DNS ? 0 : 443,
-                                                    .verdict = OUTCOME_BLOCK,
-                                                    .reason = REASON_NOT_ALLOWED,
-                                                    .fix = slice_of(event_name(event))});
-    log_queue_flush(rig->log_queue);
-    logger_drain(rig->logger);
-}
-
-static void a_run_is_told_of_each_of_its_refusals_once(void **state)
-{
-    struct rig *rig = *state;
-    struct blocked_list list;
-
-    refuse(rig, "run", EVENT_CONNECT, "earlier.test");
-
-    uint64_t mark = blocked_mark(&rig->state);
-
-    refuse(rig, "other", EVENT_CONNECT, "elsewhere.test");
-    refuse(rig, "run", EVENT_DNS, "looked-up.test");
-    for (int i = 0; i < 2; i++) {
-        refuse(rig, "run", EVENT_DNS, "evil.test");
-        refuse(rig, "run", EVENT_DNS, "evil.test");
-        refuse(rig, "run", EVENT_CONNECT, "evil.test");
-        refuse(rig, "run", EVENT_REQUEST, "evil.test");
-    }
-    assert_true(blocked_since(&rig->state, "run", mark, &list, NULL));
-    assert_int_equal(list.count, 2);
-    assert_string_equal(list.items[0].destination, "evil.test");
-    assert_string_equal(list.items[0].fix.packed, "request\n");
-    assert_int_equal(list.items[0].count, 2);
-    assert_string_equal(list.items[1].destination, "looked-up.test");
-    blocked_list_free(&list);
-}
-
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -269,7 +229,6 @@ int main(void)
         RIGGED(a_lost_record_is_never_acknowledged),
         RIGGED(with_gaps_allowed_traffic_goes_on_and_they_are_counted),
         RIGGED(a_worker_that_forges_a_change_is_cut_off),
-        RIGGED(a_run_is_told_of_each_of_its_refusals_once),
     };
 
     (void)signal(SIGXFSZ, SIG_IGN);

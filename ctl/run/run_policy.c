@@ -1,0 +1,89 @@
+#include "ctl/run/run_policy.h"
+
+#include "ctl/cli/output.h"
+#include "ctl/limits/flags.h"
+#include "ctl/rules/flags.h"
+
+/* Each cap replaces an earlier one of its kind and scope. */
+static void add_limits(json_t *policy, const json_t *limits)
+{
+    struct limit_set *all = must(limit_set_compile(json_object_get(policy, "limits"), NULL));
+    struct limit_set *added = must(limit_set_compile(limits, NULL));
+
+    for (const struct limit_scope *scope = added->scopes; scope < added->scopes + added->count;
+         scope++)
+        for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+            if (scope->caps[kind] != LIMIT_NONE)
+                limit_set_put(all, scope->host, scope->window, kind, scope->caps[kind]);
+    json_object_set_new(policy, "limits", limit_set_to_json(all, true));
+    limit_set_free(all);
+    limit_set_free(added);
+}
+
+static bool add_policy(json_t *policy, const struct run_file *file, struct diag *diag)
+{
+    json_t *fallback = json_object_get(file->policy, "default");
+    json_t *rules = json_object_get(file->policy, "rules");
+    json_t *limits = json_object_get(file->policy, "limits");
+    struct limit_set *check;
+
+    if (fallback)
+        json_object_set(policy, "default", fallback);
+    if (rules)
+        json_array_extend(json_object_get(policy, "rules"), rules);
+    if (limits)
+        add_limits(policy, limits);
+    check = limit_set_compile(json_object_get(policy, "limits"), diag); /* too many, together */
+    limit_set_free(check);
+    return check || run_file_blame(file, "limits", diag);
+}
+
+/* The flags that are not about rules. */
+static bool add_settings(const struct invocation *flags, json_t *policy, int64_t *duration_ms,
+                         struct diag *diag)
+{
+    return limit_flags_apply_max(flags, policy, duration_ms, diag);
+}
+
+/* One key at a time, so that a fault has its line. */
+static int add_file(const struct invocation *invocation, const struct run_file *file,
+                    json_t *policy, int64_t *duration_ms)
+{
+    struct invocation flags = *invocation;
+    struct diag diag;
+
+    if (!add_policy(policy, file, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+    for (size_t first = 0, end = 0; first < file->count; first = end) {
+        while (end < file->count && file->keys[end] == file->keys[first])
+            end++;
+        flags.arguments = &file->arguments[first];
+        flags.argument_count = end - first;
+
+        int status = rule_flags_apply(&flags, flags.sandbox, policy);
+
+        diag_set(&diag, "the fault above is in this key");
+        if (status == EXIT_DONE && !add_settings(&flags, policy, duration_ms, &diag))
+            status = EXIT_USAGE;
+        if (status != EXIT_DONE) {
+            run_file_blame(file, file->keys[first], &diag);
+            return fail(status, "%s", diag.text);
+        }
+    }
+    return EXIT_DONE;
+}
+
+int run_policy_build(const struct invocation *invocation, const struct run_file *const *files,
+                     json_t *policy, int64_t *duration_ms)
+{
+    int status = EXIT_DONE;
+    struct diag diag;
+
+    for (size_t i = 0; status == EXIT_DONE && files[i]; i++)
+        status = add_file(invocation, files[i], policy, duration_ms);
+    if (status == EXIT_DONE)
+        status = rule_flags_apply(invocation, invocation->sandbox, policy);
+    if (status == EXIT_DONE && !add_settings(invocation, policy, duration_ms, &diag))
+        status = fail(EXIT_USAGE, "%s", diag.text);
+    return status;
+}

@@ -1,0 +1,84 @@
+#include "proxy/supervisor/run_requests.h"
+
+#include "common/store/file.h"
+#include "log/run_counts.h"
+#include "proxy/supervisor/attached_run.h"
+#include "proxy/supervisor/supervisor.h"
+
+static void count_record(void *context, const struct record *record)
+{
+    const struct registry *registry = context;
+    const struct sandbox_entry *entry =
+        run_counts_wants(record) ? table_get(&registry->entries, record->sandbox) : NULL;
+
+    if (entry)
+        attached_run_count(entry->run, record);
+}
+
+bool run_requests_attach(struct control_client *client, struct message *request,
+                         struct completion *completion)
+{
+    struct supervisor *supervisor = client->supervisor;
+    int notices = -1;
+
+    if (json_is_true(json_object_get(request->json, "notices")) && request->fd_count) {
+        notices = message_take_fd(request, request->fd_count - 1);
+        request->fd_count--;
+    }
+    client->sandbox = registry_attach(&supervisor->registry, request, completion);
+    if (!client->sandbox) {
+        file_close(notices);
+        return false;
+    }
+    client->sandbox->run =
+        attached_run_new(supervisor->state, supervisor->loop, client->sandbox->spec.name, notices,
+                         json_is_true(json_object_get(request->json, "resume")));
+    logger_set_observer(supervisor->logger, count_record, &supervisor->registry);
+    json_object_set_new(completion->result, "on_demand",
+                        json_boolean(supervisor->config->first_client >= 0));
+    return true;
+}
+
+/* The workers have let go of the sandbox, so its last records are on their way. */
+static void on_dropped(void *owner, struct completion *dropping)
+{
+    struct control_client *client = owner;
+    struct completion *completion = client->detaching;
+
+    logger_drain(client->supervisor->logger);
+    json_object_update_new(completion->result, attached_run_totals(client->sandbox->run));
+    (void)dropping; /* if the proxy process has ended, so have the flows */
+    client->detaching = NULL;
+    completion_release(completion);
+}
+
+void run_requests_detach(struct control_client *client, struct message *request,
+                         struct completion *completion)
+{
+    (void)request;
+    if (!client->sandbox) {
+        completion_fail(completion, "this connection has no sandbox");
+        return;
+    }
+
+    struct completion *dropping = completion_new(on_dropped, client);
+
+    client->detaching = completion_hold(completion);
+    attached_run_end(client->sandbox->run);
+    sandbox_entry_drop(client->sandbox, dropping);
+    proxy_link_order(&client->supervisor->link, dropping, "publish");
+    completion_release(dropping);
+}
+
+bool run_requests_leave_for_next_daemon(struct control_client *client)
+{
+    const struct supervisor *supervisor = client->supervisor;
+    struct sandbox_entry *entry = client->sandbox;
+
+    if (supervisor->phase != PHASE_STOPPING || entry->dropped ||
+        !attached_run_is_alive(supervisor->state, entry->spec.name))
+        return false;
+    logger_drain(supervisor->logger);
+    attached_run_save(entry->run);
+    return true;
+}

@@ -1,0 +1,14 @@
+/* The control requests that concern a run. ctl/daemon/client.h lists them. */
+#pragma once
+
+#include "proxy/supervisor/control_clients.h"
+
+/* Gives the client its sandbox, or fails the completion. */
+bool run_requests_attach(struct control_client *client, struct message *request,
+                         struct completion *completion);
+void run_requests_detach(struct control_client *client, struct message *request,
+                         struct completion *completion);
+
+/* The client is about to be freed. True if its run outlives this daemon, and the sandbox's folder
+ * must therefore stay. */
+bool run_requests_leave_for_next_daemon(struct control_client *client);
