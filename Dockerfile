@@ -18,7 +18,6 @@ RUN groupadd --gid 1337 egress \
 
 USER 1337:1337
 ENV EGRESS_STATE=/var/lib/egress
-EXPOSE 3128
 HEALTHCHECK --interval=10s CMD ["egressctl", "status"]
+# It listens on loopback, for the containers that share its network, unless told otherwise.
 ENTRYPOINT ["egressd"]
-CMD ["--listen", "0.0.0.0:3128"]

@@ -6,6 +6,10 @@ zshcompletiondir = $(datadir)/zsh/site-functions
 systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 
+# The file that nftables.service loads, if all that its commands do is to load it; else empty.
+nftables_conf = $$(sed -n 's|^ExecReload=[a-z/]*/nft -f \([^ ]*\)$$|\1|p' \
+	/lib/systemd/system/nftables.service 2>/dev/null)
+
 # Not /etc/apparmor.d: AppArmor 3 cannot read the profile, and its service would fail.
 apparmordir = $(pkgdatadir)/apparmor
 schemadir = $(pkgdatadir)/schemas
@@ -34,6 +38,8 @@ clean-local:
 	rm -rf generated
 
 units = egressd.service egress-firewall@.service
+restore_unit = egress-firewall-restore.service
+wantsdir = $(systemdunitdir)/sysinit.target.wants
 dropindir = $(systemdunitdir)/nftables.service.d
 # The manual keeps the layout of the source, so that its links hold.
 list_manual = cd $(srcdir) && find *.md docs contrib/compose contrib/kubernetes contrib/schemas -type f
@@ -47,13 +53,20 @@ install-data-hook:
 		chmod 644 "$(DESTDIR)$(systemdunitdir)/$$unit" || exit; \
 	done
 	$(INSTALL_DATA) -D $(srcdir)/contrib/systemd/nftables.conf "$(DESTDIR)$(dropindir)/egressd.conf"
+	conf="$(nftables_conf)" dropin="$(DESTDIR)$(dropindir)/egressd-atomic.conf"; test -z "$$conf" || { \
+		sed "s|[@]nftables_conf@|$$conf|" $(srcdir)/contrib/systemd/nftables-atomic.conf.in \
+			>"$$dropin" && chmod 644 "$$dropin"; }
+	$(INSTALL_DATA) $(srcdir)/contrib/systemd/$(restore_unit) "$(DESTDIR)$(systemdunitdir)"
+	$(MKDIR_P) "$(DESTDIR)$(wantsdir)"
+	ln -sf ../$(restore_unit) "$(DESTDIR)$(wantsdir)"
 	$(INSTALL_DATA) $(srcdir)/contrib/systemd/sysusers.conf "$(DESTDIR)$(sysusersdir)/egressd.conf"
 	($(list_manual)) | while read -r file; do \
 		$(INSTALL_DATA) -D "$(srcdir)/$$file" "$(DESTDIR)$(docdir)/$$file" || exit; \
 	done
 
 uninstall-hook:
-	for unit in $(units); do rm -f "$(DESTDIR)$(systemdunitdir)/$$unit"; done
+	for unit in $(units) $(restore_unit); do rm -f "$(DESTDIR)$(systemdunitdir)/$$unit"; done
+	rm -f "$(DESTDIR)$(wantsdir)/$(restore_unit)" "$(DESTDIR)$(dropindir)/egressd-atomic.conf"
 	rm -f "$(DESTDIR)$(dropindir)/egressd.conf" "$(DESTDIR)$(sysusersdir)/egressd.conf"
 	($(list_manual)) | while read -r file; do rm -f "$(DESTDIR)$(docdir)/$$file"; done
 	for folder in "$(DESTDIR)$(docdir)" "$(DESTDIR)$(pkgdatadir)" "$(DESTDIR)$(dropindir)" \

@@ -14,9 +14,13 @@ x-egressd: &egressd
 services:
   proxy:
     <<: *egressd
-    command: [--listen, "0.0.0.0:3128"]
+    # Only on the inside, which is the one network where it has this name.
+    entrypoint: [sh, -c]
+    command: ['exec egressd --listen "$$(getent hosts proxy-inside | cut -d" " -f1):3128"']
     restart: unless-stopped
-    networks: [inside, outside]
+    networks:
+      inside: {aliases: [proxy-inside]}
+      outside: {}
     volumes: ["state:/var/lib/egress"]
     healthcheck:
       test: [CMD, egressctl, status]

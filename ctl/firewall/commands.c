@@ -41,8 +41,9 @@ const struct command firewall_commands[] = {
         .details = "Their TCP and DNS go to listeners of the sandbox, and all else is rejected, "
                    "for IPv4 and IPv6. Connections that are open are cut. While no daemon runs, "
                    "nothing gets out.\n\n"
-                   "It needs root. The rules last until `firewall remove` or a reboot; applying "
-                   "again replaces them.",
+                   "It needs root. The rules last until `firewall remove`; applying again replaces "
+                   "them. Under systemd they are also saved for the next boot, unless they are for "
+                   "a cgroup or in iptables: those need the unit egress-firewall@.",
         .examples = "egressctl -s agent firewall apply --uid agent\n"
                     "egressctl firewall apply --interface docker0\n"
                     "egressctl firewall apply --except-uid 1337 --transparent 3129 --dns 3153",

@@ -11,6 +11,7 @@
 #include "ctl/firewall/allowed_ports.h"
 #include "ctl/firewall/backend.h"
 #include "ctl/firewall/preflight.h"
+#include "ctl/firewall/saved_rules.h"
 #include "ctl/system/netfilter.h"
 
 /* The preferred one first. */
@@ -193,6 +194,16 @@ static bool load_rules(struct firewall_task *task, struct diag *diag)
     return diag_prefix(diag, "the firewall was not applied");
 }
 
+static bool save_rules(const struct firewall_task *task, struct diag *diag)
+{
+    struct rule_plan plan;
+
+    rule_plan_make(&plan, &task->subject, task->invocation->sandbox, &task->allowed);
+    bool ok = saved_rules_update(&plan, task->backend, diag);
+    rule_plan_free(&plan);
+    return ok || diag_prefix(diag, "the rules are in force, but will not outlast a reboot");
+}
+
 /* The rules come first: until the listeners are open, they only deny. */
 static bool apply(struct firewall_task *task, struct diag *diag)
 {
@@ -215,6 +226,8 @@ static bool apply(struct firewall_task *task, struct diag *diag)
     }
     if (task->allowed.log_group && !allowed_ports_connect_log(task->state, &task->spec, diag))
         warning("rejected packets are not logged: %s", diag->text);
+    if (!save_rules(task, diag))
+        return false;
     preflight_warn(&task->subject, task->state);
     if (task->invocation->json)
         print_json(json_pack("{s:s, s:s, s:s, s:i, s:i}", "subject", task->subject.text, "sandbox",
@@ -231,7 +244,8 @@ static bool remove_rules(struct firewall_task *task, struct diag *diag)
 {
     bool removed = false;
 
-    if (!check_privilege(diag) || !open_state(task, true, diag) || !look_around(task, diag))
+    if (!check_privilege(diag) || !open_state(task, true, diag) || !look_around(task, diag) ||
+        !saved_rules_forget(task->subject.id, diag))
         return false;
     for (size_t i = 0; i < task->survey.count; i++) {
         const struct installed *old = &task->survey.items[i];
@@ -243,7 +257,7 @@ static bool remove_rules(struct firewall_task *task, struct diag *diag)
             return false;
         removed = true;
     }
-    /* A reboot takes the rules, and leaves the listeners. */
+    /* A flush takes the rules, and leaves the listeners. */
     if (!removed && task->state &&
         sandbox_load(task->state, task->invocation->sandbox, &task->spec, NULL) &&
         task->spec.packet_group && !leave(task, task->spec.name, diag))

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from harness import PUBLIC_V4, ROOT, run, wait_for
+from harness import OWN_V4, PUBLIC_V4, ROOT, run, wait_for
 from harness.container import Image, project, volume
 from harness.network import GATEWAY, GUEST, WORLD, Watcher, ip, network
 from harness.resolver import Resolver
@@ -155,17 +155,31 @@ def test_the_compose_services_work_together(image, scratch, origin):
                          env=variables(COMPOSE / workload["env_file"])).stdout
 
     ip("route del default", "-n", "guest")
-    (image.etc / "hosts").write_text(f"{GATEWAY[0]} proxy\n")
+    [alias] = proxy["networks"]["inside"]["aliases"]
+    (image.etc / "hosts").write_text(f"{GATEWAY[0]} proxy {alias}\n")
     outside = {"uid": IMAGE_UID, "network": None, "mounts": mounts(proxy)}
     health = proxy["healthcheck"]["test"][1:]
     image.run(health, status=1, **outside)
-    daemon = image.start(["egressd", *proxy["command"]], **outside)
+    daemon = image.start([*proxy["entrypoint"], proxy["command"][0].replace("$$", "$")], **outside)
     image.run(trust["entrypoint"] + trust["command"], uid=IMAGE_UID, mounts=mounts(trust))
     wait_for(lambda: image.run(health, status=None, **outside).returncode == 0, "a healthy proxy")
 
     assert "not_allowed" in curl("https://a.test/") and origin.saw_nothing()
     image.run(["egressctl", "allow-host", "a.test"], **outside)
     assert curl("https://a.test/") == "hello from a.test\n"
+    run(*CURL, "--proxy", f"{OWN_V4}:3128", "http://a.test/", status=7)
+    image.stop(daemon)
+
+
+def test_the_image_serves_only_its_own_network_namespace(image, scratch):
+    lines = re.findall(r"^(?:ENTRYPOINT|CMD) (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    state = volume(scratch / "volume", IMAGE_UID, 0o700)
+    daemon = image.start([word for line in lines for word in json.loads(line)], uid=IMAGE_UID,
+                         mounts=[(state, "/var/lib/egress", False)])
+    assert "ready" in daemon.stderr.readline()
+    run(*CURL, "--proxy", f"{GUEST[0]}:3128", "http://a.test/", status=7)
+    assert "not_allowed" in image.run([*CURL, "--proxy", "127.0.0.1:3128", "http://a.test/"],
+                                      uid=0).stdout
     image.stop(daemon)
 
 

@@ -45,13 +45,15 @@ def page(path):
 
 
 def test_a_staged_copy_works_and_uninstalls_whole(scratch):
-    staged = (f"DESTDIR={scratch}/a stage", "prefix=/opt/egress")
+    staged = (f"DESTDIR={scratch}/a stage", "prefix=/opt/egress", "nftables_conf=/etc/own.nft")
     top = scratch / "a stage/opt/egress"
     run(*MAKE, "install", *staged)
     assert "pypi.org" in run(top / "bin/egressctl", "preset", "show", "pypi").stdout
     assert unit(top, "egressd.service")["ExecStart"][0].startswith("/opt/egress/bin/egressd ")
     [after_flush] = unit(top, "nftables.service.d/egressd.conf")["ExecStartPost"]
     assert "reload" in after_flush and "egress-firewall@*" in after_flush
+    assert "/etc/own.nft" in unit(top, "nftables.service.d/egressd-atomic.conf")["ExecReload"][1]
+    assert "sysinit.target" in unit(top, "egress-firewall-restore.service")["Before"][0]
     for path in ("bash-completion/completions/egressctl", "zsh/site-functions/_egressctl",
                  "fish/vendor_completions.d/egressctl.fish", "man/man1/egressctl.1",
                  "egressd/apparmor/egressctl"):
@@ -87,7 +89,8 @@ def test_the_policys_page_has_every_key_and_a_valid_example(prefix, egress):
 def test_systemd_accepts_the_units_and_their_user(prefix, scratch):
     units = prefix / "lib/systemd/system"
     done = run("systemd-analyze", "verify", "--man=no", units / "egressd.service",
-               units / "egress-firewall@agent.service")
+               units / "egress-firewall@agent.service",
+               (units / "sysinit.target.wants/egress-firewall-restore.service").resolve())
     assert "egress" not in done.stdout + done.stderr
     run("systemd-analyze", "security", "--offline=yes", "--threshold=25", units / "egressd.service")
     (scratch / "etc").mkdir()
