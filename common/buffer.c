@@ -67,6 +67,20 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     buffer_commit(buffer, (size_t)length);
 }
 
+void buffer_move(struct buffer *to, struct buffer *from, size_t size)
+{
+    if (size == 0)
+        return;
+    if (size == buffer_length(from) && buffer_length(to) == 0) {
+        buffer_free(to);
+        *to = *from;
+        *from = (struct buffer){0};
+        return;
+    }
+    buffer_append(to, slice_take(buffer_slice(from), size));
+    buffer_consume(from, size);
+}
+
 const char *buffer_text(struct buffer *buffer)
 {
     *buffer_reserve(buffer, 1) = '\0';

@@ -41,6 +41,9 @@ void buffer_append_byte(struct buffer *buffer, char byte);
 void buffer_append_number(struct buffer *buffer, uint64_t number);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* Moves the first `size` bytes of `from` to the end of `to`, without a copy where it can. */
+void buffer_move(struct buffer *to, struct buffer *from, size_t size);
+
 /* The contents with a NUL after them, valid until the buffer next changes. */
 const char *buffer_text(struct buffer *buffer) NEVER_NULL;
 

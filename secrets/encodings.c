@@ -8,6 +8,8 @@ enum {
     PEM_COLUMNS = 64,     /* and where OpenSSL does */
 };
 
+enum escape { ESCAPE_UNICODE_LOWER, ESCAPE_UNICODE_UPPER, ESCAPE_HTML_HEX, ESCAPE_HTML_DECIMAL };
+
 struct encoder {
     struct multi_search *set;
     unsigned owner;
@@ -94,9 +96,47 @@ static void spell_json(struct encoder *encoder, struct slice value, const char *
     keep_text(encoder);
 }
 
+/* As .NET and Go write JSON, and as templates write HTML. */
+static void spell_escaped(struct encoder *encoder, struct slice value, const char *escaped,
+                          enum escape escape)
+{
+    for (size_t i = 0; i < value.length; i++) {
+        unsigned byte = (uint8_t)value.data[i];
+
+        if (!strchr(escaped, value.data[i]))
+            buffer_append_byte(&encoder->text, value.data[i]);
+        else if (escape == ESCAPE_UNICODE_LOWER || escape == ESCAPE_UNICODE_UPPER)
+            buffer_printf(&encoder->text, escape == ESCAPE_UNICODE_LOWER ? "\\u%04x" : "\\u%04X",
+                          byte);
+        else
+            buffer_printf(&encoder->text, escape == ESCAPE_HTML_HEX ? "&#x%X;" : "&#%u;", byte);
+    }
+    keep_text(encoder);
+}
+
+/* Host names, and field names in HTTP/2, are put in lower case. */
+static void spell_lower(struct encoder *encoder, struct slice value)
+{
+    for (size_t i = 0; i < value.length; i++)
+        buffer_append_byte(&encoder->text, ascii_lower(value.data[i]));
+    keep_text(encoder);
+}
+
+/* Without a zero at either end, so that it is found in both orders of bytes. */
+static void spell_utf16(struct encoder *encoder, struct slice value)
+{
+    for (size_t i = 0; i < value.length; i++) {
+        if (i > 0)
+            buffer_append_byte(&encoder->text, '\0');
+        buffer_append_byte(&encoder->text, value.data[i]);
+    }
+    keep_text(encoder);
+}
+
 void encodings_add(struct multi_search *set, struct slice value, unsigned owner)
 {
     static const char *const spared[] = {NULL, "", "-._~", "-._~/", "-._~!*'()"};
+    static const char *const escaped[] = {"<>&", "<>&'+", "<>&'=", "<>&'/="};
     struct encoder encoder = {.set = set, .owner = owner};
 
     keep(&encoder, value);
@@ -104,7 +144,12 @@ void encodings_add(struct multi_search *set, struct slice value, unsigned owner)
     spell_json(&encoder, value, "\"\\/");
     for (size_t i = 0; i < COUNT_OF(spared); i++)
         spell_hex(&encoder, value, "%", spared[i]);
+    for (size_t i = 0; i < COUNT_OF(escaped); i++)
+        for (enum escape escape = ESCAPE_UNICODE_LOWER; escape <= ESCAPE_HTML_DECIMAL; escape++)
+            spell_escaped(&encoder, value, escaped[i], escape);
     if (value.length >= SHORTEST_ENCODED) {
+        spell_lower(&encoder, value);
+        spell_utf16(&encoder, value);
         spell_hex(&encoder, value, "", NULL);
         for (size_t offset = 0; offset < 3; offset++)
             spell_base64(&encoder, value, offset);

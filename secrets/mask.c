@@ -29,26 +29,19 @@ bool mask_text(const struct secrets *secrets, uint64_t chosen, struct slice text
 struct slice masker_feed(struct masker *masker, struct slice bytes, bool last)
 {
     const struct secrets *secrets = masker->secrets;
-    size_t passed = masker->overhang - masker->held;
 
-    buffer_consume(&masker->seen, buffer_length(&masker->seen) - masker->overhang);
-    buffer_consume(&masker->shown, buffer_length(&masker->shown) - masker->overhang);
-    if (!masker->overhang && !holds_secret(secrets, masker->chosen, bytes) &&
+    buffer_consume(&masker->seen, buffer_length(&masker->seen) - masker->held);
+    buffer_consume(&masker->shown, buffer_length(&masker->shown) - masker->held);
+    if (!masker->held && !holds_secret(secrets, masker->chosen, bytes) &&
         (last || !secrets_overhang(secrets, masker->chosen, bytes)))
         return bytes;
 
     buffer_append(&masker->seen, bytes);
     buffer_append(&masker->shown, bytes);
     overwrite(secrets, masker->chosen, buffer_slice(&masker->seen), &masker->shown);
-
-    struct slice fresh = slice_skip(buffer_slice(&masker->shown), passed);
-
-    masker->overhang =
+    masker->held =
         last ? 0 : secrets_overhang(secrets, masker->chosen, buffer_slice(&masker->seen));
-    masker->held = masker->overhang > MASK_UNHELD_BYTES ? masker->overhang : 0;
-    if (masker->held > fresh.length)
-        masker->held = fresh.length;
-    return slice_take(fresh, fresh.length - masker->held);
+    return slice_take(buffer_slice(&masker->shown), buffer_length(&masker->shown) - masker->held);
 }
 
 void masker_free(struct masker *masker)

@@ -5,10 +5,6 @@
 #include "common/buffer.h"
 #include "secrets/secrets.h"
 
-/* Any message may end in the first letters of a secret by chance, and its reader may be waiting
- * for them. So this many are passed on at once, even though the rest may then have to be masked. */
-enum { MASK_UNHELD_BYTES = 3 };
-
 /* Appends a whole text, masked. If it needs no masking, returns false and appends nothing. */
 bool mask_text(const struct secrets *secrets, uint64_t chosen, struct slice text,
                struct buffer *out);
@@ -19,8 +15,7 @@ struct masker {
     uint64_t chosen;
 
     struct buffer seen, shown; /* the same stretch of the stream, as it came and as it leaves */
-    size_t overhang;           /* how much of its end may be the start of a secret */
-    size_t held;               /* and how much of that has not been passed on */
+    size_t held;               /* how much of its end may be the start of a secret */
 };
 
 /* Returns the bytes to pass on, valid until the next call and for as long as `bytes`. All that is

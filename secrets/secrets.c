@@ -60,15 +60,20 @@ struct pattern *secret_parse_host(struct slice text, struct diag *diag)
 static bool read_secret(struct secret *secret, json_t *entry, struct diag *diag)
 {
     json_t *hosts, *host;
-    int required = 0, borrowed = 0;
+    int required = 0, own_only = 0, lifts = 0, borrowed = 0, of_run = 0;
     size_t index;
 
-    if (json_unpack(entry, "{s:s%, s:s%, s:o, s?b, s?b !}", "value", &secret->value.data,
-                    &secret->value.length, "placeholder", &secret->placeholder.data,
-                    &secret->placeholder.length, "hosts", &hosts, "require", &required, "borrowed",
-                    &borrowed) < 0)
-        return diag_set(diag, "expected the keys value, placeholder, hosts and require");
+    if (json_unpack(entry, "{s:s%, s:s%, s:o, s?b, s?b, s?b, s?b, s?b !}", "value",
+                    &secret->value.data, &secret->value.length, "placeholder",
+                    &secret->placeholder.data, &secret->placeholder.length, "hosts", &hosts,
+                    "require", &required, "own_only", &own_only, "other_credentials", &lifts,
+                    "borrowed", &borrowed, "of_run", &of_run) < 0)
+        return diag_set(diag, "expected the keys value, placeholder, hosts, require and own_only");
     secret->required = required;
+    secret->own_only = own_only;
+    secret->lifts_own_only = lifts;
+    secret->borrowed = borrowed;
+    secret->of_run = of_run;
     if (!secret_check_value(secret->value, diag))
         return false;
     if (secret->placeholder.length < PLACEHOLDER_SHORTEST ||

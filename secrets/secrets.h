@@ -2,7 +2,9 @@
  *
  *     {"version": 1, "secrets": {NAME: {"value", "placeholder", "hosts": [...], "require"}}}
  *
- * Those that a run takes from the store are also marked "borrowed".
+ * "own_only" is written only where it is true, since 0.1.0 refuses a file that has it. A run's are
+ * marked "borrowed" if it takes them from the store and "of_run" if not, and may have
+ * "other_credentials".
  * A set never changes, so threads may share it. No diagnostic quotes a value. */
 #pragma once
 
@@ -27,7 +29,10 @@ struct secret {
     struct slice value, placeholder;
     struct pattern *hosts[SECRET_HOSTS_MAX];
     size_t host_count;
-    bool required;
+    bool own_only;       /* its hosts take no other credentials */
+    bool required;       /* nor a request without it */
+    bool lifts_own_only; /* `run --other-credentials`: whatever other secrets of those hosts say */
+    bool borrowed, of_run;
 };
 
 struct secrets {

@@ -141,11 +141,8 @@ void client_announce(struct client *client, const struct verdict *verdict,
     if (refusal) {
         record.detail = slice_of(refusal->message);
         record.fix = fix_pack(&refusal->fix);
-        client->ticket = 0;
-        log_queue_emit(client->worker->log_queue, &record);
-    } else {
-        client->ticket = log_queue_emit_ahead(client->worker->log_queue, &record);
     }
+    client->ticket = worker_log(client->worker, client->sandbox, &record, !refusal);
 }
 
 bool client_is_on_record(struct client *client)
@@ -179,7 +176,7 @@ static void log_close(const struct client *client)
         if (reason_is_refusal(record.reason))
             record.verdict = OUTCOME_BLOCK;
     }
-    log_queue_emit(client->worker->log_queue, &record);
+    worker_log(client->worker, client->sandbox, &record, false);
 }
 
 /* Runs after the tasks that finish its flows, which were queued before it. */

@@ -3,13 +3,6 @@
 #include "common/text.h"
 #include "proxy/wire/http1.h"
 
-static void add_field(struct denial *denial, struct slice name, struct buffer *value)
-{
-    http_fields_add(&denial->head.fields, name,
-                    http_fields_keep(&denial->head.fields, buffer_slice(value)));
-    buffer_clear(value);
-}
-
 static void add_member(struct buffer *body, const char *name, const char *value)
 {
     buffer_printf(body, "%c\"%s\":", buffer_length(body) ? ',' : '{', name);
@@ -33,15 +26,11 @@ static void make_plain(struct denial *denial, const struct refusal *refusal,
         add_member(body, "sandbox", client->sandbox->name);
     if (fix_format_command(&refusal->fix, &value))
         add_member(body, "fix", buffer_text(&value));
-    buffer_clear(&value);
     buffer_append(body, SLICE("}\n"));
 
-    denial->head.framing = FRAMING_LENGTH;
-    denial->head.length = buffer_length(body);
     http_fields_add(&denial->head.fields, SLICE("Content-Type"),
                     SLICE("text/plain; charset=utf-8"));
-    buffer_append_number(&value, denial->head.length);
-    add_field(denial, SLICE("Content-Length"), &value);
+    http_head_set_length(&denial->head, buffer_length(body));
     buffer_free(&value);
 }
 
@@ -58,9 +47,26 @@ static void make_grpc(struct denial *denial, const struct refusal *refusal, cons
     fix_format_command(&refusal->fix, &plain);
     for (const char *c = buffer_text(&plain); *c; c++)
         buffer_append(&value, *c == '%' ? SLICE("%25") : (struct slice){c, 1});
-    add_field(denial, SLICE("grpc-message"), &value);
+    http_fields_set(&denial->head.fields, SLICE("grpc-message"), buffer_slice(&value));
     buffer_free(&plain);
     buffer_free(&value);
+}
+
+static void complete(struct denial *denial, const struct refusal *refusal,
+                     const struct http_head *request)
+{
+    struct buffer status = {0};
+
+    if (refusal) {
+        buffer_printf(&status, "egressd; error=%s; details=\"%s\"",
+                      reason_proxy_error(refusal->reason), reason_name(refusal->reason));
+        http_fields_set(&denial->head.fields, SLICE("Proxy-Status"), buffer_slice(&status));
+    }
+    if (http_method_is(request, SLICE("HEAD"))) {
+        denial->head.framing = FRAMING_NONE;
+        buffer_clear(&denial->body);
+    }
+    buffer_free(&status);
 }
 
 void denial_make(struct denial *denial, const struct refusal *refusal, const struct client *client,
@@ -80,18 +86,24 @@ void denial_make(struct denial *denial, const struct refusal *refusal, const str
     else
         make_plain(denial, refusal, client, destination, buffer_text(&text));
 
-    buffer_clear(&text);
-    buffer_printf(&text, "egressd; error=%s; details=\"%s\"", reason_proxy_error(refusal->reason),
-                  reason_name(refusal->reason));
-    add_field(denial, SLICE("Proxy-Status"), &text);
     if (refusal->reason == REASON_TOKEN_REQUIRED)
         http_fields_add(&denial->head.fields, SLICE("Proxy-Authenticate"),
                         SLICE("Basic realm=\"egressd\""));
-    if (http_method_is(request, SLICE("HEAD"))) {
-        denial->head.framing = FRAMING_NONE;
-        buffer_clear(&denial->body);
-    }
+    complete(denial, refusal, request);
     buffer_free(&text);
+}
+
+void denial_make_own(struct denial *denial, const struct refusal *refusal,
+                     const struct http_head *request, struct http_head *response, struct slice body)
+{
+    *denial = (struct denial){.head = *response};
+    *response = (struct http_head){0};
+    denial->head.version = HTTP_1_1;
+    if (denial->head.phrase.length == 0)
+        denial->head.phrase = http_phrase(denial->head.status);
+    buffer_append(&denial->body, body);
+    http_head_set_length(&denial->head, body.length);
+    complete(denial, refusal, request);
 }
 
 void denial_free(struct denial *denial)

@@ -11,6 +11,10 @@ struct denial {
 /* `request` may be empty, and `destination` may have no host. */
 void denial_make(struct denial *denial, const struct refusal *refusal, const struct client *client,
                  const struct destination *destination, const struct http_head *request);
+/* One in a form of the caller's own. Takes over `response`. `refusal` may be NULL. */
+void denial_make_own(struct denial *denial, const struct refusal *refusal,
+                     const struct http_head *request, struct http_head *response,
+                     struct slice body);
 void denial_free(struct denial *denial);
 
 /* Writes one in HTTP/1, straight to the client, as the last thing before it is closed. */

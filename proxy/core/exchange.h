@@ -1,30 +1,56 @@
-/* One request and its response, in no particular version of HTTP. Judging, approval, inspection and
- * logging happen here, once for all of them. */
+/* One request and its response, in no particular version of HTTP. Judging, the stages and logging
+ * happen here, once for all of them. */
 #pragma once
 
-#include "proxy/core/approval.h"
 #include "proxy/core/flow.h"
+
+/* In the order in which they come. exchange_advance() leads from each to the next. */
+enum phase {
+    PHASE_NEW,
+    PHASE_IN_STAGES,
+    PHASE_READY, /* to find a connection, once the client's is in the log */
+    PHASE_CONNECTING,
+    PHASE_LOGGING_SEND,
+    PHASE_SENT,
+    PHASE_UPGRADING,
+    PHASE_ANSWERED, /* the final response has begun */
+    PHASE_WEBSOCKET,
+};
+
+enum hang_up { HANG_UP_NONE, HANG_UP_SEEN, HANG_UP_PASSED };
 
 struct exchange {
     struct flow flow;
     struct http_head request;
-    bool tls; /* towards the origin */
+    enum phase phase;
+    bool tls;        /* towards the origin */
+    bool is_fetch;   /* a stage made it, not the sandbox */
+    bool was_sent;   /* in this attempt or an earlier one */
+    unsigned status; /* of the final response, once it has begun */
 
     /* For the origin layer, once a first attempt has failed. */
     bool needs_fresh_connection, needs_http1;
 
-    /* The rest is private to exchange*.c. */
-    unsigned status; /* of the final response, once it has begun */
+    /* The rest is private to proxy/core. */
+    enum hang_up hang_up;
     unsigned attempts;
-    size_t footprint;        /* what it has added to its sandbox's stream_bytes */
+    size_t memory;           /* what its head takes of the sandbox's share */
     uint64_t whole_download; /* its heads and its body, if that has a declared length; else 0 */
-    bool send_recorded, request_sent, hung_up, hang_up_passed;
-    struct approval approval;
-    struct presence *presence; /* set while it waits for approval */
+    struct denial *reply;    /* a stage's own answer */
     struct log_queue_wait record_wait;
-    void (*when_recorded)(struct exchange *exchange);
     struct task next_step;
 };
+
+/* More of the sandbox's bytes may yet leave through it. */
+static inline bool exchange_is_uploading(const struct exchange *exchange)
+{
+    return exchange->request.websocket || !exchange->flow.lanes[UPLOAD].ended;
+}
+
+/* A record with what is known about the exchange. */
+struct record exchange_record(const struct exchange *exchange, enum record_event event);
+/* Writes it, after the stages have had their say. With `ahead`, as log_queue_emit_ahead(). */
+uint64_t exchange_log(const struct exchange *exchange, struct record *record, bool ahead);
 
 static inline struct exchange *exchange_of(const struct leg *leg)
 {

@@ -1,17 +1,8 @@
 /* What the log says about an exchange. */
 #include "proxy/core/exchange_private.h"
 
+#include "proxy/core/chain.h"
 #include "proxy/core/gate.h"
-
-static struct slice path_for_log(const struct exchange *exchange)
-{
-    const struct flow *flow = &exchange->flow;
-
-    if (flow->inspection && inspect_hides_path(flow->inspection))
-        return SLICE("");
-    return flow->worker->settings->log_queries ? exchange->request.target
-                                               : http_path(&exchange->request);
-}
 
 struct record exchange_record(const struct exchange *exchange, enum record_event event)
 {
@@ -25,8 +16,16 @@ struct record exchange_record(const struct exchange *exchange, enum record_event
     record.reason = flow->verdict.reason;
     record.rule = slice_of(flow->verdict.rule);
     record.method = exchange->request.method;
-    record.path = path_for_log(exchange);
+    record.path = flow->worker->settings->log_queries ? exchange->request.target
+                                                      : http_path(&exchange->request);
     return record;
+}
+
+uint64_t exchange_log(const struct exchange *exchange, struct record *record, bool ahead)
+{
+    if (exchange->flow.chain)
+        chain_log(exchange->flow.chain, record);
+    return worker_log(exchange->flow.worker, exchange->flow.client->sandbox, record, ahead);
 }
 
 /* A client that has its whole answer may well neither wait for the end of the stream, nor send the
@@ -50,15 +49,14 @@ void exchange_log_end(const struct exchange *exchange)
     record.bytes_up = flow->lanes[UPLOAD].bytes;
     record.bytes_down = flow->lanes[DOWNLOAD].bytes;
     record.ms = (uint64_t)(loop_now_ms(flow->worker->loop) - flow->began_ms);
-    if (flow->inspection)
-        record.detail = inspect_finding(flow->inspection);
     if (refusal->reason != REASON_NONE && !left_satisfied(exchange)) {
         record.reason = refusal->reason;
         record.fix = fix_pack(&refusal->fix);
-        if (record.detail.length == 0 || reason_is_refusal(refusal->reason))
-            record.detail = slice_of(refusal->message);
+        record.detail = slice_of(refusal->message);
     }
-    if (reason_is_refusal(refusal->reason))
+    /* One that never passed its stages was not allowed, whatever ended it. */
+    if (reason_is_refusal(refusal->reason) ||
+        (exchange->phase == PHASE_IN_STAGES && refusal->reason != REASON_NONE))
         record.verdict = OUTCOME_BLOCK;
-    log_queue_emit(flow->worker->log_queue, &record);
+    exchange_log(exchange, &record, false);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/units.h"
+#include "proxy/core/chain.h"
 #include "proxy/core/gate.h"
 
 bool flow_close(struct flow *flow)
@@ -49,6 +50,10 @@ void flow_set_idle_timeout(struct flow *flow, int64_t idle_timeout_ms)
 
 static void check_deadlines(struct flow *flow)
 {
+    /* A stage that waits has a deadline of its own. */
+    if (flow->chain && chain_is_waiting(flow->chain))
+        flow->moved_ms = loop_now_ms(flow->worker->loop);
+
     int64_t left_ms = flow->moved_ms + flow->idle_timeout_ms - loop_now_ms(flow->worker->loop);
     char timeout[DURATION_TEXT_SIZE];
 
@@ -149,6 +154,25 @@ bool flow_admit(struct flow *flow, uint64_t upload)
     return !flow->closed;
 }
 
+bool flow_take_memory(struct flow *flow, size_t size)
+{
+    const struct sandbox *sandbox = flow->client->sandbox;
+    size_t most = flow->worker->settings->limits.buffered_bytes;
+    char text[SIZE_TEXT_SIZE];
+
+    if (atomic_fetch_add(&sandbox->runtime->stream_bytes, size) + size <= most)
+        return true;
+    flow_return_memory(flow, size);
+    flow_abort(flow, REASON_OVERLOADED, "the open requests of sandbox %s take more than %s",
+               sandbox->name, size_format(most, text));
+    return false;
+}
+
+void flow_return_memory(struct flow *flow, size_t size)
+{
+    flow->client->sandbox->runtime->stream_bytes -= size;
+}
+
 bool flow_may_reach(const struct flow *flow, const struct address *address, struct verdict *verdict,
                     struct refusal *refusal)
 {
@@ -192,8 +216,6 @@ void flow_review(struct flow *flow)
         return;
     }
     bind_meter(flow);
-    if (flow->inspection)
-        inspect_review(flow->inspection, flow->client->sandbox);
     if (flow->ops->reviewed)
         flow->ops->reviewed(flow);
     /* A limit on time or rate may have come or gone. */
@@ -224,6 +246,18 @@ static void release_leg(struct flow *flow, enum direction direction, enum ending
         leg->ops->release(leg, ending);
 }
 
+void flow_withdraw(struct flow *flow, struct buffer *body)
+{
+    release_leg(flow, DOWNLOAD, ENDING_DONE);
+    flow->address = (struct address){0};
+    meter_refund(&flow->meter);
+    meter_release(&flow->meter);
+    bind_meter(flow);
+    buffer_append(body, buffer_slice(&flow->lanes[UPLOAD].held));
+    io_discard(flow->worker->io, &flow->lanes[UPLOAD].held);
+    flow_pump_later(flow);
+}
+
 void flow_release(struct flow *flow, enum ending front_ending)
 {
     struct client *client = flow->client;
@@ -240,8 +274,6 @@ void flow_release(struct flow *flow, enum ending front_ending)
         io_discard(flow->worker->io, &flow->lanes[direction].sent);
         http_fields_free(&flow->lanes[direction].trailers);
     }
-    if (flow->inspection)
-        inspect_free(flow->inspection);
     if (flow->meter.sandbox && reason_is_refusal(flow->refusal.reason) &&
         !flow->lanes[UPLOAD].bytes && !flow->lanes[DOWNLOAD].bytes)
         meter_refund(&flow->meter);

@@ -6,7 +6,8 @@
 #pragma once
 
 #include "proxy/core/client.h"
-#include "proxy/core/inspect.h"
+#include "proxy/sandbox/budget.h"
+#include "proxy/wire/http.h"
 
 struct leg;
 
@@ -42,14 +43,14 @@ struct leg {
 /* One direction. */
 struct lane {
     struct buffer held; /* not yet forwarded */
-    struct buffer sent; /* a copy of what was, while it is `rewindable` */
+    struct buffer sent; /* a copy of what was, for another attempt */
     struct http_fields trailers;
     uint64_t bytes;
     bool open;               /* the sink is ready for data */
     bool congested, stopped; /* the sink is behind; the source has been told to stop */
     bool ending, clean;      /* the source has ended */
     bool ended;              /* and the sink has been told */
-    bool rewindable;
+    uint32_t rewind_limit;   /* how much `sent` may hold; 0 once it is not kept */
 };
 
 struct flow_ops {
@@ -57,8 +58,6 @@ struct flow_ops {
     void (*finish)(struct flow *flow);
     /* Optional. The verdict has been renewed, and still lets the flow go on. */
     void (*reviewed)(struct flow *flow);
-    /* Optional. More of the upload waits for its lane to open. */
-    void (*holding)(struct flow *flow);
     /* Optional. Sees the client's first bytes, until it returns true or closes the flow. */
     bool (*screen)(struct flow *flow, struct slice bytes);
 };
@@ -75,7 +74,7 @@ struct flow {
     struct verdict verdict;
     struct address address; /* once one is connected to */
     struct meter meter;
-    struct inspection *inspection;
+    struct chain *chain; /* NULL unless it is an exchange that has stages */
 
     int64_t began_ms, moved_ms, idle_timeout_ms;
     struct timer timer;
@@ -94,7 +93,7 @@ void flow_join(struct flow *flow, enum direction direction, struct leg *leg);
 /* Lets go of that leg without telling it. */
 void flow_part(struct flow *flow, enum direction direction);
 
-/* Each of these four closes the flow if it returns false. */
+/* Each of these five closes the flow if it returns false. */
 
 /* Whether the daemon can take on a flow now; binds it to its limits. */
 bool flow_may_begin(struct flow *flow);
@@ -102,8 +101,12 @@ bool flow_may_begin(struct flow *flow);
 bool flow_admit(struct flow *flow, uint64_t upload);
 /* Whether there is memory for a response's head, which no window holds back. */
 bool flow_may_queue_head(struct flow *flow);
+/* Counts memory that the flow holds against its sandbox's share. */
+bool flow_take_memory(struct flow *flow, size_t size);
 /* Charges a head, whole. */
 bool flow_charge(struct flow *flow, enum direction direction, size_t size);
+
+void flow_return_memory(struct flow *flow, size_t size);
 
 /* Whether the flow may go to this address. Closes nothing. */
 bool flow_may_reach(const struct flow *flow, const struct address *address, struct verdict *verdict,
@@ -128,6 +131,9 @@ size_t flow_allowance(struct flow *flow, enum direction direction, size_t most);
 size_t flow_spend(struct flow *flow, enum direction direction, size_t size);
 void flow_congested(struct flow *flow, enum direction direction);
 
+/* Undoes flow_admit() before anything has left: lets go of the origin leg, and moves the upload so
+ * far to `body`. */
+void flow_withdraw(struct flow *flow, struct buffer *body);
 /* The origin takes no more: what is left of the upload goes nowhere. */
 void flow_abandon_upload(struct flow *flow);
 /* Puts back what was uploaded, to be sent again. False if it was not kept. */

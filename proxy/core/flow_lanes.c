@@ -3,14 +3,14 @@
 #include "proxy/core/flow_private.h"
 
 #include "common/units.h"
+#include "proxy/core/chain.h"
 
 enum {
-    EARLY_BYTES_MAX = 64 * 1024, /* read from a source before its sink is ready */
-    REWIND_MAX = 64 * 1024,
+    EARLY_BYTES_MAX = 64 * 1024,             /* read from a source before its sink is ready */
     MODEST_BYTES_PER_FLOW = 4 * 1024 * 1024, /* about the most that one can hold */
 };
 
-static void pump_later(struct flow *flow)
+void flow_pump_later(struct flow *flow)
 {
     loop_defer(flow->worker->loop, &flow->task);
 }
@@ -46,7 +46,7 @@ static size_t memory_bound(const struct flow *flow)
 
 static void keep_for_rewind(struct flow *flow, struct lane *lane, struct slice bytes)
 {
-    if (buffer_length(&lane->sent) + bytes.length > REWIND_MAX ||
+    if (buffer_length(&lane->sent) + bytes.length > lane->rewind_limit ||
         flow->worker->io->queued > memory_bound(flow))
         flow_forget_upload(flow);
     else
@@ -70,27 +70,34 @@ static size_t forward(struct flow *flow, enum direction direction, struct slice 
     if (due == 0)
         return 0;
     bytes.length = flow_spend(flow, direction, due);
-    if (lane->rewindable)
+    if (lane->rewind_limit)
         keep_for_rewind(flow, lane, bytes);
     if (bytes.length)
         lane->congested = !sink->ops->data(sink, bytes);
     return bytes.length;
 }
 
-static bool has_room(const struct lane *lane)
+bool flow_lane_has_room(const struct flow *flow, enum direction direction)
 {
+    const struct lane *lane = &flow->lanes[direction];
+
     return !lane->congested && buffer_length(&lane->held) <= (lane->open ? 0 : EARLY_BYTES_MAX);
 }
 
-static void accept_bytes(struct flow *flow, enum direction direction, struct slice bytes)
+static bool has_room(const struct flow *flow, enum direction direction)
+{
+    if (flow->chain && !flow->lanes[direction].ended)
+        return chain_has_room(flow->chain, direction);
+    return flow_lane_has_room(flow, direction);
+}
+
+void flow_accept(struct flow *flow, enum direction direction, struct slice bytes)
 {
     struct lane *lane = &flow->lanes[direction];
 
     if (buffer_length(&lane->held) == 0)
         bytes = slice_skip(bytes, forward(flow, direction, bytes));
     io_queue(flow->worker->io, &lane->held, bytes);
-    if (!lane->open && direction == UPLOAD && flow->ops->holding)
-        flow->ops->holding(flow);
 }
 
 /* Too few flows to have caused a shortage of memory. */
@@ -130,12 +137,13 @@ bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
 
     if (flow->closed)
         return false;
-    if (lane->ended)
+    if (lane->ending)
         return true;
-    if (flow->inspection && !inspect_data(flow->inspection, direction, &bytes, &flow->refusal))
-        return flow_close(flow);
-    accept_bytes(flow, direction, bytes);
-    if (!has_room(lane))
+    if (flow->chain)
+        chain_data(flow->chain, direction, bytes);
+    else
+        flow_accept(flow, direction, bytes);
+    if (!has_room(flow, direction))
         stop_source(flow, lane);
     else if (buffer_length(&lane->held)) /* as most bodies are at first, so these go last */
         shed_beyond(flow, 2 * memory_bound(flow));
@@ -145,19 +153,24 @@ bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
 static void pump(struct flow *flow, enum direction direction)
 {
     struct lane *lane = &flow->lanes[direction];
-    struct leg *source = flow->sources[direction], *sink = flow->sources[!direction];
 
     if (!lane->congested)
         io_dequeue(flow->worker->io, &lane->held,
                    forward(flow, direction, buffer_slice(&lane->held)));
+    if (flow->chain)
+        chain_pump(flow->chain, direction);
     if (flow->closed)
         return;
-    if (lane->stopped && has_room(lane)) {
+
+    struct leg *source = flow->sources[direction], *sink = flow->sources[!direction];
+
+    if (lane->stopped && has_room(flow, direction)) {
         lane->stopped = false;
         if (source)
             source->ops->credit(source);
     }
     if (lane->open && lane->ending && !lane->ended && buffer_length(&lane->held) == 0 &&
+        (!flow->chain || chain_is_done(flow->chain, direction)) &&
         (!lane->trailers.count ||
          flow_charge(flow, direction, http_fields_size(&lane->trailers)))) {
         lane->ended = true;
@@ -182,7 +195,6 @@ void flow_open(struct flow *flow, enum direction direction)
 void flow_end(struct flow *flow, enum direction direction, struct http_fields *trailers, bool clean)
 {
     struct lane *lane = &flow->lanes[direction];
-    struct slice rest = {0};
 
     if (flow->closed || lane->ending)
         return;
@@ -190,13 +202,6 @@ void flow_end(struct flow *flow, enum direction direction, struct http_fields *t
         lane->trailers = *trailers;
         *trailers = (struct http_fields){0};
     }
-    if (flow->inspection &&
-        !inspect_end(flow->inspection, direction, &lane->trailers, &rest, &flow->refusal)) {
-        flow_close(flow);
-        return;
-    }
-    if (rest.length)
-        accept_bytes(flow, direction, rest);
     lane->ending = true;
     lane->clean = clean;
     lane->stopped = false;
@@ -207,7 +212,7 @@ void flow_drained(struct flow *flow, enum direction direction)
 {
     flow->lanes[direction].congested = false;
     flow->moved_ms = loop_now_ms(flow->worker->loop);
-    pump_later(flow);
+    flow_pump_later(flow);
 }
 
 size_t flow_allowance(struct flow *flow, enum direction direction, size_t most)
@@ -215,7 +220,7 @@ size_t flow_allowance(struct flow *flow, enum direction direction, size_t most)
     const struct lane *lane = &flow->lanes[direction];
     int64_t wait_ms;
 
-    if (flow->closed || flow->inspection || !lane->open || !has_room(lane))
+    if (flow->closed || flow->chain || !lane->open || !flow_lane_has_room(flow, direction))
         return 0;
     return meter_pace(&flow->meter, most, &wait_ms);
 }
@@ -232,7 +237,7 @@ void flow_abandon_upload(struct flow *flow)
 
     io_discard(flow->worker->io, &lane->held);
     lane->ending = lane->ended = true;
-    pump_later(flow);
+    flow_pump_later(flow);
 }
 
 bool flow_rewind_upload(struct flow *flow)
@@ -240,7 +245,7 @@ bool flow_rewind_upload(struct flow *flow)
     struct lane *lane = &flow->lanes[UPLOAD];
     struct io *io = flow->worker->io;
 
-    if (!lane->rewindable)
+    if (!lane->rewind_limit)
         return false;
     io_queue(io, &lane->sent, buffer_slice(&lane->held));
     io_discard(io, &lane->held);
@@ -252,6 +257,6 @@ bool flow_rewind_upload(struct flow *flow)
 
 void flow_forget_upload(struct flow *flow)
 {
-    flow->lanes[UPLOAD].rewindable = false;
+    flow->lanes[UPLOAD].rewind_limit = 0;
     io_discard(flow->worker->io, &flow->lanes[UPLOAD].sent);
 }

@@ -1,7 +1,8 @@
 #include "proxy/core/gate.h"
 
 #include "common/clock.h"
-#include "proxy/core/inspect.h"
+#include "proxy/sandbox/sandbox_secrets.h"
+#include "secrets/secrets.h"
 
 /* Some servers read '_' in a field's name as '-'. */
 static bool is_field(struct slice name, struct slice wanted)
@@ -46,6 +47,40 @@ static struct verdict denial(const struct refusal *refusal)
     return (struct verdict){.action = ACTION_DENY, .reason = refusal->reason};
 }
 
+/* A secret's hosts are never tunnelled undecrypted, where neither its rules nor masking would hold.
+ */
+static bool secrets_allow_tunnel(const struct sandbox *owner, const struct destination *destination,
+                                 struct refusal *refusal)
+{
+    for (; owner; owner = owner->parent) {
+        uint64_t chosen = secrets_for(owner->secrets, &destination->host, destination->port);
+        const char *name = chosen ? owner->secrets->list[__builtin_ctzll(chosen)].name : NULL;
+
+        if (!name)
+            continue;
+        refusal_set(refusal, REASON_PROTOCOL_NOT_ALLOWED,
+                    "%s cannot be tunnelled undecrypted, because the secret %s is bound to it",
+                    destination->host.text, name);
+        FIX_SET(&refusal->fix, owner->name, "secret", "rm", name);
+        return false;
+    }
+    return true;
+}
+
+/* The words may quote a part of the path, in which a secret could no longer be recognised. */
+static void explain(const struct client *client, const struct question *question,
+                    struct request_facts *facts, const struct verdict *verdict,
+                    struct refusal *refusal)
+{
+    struct buffer masked = {0};
+    bool hides = question->request && sandbox_mask_url(client->sandbox, &facts->path, &masked);
+
+    judge_explain(question, verdict, NULL, NULL, refusal);
+    if (hides)
+        fix_clear(&refusal->fix);
+    buffer_free(&masked);
+}
+
 struct verdict gate_judge(const struct client *client, const struct destination *destination,
                           const struct http_head *request, struct refusal *refusal)
 {
@@ -71,9 +106,9 @@ struct verdict gate_judge(const struct client *client, const struct destination 
     struct verdict verdict = judge(&question);
 
     if (verdict.action == ACTION_DENY)
-        judge_explain(&question, &verdict, NULL, NULL, refusal);
+        explain(client, &question, &facts, &verdict, refusal);
     else if ((verdict.action == ACTION_TCP || verdict.action == ACTION_BYPASS) &&
-             !inspect_allows_tunnel(sandbox, destination, refusal))
+             !secrets_allow_tunnel(sandbox, destination, refusal))
         verdict = denial(refusal);
     else if (literal->family)
         gate_admits(client, destination, request, &verdict, literal, refusal);
@@ -100,7 +135,7 @@ void gate_offer_tunnel(const struct client *client, enum action tunnel, struct r
     struct refusal obstacle;
 
     fix_clear(&refusal->fix);
-    if (inspect_allows_tunnel(client->sandbox, &client->destination, &obstacle))
+    if (secrets_allow_tunnel(client->sandbox, &client->destination, &obstacle))
         judge_offer_tunnel(&question, tunnel, refusal);
 }
 

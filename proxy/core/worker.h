@@ -8,6 +8,7 @@
 #include "proxy/sandbox/snapshot.h"
 
 struct exchange;
+struct stage_ops;
 
 struct worker {
     struct loop *loop;
@@ -19,11 +20,18 @@ struct worker {
     struct resolver *resolver;
     struct leaf_cache *leaf_cache;
 
-    /* The origin layer stands above this one, so it is reached through a pointer. It gives the
-     * exchange an origin leg by exchange_attach(), or fails it. */
+    /* The stages and the origin layer stand above this one, so they are reached through pointers.
+     */
+    const struct stage_ops *const *stages; /* in a request's order, with NULL at the end */
+    /* Gives the exchange an origin leg by exchange_attach(), or fails it. */
     void (*find_origin)(struct exchange *exchange);
     struct pool *pool;
 
     TAILQ_HEAD(, client) clients;
     size_t client_count, exchange_count, tunnel_count;
 };
+
+/* Logs what `sandbox`, which may be NULL, did, with its secrets masked. With `ahead` it returns the
+ * ticket of log_queue_emit_ahead(). */
+uint64_t worker_log(struct worker *worker, const struct sandbox *sandbox,
+                    const struct record *record, bool ahead);

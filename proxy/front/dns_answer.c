@@ -128,7 +128,7 @@ static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
         .fix = fix_pack(&decision->refusal.fix),
     };
 
-    log_queue_emit(worker->log_queue, &record);
+    worker_log(worker, sandbox, &record, false);
     buffer_free(&detail);
 }
 

@@ -27,6 +27,7 @@ struct sandbox {
     const char *paused_by;         /* its own name or an ancestor's; NULL if it is not paused */
     const struct secrets *secrets; /* NULL if it has none */
     const struct leak_patterns *leak_patterns; /* what leak scanning looks for; the same for all */
+    uint32_t stages;                           /* those that it uses; see stages_used_by() */
     struct sandbox_runtime *runtime;           /* valid as long as a snapshot holds the sandbox */
 
     /* What a client must have, besides the port. */

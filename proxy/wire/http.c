@@ -1,5 +1,7 @@
 #include "proxy/wire/http.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
@@ -66,6 +68,12 @@ void http_fields_remove(struct http_fields *fields, struct slice name)
     fields->count = kept;
 }
 
+void http_fields_set(struct http_fields *fields, struct slice name, struct slice value)
+{
+    http_fields_remove(fields, name);
+    http_fields_add(fields, name, http_fields_keep(fields, value));
+}
+
 void http_fields_copy(struct http_fields *fields, const struct http_fields *from)
 {
     for (size_t i = 0; i < from->count; i++) {
@@ -100,6 +108,29 @@ void http_head_set_authority(struct http_head *head, struct slice authority)
     for (size_t i = 0; i < head->fields.count; i++)
         if (slice_equals_nocase(head->fields.items[i].name, SLICE("host")))
             head->fields.items[i].value = head->authority;
+}
+
+void http_head_set_length(struct http_head *head, uint64_t length)
+{
+    char text[24];
+
+    snprintf(text, sizeof(text), "%" PRIu64, length);
+    http_fields_set(&head->fields, SLICE("Content-Length"), slice_of(text));
+    head->framing = length ? FRAMING_LENGTH : FRAMING_NONE;
+    head->length = length;
+}
+
+void http_head_copy_response(struct http_head *copy, const struct http_head *response)
+{
+    *copy = (struct http_head){.version = response->version,
+                               .status = response->status,
+                               .framing = response->framing,
+                               .length = response->length,
+                               .closes = response->closes,
+                               .keeps_alive = response->keeps_alive,
+                               .websocket = response->websocket};
+    copy->phrase = http_fields_keep(&copy->fields, response->phrase);
+    http_fields_copy(&copy->fields, &response->fields);
 }
 
 size_t http_head_size(const struct http_head *head)

@@ -58,6 +58,8 @@ const struct http_field *http_fields_find(const struct http_fields *fields, stru
 /* The first value, or the empty slice. */
 struct slice http_fields_get(const struct http_fields *fields, struct slice name);
 void http_fields_remove(struct http_fields *fields, struct slice name);
+/* Makes a copy of `value` the only one of that name, which is static or already kept. */
+void http_fields_set(struct http_fields *fields, struct slice name, struct slice value);
 /* Adds copies of all of `from`. */
 void http_fields_copy(struct http_fields *fields, const struct http_fields *from);
 /* The bytes that they take in HTTP/1.1, which is how budgets count them. */
@@ -73,6 +75,10 @@ void http_trailers_drop_hop_fields(struct http_fields *trailers);
 const char *http_head_take_hop_fields(struct http_head *head);
 /* Sets the authority, and the Host field if there is one, to a copy of `authority`. */
 void http_head_set_authority(struct http_head *head, struct slice authority);
+/* Sets the framing and Content-Length. */
+void http_head_set_length(struct http_head *head, uint64_t length);
+/* `copy` is empty. */
+void http_head_copy_response(struct http_head *copy, const struct http_head *response);
 size_t http_head_size(const struct http_head *head);
 void http_head_free(struct http_head *head);
 

@@ -1,7 +1,7 @@
 #include "proxy/worker/control_queries.h"
 
 #include "common/control/message.h"
-#include "proxy/core/approval.h"
+#include "proxy/stages/approval_queue.h"
 
 static json_t *answer_census(const struct query_context *context, const json_t *request)
 {

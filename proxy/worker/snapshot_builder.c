@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proxy/stages/stages.h"
+
 struct snapshot_storage {
     struct snapshot snapshot;
     struct sandbox *sandboxes;
@@ -126,6 +128,8 @@ static void add_sandboxes(struct snapshot_storage *storage, const struct table *
     }
     for (size_t i = 0; i < count; i++)
         fill_sandbox(storage, &storage->sandboxes[i], rows, served[i]);
+    for (size_t i = 0; i < count; i++)
+        storage->sandboxes[i].stages = stages_used_by(all_stages, &storage->sandboxes[i]);
     free(served);
 }
 

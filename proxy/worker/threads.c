@@ -7,6 +7,7 @@
 #include "proxy/front/listeners.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/origin/pool.h"
+#include "proxy/stages/stages.h"
 
 enum { STACK_SIZE = 1024 * 1024 };
 
@@ -51,6 +52,7 @@ static bool set_up(struct thread *thread, const struct settings *settings, const
         .log_queue = log_queue_new(loop, log_queue_fd),
         .resolver = resolver_new(loop),
         .leaf_cache = leaf_cache_new(loop),
+        .stages = all_stages,
         .find_origin = pool_find_origin,
     };
     worker->pool = pool_new(worker);

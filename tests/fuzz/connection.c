@@ -20,6 +20,7 @@
 #include "common/clock.h"
 #include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/sandbox/usage_counters.h"
+#include "proxy/stages/stages.h"
 #include "proxy/wire/cursor.h"
 #include "proxy/wire/http1.h"
 #include "secrets/leak_patterns.h"
@@ -185,6 +186,7 @@ static void settle(void)
 static void adopt(const struct policy *rules)
 {
     sandbox.rules = (struct ruleset){sandbox.name, rules, NULL};
+    sandbox.stages = stages_used_by(all_stages, &sandbox);
     workers_adopt(rig.workers, &snapshot);
 }
 

@@ -1,8 +1,7 @@
 #include "tests/unit/secret_fixture.h"
 
 #include "common/text.h"
-#include "content/websocket_frames.h"
-#include "secrets/body_scan.h"
+#include "secrets/scanner.h"
 
 #define OTHER_TOKEN                                                                                \
     "ghp"                                                                                          \
@@ -33,20 +32,20 @@ static void watch(const char *text, const char *destination)
 /* Feeds `body` in steps, and returns how much was let through, which must be how it starts. */
 static size_t scan(struct slice body, size_t step, const char *finding)
 {
-    struct body_scan scan = {.scanner.list = &list};
+    struct scanner scanner = {.list = &list};
     struct slice clear;
     size_t passed = 0;
     bool ok = true;
 
     for (size_t at = 0; ok && at < body.length + step; at += step) {
-        ok = body_scan_feed(&scan, fenced(slice_take(slice_skip(body, at), step)),
-                            at >= body.length, &clear);
+        ok = scanner_feed(&scanner, fenced(slice_take(slice_skip(body, at), step)),
+                          at >= body.length, &clear);
         assert_slice(clear, slice_take(slice_skip(body, passed), clear.length));
         passed += clear.length;
     }
-    assert_string_equal(scan.scanner.finding, finding);
+    assert_string_equal(scanner.finding, finding);
     assert_true(!ok || passed == body.length);
-    body_scan_free(&scan);
+    scanner_free(&scanner);
     return passed;
 }
 
@@ -121,95 +120,6 @@ TEST(an_undecided_pattern_holds_a_bounded_amount)
     }
 }
 
-static void append_gzip(struct buffer *out, struct slice plain, int level)
-{
-    z_stream stream = {.next_in = (Bytef *)plain.data, .avail_in = (uInt)plain.length};
-
-    assert_int_equal(deflateInit2(&stream, level, Z_DEFLATED, MAX_WBITS + 16, 8, 0), Z_OK);
-    stream.avail_out = (uInt)deflateBound(&stream, plain.length);
-    stream.next_out = (Bytef *)buffer_reserve(out, stream.avail_out);
-    assert_int_equal(deflate(&stream, Z_FINISH), Z_STREAM_END);
-    buffer_commit(out, stream.total_out);
-    deflateEnd(&stream);
-}
-
-TEST(looks_inside_gzip)
-{
-    struct buffer body = {0};
-
-    watch(patterns, "evil.test");
-    append_gzip(&body, SLICE("nothing but real-key/012 here"), 9);
-
-    size_t harmless = buffer_length(&body);
-
-    for (size_t step = 1; step <= harmless; step++)
-        scan(buffer_slice(&body), step, "");
-    /* Stored, so the match begins right after the member's 10 bytes and the block's 5. */
-    append_gzip(&body, SLICE(KEY), 0);
-    for (size_t step = 1; step <= buffer_length(&body); step++)
-        assert_in_range(scan(buffer_slice(&body), step, "the secret KEY"), 0, harmless + 15);
-    buffer_clear(&body);
-    append_gzip(&body, SLICE("some text, some text, " OTHER_TOKEN), 9);
-    scan(buffer_slice(&body), 7, "the pattern github");
-    scan(SLICE("\x1f only starts like gzip"), 3, "");
-    scan(SLICE("\x1f" KEY), 1, "the secret KEY");
-    buffer_free(&body);
-}
-
-TEST(inflation_is_bounded)
-{
-    char *zeroes = xcalloc(1, 1 << 20);
-    struct buffer member = {0}, body = {0};
-
-    watch("", "evil.test");
-    append_gzip(&member, (struct slice){zeroes, 1 << 20}, 6);
-    for (int i = 0; i < 32; i++)
-        buffer_append(&body, buffer_slice(&member));
-    scan(buffer_slice(&body), 4096, "a compressed body beyond the bounds of the scan");
-    buffer_free(&member);
-    buffer_free(&body);
-    free(zeroes);
-}
-
-TEST(the_end_of_a_grpc_message_is_not_held)
-{
-    struct body_scan scan = {.scanner.list = &list, .coding = BODY_GRPC};
-    struct slice clear;
-
-    watch(patterns, "evil.test");
-    assert_true(body_scan_feed(&scan, SLICE("\0\0\0\0\5re"), false, &clear));
-    assert_int_equal(clear.length, 5);
-    assert_true(body_scan_feed(&scan, SLICE("al-"), false, &clear));
-    assert_slice(clear, SLICE("real-"));
-    body_scan_free(&scan);
-}
-
-static bool scan_payload(void *scanner, struct slice payload, bool last, struct slice *clear)
-{
-    return scanner_feed(scanner, payload, last, clear);
-}
-
-TEST(looks_behind_a_websocket_masking_key)
-{
-    char wire[] = "\x81\x9f"
-                  "abcd" KEY;
-    struct scanner scanner = {.list = &list};
-    struct frames frames = {.filter = scan_payload, .context = &scanner};
-    struct slice clear;
-    size_t passed = 0, at = 0;
-
-    watch(patterns, "evil.test");
-    for (size_t i = 0; i < strlen(KEY); i++)
-        wire[6 + i] = (char)(wire[6 + i] ^ wire[2 + i % 4]);
-    while (at < sizeof wire - 1 &&
-           frames_feed(&frames, (struct slice){wire + at++, 1}, false, &clear))
-        passed += clear.length;
-    assert_string_equal(scanner.finding, "the secret KEY");
-    assert_int_equal(passed, 6);
-    frames_free(&frames);
-    scanner_free(&scanner);
-}
-
 TEST(names_the_line_of_a_bad_pattern)
 {
     const char *cases[][2] = {
@@ -251,10 +161,6 @@ int main(void)
         cmocka_unit_test(no_byte_of_a_match_gets_through_however_it_is_cut),
         cmocka_unit_test(near_misses_placeholders_and_own_services_are_clear),
         cmocka_unit_test(an_undecided_pattern_holds_a_bounded_amount),
-        cmocka_unit_test(looks_inside_gzip),
-        cmocka_unit_test(inflation_is_bounded),
-        cmocka_unit_test(the_end_of_a_grpc_message_is_not_held),
-        cmocka_unit_test(looks_behind_a_websocket_masking_key),
         cmocka_unit_test(names_the_line_of_a_bad_pattern),
         cmocka_unit_test(patterns_get_their_machine_code_at_the_first_scan),
     };

@@ -1,7 +1,6 @@
 #include "tests/unit/secret_fixture.h"
 
 #include "common/text.h"
-#include "content/websocket_frames.h"
 #include "secrets/mask.h"
 #include "secrets/placeholder.h"
 #include "secrets/swap.h"
@@ -162,8 +161,6 @@ TEST(masks_a_stream_however_it_is_cut)
                     masker_feed(&masker, fenced(slice_take(slice_skip(text, at), step)), false));
             buffer_append(&out, masker_feed(&masker, SLICE(""), true));
             assert_int_equal(buffer_length(&out), text.length);
-            for (size_t start = 16; start <= 16 + strlen(KEY); start += strlen(KEY))
-                memset(out.data + start, '*', MASK_UNHELD_BYTES);
             assert_drained(&out, masked);
             masker_free(&masker);
         }
@@ -175,55 +172,9 @@ TEST(holds_back_only_what_may_be_a_secret)
     struct masker masker = {.secrets = secrets, .chosen = FOR_KEY};
 
     assert_slice(masker_feed(&masker, SLICE("data: real\n\n"), false), SLICE("data: real\n\n"));
-    assert_slice(masker_feed(&masker, SLICE("we are"), false), SLICE("we are"));
+    assert_slice(masker_feed(&masker, SLICE("we went"), false), SLICE("we went"));
     assert_slice(masker_feed(&masker, SLICE(" real-k"), false), SLICE(" "));
     assert_slice(masker_feed(&masker, SLICE("in"), false), SLICE("real-kin"));
-    masker_free(&masker);
-}
-
-static bool mask_payload(void *masker, struct slice payload, bool last, struct slice *out)
-{
-    *out = masker_feed(masker, payload, last);
-    return true;
-}
-
-/* A text message in two fragments with a ping between them, then one with a longer length. */
-#define FRAGMENTS(first, second) "\x01\x0a" first "\x89\x02hi\x80\x15" second "\x82\x7e\x00\x04real"
-
-TEST(masks_across_websocket_fragments)
-{
-    const struct slice wire = SLICE(FRAGMENTS("real-key/0", "123+4567=89abcdefghij"));
-
-    for (size_t step = 1; step <= wire.length; step++) {
-        struct masker masker = {.secrets = secrets, .chosen = FOR_KEY};
-        struct frames frames = {.filter = mask_payload, .context = &masker};
-        struct buffer out = {0};
-        struct slice part;
-
-        for (size_t at = 0; at < wire.length; at += step) {
-            assert_true(
-                frames_feed(&frames, fenced(slice_take(slice_skip(wire, at), step)), false, &part));
-            buffer_append(&out, part);
-        }
-        memset(out.data + 2, '*', MASK_UNHELD_BYTES);
-        assert_drained(&out, SLICE(FRAGMENTS("**********", "*********************")));
-        frames_free(&frames);
-        masker_free(&masker);
-    }
-}
-
-TEST(frames_cannot_pile_up_behind_a_held_byte)
-{
-    struct masker masker = {.secrets = secrets, .chosen = FOR_KEY};
-    struct frames frames = {.filter = mask_payload, .context = &masker};
-    struct slice part;
-    size_t fed = 0;
-
-    assert_true(frames_feed(&frames, SLICE("\x01\x05real-"), false, &part));
-    while (fed <= FRAMES_HELD_MAX && frames_feed(&frames, SLICE("\x89\x06ignore"), false, &part))
-        fed += 8;
-    assert_in_range(fed, 1, FRAMES_HELD_MAX);
-    frames_free(&frames);
     masker_free(&masker);
 }
 
@@ -238,8 +189,6 @@ int main(void)
         cmocka_unit_test(masks_every_spelling),
         cmocka_unit_test(masks_a_stream_however_it_is_cut),
         cmocka_unit_test(holds_back_only_what_may_be_a_secret),
-        cmocka_unit_test(masks_across_websocket_fragments),
-        cmocka_unit_test(frames_cannot_pile_up_behind_a_held_byte),
     };
 
     secrets = two_secrets();

@@ -1,11 +1,9 @@
-/* Holds a request until a person decides. All of it is called on the request's worker. */
+/* The requests that wait for a person, and what is shown of them. */
 #pragma once
 
 #include <jansson.h>
 
-#include "log/record.h"
-#include "proxy/core/worker.h"
-#include "proxy/wire/http.h"
+#include "proxy/core/exchange.h"
 
 /* Embedded, zeroed, in the request that waits. */
 struct approval {
@@ -15,14 +13,13 @@ struct approval {
     struct pending *pending; /* the queue's own */
 };
 
-/* Queues the request and logs that, within the approval timeout. `about` is a record with the
- * sandbox, connection, destination, rule, method and path filled in. Refuses if the queue is full.
- */
-bool approval_ask(struct approval *approval, struct worker *worker, const struct record *about,
-                  bool tls, const struct http_head *request, struct refusal *refusal);
+/* These three are called on the request's worker. */
 
-/* The start of the body, as far as it has come. Called whenever there is more of it. */
-void approval_preview(struct approval *approval, struct slice body);
+/* Queues the request and logs that, within the approval timeout. Refuses if the queue is full. */
+bool approval_ask(struct approval *approval, struct exchange *exchange, struct refusal *refusal);
+
+/* Takes the start of the body, as far as it has come. True if more of it would be shown. */
+bool approval_preview(struct approval *approval, struct slice body);
 
 /* The client left, or a rule now decides. Harmless if it is not waiting. */
 void approval_withdraw(struct approval *approval);

@@ -1,4 +1,4 @@
-#include "proxy/core/approval.h"
+#include "proxy/stages/approval_queue.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -9,7 +9,8 @@
 #include "common/control/message.h"
 #include "common/store/state.h"
 #include "common/units.h"
-#include "secrets/mask.h"
+#include "proxy/sandbox/sandbox_secrets.h"
+#include "secrets/secrets.h"
 
 enum { ID_SIZE = 9 };
 
@@ -17,11 +18,11 @@ enum { ID_SIZE = 9 };
 struct pending {
     char id[ID_SIZE];
     struct approval *approval;
-    struct worker *worker;
+    struct exchange *exchange;
     struct timer timer;
-    struct record about;
-    struct http_fields texts; /* holds the text of `about`, `url` and `path` */
-    struct slice url, path;
+    struct http_fields texts; /* holds the five after it */
+    struct slice sandbox, method, host, url, path;
+    uint16_t port;
     struct buffer preview;
     int64_t asked_ms, expires_ms;
     enum framing framing;
@@ -33,70 +34,38 @@ struct pending {
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(, pending) queue = TAILQ_HEAD_INITIALIZER(queue);
 
-/* Replaces `shown` with the start of `text`. A stored value in it would otherwise reach a terminal,
- * the web page and the log. */
-static void excerpt(const struct pending *pending, struct slice text, size_t limit,
-                    struct buffer *shown)
-{
-    const struct snapshot *snapshot = pending->worker->snapshot;
-    const struct sandbox *sandbox = NULL;
-    struct buffer masked = {0};
-
-    for (size_t i = 0; !sandbox && i < snapshot->sandbox_count; i++)
-        if (slice_equals(slice_of(snapshot->sandboxes[i]->name), pending->about.sandbox))
-            sandbox = snapshot->sandboxes[i];
-    buffer_clear(shown);
-    buffer_append(shown, slice_take(text, limit + SECRET_LONGEST));
-    for (; sandbox; sandbox = sandbox->parent) {
-        buffer_clear(&masked);
-        if (sandbox->secrets &&
-            mask_text(sandbox->secrets, UINT64_MAX, buffer_slice(shown), &masked)) {
-            buffer_clear(shown);
-            buffer_append(shown, buffer_slice(&masked));
-        }
-    }
-    if (buffer_length(shown) > limit)
-        shown->end = shown->start + limit;
-    buffer_free(&masked);
-}
-
+/* A stored value would otherwise reach a terminal and the web page. */
 static struct slice keep_excerpt(struct pending *pending, struct slice text)
 {
-    struct buffer shown = {0};
+    struct buffer masked = {0}, shown = {0};
 
-    excerpt(pending, text, APPROVAL_URL_BYTES, &shown);
-    if (buffer_length(&shown) < text.length)
+    sandbox_mask_url(pending->exchange->flow.client->sandbox, &text, &masked);
+    buffer_append(&shown, slice_take(text, APPROVAL_URL_BYTES));
+    if (text.length > APPROVAL_URL_BYTES)
         buffer_append(&shown, SLICE(" [cut]"));
     text = http_fields_keep(&pending->texts, buffer_slice(&shown));
+    buffer_free(&masked);
     buffer_free(&shown);
     return text;
 }
 
-static void describe(struct pending *pending, const struct record *about, bool tls,
-                     const struct http_head *request)
+static void describe(struct pending *pending, const struct exchange *exchange)
 {
+    const struct destination *to = &exchange->flow.destination;
+    const struct http_head *request = &exchange->request;
+    char authority[AUTHORITY_TEXT_SIZE];
     struct buffer url = {0};
-    bool bracketed = memchr(about->host.data, ':', about->host.length);
 
-    pending->about = (struct record){
-        .event = EVENT_APPROVAL,
-        .sandbox = http_fields_keep(&pending->texts, about->sandbox),
-        .conn = about->conn,
-        .client = about->client,
-        .via = about->via,
-        .host = http_fields_keep(&pending->texts, about->host),
-        .port = about->port,
-        .rule = http_fields_keep(&pending->texts, about->rule),
-        .method = http_fields_keep(&pending->texts, request->method),
-    };
-    buffer_printf(&url, bracketed ? "%s://[%.*s]" : "%s://%.*s", tls ? "https" : "http",
-                  SLICE_ARGS(about->host));
-    if (about->port != (tls ? 443 : 80))
-        buffer_printf(&url, ":%u", about->port);
+    authority_format(&to->host, to->port == (exchange->tls ? 443 : 80) ? 0 : to->port, authority);
+    buffer_printf(&url, "%s://%s", exchange->tls ? "https" : "http", authority);
     buffer_append(&url, request->target);
+    pending->sandbox =
+        http_fields_keep(&pending->texts, slice_of(exchange->flow.client->sandbox->name));
+    pending->method = keep_excerpt(pending, request->method);
+    pending->host = keep_excerpt(pending, host_slice(&to->host));
+    pending->port = to->port;
     pending->url = keep_excerpt(pending, buffer_slice(&url));
     pending->path = keep_excerpt(pending, http_path(request));
-    pending->about.path = keep_excerpt(pending, about->path);
     pending->framing = request->framing;
     pending->length = request->length;
     pending->websocket = request->websocket;
@@ -106,12 +75,13 @@ static void describe(struct pending *pending, const struct record *about, bool t
 static void log_step(const struct pending *pending, const char *kind, const char *user,
                      enum outcome verdict, enum reason reason)
 {
-    struct record record = pending->about;
+    struct record record = exchange_record(pending->exchange, EVENT_APPROVAL);
     char detail[ID_SIZE + 16];
     struct fix fix;
 
     snprintf(detail, sizeof detail, "request %s", pending->id);
     FIX_SET(&fix, NULL, "approve", pending->id);
+    record.mode = MODE_NONE;
     record.kind = slice_of(kind);
     record.user = slice_of(user);
     record.verdict = verdict;
@@ -119,7 +89,7 @@ static void log_step(const struct pending *pending, const char *kind, const char
     record.detail = slice_of(detail);
     if (strcmp(kind, "pending") == 0)
         record.fix = fix_pack(&fix);
-    log_queue_emit_ahead(pending->worker->log_queue, &record);
+    exchange_log(pending->exchange, &record, true);
 }
 
 static void pending_free(struct pending *pending)
@@ -184,7 +154,7 @@ static bool enqueue(struct pending *pending)
     pthread_mutex_lock(&queue_lock);
     TAILQ_FOREACH (other, &queue, link) {
         all++;
-        own += slice_equals(other->about.sandbox, pending->about.sandbox);
+        own += slice_equals(other->sandbox, pending->sandbox);
     }
 
     bool room = all < APPROVALS_MAX && own < APPROVALS_MAX_PER_SANDBOX;
@@ -200,18 +170,18 @@ static bool enqueue(struct pending *pending)
     return room;
 }
 
-bool approval_ask(struct approval *approval, struct worker *worker, const struct record *about,
-                  bool tls, const struct http_head *request, struct refusal *refusal)
+bool approval_ask(struct approval *approval, struct exchange *exchange, struct refusal *refusal)
 {
+    struct worker *worker = exchange->flow.worker;
     struct pending *pending = xcalloc(1, sizeof *pending);
-    int64_t idle_timeout_ms = worker->settings->timeouts.approval_ms;
+    int64_t timeout_ms = worker->settings->timeouts.approval_ms;
 
     pending->approval = approval;
-    pending->worker = worker;
+    pending->exchange = exchange;
     pending->asked_ms = clock_wall_ms();
-    pending->expires_ms = pending->asked_ms + idle_timeout_ms;
+    pending->expires_ms = pending->asked_ms + timeout_ms;
     timer_init(&pending->timer, worker->loop, expire);
-    describe(pending, about, tls, request);
+    describe(pending, exchange);
     if (!enqueue(pending)) {
         pending_free(pending);
         refusal_set(refusal, REASON_APPROVAL_DENIED, "too many requests are waiting for approval");
@@ -219,24 +189,26 @@ bool approval_ask(struct approval *approval, struct worker *worker, const struct
         return false;
     }
     approval->pending = pending;
-    timer_set(&pending->timer, idle_timeout_ms);
+    timer_set(&pending->timer, timeout_ms);
     log_step(pending, "pending", NULL, OUTCOME_NONE, REASON_NONE);
     return true;
 }
 
-void approval_preview(struct approval *approval, struct slice body)
+bool approval_preview(struct approval *approval, struct slice body)
 {
+    /* Enough to recognise a secret that begins within the preview. */
+    size_t needed = APPROVAL_PREVIEW_BYTES + SECRET_LONGEST;
     struct pending *pending = approval->pending;
-    struct buffer shown = {0};
+    struct slice start = slice_take(body, needed);
+    struct buffer masked = {0};
 
-    if (!pending)
-        return;
-    excerpt(pending, body, APPROVAL_PREVIEW_BYTES, &shown);
+    sandbox_mask(pending->exchange->flow.client->sandbox, &start, &masked);
     pthread_mutex_lock(&queue_lock);
     buffer_clear(&pending->preview);
-    buffer_append(&pending->preview, buffer_slice(&shown));
+    buffer_append(&pending->preview, slice_take(start, APPROVAL_PREVIEW_BYTES));
     pthread_mutex_unlock(&queue_lock);
-    buffer_free(&shown);
+    buffer_free(&masked);
+    return body.length < needed;
 }
 
 void approval_withdraw(struct approval *approval)
@@ -255,7 +227,7 @@ void approval_decide(struct worker *worker, void *argument)
     pthread_mutex_lock(&queue_lock);
 
     struct pending *pending = find(decision->id);
-    bool ours = pending && pending->worker == worker;
+    bool ours = pending && pending->exchange->flow.worker == worker;
 
     pthread_mutex_unlock(&queue_lock);
     if (!ours)
@@ -282,16 +254,15 @@ static json_t *to_json(struct slice bytes)
 
 static json_t *pending_to_json(const struct pending *pending)
 {
-    const struct record *about = &pending->about;
     char asked[TIME_TEXT_SIZE], expires[TIME_TEXT_SIZE];
 
     return must(json_pack(
         "{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:o, s:b, s:s, s:s}", "id", pending->id,
-        "sandbox", to_json(about->sandbox), "method", to_json(about->method), "url",
+        "sandbox", to_json(pending->sandbox), "method", to_json(pending->method), "url",
         to_json(pending->url), "preview", to_json(buffer_slice(&pending->preview)), "length",
         pending->framing == FRAMING_MARKED ? json_null()
                                            : json_integer((json_int_t)pending->length),
-        "host", to_json(about->host), "port", about->port, "path", to_json(pending->path),
+        "host", to_json(pending->host), "port", pending->port, "path", to_json(pending->path),
         "websocket", pending->websocket, "time", time_format(pending->asked_ms, asked), "expires",
         time_format(pending->expires_ms, expires)));
 }

@@ -1,0 +1,10 @@
+/* The stages that the proxy has. */
+#pragma once
+
+#include "proxy/core/stage.h"
+
+/* In the order in which a request passes them, with NULL at the end. */
+extern const struct stage_ops *const all_stages[];
+
+extern const struct stage_ops scan_stage, approval_stage, ranges_stage, credentials_stage,
+    masking_stage;
