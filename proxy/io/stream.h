@@ -66,7 +66,7 @@ struct stream {
     struct closing *closing;
     bool reading, writing; /* the events are in the base */
     bool paused, end_told, congested, write_failed, write_failure_told;
-    bool tls_starting, handshaking, layered, starved, muted;
+    bool tls_starting, handshaking, layered, starved;
     bool fin_wanted, fin_sent;
 };
 

@@ -1,6 +1,6 @@
 /* TLS on a stream. OpenSSL never touches the socket: through a BIO of our own it reads from the
  * last recv() and writes to the stream's queue, so one system call carries many records. After a
- * TLS 1.3 handshake, tls13.c does the records. */
+ * TLS 1.3 handshake, tls13_records.c does the records. */
 #include "proxy/io/stream_private.h"
 
 #include <openssl/err.h>
@@ -30,7 +30,7 @@ static int bio_write(BIO *bio, const char *bytes, size_t size, size_t *written)
 {
     struct stream *stream = BIO_get_data(bio);
 
-    if (!stream->write_failed && !stream->fin_wanted && !stream->muted)
+    if (!stream->write_failed && !stream->fin_wanted)
         io_queue(stream->io, &stream->out, (struct slice){bytes, size});
     *written = size;
     return 1;
@@ -163,10 +163,7 @@ static void show_tickets_to_openssl(struct stream *stream, struct slice record)
 
     stream->ciphertext = record;
     stream->starved = false;
-    /* An alert of its own would be under a nonce that we have used. */
-    stream->muted = true;
     SSL_read(stream->ssl, &none, sizeof(none));
-    stream->muted = false;
     stream->ciphertext = rest;
     if (!stream->starved) {
         ERR_clear_error();

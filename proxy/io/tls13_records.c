@@ -1,5 +1,6 @@
 #include "proxy/io/tls13_records.h"
 
+#include <openssl/provider.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@ enum {
     DATALESS_RECORDS_MAX = 64, /* in a row */
     MESSAGE_HEADER_SIZE = 4,
     NO_ALERT = -1,
+    TESTED_OPENSSL_MAJOR = 3,
 };
 
 struct tls13 {
@@ -51,12 +53,21 @@ static void reserve_slot(void)
     ssl_slot = SSL_get_ex_new_index(0, NULL, NULL, NULL, NULL);
 }
 
+/* The take-over relies on when OpenSSL reads, writes and discloses its secrets, which no interface
+ * promises. Under FIPS, traffic keys must not leave OpenSSL. */
+static bool may_take_over(unsigned openssl_major)
+{
+    return openssl_major == TESTED_OPENSSL_MAJOR && !EVP_default_properties_is_fips_enabled(NULL) &&
+           !OSSL_PROVIDER_available(NULL, "fips") && !slice_of(getenv(TLS13_OFF_VARIABLE)).length;
+}
+
 void tls13_prepare_context(SSL_CTX *context)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, reserve_slot);
-    SSL_CTX_set_keylog_callback(context, catch_secret);
+    if (may_take_over(OPENSSL_version_major()))
+        SSL_CTX_set_keylog_callback(context, catch_secret);
 }
 
 struct tls13 *tls13_new(SSL *ssl)
@@ -80,10 +91,14 @@ bool tls13_take_over(struct tls13 *tls13, SSL *ssl)
         return false;
     SSL_set_ex_data(ssl, ssl_slot, NULL);
     /* Both sequence numbers must still be 0: OpenSSL has neither read ahead nor sent tickets. */
-    return SSL_version(ssl) == TLS1_3_VERSION && !small_records && !SSL_has_pending(ssl) &&
-           !(tls13->is_server && SSL_get_num_tickets(ssl)) &&
-           tls13_keys_start(&tls13->reading, suite, false) &&
-           tls13_keys_start(&tls13->writing, suite, true);
+    if (SSL_version(ssl) != TLS1_3_VERSION || small_records || SSL_has_pending(ssl) ||
+        (tls13->is_server && SSL_get_num_tickets(ssl)) ||
+        !tls13_keys_start(&tls13->reading, suite, false) ||
+        !tls13_keys_start(&tls13->writing, suite, true))
+        return false;
+    /* Anything more that OpenSSL wrote, such as an alert, would be under a nonce that we use. */
+    SSL_set0_wbio(ssl, must(BIO_new(BIO_s_null())));
+    return true;
 }
 
 void tls13_free(struct tls13 *tls13)

@@ -9,15 +9,20 @@
 
 enum { TLS13_PLAINTEXT_MAX = 16384, TLS13_OPENED_MAX = TLS13_PLAINTEXT_MAX + 256 };
 
+/* If this is in the environment and not empty, OpenSSL keeps every connection. */
+#define TLS13_OFF_VARIABLE "EGRESS_OPENSSL_RECORDS"
+
 struct tls13;
 
-/* Called once for a context, so that its handshakes disclose their traffic secrets. */
+/* Called once for a context, so that its handshakes disclose their traffic secrets. It does
+ * nothing under FIPS, or with a major version of OpenSSL that the tests have not run on. */
 void tls13_prepare_context(SSL_CTX *context);
 
 /* Collects the secrets of a handshake that is about to start. */
 struct tls13 *tls13_new(SSL *ssl);
 /* Once that is complete, and before `ssl` reads or writes anything more. False if the connection is
- * one that OpenSSL must go on with, such as TLS 1.2. */
+ * one that OpenSSL must go on with, such as TLS 1.2. If true, `ssl` can still read, but all that it
+ * writes is discarded. */
 bool tls13_take_over(struct tls13 *tls13, SSL *ssl);
 void tls13_free(struct tls13 *tls13);
 

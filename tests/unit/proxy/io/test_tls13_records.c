@@ -5,14 +5,17 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <openssl/err.h>
 
-#include "proxy/io/tls13_records.h"
+/* For the sequence numbers, which would take minutes to count up. */
+#include "proxy/io/tls13_records.c" // NOLINT(bugprone-suspicious-include)
 
 static const char *const suites[] = {"TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384",
                                      "TLS_CHACHA20_POLY1305_SHA256"};
 
 struct pair {
     SSL *ours, *peer;
+    BIO *wire; /* where `ours` wrote its handshake */
     struct tls13 *tls13;
     bool took_over;
     struct buffer received;
@@ -74,11 +77,14 @@ static void shake_hands(struct pair *pair)
         step(pair->ours, pair->peer);
     }
     assert_int_equal(SSL_do_handshake(pair->peer), 1);
+    pair->wire = SSL_get_wbio(pair->ours);
+    BIO_up_ref(pair->wire);
     pair->took_over = tls13_take_over(pair->tls13, pair->ours);
 }
 
 static void free_pair(struct pair *pair)
 {
+    BIO_free(pair->wire);
     SSL_free(pair->ours);
     SSL_free(pair->peer);
     tls13_free(pair->tls13);
@@ -213,9 +219,10 @@ static void refuse_a_replay(struct pair *pair)
     assert_int_equal(buffer_length(&pair->received), 13);
 }
 
+static const char forged[22] = {23, 3, 3, 0, 17};
+
 static void hear_an_alert(struct pair *pair)
 {
-    static const char forged[22] = {23, 3, 3, 0, 17};
     char none;
 
     BIO_write(SSL_get_rbio(pair->peer), forged, sizeof(forged));
@@ -225,6 +232,50 @@ static void hear_an_alert(struct pair *pair)
 
     assert_int_equal(record.kind, TLS13_ALERTED);
     assert_int_equal(record.alert, SSL_AD_BAD_RECORD_MAC);
+}
+
+static void keep_openssl_silent(struct pair *pair)
+{
+    char none;
+
+    assert_int_equal(SSL_write(pair->ours, "data", 4), 4);
+    BIO_write(SSL_get_rbio(pair->ours), forged, sizeof(forged));
+    assert_int_equal(SSL_get_error(pair->ours, SSL_read(pair->ours, &none, 1)), SSL_ERROR_SSL);
+    ERR_clear_error();
+    assert_int_equal(BIO_ctrl_pending(pair->wire), 0);
+    expect_at_peer(pair, 100);
+}
+
+/* OpenSSL's sequence number cannot be set, so the reader is ours. update_keys() shows that OpenSSL
+ * reads the same message. */
+static void update_a_worn_key(struct pair *pair)
+{
+    static char opened[TLS13_OPENED_MAX];
+    static const size_t lengths[] = {1, 0, 1, 1}; /* the key update carries no data */
+    struct tls13_keys *writing = &pair->tls13->writing;
+    struct tls13 *reader = xcalloc(1, sizeof(*reader));
+    struct buffer sealed = {0};
+
+    reader->reading.secret_size = writing->secret_size;
+    memcpy(reader->reading.secret, writing->secret, writing->secret_size);
+    assert_true(tls13_keys_start(&reader->reading, SSL_get_current_cipher(pair->ours), false));
+    reader->reading.sequence = writing->sequence = (1 << 24) - 1;
+    for (int i = 0; i < 3; i++)
+        assert_true(tls13_seal(pair->tls13, SLICE("x"), &sealed));
+    assert_int_equal(writing->sequence, 2);
+    assert_memory_not_equal(writing->secret, reader->reading.secret, writing->secret_size);
+
+    struct slice rest = buffer_slice(&sealed);
+
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        struct tls13_record record = tls13_open(reader, &rest, opened);
+
+        assert_int_equal(record.kind, TLS13_DATA);
+        assert_int_equal(record.length, lengths[i]);
+    }
+    assert_int_equal(rest.length, 0);
+    buffer_free(&sealed);
+    tls13_free(reader);
 }
 
 #define FOR_EACH(check)                                                                            \
@@ -239,6 +290,8 @@ FOR_EACH(update_keys)
 FOR_EACH(close_both_ways)
 FOR_EACH(refuse_a_replay)
 FOR_EACH(hear_an_alert)
+FOR_EACH(keep_openssl_silent)
+FOR_EACH(update_a_worn_key)
 
 static void test_no_altered_byte_is_accepted(void **state)
 {
@@ -272,6 +325,39 @@ static void test_openssl_keeps_what_we_cannot_do(void **state)
     }
 }
 
+static void test_openssl_keeps_all_under_fips_or_when_told_to(void **state)
+{
+    struct pair pairs[] = {new_pair(true, suites[0]), new_pair(false, suites[0])};
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        SSL_CTX *context = SSL_get_SSL_CTX(pairs[i].ours);
+
+        SSL_CTX_set_keylog_callback(context, NULL);
+        /* Only for this call, since no handshake would work without a FIPS provider. */
+        if (i == 0)
+            EVP_default_properties_enable_fips(NULL, 1);
+        else
+            setenv(TLS13_OFF_VARIABLE, "1", 1);
+        tls13_prepare_context(context);
+        EVP_default_properties_enable_fips(NULL, 0);
+        unsetenv(TLS13_OFF_VARIABLE);
+
+        shake_hands(&pairs[i]);
+        assert_false(pairs[i].took_over);
+        assert_int_equal(SSL_write(pairs[i].ours, "data", 4), 4);
+        assert_true(BIO_ctrl_pending(pairs[i].wire) > 4);
+        free_pair(&pairs[i]);
+    }
+}
+
+static void test_openssl_keeps_all_in_an_untested_major_version(void **state)
+{
+    (void)state;
+    assert_true(may_take_over(3));
+    assert_false(may_take_over(4));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -280,6 +366,10 @@ int main(void)
         cmocka_unit_test(test_close_both_ways),
         cmocka_unit_test(test_refuse_a_replay),
         cmocka_unit_test(test_hear_an_alert),
+        cmocka_unit_test(test_keep_openssl_silent),
+        cmocka_unit_test(test_update_a_worn_key),
+        cmocka_unit_test(test_openssl_keeps_all_under_fips_or_when_told_to),
+        cmocka_unit_test(test_openssl_keeps_all_in_an_untested_major_version),
         cmocka_unit_test(test_no_altered_byte_is_accepted),
         cmocka_unit_test(test_openssl_keeps_what_we_cannot_do),
     };
