@@ -11,6 +11,8 @@
 /* The data file as it was at the build; see scripts/embed. */
 extern const struct slice asset_leak_patterns_txt;
 
+#define PREFIX_LINE "@prefix"
+
 /* Where the group or the class that opens at `at` ends, or the escape or character that is there.
  */
 static size_t skip_item(struct slice regex, size_t at)
@@ -67,7 +69,13 @@ static void find_opening(struct slice regex, struct buffer *out)
     }
 }
 
-static bool compile_regex(struct leak_patterns *leak_patterns, struct leak_pattern *format,
+static void add_prefixes(struct leak_patterns *leak_patterns, struct slice prefixes)
+{
+    buffer_append(&leak_patterns->prefixes, prefixes);
+    buffer_append_byte(&leak_patterns->prefixes, ',');
+}
+
+static bool compile_regex(struct leak_patterns *leak_patterns, struct leak_pattern *pattern,
                           struct slice regex, struct diag *diag)
 {
     struct buffer opening = {0};
@@ -77,20 +85,22 @@ static bool compile_regex(struct leak_patterns *leak_patterns, struct leak_patte
     int error;
 
     find_opening(regex, &opening);
-    format->anchored = buffer_length(&opening) >= SEARCH_STRING_MIN;
-    if (format->anchored)
+    pattern->anchored = buffer_length(&opening) >= SEARCH_STRING_MIN;
+    if (pattern->anchored)
         multi_search_add(&leak_patterns->openings, buffer_slice(&opening),
-                         (unsigned)(format - leak_patterns->list));
+                         (unsigned)(pattern - leak_patterns->list));
+    if (pattern->anchored && pattern->host_count)
+        add_prefixes(leak_patterns, buffer_slice(&opening));
     buffer_free(&opening);
-    format->code = pcre2_compile((PCRE2_SPTR)regex.data, regex.length,
-                                 PCRE2_NEVER_UTF | (format->anchored ? PCRE2_ANCHORED : 0), &error,
+    pattern->code = pcre2_compile((PCRE2_SPTR)regex.data, regex.length,
+                                 PCRE2_NEVER_UTF | (pattern->anchored ? PCRE2_ANCHORED : 0), &error,
                                  &offset, NULL);
-    if (!format->code) {
+    if (!pattern->code) {
         pcre2_get_error_message(error, message, sizeof message);
         return diag_set(diag, "at character %zu of the expression: %s", offset + 1, message);
     }
-    pcre2_pattern_info(format->code, PCRE2_INFO_MAXLOOKBEHIND, &lookbehind);
-    pcre2_pattern_info(format->code, PCRE2_INFO_MATCHEMPTY, &matches_empty);
+    pcre2_pattern_info(pattern->code, PCRE2_INFO_MAXLOOKBEHIND, &lookbehind);
+    pcre2_pattern_info(pattern->code, PCRE2_INFO_MATCHEMPTY, &matches_empty);
     if (lookbehind > FORMAT_LOOKBEHIND_MAX)
         return diag_set(diag, "the expression looks back more than %d bytes",
                         FORMAT_LOOKBEHIND_MAX);
@@ -114,28 +124,34 @@ static struct slice take_word(struct slice *line)
 
 static bool compile_line(struct leak_patterns *leak_patterns, struct slice line, struct diag *diag)
 {
+    struct slice name = take_word(&line);
+
+    if (slice_equals(name, SLICE(PREFIX_LINE))) {
+        add_prefixes(leak_patterns, line);
+        return true;
+    }
     if (leak_patterns->count == LEAK_PATTERNS_MAX)
         return diag_set(diag, "there can be at most %d patterns in all", LEAK_PATTERNS_MAX);
 
-    struct leak_pattern *format = &leak_patterns->list[leak_patterns->count++];
-    struct slice name = take_word(&line), hosts = take_word(&line);
+    struct leak_pattern *pattern = &leak_patterns->list[leak_patterns->count++];
+    struct slice hosts = take_word(&line);
 
     if (!line.length)
         return diag_set(diag, "expected NAME HOSTS REGEX, with `-` for no hosts");
-    memcpy(format->name, name.data, slice_take(name, FORMAT_NAME_MAX).length);
-    if (strspn(format->name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") !=
+    memcpy(pattern->name, name.data, slice_take(name, FORMAT_NAME_MAX).length);
+    if (strspn(pattern->name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") !=
         name.length)
         return diag_set(diag, "a name has up to %d letters, digits and \"-_.\"", FORMAT_NAME_MAX);
     while (hosts.length && !slice_equals(hosts, SLICE("-"))) {
-        if (format->host_count == FORMAT_HOSTS_MAX)
+        if (pattern->host_count == FORMAT_HOSTS_MAX)
             return diag_set(diag, "a pattern can have at most %d hosts", FORMAT_HOSTS_MAX);
-        format->hosts[format->host_count] =
+        pattern->hosts[pattern->host_count] =
             pattern_parse(slice_split(&hosts, ','), PATTERN_ALL_PORTS, diag);
-        if (!format->hosts[format->host_count])
+        if (!pattern->hosts[pattern->host_count])
             return false;
-        format->host_count++;
+        pattern->host_count++;
     }
-    return compile_regex(leak_patterns, format, line, diag);
+    return compile_regex(leak_patterns, pattern, line, diag);
 }
 
 struct leak_patterns *leak_patterns_compile(struct slice text, struct diag *diag)
@@ -157,6 +173,15 @@ struct leak_patterns *leak_patterns_compile(struct slice text, struct diag *diag
     return leak_patterns;
 }
 
+/* Only the scan reads a user's file, so such a line would do nothing there. */
+static bool check_no_prefix_line(struct slice text, struct diag *diag)
+{
+    for (size_t number = 1; text.length; number++)
+        if (slice_starts_with(slice_trim(slice_split(&text, '\n')), SLICE(PREFIX_LINE)))
+            return diag_set(diag, "line %zu: only the package's own list takes " PREFIX_LINE, number);
+    return true;
+}
+
 /* Checked along with what `out` holds, since the limit is on both. */
 static bool append_checked(struct slice bytes, struct buffer *out, struct diag *diag)
 {
@@ -165,7 +190,7 @@ static bool append_checked(struct slice bytes, struct buffer *out, struct diag *
     struct slice text;
 
     if (source_decode(bytes, &storage, &text, diag) &&
-        (alone = leak_patterns_compile(text, diag))) {
+        check_no_prefix_line(text, diag) && (alone = leak_patterns_compile(text, diag))) {
         buffer_append(out, text);
         buffer_append_byte(out, '\n');
         together = leak_patterns_compile(buffer_slice(out), NULL);
@@ -233,15 +258,68 @@ void leak_patterns_free(struct leak_patterns *leak_patterns)
         pcre2_code_free(leak_patterns->list[i].code);
     }
     multi_search_free(&leak_patterns->openings);
+    buffer_free(&leak_patterns->prefixes);
     free(leak_patterns->list);
     free(leak_patterns);
 }
 
-bool leak_pattern_belongs_to(const struct leak_pattern *format, const struct host *host,
+bool leak_pattern_belongs_to(const struct leak_pattern *pattern, const struct host *host,
                              uint16_t port)
 {
-    for (size_t i = 0; i < format->host_count; i++)
-        if (pattern_match(format->hosts[i], host, port) == MATCH_YES)
+    for (size_t i = 0; i < pattern->host_count; i++)
+        if (pattern_match(pattern->hosts[i], host, port) == MATCH_YES)
+            return true;
+    return false;
+}
+
+static struct leak_patterns *built_in;
+
+static void compile_built_in(void)
+{
+    built_in = must(leak_patterns_compile(asset_leak_patterns_txt, NULL));
+}
+
+const struct leak_patterns *leak_patterns_built_in(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, compile_built_in);
+    return built_in;
+}
+
+struct slice leak_patterns_prefix(const struct leak_patterns *leak_patterns, struct slice value)
+{
+    struct slice longest = SLICE("");
+
+    for (struct slice rest = buffer_slice(&leak_patterns->prefixes); rest.length;) {
+        struct slice prefix = slice_split(&rest, ',');
+
+        if (prefix.length > longest.length && slice_starts_with(value, prefix))
+            longest = prefix;
+    }
+    return longest;
+}
+
+/* An expression that gives up counts as a match. */
+static bool matches_at(const struct leak_pattern *pattern, struct slice text, size_t at)
+{
+    pcre2_match_data *match = must(pcre2_match_data_create(1, NULL));
+    int result = pcre2_match(pattern->code, (PCRE2_SPTR)text.data, text.length, at, 0, match, NULL);
+
+    pcre2_match_data_free(match);
+    return result != PCRE2_ERROR_NOMATCH;
+}
+
+bool leak_patterns_occur_in(const struct leak_patterns *leak_patterns, struct slice text)
+{
+    struct search search = {.text = text};
+    const struct search_string *opening;
+
+    while ((opening = multi_search_next(&leak_patterns->openings, &search)))
+        if (matches_at(&leak_patterns->list[opening->owner], text, search.start))
+            return true;
+    for (size_t i = 0; text.length && i < leak_patterns->count; i++)
+        if (!leak_patterns->list[i].anchored && matches_at(&leak_patterns->list[i], text, 0))
             return true;
     return false;
 }

@@ -1,5 +1,6 @@
-/* The formats of credentials that leak scanning knows, compiled from the lines of a leak-patterns
- * file: NAME HOSTS REGEX. A set never changes, so threads may share it. */
+/* The shapes of credentials, compiled from the lines of a leak-patterns file: NAME HOSTS REGEX. The
+ * scan, placeholders and the environment of a run all go by them. A set never changes, so threads
+ * may share it. */
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -14,7 +15,7 @@
 #define LEAK_PATTERNS_FILE "leak-patterns.txt"
 
 enum {
-    LEAK_PATTERNS_MAX = 256,
+    LEAK_PATTERNS_MAX = 512,
     LEAK_PATTERNS_FILE_MAX = 128 << 10,
     FORMAT_NAME_MAX = 40,
     FORMAT_HOSTS_MAX = 8,
@@ -33,6 +34,7 @@ struct leak_patterns {
     struct leak_pattern *list;
     size_t count;
     struct multi_search openings; /* the fixed text with which matches start; owners index `list` */
+    struct buffer prefixes; /* how services start their tokens; a comma ends each */
     atomic_size_t holders;
     atomic_bool prepared;
 };
@@ -50,3 +52,10 @@ void leak_patterns_free(struct leak_patterns *leak_patterns);
 
 bool leak_pattern_belongs_to(const struct leak_pattern *format, const struct host *host,
                              uint16_t port);
+
+/* The package's patterns as they were at the build. They last as long as the process. */
+const struct leak_patterns *leak_patterns_built_in(void);
+/* The longest start of `value` that only says which service issued it; perhaps empty. */
+struct slice leak_patterns_prefix(const struct leak_patterns *leak_patterns, struct slice value);
+/* Whether any pattern matches somewhere in a whole text. For streams, see secrets/scanner.h. */
+bool leak_patterns_occur_in(const struct leak_patterns *leak_patterns, struct slice text);

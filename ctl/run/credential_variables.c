@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "common/alloc.h"
+#include "secrets/leak_patterns.h"
 
 /* A name is words between underscores. One of these ends the word: NPMTOKEN, PGPASSWORD. */
 static const char *const telling_endings[] = {
@@ -20,11 +21,6 @@ static const char *const telling_words[] = {
 static const char *const pointing_words[] = {
     "file",    "path",     "dir",  "sock",   "socket", "helper",
     "backend", "provider", "type", "method", NULL,
-};
-
-static const char *const token_prefixes[] = {
-    "sk-",   "sk_live_", "rk_live_", "ghp_", "gho_", "ghs_", "ghu_",  "github_pat_", "glpat-",
-    "xoxb-", "xoxp-",    "AKIA",     "ASIA", "AIza", "hf_",  "pypi-", "eyJ",         NULL,
 };
 
 enum { TOKEN_LENGTH_MIN = 20 };
@@ -45,14 +41,6 @@ static bool ends_with_one_of(struct slice word, const char *const *list)
     return false;
 }
 
-static bool starts_with_one_of(struct slice text, const char *const *list)
-{
-    for (; *list; list++)
-        if (slice_starts_with(text, slice_of(*list)))
-            return true;
-    return false;
-}
-
 static bool name_tells(struct slice name)
 {
     struct slice word = {0};
@@ -69,7 +57,7 @@ static bool name_tells(struct slice name)
     return tells && !is_one_of(word, pointing_words);
 }
 
-/* What follows the first `string`; empty if there is none. */
+/* What follows the first `needle`; empty if there is none. */
 static struct slice after(struct slice text, struct slice needle)
 {
     const char *at =
@@ -93,8 +81,10 @@ static bool has_url_with_password(struct slice value)
 
 static bool value_tells(struct slice value)
 {
-    return (value.length >= TOKEN_LENGTH_MIN && starts_with_one_of(value, token_prefixes)) ||
-           after(value, SLICE("PRIVATE KEY-")).length || has_url_with_password(value) ||
+    const struct leak_patterns *patterns = leak_patterns_built_in();
+
+    return (value.length >= TOKEN_LENGTH_MIN && leak_patterns_prefix(patterns, value).length) ||
+           leak_patterns_occur_in(patterns, value) || has_url_with_password(value) ||
            after(value, SLICE("Authorization:")).length || after(value, SLICE("Password=")).length;
 }
 

@@ -139,6 +139,32 @@ TEST(names_the_line_of_a_bad_pattern)
     }
 }
 
+/* PCRE2 asks for a stack whenever it runs machine code, and never when it interprets. */
+static pcre2_jit_stack *count_run(void *runs)
+{
+    ++*(size_t *)runs;
+    return NULL;
+}
+
+TEST(a_scan_runs_machine_code_within_a_stream_and_at_its_end)
+{
+    uint32_t has_jit = 0;
+    struct slice clear;
+
+    pcre2_config(PCRE2_CONFIG_JIT, &has_jit);
+    for (int variant = 0; variant < 4; variant++) {
+        struct scanner scanner = {.list = &list};
+        size_t runs = 0;
+
+        watch(variant / 2 ? "ticket - TKT-[0-9]{4}" : "ticket - [T]KT-[0-9]{4}", "evil.test");
+        assert_true(scanner_feed(&scanner, SLICE("TKT-none "), false, &clear));
+        pcre2_jit_stack_assign(scanner.limits, count_run, &runs);
+        assert_false(scanner_feed(&scanner, SLICE("TKT-1234"), variant % 2, &clear));
+        assert_int_equal(runs, has_jit);
+        scanner_free(&scanner);
+    }
+}
+
 TEST(patterns_get_their_machine_code_at_the_first_scan)
 {
     struct leak_patterns *leak_patterns =
@@ -162,6 +188,7 @@ int main(void)
         cmocka_unit_test(near_misses_placeholders_and_own_services_are_clear),
         cmocka_unit_test(an_undecided_pattern_holds_a_bounded_amount),
         cmocka_unit_test(names_the_line_of_a_bad_pattern),
+        cmocka_unit_test(a_scan_runs_machine_code_within_a_stream_and_at_its_end),
         cmocka_unit_test(patterns_get_their_machine_code_at_the_first_scan),
     };
 
