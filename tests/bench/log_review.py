@@ -17,6 +17,7 @@ from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("EGRESS_BUILD", ROOT / "build"))
 HOSTS = 2000
 FILE_RECORDS = 200_000
 
@@ -79,7 +80,7 @@ def shows_progress(*command):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--egressctl", default=ROOT / "build/egressctl")
+    parser.add_argument("--egressctl", default=BUILD / "egressctl")
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

@@ -18,12 +18,14 @@ import psutil
 import report
 import testbed
 from generators import DIRECT, load
-from harness import run
-from peers import PEERS
+from harness import ROOT, releases, run
+from peers import BASELINE_PROGRAMS, PEERS
 from programs import FULL_SECONDS
 from workloads import WORKLOADS
 
 FAULTS = testbed.Failure, AssertionError, OSError, psutil.Error, subprocess.TimeoutExpired
+PROGRAMS = {path.name if path.stem in WORKLOADS else path.stem: path
+            for path in sorted(ROOT.glob("tests/bench/*.py"))}
 
 
 def first_match(pattern, text):
@@ -36,6 +38,10 @@ def version(command):
     return first_match(r"(\d+\.\d+(\.\d+)?)", done.stdout + done.stderr)
 
 
+def needs_baseline(options):
+    return any("baseline" in WORKLOADS[name].peers for name in options.workloads)
+
+
 def describe_setting(options):
     makefile = Path(os.environ["EGRESS_BUILD"], "Makefile")
     return {
@@ -44,8 +50,10 @@ def describe_setting(options):
         "system": platform.freedesktop_os_release()["PRETTY_NAME"],
         "kernel": first_match(r"(\d+\.\d+)", platform.release()),
         "cflags": first_match(r"^CFLAGS = (.*)", makefile.read_text() if makefile.exists() else ""),
-        "versions": {**{name: version(peer.version_command) for name, peer in PEERS.items()},
+        "versions": {**{name: version(peer.version_command) for name, peer in PEERS.items()
+                        if peer.version_command},
                      "OpenSSL": version("openssl version")},
+        "baseline": options.against if needs_baseline(options) else None,
         "runs": options.runs, "seconds": options.seconds}
 
 
@@ -76,9 +84,15 @@ def measure(options):
 
 
 def parse_arguments():
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    usual = [name for name, workload in WORKLOADS.items() if workload.by_default]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, epilog=(
+        "`scripts/bench NAME [ARGUMENT...]` runs the program tests/bench/NAME.py instead, with the "
+        f"same build: {' '.join(PROGRAMS)}"))
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD",
-                        help=f"all of them by default: {' '.join(WORKLOADS)}")
+                        help=f"of {' '.join(WORKLOADS)}; by default all but "
+                             f"{', '.join(name for name in WORKLOADS if name not in usual)}")
+    parser.add_argument("--against", default=releases.FIRST_RELEASE, metavar="COMMIT",
+                        help="what `instructions` compares this tree with (%(default)s)")
     parser.add_argument("--runs", type=int, default=3, help="of which the median counts (3)")
     parser.add_argument("--seconds", type=float, default=FULL_SECONDS,
                         help=f"of load in each measurement ({FULL_SECONDS})")
@@ -88,23 +102,33 @@ def parse_arguments():
                         help="also save the results, for scripts/bench-report")
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
-        parser.error(f"there is no workload {unknown[0]}; there are: {' '.join(WORKLOADS)}")
+        parser.error(f"there is no workload {unknown[0]}; there are: {' '.join(WORKLOADS)}; "
+                     f"and, one at a time: {' '.join(PROGRAMS)}")
     if options.runs < 1 or not 0 < options.seconds <= 30:
         parser.error("--runs must be at least 1, and --seconds above 0 and at most 30")
     if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
         parser.error(f"cannot write {options.json}")
-    options.workloads = list(dict.fromkeys(options.workloads or WORKLOADS))
+    options.workloads = list(dict.fromkeys(options.workloads or usual))
     options.peers = options.peers or list(PEERS)
     return options
 
 
 def main():
+    if len(sys.argv) > 1 and sys.argv[1] in PROGRAMS:
+        os.execv(sys.executable, [sys.executable, PROGRAMS[sys.argv[1]], *sys.argv[2:]])
     options = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if len(testbed.CORES) < 2:
         sys.exit("bench: it needs two cores, one for the proxy and one for the load")
+    # Before the namespaces, so that the build has every core and the user's own environment.
+    if needs_baseline(options) and subprocess.run(
+            [ROOT / "scripts/build-commit", options.against, "strict"],
+            stdout=subprocess.DEVNULL).returncode:
+        sys.exit(f"bench: cannot build {options.against}")
     try:
         with testbed.entered():
+            if needs_baseline(options):
+                releases.install_commit(options.against, Path(BASELINE_PROGRAMS), "strict")
             load(DIRECT, "-w -n 1", "bulk")
             results = {"version": report.VERSION, "setting": describe_setting(options),
                        **measure(options)}

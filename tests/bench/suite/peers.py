@@ -1,14 +1,18 @@
 """The proxies. Each start is a fresh one, with its log and origin verification on."""
 
 import contextlib
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from generators import Way, load
 from harness import RESOLVER, run
+from harness.releases import first_on_path
 from testbed import CONF, NGINX, ORIGIN_CA, PROXY_CA, PROXY_CORES, Program, fill_in, fresh_folder
 
 TUNNELLED_HOST = "pinned.bench.test"
+BASELINE_PROGRAMS = "baseline"  # the folder of another commit's
 
 
 def ctl(folder, *words):
@@ -20,8 +24,17 @@ def egressd(folder, workers):
     ctl(folder, "proxy", "--allow-host", "*.bench.test", "--bypass-host", TUNNELLED_HOST,
         "--block-host", "denied.bench.test")
     ctl(folder, "limit", "--bytes", "1000GB")
-    return ["egressd", "--state", folder / "state", "--workers", workers, "--resolver", RESOLVER,
-            "--upstream-ca", ORIGIN_CA, "--transparent", "127.0.0.1:3130"]
+    return [shutil.which("egressd"), "--state", folder / "state", "--workers", workers,
+            "--resolver", RESOLVER, "--upstream-ca", ORIGIN_CA, "--transparent", "127.0.0.1:3130"]
+
+
+def with_openssl_records(folder, workers):
+    return ["env", "EGRESS_OPENSSL_RECORDS=1", *egressd(folder, workers)]
+
+
+def baseline(folder, workers):
+    with first_on_path(Path(BASELINE_PROGRAMS).resolve()):
+        return egressd(folder, workers)
 
 
 def nginx(folder, workers):
@@ -65,9 +78,12 @@ class Peer:
             yield program
 
 
+EGRESSD = Peer("egressd", "egressd --version", egressd, Way(3128, True), Way(3128, True, ORIGIN_CA),
+               captured_port=3130)
 PEERS = {peer.name: peer for peer in [
-    Peer("egressd", "egressd --version", egressd, Way(3128, True), Way(3128, True, ORIGIN_CA),
-         captured_port=3130),
+    EGRESSD,
+    replace(EGRESSD, name="OpenSSL's records", version_command="", prepare=with_openssl_records),
+    replace(EGRESSD, name="baseline", version_command="", prepare=baseline),
     Peer("nginx", "nginx -v", nginx),
     Peer("HAProxy", "haproxy -v", haproxy),
     Peer("nghttpx", "nghttpx --version", nghttpx),

@@ -32,7 +32,8 @@ def cell(row, peer):
     if (value := median(row, peer)) is None:
         return "failed"
     share = peer != OURS and ratio(row, peer)
-    return f"{number(value)} (**{share:.2f}**)" if share else number(value)
+    decimals = 3 if peer == "baseline" else 2
+    return f"{number(value)} (**{share:.{decimals}f}**)" if share else number(value)
 
 
 def table(rows):
@@ -49,7 +50,8 @@ def describe(setting):
     return textwrap.fill(
         f"Measured with `--runs {setting['runs']} --seconds {setting['seconds']:g}` on "
         f"{setting['cores']} cores of {setting['cpu']}, under {setting['system']} and Linux "
-        f"{setting['kernel']}, with {versions}. egressd was built with `{setting['cflags']}`.",
+        f"{setting['kernel']}, with {versions}. egressd was built with `{setting['cflags']}`."
+        + (f" The baseline is commit {setting['baseline']}." if setting.get("baseline") else ""),
         100, break_on_hyphens=False)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import costs
+import instructions
 import memory
 import programs
 import sandboxes
@@ -22,6 +23,7 @@ class Workload:
     figures: dict  # label: unit
     once: bool = False  # it does not vary, or it repeats itself
     charted: bool = False
+    by_default: bool = True
 
 
 def guards(peer, seconds):
@@ -33,6 +35,11 @@ def guards(peer, seconds):
             if not (error := generator.next_line()["first_error"]).startswith(status):
                 raise Failure(f"{host} was not refused: {error or 'it was served'}")
     return []
+
+
+def record_layer(peer, seconds):
+    return [figure for workload in (costs.kept_alive, costs.download, costs.upload, memory.idle)
+            for figure in workload(peer, seconds)]
 
 
 WORKLOADS = {
@@ -93,4 +100,15 @@ WORKLOADS = {
         "Memory of `log summary`, at most": "MiB",
         "`log verify`, a million records": "CPU s",
         "`log --limit 20`": "CPU ms"}, once=True),
+    "records": Workload(record_layer, ("egressd", "OpenSSL's records"), {
+        "Kept-alive request": CPU_US,
+        "Decrypted download": CPU_PER_GIB,
+        "Decrypted upload": CPU_PER_GIB,
+        "Idle connection": "KiB"}, by_default=False),
+    "instructions": Workload(instructions.against_baseline, ("egressd", "baseline"), {
+        "Kept-alive HTTP/1.1 request": "instructions",
+        "HTTP/2 request": "instructions",
+        "Decrypted download": "instructions per MiB",
+        "New connection": "instructions",
+        "Idle connection": "bytes"}, once=True, by_default=False),
 }
