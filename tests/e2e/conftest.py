@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, Wire, namespace
+from harness import PATIENCE, Wire, namespace, releases
 from harness.authority import Authority
 from harness.jail import Jail
 from harness.origin import Origin
@@ -78,6 +78,13 @@ def other_user(scratch):
 @pytest.fixture(scope="session")
 def authority():
     return Authority(WORK / "authority")
+
+
+@pytest.fixture(scope="session")
+def first_release():
+    """Inside `with first_release():`, egressd and egressctl are those of 0.1.0."""
+    programs = releases.install_commit(releases.FIRST_RELEASE, WORK / "first-release")
+    return lambda: releases.first_on_path(programs)
 
 
 @pytest.fixture

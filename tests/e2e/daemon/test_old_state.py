@@ -1,13 +1,15 @@
 """A state directory that an earlier release wrote opens whole. tests/fixtures/write-state made
-them."""
+those in the repository, and the programs of 0.1.0 write one here, with its CA's key."""
 
 import json
 import shutil
+import signal
 
 import dnslib
 import pytest
 
-from harness import ROOT
+from harness import ROOT, run, wait_for
+from harness.releases import SETTINGS, fill_state
 
 RELEASES = sorted((ROOT / "tests/fixtures").glob("state-*"))
 
@@ -23,7 +25,7 @@ def test_no_fixture_holds_a_key():
     assert files and not [path for path in files if b"PRIVATE KEY" in path.read_bytes()]
 
 
-def test_the_commands_read_it(old):
+def check_commands(old, requests=3):
     assert old.ctl("ca", "cert").stdout == json.loads(
         (old.state / "ca/ca.json").read_text())["certificate"]
     for target, verdict, mode in [
@@ -37,7 +39,7 @@ def test_the_commands_read_it(old):
         assert found["verdict"] == verdict and mode in (None, found.get("mode")), target
 
     usage = old.ctl_json("usage")
-    assert usage["requests"] == 3 and usage["download"] > 1000
+    assert usage["requests"] == requests and usage["download"] > 1000
     assert usage["limits"]["upload"] == 10_000_000
     assert usage["limits"]["scoped"] == [{"host": "api.test", "per": "day", "requests": 500}]
     assert old.ctl_json("log", "summary", "--host", "evil.test")["total"]["blocked"] == 1
@@ -45,10 +47,10 @@ def test_the_commands_read_it(old):
     assert "hooks.test" in alerts and "50 MB" in alerts
 
 
-def test_the_daemon_carries_on_from_it(old, origin):
+def check_daemon(old, origin):
     head = old.ctl_json("log", "verify")["head"]
-    [git] = old.records("dns", host="git.test")
-    old.ctl("ca", "rotate")  # for want of the key
+    [git] = old.ctl("log", "--json", "--event", "dns", "--host", "git.test").json_lines()
+    earlier = len(origin.requests)
     old.start()
     assert old.ctl_json("status")["faults"] == []
 
@@ -56,7 +58,7 @@ def test_the_daemon_carries_on_from_it(old, origin):
     assert str(dnslib.DNSRecord.parse(reply).a.rdata) == git["address"]
 
     assert old.get("https://api.test/", headers={"X-Key": old.env()["API_KEY"]}).status == 200
-    assert [request.headers["x-key"] for request in origin.requests
+    assert [request.headers["x-key"] for request in origin.requests[earlier:]
             if request.host == "api.test"] == ["made-up-value-of-a-secret"]
 
     token = json.loads((old.state / "sandboxes/child/sandbox.json").read_text())["token"]
@@ -68,3 +70,60 @@ def test_the_daemon_carries_on_from_it(old, origin):
     old.get("https://new.test/")
     old.record("alert", host="new.test")
     old.ctl("log", "verify", "--head", head)
+
+
+def test_the_commands_read_it(old):
+    check_commands(old)
+
+
+def test_the_daemon_carries_on_from_it(old, origin):
+    old.ctl("ca", "rotate")  # for want of the key
+    check_daemon(old, origin)
+
+
+def store_what_no_fixture_holds(proxy):
+    """A grant, the user's patterns, and a second file of the log."""
+    held = proxy.open("https://asked.test").start("GET", "/granted", more=False)
+    [entry] = wait_for(lambda: proxy.ctl_json("pending"), "the request to be held")
+    proxy.ctl("approve", entry["id"], "--always")
+    assert held.response().status == 200
+    (proxy.state / "leak-patterns.txt").write_text("# Ours\r\nacme - ACME-[0-9]{4}\r\n", "utf-16")
+    proxy.log_path.rename(f"{proxy.log_path}.1")
+    proxy.signal(signal.SIGHUP)
+    proxy.record("daemon", kind="reopened")
+
+
+def test_what_the_first_release_writes_opens_whole(egress, origin, first_release):
+    with first_release():
+        assert egress.ctl("--version").stdout.split()[1] == "0.1.0"
+        fill_state(egress.start(settings=SETTINGS))
+        store_what_no_fixture_holds(egress)
+        variables = egress.env()
+        policies = {name: egress.ctl("-s", name, "export").json()
+                    for name in ("default", "child", "idle")}
+        egress.stop()
+
+    check_commands(egress, requests=4)
+    for name, policy in policies.items():
+        assert egress.ctl("-s", name, "export").json() == policy
+    check_daemon(egress, origin)
+    assert egress.get("https://asked.test/granted").status == 200
+    egress.post("https://a.test/found", "ACME-1234")
+    assert "pattern acme" in egress.record("request", path="/found")["detail"]
+    # A client that 0.1.0 set up still trusts the CA, and its placeholder is still swapped.
+    run("curl", "--fail", "-H", f"X-Key: {variables['API_KEY']}", "https://api.test/",
+        env=variables)
+    assert origin.requests[-1].headers["x-key"] == "made-up-value-of-a-secret"
+
+
+def test_the_first_release_refuses_a_rule_that_it_does_not_know(egress, first_release):
+    egress.ctl("allow-host", "a.test")
+    path = egress.state / "sandboxes/default/policy.json"
+    policy = json.loads(path.read_text())
+    with first_release():
+        assert shutil.which("egressctl").endswith("first-release/egressctl")
+        egress.ctl("check", "a.test")
+        policy["rules"][0]["only_on"] = "Tuesdays"
+        path.write_text(json.dumps(policy))
+        refusal = egress.ctl("check", "a.test", status=None)
+    assert refusal.returncode != 0 and "only_on" in refusal.stderr
