@@ -93,8 +93,8 @@ static bool compile_regex(struct leak_patterns *leak_patterns, struct leak_patte
         add_prefixes(leak_patterns, buffer_slice(&opening));
     buffer_free(&opening);
     pattern->code = pcre2_compile((PCRE2_SPTR)regex.data, regex.length,
-                                 PCRE2_NEVER_UTF | (pattern->anchored ? PCRE2_ANCHORED : 0), &error,
-                                 &offset, NULL);
+                                  PCRE2_NEVER_UTF | (pattern->anchored ? PCRE2_ANCHORED : 0),
+                                  &error, &offset, NULL);
     if (!pattern->code) {
         pcre2_get_error_message(error, message, sizeof message);
         return diag_set(diag, "at character %zu of the expression: %s", offset + 1, message);
@@ -139,8 +139,8 @@ static bool compile_line(struct leak_patterns *leak_patterns, struct slice line,
     if (!line.length)
         return diag_set(diag, "expected NAME HOSTS REGEX, with `-` for no hosts");
     memcpy(pattern->name, name.data, slice_take(name, FORMAT_NAME_MAX).length);
-    if (strspn(pattern->name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") !=
-        name.length)
+    if (strspn(pattern->name,
+               "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") != name.length)
         return diag_set(diag, "a name has up to %d letters, digits and \"-_.\"", FORMAT_NAME_MAX);
     while (hosts.length && !slice_equals(hosts, SLICE("-"))) {
         if (pattern->host_count == FORMAT_HOSTS_MAX)
@@ -178,7 +178,8 @@ static bool check_no_prefix_line(struct slice text, struct diag *diag)
 {
     for (size_t number = 1; text.length; number++)
         if (slice_starts_with(slice_trim(slice_split(&text, '\n')), SLICE(PREFIX_LINE)))
-            return diag_set(diag, "line %zu: only the package's own list takes " PREFIX_LINE, number);
+            return diag_set(diag, "line %zu: only the package's own list takes " PREFIX_LINE,
+                            number);
     return true;
 }
 
@@ -190,7 +191,7 @@ static bool append_checked(struct slice bytes, struct buffer *out, struct diag *
     struct slice text;
 
     if (source_decode(bytes, &storage, &text, diag) &&
-        check_no_prefix_line(text, diag) && (alone = leak_patterns_compile(text, diag))) {
+        (alone = leak_patterns_compile(text, diag)) && check_no_prefix_line(text, diag)) {
         buffer_append(out, text);
         buffer_append_byte(out, '\n');
         together = leak_patterns_compile(buffer_slice(out), NULL);

@@ -34,7 +34,7 @@ struct leak_patterns {
     struct leak_pattern *list;
     size_t count;
     struct multi_search openings; /* the fixed text with which matches start; owners index `list` */
-    struct buffer prefixes; /* how services start their tokens; a comma ends each */
+    struct buffer prefixes;       /* how services start their tokens; a comma ends each */
     atomic_size_t holders;
     atomic_bool prepared;
 };

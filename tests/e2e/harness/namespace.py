@@ -119,7 +119,8 @@ def share_coverage_counts(build, folder):
 
 def install_programs(build, work):
     """Copies them to where any user can run them, and no rebuild changes them."""
-    shutil.copytree(ROOT / "data", work / "data")
+    data = build / "egressd-data"  # another commit's programs need that commit's data
+    shutil.copytree(data if data.exists() else ROOT / "data", work / "data")
     (work / "bin").mkdir()
     if any(build.glob("*/*.gcno")):
         share_coverage_counts(build, work / "bin")

@@ -57,8 +57,8 @@ def install_commit(commit, folder, *flavour):
     """Copies that commit's programs and their data into a new folder, which any user can read."""
     build = Path(run(ROOT / "scripts/build-commit", commit, *flavour, timeout=900).stdout.strip())
     shutil.copytree(build / "egressd-data", folder / "egressd-data")
-    for name in ("egressd", "egressctl"):
-        shutil.copy(build / name, folder)
+    for program in filter(Path.is_file, build.glob("egress*")):
+        shutil.copy(program, folder)
     return folder
 
 

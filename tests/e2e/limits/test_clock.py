@@ -54,7 +54,9 @@ def test_a_jump_renews_the_leaves_and_disturbs_no_stream(egress, clock):
         assert leaf.not_valid_before < then < leaf.not_valid_after, days
         assert egress.get("http://a.test/").status == 200
     assert events.next_event() == "tick"
-    assert not [record for record in egress.records("request") if record["path"] == "/events"]
+    egress.ctl("sandbox", "pause", "default")  # so that its one record says what ended it
+    assert "paused" in egress.record("request", path="/events")["detail"]
+    egress.wait_for_records(4, "request")
     assert all(record["ms"] < HOUR * 1000 for record in egress.records("request"))
     egress.ctl("log", "verify")
 

@@ -239,7 +239,9 @@ udp.sendto(b"udp", ("127.0.0.1", 4000))
 print(udp.recv(3).decode())
 """)
     assert done.stdout.split() == ["tcp"] * 4 + ["udp"]
-    assert not jail.daemon.records("connect")
+    jail.run("curl", "http://evil.test/")
+    jail.daemon.stop()  # which writes every record
+    assert [record["host"] for record in jail.daemon.records("connect")] == ["evil.test"]
 
 
 @pytest.mark.parametrize("mode", [(), ("--no-proxy-env",)])

@@ -47,7 +47,9 @@ def test_a_wrong_or_missing_token_gets_no_other_sandbox(proxy, origin, resolver)
     assert origin.saw_nothing() and resolver.saw_nothing()
     assert one.get(URL).status == one.get(URL, via="socks5").status == 200
     assert proxy.client(3200, source="127.0.0.2").get(URL).status == 200
-    assert token not in proxy.log_path.read_text() + proxy.ctl("sandbox", "ls", "--json").stdout
+    assert token not in proxy.ctl("sandbox", "ls", "--json").stdout
+    proxy.stop()  # which writes every record
+    assert token not in proxy.log_path.read_text()
 
 
 def test_a_token_and_a_source_range_must_both_hold(proxy, origin):

@@ -268,7 +268,8 @@ def test_a_change_of_rules_cuts_only_the_streams_that_it_denies(proxy, origin, f
         == {"a.test", "c.test"}
     b.read_some()  # what was sent before
     assert b.read_some()
-    assert not proxy.records("request", host="b.test")
+    proxy.ctl("sandbox", "pause", "default")  # so that its one record says what ended it
+    assert "paused" in proxy.record("request", host="b.test")["detail"]
 
 
 def test_an_open_connection_obeys_a_new_rule(proxy, origin, client):
