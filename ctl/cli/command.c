@@ -16,6 +16,7 @@ static const struct {
     const struct command *commands;
 } groups[] = {
     {"Confinement", jail_commands},
+    {"Confinement", home_commands},
     {"Confinement", firewall_commands},
     {"Rules", rule_commands},
     {"Limits", limit_commands},

@@ -50,7 +50,8 @@ static bool make_mounts(struct trial *trial)
 {
     struct mounts mounts;
 
-    return mounts_open(&mounts, &trial->diag) && mount_read_only("/proc", &trial->diag);
+    return mounts_open(&mounts, &trial->diag) &&
+           (mount_read_only("/proc") || mount_failed("/proc", &trial->diag));
 }
 
 static bool load_rules(struct trial *trial)

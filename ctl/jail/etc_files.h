@@ -1,7 +1,9 @@
-/* The files of /etc that would not work in the jail as they are. The host's are never changed. */
+/* The system's files that would not work in the jail as they are. The host's are never changed. */
 #pragma once
 
-#include "ctl/jail/mounts.h"
+#include "ctl/jail/mount_plan.h"
 #include "ctl/run/options.h"
 
-bool etc_cover(struct mounts *mounts, const struct identity *user, struct diag *diag);
+/* `bundle` is the system's trusted certificates with the proxy's CA added. */
+void etc_files_plan(struct mount_plan *plan, const struct run_options *options,
+                    struct slice bundle);

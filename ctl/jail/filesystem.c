@@ -3,65 +3,25 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/fsuid.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "certs/trust_bundle.h"
+#include "ctl/jail/channel.h"
 #include "ctl/jail/etc_files.h"
+#include "ctl/jail/etc_layer.h"
+#include "ctl/jail/mount_steps.h"
 #include "ctl/jail/protected_paths.h"
+#include "ctl/jail/system_folders.h"
 
-static bool has_type(const char *path, mode_t type)
+static bool place_trust_files(struct mounts *mounts, const struct trust_files *files,
+                              struct diag *diag)
 {
-    struct stat status;
+    int folder = mounts_folder(mounts, NULL);
 
-    return lstat(path, &status) == 0 && (status.st_mode & S_IFMT) == type;
-}
-
-/* The caller's other terminals could be read from and written to. */
-static bool replace_terminals(struct diag *diag)
-{
-    if (!has_type("/dev/pts", S_IFDIR))
-        return true;
-    if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0620") !=
-        0)
-        return diag_errno(diag, "cannot mount /dev/pts");
-    return !has_type("/dev/ptmx", S_IFCHR) ||
-           mount_bind(AT_FDCWD, "/dev/pts/ptmx", "/dev/ptmx", WRITABLE, diag);
-}
-
-/* A user's own control groups can be frozen or killed, and the daemon may be in one. */
-static bool seal_control_groups(struct diag *diag)
-{
-    return !has_type("/sys/fs/cgroup", S_IFDIR) || mount_read_only("/sys/fs/cgroup", diag);
-}
-
-static bool cover_system_bundles(int folder, struct diag *diag)
-{
-    bool ok = true;
-
-    for (const char *const *path = bundle_system_paths; ok && *path; path++) {
-        char *real = realpath(*path, NULL);
-
-        ok = !real || mount_bind(folder, trust_file_name(TRUST_BUNDLE), real, READ_ONLY, diag);
-        free(real);
-    }
-    return ok;
-}
-
-static bool place_trust_files(const struct trust_files *files, int run, struct diag *diag)
-{
-    int folder;
-    bool ok;
-
-    if (!mounts_make_path(run, JAIL_TRUST_NAME, S_IFDIR, diag))
+    if (folder >= 0 && !trust_files_write(files, folder, diag))
         return false;
-    folder = openat(run, JAIL_TRUST_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
-        return diag_errno(diag, "cannot open " JAIL_TRUST_FOLDER);
-    ok = trust_files_write(files, folder, diag) && cover_system_bundles(folder, diag);
-    close(folder);
-    return ok;
+    return mount_attach(mount_tree(folder, "", READ_ONLY), AT_FDCWD, JAIL_TRUST_FOLDER) ||
+           mount_failed(JAIL_TRUST_FOLDER, diag);
 }
 
 /* Chromium takes the first of these that exists. If neither does, the older is made, empty, as it
@@ -97,49 +57,77 @@ static char *find_nssdb_folder_as_user(const struct run_options *options)
     return found;
 }
 
-static bool fill_nssdb(int folder, const struct nssdb *database, const struct identity *user,
-                       struct diag *diag)
+static bool fill_nssdb(int folder, const struct nssdb *database, const struct identity *user)
 {
     bool ok = fchown(folder, user->uid, user->gid) == 0;
 
     for (size_t i = 0; ok && i < NSSDB_FILE_COUNT; i++)
-        ok = mounts_write(folder, nssdb_file_names[i], buffer_slice(&database->files[i]), NULL) &&
+        ok = mounts_write(folder, nssdb_file_names[i], buffer_slice(&database->files[i])) &&
              fchownat(folder, nssdb_file_names[i], user->uid, user->gid, 0) == 0;
-    return ok || diag_errno(diag, "cannot write the NSS database");
+    return ok;
 }
 
-/* It comes last, and writable, because NSS ignores a database that it cannot change. */
-static bool place_nssdb(const struct run_options *options, int folder, struct diag *diag)
+/* It is writable, because NSS ignores a database that it cannot change. */
+static bool place_nssdb(struct mounts *mounts, const struct run_options *options,
+                        const struct nssdb *database, struct diag *diag)
 {
-    char *place = find_nssdb_folder_as_user(options);
-    bool ok = !place || !has_type(place, S_IFDIR) || mount_bind(folder, "", place, WRITABLE, diag);
+    char *place = nssdb_is_empty(database) ? NULL : find_nssdb_folder_as_user(options);
+    bool ok = true;
 
+    if (place && path_type(place) == S_IFDIR) {
+        int folder = mounts_folder(mounts, NULL);
+
+        ok = (fill_nssdb(folder, database, &options->user) &&
+              mount_attach(mount_tree(folder, "", WRITABLE), AT_FDCWD, place)) ||
+             mount_failed(place, diag);
+    }
     free(place);
     return ok;
 }
 
-/* The descriptors that this leaves open are closed with all others before the command starts. */
-bool filesystem_build(const struct run_options *options, const struct jail_trust *trust,
+/* This part is planned here, where the caller's own folders are open whatever their modes. */
+static bool complete_plan(struct mount_plan *plan, const struct run_options *options,
+                          const struct jail_trust *trust, const struct mount_table *table,
+                          struct diag *diag)
+{
+    mount_plan_add(plan, MOUNT_EMPTY, JAIL_TRUST_FOLDER);
+    if (options->user.uid == 0)
+        system_folders_guard_from_root(plan);
+    if (!protected_paths_plan(plan, options, table, diag))
+        return false;
+    etc_files_plan(plan, options, buffer_slice(&trust->files.contents[TRUST_BUNDLE]));
+    mount_plan_sort(plan);
+    return true;
+}
+
+static bool carry_out(struct mounts *mounts, const struct mount_plan *plan,
+                      const struct mount_table *table, const struct identity *user,
                       struct diag *diag)
 {
-    struct mounts mounts;
-    int run, nssdb;
+    bool has_etc = etc_layer_by_overlay(mounts, plan, table);
 
-    if (!mounts_open(&mounts, diag) || (run = mounts_folder(&mounts, diag)) < 0 ||
-        (nssdb = mounts_folder(&mounts, diag)) < 0)
+    return mount_steps_take(mounts, plan, user, diag) &&
+           (has_etc || etc_layer_by_links(mounts, plan, diag));
+}
+
+/* The descriptors that this leaves open are closed with all others before the command starts. */
+bool filesystem_build(struct jail_files *files, const struct run_options *options,
+                      const struct jail_trust *trust, struct diag *diag)
+{
+    struct mount_table table = {0};
+    struct mounts mounts;
+    bool ok = mounts_open(&mounts, diag) && mount_table_read(&table, diag) &&
+              complete_plan(&files->plan, options, trust, &table, diag) &&
+              carry_out(&mounts, &files->plan, &table, &options->user, diag) &&
+              place_trust_files(&mounts, &trust->files, diag) &&
+              place_nssdb(&mounts, options, &trust->nssdb, diag);
+
+    mount_table_free(&table);
+    if (!ok)
         return false;
-    if (!replace_terminals(diag) || !seal_control_groups(diag) ||
-        !etc_cover(&mounts, &options->user, diag))
-        return false;
-    if (!place_trust_files(&trust->files, run, diag) ||
-        !fill_nssdb(nssdb, &trust->nssdb, &options->user, diag))
-        return false;
-    if (!protect_paths(&mounts, options, run, diag) || !mount_read_only(JAIL_TRUST_FOLDER, diag))
-        return false;
-    if (!nssdb_is_empty(&trust->nssdb) && !place_nssdb(options, nssdb, diag))
-        return false;
+    if (!jail_channel_send(files->stage_socket, must(json_object()), &mounts.fd, 1))
+        return diag_errno(diag, "cannot pass the jail's tmpfs out");
     /* The one that was inherited lies beneath the new mounts. */
-    return chdir(options->directory) == 0 ||
-           diag_errno(diag, "cannot enter the working directory %s in the jail",
-                      options->directory);
+    return chdir(files->directory) == 0 ||
+           diag_errno(diag, "cannot enter the working directory %s in the jail", files->directory);
 }

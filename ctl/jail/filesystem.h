@@ -1,13 +1,14 @@
-/* The file system as the command sees it: the caller's, but for the files that steer its name
- * lookups and its trust, and for what ctl/jail/protected_paths.h keeps from it. */
+/* Builds the file system that the command sees: completes the plan of its mounts with the files
+ * that steer its name lookups and its trust and with what is kept from it, and carries the plan
+ * out. */
 #pragma once
 
 #include "ctl/client_setup/trust_files.h"
+#include "ctl/jail/mount_plan.h"
 #include "ctl/jail/nssdb.h"
 #include "ctl/run/options.h"
 
-#define JAIL_TRUST_NAME "egress"
-#define JAIL_TRUST_FOLDER "/run/" JAIL_TRUST_NAME
+#define JAIL_TRUST_FOLDER "/run/egress"
 
 /* What makes the command trust the CA. A zeroed one is empty. */
 struct jail_trust {
@@ -15,7 +16,14 @@ struct jail_trust {
     struct nssdb nssdb;
 };
 
-/* Builds it in this process's mount namespace, which must be new, and enters the setup's working
- * directory. */
-bool filesystem_build(const struct run_options *options, const struct jail_trust *trust,
-                      struct diag *diag);
+/* What is decided before the jail's first process is made. */
+struct jail_files {
+    struct mount_plan plan;
+    char *directory;  /* where the command starts */
+    int stage_socket; /* gets a message with the descriptor of the stage, which so outlasts the jail
+                       */
+};
+
+/* Builds it in this process's mount namespace, which must be new, and enters the directory. */
+bool filesystem_build(struct jail_files *files, const struct run_options *options,
+                      const struct jail_trust *trust, struct diag *diag);

@@ -7,10 +7,11 @@
 #include "ctl/jail/filesystem.h"
 #include "ctl/run/terminal.h"
 
-/* All of it is borrowed. */
+/* All of it is borrowed. The process completes its own copy of `files`. */
 struct jail_plan {
     const struct run_options *options;
     const struct jail_trust *trust;
+    struct jail_files *files;
     json_t *variables; /* see environment_changes() */
     struct terminal *terminal;
 };

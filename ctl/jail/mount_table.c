@@ -75,6 +75,11 @@ static const struct mounted *mount_holding(const struct mount_table *table, cons
     return NULL;
 }
 
+bool mount_table_shows(const struct mount_table *table, const struct mounted *mount)
+{
+    return mount_holding(table, mount->point) == mount;
+}
+
 /* Where `mount` would show `inner`, a path within its file system, or a part of it; or NULL. */
 static char *place_in(const struct mounted *mount, const char *inner)
 {

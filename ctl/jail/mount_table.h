@@ -22,5 +22,8 @@ struct mount_table {
 bool mount_table_read(struct mount_table *table, struct diag *diag);
 void mount_table_free(struct mount_table *table);
 
+/* False if another mount covers this one. */
+bool mount_table_shows(const struct mount_table *table, const struct mounted *mount);
+
 /* Adds the other paths at which bind mounts show `path`, or a part of it. `path` has no links. */
 void mount_table_aliases(const struct mount_table *table, const char *path, struct paths *aliases);

@@ -100,11 +100,15 @@ static bool map_to_itself(const char *path, unsigned id)
     return namespaces_set(path, line);
 }
 
+bool namespaces_map_self(uid_t uid, gid_t gid)
+{
+    return namespaces_set("/proc/self/setgroups", "deny") &&
+           map_to_itself("/proc/self/uid_map", uid) && map_to_itself("/proc/self/gid_map", gid);
+}
+
 bool namespaces_adopt(const struct identity *user, struct diag *diag)
 {
-    bool mapped = user->switched || (namespaces_set("/proc/self/setgroups", "deny") &&
-                                     map_to_itself("/proc/self/uid_map", user->uid) &&
-                                     map_to_itself("/proc/self/gid_map", user->gid));
+    bool mapped = user->switched || namespaces_map_self(user->uid, user->gid);
 
     /* AppArmor lets the namespace be made, and refuses the first use of it. */
     return (mapped && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0) ||

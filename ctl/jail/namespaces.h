@@ -11,5 +11,8 @@ pid_t namespaces_fork(const struct identity *user, struct diag *diag);
  * private. */
 bool namespaces_adopt(const struct identity *user, struct diag *diag);
 
+/* Gives a user namespace that this process has just entered the ids that it had outside. */
+bool namespaces_map_self(uid_t uid, gid_t gid);
+
 /* Writes a file of /proc, such as a setting of one of these namespaces. */
 bool namespaces_set(const char *path, const char *text);

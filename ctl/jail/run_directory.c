@@ -1,100 +1,63 @@
 #include "ctl/jail/run_directory.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include "ctl/jail/mounts.h"
+#include "ctl/jail/filesystem.h"
 
 /* Removable disks, lock files, and NixOS's programs. */
-static const char *const kept_folders[] = {"media", "lock", "wrappers"};
+static const char *const data_folders[] = {"/run/media", "/run/lock", "/run/wrappers"};
 
-/* Adds `path`, relative to /run, if it is a folder in there. /run itself and a user's runtime
- * folder stay out even so: their sockets are the point. */
-static void keep(struct paths *kept, const char *path)
+void run_directory_plan(struct mount_plan *plan, const struct identity *user)
 {
-    const char *rest = path_below(path, RUN_DIRECTORY);
-    const char *user = path_below(path, RUN_DIRECTORY "/user");
+    char *runtime = xasprintf(RUN_DIRECTORY "/user/%u", user->uid);
+    struct paths names = {0};
 
-    if (rest && *rest && !(user && !strchr(user, '/')))
-        paths_take(kept, xstrdup(rest));
+    mount_plan_add_scratch(plan, RUN_DIRECTORY, 0755);
+    mount_plan_add_scratch(plan, runtime, 0700);
+    if (path_type("/var/run") == S_IFDIR) /* it is nearly always a link to /run */
+        mount_plan_add_scratch(plan, "/var/run", 0755);
+    paths_list_folder(&names, RUN_DIRECTORY);
+    for (size_t i = 0; i < names.count; i++) {
+        char *path = path_join(RUN_DIRECTORY, names.at[i]), *target = path_read_link(path);
+
+        if (target && strcmp(path, JAIL_TRUST_FOLDER) != 0)
+            mount_plan_add_text(plan, MOUNT_LINK, path, slice_of(target));
+        free(target);
+        free(path);
+    }
+    paths_free(&names);
+    free(runtime);
 }
 
-static void list_kept(const struct run_options *options, struct paths *kept)
+bool run_directory_holds_sockets(const char *path)
 {
-    for (size_t i = 0; i < COUNT_OF(kept_folders); i++)
-        paths_take(kept, xstrdup(kept_folders[i]));
-    keep(kept, options->directory);
+    const char *user = path_below(path, RUN_DIRECTORY "/user");
+
+    return strcmp(path, RUN_DIRECTORY) == 0 || (user && !strchr(user, '/'));
+}
+
+static void show_folder(struct mount_plan *plan, const char *named)
+{
+    char *real = path_below(named, RUN_DIRECTORY) ? realpath(named, NULL) : NULL;
+
+    if (real && path_type(real) == S_IFDIR && !run_directory_holds_sockets(real)) {
+        bool hidden = mount_plan_access(plan, real) == HOST_HIDDEN;
+
+        mount_plan_show(plan, hidden ? MOUNT_SHOW_WRITABLE : MOUNT_SHOW, named);
+    }
+    free(real);
+}
+
+void run_directory_show_data(struct mount_plan *plan, const struct run_options *options)
+{
+    for (size_t i = 0; i < COUNT_OF(data_folders); i++)
+        show_folder(plan, data_folders[i]);
+    show_folder(plan, options->directory);
     for (struct slice rest = slice_of(getenv("PATH")); rest.length;) {
         char *folder = slice_dup(slice_split(&rest, ':'));
 
-        keep(kept, folder);
+        show_folder(plan, folder);
         free(folder);
     }
-}
-
-static void copy_links(DIR *host, int run)
-{
-    for (const struct dirent *entry; (entry = readdir(host));) {
-        char target[PATH_MAX] = "";
-
-        if (readlinkat(dirfd(host), entry->d_name, target, sizeof target - 1) > 0 &&
-            symlinkat(target, run, entry->d_name) != 0)
-            continue; /* the jail has something of its own by that name */
-    }
-}
-
-static bool bring_back(DIR *host, int run, const char *name, struct diag *diag)
-{
-    char *path = path_join(RUN_DIRECTORY, name);
-    struct stat status;
-    bool wanted = fstatat(dirfd(host), name, &status, 0) == 0 && S_ISDIR(status.st_mode) &&
-                  stat(path, &status) != 0; /* else a link leads to it already */
-    bool ok = !wanted || (mounts_make_path(run, name, S_IFDIR, diag) &&
-                          mount_bind(dirfd(host), name, path, WRITABLE, diag));
-
-    free(path);
-    return ok;
-}
-
-static bool make_runtime_folder(const struct identity *user, int run, struct diag *diag)
-{
-    char *name = xasprintf("user/%u", user->uid);
-    bool ok = mounts_make_path(run, name, S_IFDIR, diag);
-
-    if (ok && (fchownat(run, name, user->uid, user->gid, 0) || fchmodat(run, name, 0700, 0)))
-        ok = diag_errno(diag, "cannot make " RUN_DIRECTORY "/%s", name);
-    free(name);
-    return ok;
-}
-
-/* It is nearly always a link to /run. */
-static bool replace_var_run(int run, struct diag *diag)
-{
-    struct stat status;
-
-    return lstat("/var/run", &status) != 0 || !S_ISDIR(status.st_mode) ||
-           mount_bind(run, "", "/var/run", WRITABLE, diag);
-}
-
-bool run_directory_replace(const struct run_options *options, int run, struct diag *diag)
-{
-    DIR *host = opendir(RUN_DIRECTORY);
-    struct paths kept = {0};
-    bool ok;
-
-    if (!host)
-        return diag_errno(diag, "cannot open " RUN_DIRECTORY);
-    copy_links(host, run);
-    list_kept(options, &kept);
-    ok = make_runtime_folder(&options->user, run, diag) &&
-         mount_bind(run, "", RUN_DIRECTORY, WRITABLE, diag) && replace_var_run(run, diag);
-    for (size_t i = 0; ok && i < kept.count; i++)
-        ok = bring_back(host, run, kept.at[i], diag);
-    paths_free(&kept);
-    closedir(host);
-    return ok;
 }

@@ -16,14 +16,16 @@ const struct command jail_commands[] = {
             "to the sandbox given by -s. It needs no root, and starts a daemon if none runs. "
             "Variables that look like credentials stay outside. Inside, host.egress.internal is "
             "this machine's localhost, subject to rules such as --allow-host localhost:8080.\n\n"
-            "This confines the network, not the file system: the command can read and change your "
-            "files, but for those of --hide and --read-only.\n\n"
+            "The command can change only its workspace, which is the current folder, and a private "
+            "home that is kept for it. It can read the system's programs and your toolchains; your "
+            "other files are hidden. What the host would run from the workspace unasked, such as "
+            "git's hooks, is read-only, and what the command adds of that kind is set aside.\n\n"
             "At the end, standard error tells what was blocked, with the flags that would allow "
             "it. The exit status is the command's, or 124 after --max-duration, 125 if the jail "
             "could not be built and nothing ran, 126 if the command cannot be executed, and 127 "
             "if it is not found.",
         .examples = "egressctl run --preset npm --max-upload 1MB -- npm install some-package\n"
-                    "egressctl run --allow-host api.example.com --hide ~/.ssh -- ./agent\n"
+                    "egressctl run --allow-host api.example.com --read-only ~/notes -- ./agent\n"
                     "egressctl run --allow-tcp git.example.com:22 "
                     "--allow-socket \"$SSH_AUTH_SOCK\" -- git fetch",
         .flags = {rule_flags, limit_max_flags, run_flags},

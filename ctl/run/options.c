@@ -10,10 +10,12 @@
 
 #include "common/store/sandbox.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/own_files.h"
 #include "ctl/jail/host_sockets.h"
 #include "ctl/jail/lockdown.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/run/run_policy.h"
+#include "ctl/workspace/layout.h"
 
 /* Each is also a key of a project file. A value called PATH, DIR or FILE is a path there. */
 const struct flag run_flags[] = {
@@ -22,6 +24,12 @@ const struct flag run_flags[] = {
      .repeats = true},
     {"env", "NAME[=VALUE]", "set a variable, or keep one although it looks like a credential",
      .repeats = true},
+    {"workspace", "DIR",
+     .help = "the folder that the command may change; default: the current one"},
+    {"host-files", .help = "show all of your files, in place of a workspace and a private home"},
+    {"ephemeral", .help = "throw away what the command writes to the workspace and its home"},
+    {"home", "NAME", .help = "use the private home of this name, which workspaces can share"},
+    {"writable", "PATH", "let the command change this file or folder too", .repeats = true},
     {"hide", "PATH", "make this file or folder appear empty", .repeats = true},
     {"read-only", "PATH", "let the command read this file or folder, but not change it",
      .repeats = true},
@@ -118,6 +126,7 @@ static bool collect_paths(struct run_options *options, const struct invocation *
         const struct argument *argument = &invocation->arguments[i];
         struct paths *paths = argument_is(argument, "hide")           ? &options->hidden
                               : argument_is(argument, "read-only")    ? &options->read_only
+                              : argument_is(argument, "writable")     ? &options->writable
                               : argument_is(argument, "allow-socket") ? &options->allowed_sockets
                                                                       : NULL;
 
@@ -175,7 +184,8 @@ static bool read_plain_flags(struct run_options *options, struct diag *diag)
     options->quiet = flag_given(flags, "quiet");
     options->fail_on_block = flag_given(flags, "fail-on-block");
     options->stop_at_limit = flag_given(flags, "stop-at-limit");
-    return !name || sandbox_name_check(name, diag) || diag_prefix(diag, "--name");
+    return layout_check_flags(flags, diag) &&
+           (!name || sandbox_name_check(name, diag) || diag_prefix(diag, "--name"));
 }
 
 /* A failure here means that the jail cannot be built. */
@@ -194,6 +204,8 @@ static bool read_surroundings(struct run_options *options, struct diag *diag)
     find_state_directories(options, &invocation->state);
     if (!check_streams(diag) || !collect_paths(options, invocation, diag))
         return false;
+    daemon_own_files(&invocation->state, options->directory, &options->hidden,
+                     &options->daemon_files);
     /* Landlock forbids all mounting to the processes that it binds. */
     options->landlock = !options->nested_mounts && lockdown_can_refuse_sockets();
     return options->landlock || sockets_list(&options->host_sockets, diag);
@@ -235,6 +247,8 @@ void run_options_free(struct run_options *options)
     paths_free(&options->state_directories);
     paths_free(&options->hidden);
     paths_free(&options->read_only);
+    paths_free(&options->writable);
+    paths_free(&options->daemon_files);
     paths_free(&options->allowed_sockets);
     paths_free(&options->host_sockets);
 }

@@ -33,7 +33,8 @@ struct run_options {
     char *directory;
     struct identity user;
     struct paths state_directories; /* hidden if they exist */
-    struct paths hidden, read_only, allowed_sockets;
+    struct paths hidden, read_only, writable, allowed_sockets;
+    struct paths daemon_files; /* read-only wherever they show */
     struct paths host_sockets; /* to be covered one by one, where Landlock cannot refuse them all */
     int64_t duration_ms;       /* or -1 */
     bool proxy_variables, nested_mounts;

@@ -14,12 +14,14 @@
 #include "ctl/run/summary_file.h"
 #include "ctl/run/summary_traffic.h"
 #include "ctl/secrets/secrets_file.h"
+#include "ctl/workspace/workspace.h"
 
 struct run {
     const struct invocation *invocation; /* the command line alone; `options` has every flag */
     const struct run_file *files[3];     /* ends with NULL */
     struct run_options options;
     struct jail_trust trust;
+    struct workspace workspace;
     json_t *variables;
     struct terminal terminal;
     struct jail jail;
@@ -66,15 +68,23 @@ static int prepare_jail(struct run *run)
     if (!load_trust(run, &place, &diag))
         return not_run(&diag);
     run->variables = environment_changes(&run->options, &place, &diag);
-    return run->variables ? EXIT_DONE : bad_flag(run, &diag);
+    if (!run->variables)
+        return bad_flag(run, &diag);
+    return workspace_prepare(&run->workspace, &run->options, &diag)
+               ? EXIT_DONE
+               : run_not_started(run_files_blame(run->files, run->invocation, &diag));
 }
 
 static int spawn_jail(struct run *run)
 {
-    struct jail_plan plan = {&run->options, &run->trust, run->variables, &run->terminal};
+    struct jail_plan plan = {&run->options, &run->trust, &run->workspace.files, run->variables,
+                             &run->terminal};
     struct diag diag;
 
-    return init_spawn(&plan, &run->jail, &diag) ? EXIT_DONE : not_run(&diag);
+    return init_spawn(&plan, &run->jail, &diag) &&
+                   workspace_watch(&run->workspace, run->jail.init, &diag)
+               ? EXIT_DONE
+               : not_run(&diag);
 }
 
 /* After the jail's first process is made, so that no stored value is in its memory. */
@@ -151,9 +161,7 @@ static void mention_outer_proxy(const struct run *run)
 
 static void print_notices(const struct run *run)
 {
-    if (run->options.user.uid == 0)
-        warning("the command runs as root: it has no privileges, but owns root's files, and could "
-                "use them to get out. Add --user NAME");
+    workspace_print_notices(&run->workspace);
     if (!run->redirected)
         warning("neither nft nor iptables works here, so programs that ignore the proxy variables "
                 "reach only ports 22, 80 and 443. Install nftables");
@@ -194,6 +202,8 @@ static int conclude(struct run *run, const struct ending *ending)
     run_summary_init(&summary, sandbox);
     status = judge_ending(options, ending, totals, &summary);
     run_summary_add(&summary, "status", json_integer(status), NULL);
+    workspace_conclude(&run->workspace, ending->status != 0, buffer_slice(&run->terminal.recent),
+                       &summary);
     summary_add_troubles(&summary, totals, &options->flags.state, sandbox);
     summary_add_usage(&summary, &options->flags.state, sandbox);
     if (!summary_file_write(&run->summary_file, &summary, &diag))
@@ -228,6 +238,8 @@ static void run_free(struct run *run)
     json_decref(run->variables);
     json_decref(run->secrets);
     json_decref(run->placeholders);
+    workspace_free(&run->workspace);
+    buffer_free(&run->terminal.recent);
     trust_files_free(&run->trust.files);
     nssdb_free(&run->trust.nssdb);
     run_options_free(&run->options);

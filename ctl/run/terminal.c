@@ -175,8 +175,12 @@ static bool read_master(struct terminal *t)
     for (ssize_t i = 1; i < size; i++)
         if (!(adds_returns && packet[i] == '\r' && i + 1 < size && packet[i + 1] == '\n'))
             buffer_append_byte(&t->printed, packet[i]);
-    if (size > 1)
+    if (size > 1) {
         t->mid_line = packet[size - 1] != '\n';
+        buffer_append(&t->recent, (struct slice){packet + 1, (size_t)size - 1});
+    }
+    if (buffer_length(&t->recent) > CHUNK_SIZE)
+        buffer_consume(&t->recent, buffer_length(&t->recent) - CHUNK_SIZE);
     return size > 0;
 }
 

@@ -21,6 +21,7 @@ struct terminal {
     bool resting;     /* what is being typed is not the command's, for now */
     bool mid_line;    /* the last that the command printed was not the end of a line */
     struct buffer typed, printed;
+    struct buffer recent; /* the last that the command printed, for the caller to read and free */
 };
 
 /* Finds the terminal among the standard streams. Without one, the other calls do nothing. */

@@ -34,9 +34,10 @@ json_t *describe_machine(const struct supervisor *supervisor)
             json_array_append_new(listeners, endpoint_to_json(&socket->address));
     if (config->metrics.port)
         json_array_append_new(listeners, endpoint_to_json(&config->metrics));
-    return json_pack("{so ss so}", "listeners", listeners, "synthetic",
+    return json_pack("{so ss so so so}", "listeners", listeners, "synthetic",
                      cidr_format(&config->settings.synthetic, range), "policy_file",
-                     path_to_json(config->policy_file));
+                     path_to_json(config->policy_file), "config", path_to_json(config->file), "log",
+                     path_to_json(config->log.file));
 }
 
 static void describe_entry(const struct registry *registry, const struct sandbox_entry *entry,

@@ -1,6 +1,7 @@
 """`egressctl run` as an ordinary user, and the same user outside it for the controls."""
 
 import fcntl
+import json
 import os
 import select
 import struct
@@ -16,22 +17,31 @@ PYTHON = ("/usr/bin/python3", "-IS", "-c")
 
 
 class Jail:
-    """The user owns the test's folder and the state directory. No daemon runs until start()."""
+    """The user owns the test's folder, which is the workspace, and the state directory. HOME moves
+    to `.home` beside it, since no workspace may hold the home. No daemon runs until start()."""
 
-    def __init__(self, daemon):
+    def __init__(self, daemon, root=False):
         self.daemon, self.folder = daemon, daemon.folder
         daemon.write_settings({"workers": 2, "resolvers": [namespace.RESOLVER],
                                "upstream_ca": [str(daemon.authority.path)]})
-        if namespace.has_many_users():
+        self.flags = ()  # for every run
+        self.uid = 0 if root else USER
+        if root:
+            self.become = []
+        elif namespace.has_many_users():
             self.become = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
         else:
             self.become = ["unshare", f"--map-user={USER}", f"--map-group={USER}"]
-        self.give(self.folder, self.folder / "home", daemon.state, daemon.state / "egressd.json")
+        self.home = self.folder.with_name(f"{self.folder.name}-home")
+        self.home.mkdir(exist_ok=True)
+        os.environ["HOME"] = str(self.home)
+        self.give(self.folder, self.folder / "home", self.home, daemon.state,
+                  daemon.state / "egressd.json")
 
     def give(self, *paths):
         if namespace.has_many_users():
             for path in paths:
-                os.chown(path, USER, USER, follow_symlinks=False)
+                os.chown(path, self.uid, self.uid, follow_symlinks=False)
 
     def write(self, name, text):
         """A file of the user's, with its folders."""
@@ -50,7 +60,7 @@ class Jail:
         return self.outside("egressctl", *words, **options)
 
     def command(self, *command, flags=()):
-        return [*self.become, "egressctl", "run", *flags, "--", *command]
+        return [*self.become, "egressctl", "run", *self.flags, *flags, "--", *command]
 
     def run(self, *command, flags=(), **options):
         return run(*self.command(*command, flags=flags), **options)
@@ -61,11 +71,24 @@ class Jail:
     def python(self, script, **options):
         return self.run(*PYTHON, script, **options)
 
+    def files(self, script, flags=(), **options):
+        """What the summary of a shell script says about files."""
+        done = self.sh(script, flags=["--json", *flags], **options)
+        return json.loads(done.stderr.splitlines()[-1])["files"]
+
     def spawn(self, script, flags=(), **options):
         """Starts a shell script, and waits for the line `ready` from it."""
         process = self.daemon.spawn(*self.command("sh", "-c", script, flags=flags), **options)
         assert process.stdout.readline() == "ready\n", process.stderr.read()
         return process
+
+
+def succeeding(runner, *attempts, **options):
+    """Those of the shell commands that exit with 0."""
+    script = "".join(f"({attempt}) >/dev/null 2>&1 && echo {number}\n"
+                     for number, attempt in enumerate(attempts))
+    done = runner("sh", "-c", script + "true", **options)
+    return [attempts[int(number)] for number in done.stdout.split()]
 
 
 class Replaced:

@@ -53,7 +53,8 @@ def test_aiohttp(jail, origin, flags):
 
 
 def test_java(jail, origin, flags, java_classes):
-    done = jail.run("java", "-XX:TieredStopAtLevel=1", "-cp", java_classes, "Get", flags=flags)
+    done = jail.run("java", "-XX:TieredStopAtLevel=1", "-cp", java_classes, "Get",
+                    flags=[*flags, "--read-only", java_classes])
     assert HELLO in done.stdout
 
 

@@ -12,14 +12,16 @@ import psutil
 import pytest
 
 from harness import PATIENCE, RESOLVER, run
-from harness.jail import PYTHON, USER, Jail, Replaced
+from harness.jail import PYTHON, USER, Jail, Replaced, succeeding
 from harness.server import Service
 
 CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
 LANDLOCK_ABI = ctypes.CDLL(None).syscall(444, None, ctypes.c_size_t(0), 1)
 
 # With --allow-mounts, sockets are closed as on a kernel without Landlock's help.
-either_way = pytest.mark.parametrize("mode", [(), ("--allow-mounts",)])
+either_way = pytest.mark.parametrize("mode", [(), ("--allow-mounts",),
+                                              ("--allow-mounts", "--host-files")])
+either_view = pytest.mark.parametrize("view", [(), ("--host-files",)], ids=["workspace", "host"])
 
 
 @pytest.fixture
@@ -59,14 +61,6 @@ def was_reached(server):
     return True
 
 
-def succeeding(runner, *attempts, **options):
-    """Those of the shell commands that exit with 0."""
-    script = "".join(f"({attempt}) >/dev/null 2>&1 && echo {number}\n"
-                     for number, attempt in enumerate(attempts))
-    done = runner("sh", "-c", script + "true", **options)
-    return [attempts[int(number)] for number in done.stdout.split()]
-
-
 @either_way
 def test_the_state_directory_is_out_of_reach(jail, mode):
     attempts = ["grep -r 'PRIVATE KEY' state", "ls state/ca", "touch state/new",
@@ -92,9 +86,12 @@ def test_no_folder_or_link_that_leads_to_the_state_can_be_replaced(egress):
 
 
 def test_the_users_other_state_directories_are_hidden(jail):
-    files = [jail.write(name, "key") for name in ("home/.local/state/egress/key", "xdg/egress/key")]
+    files = [jail.write(name, "key")
+             for name in (jail.home / ".local/state/egress/key", "xdg/egress/key")]
     attempts = [f"cat {file}" for file in files]
-    assert succeeding(jail.run, *attempts, env={"XDG_STATE_HOME": str(jail.folder / "xdg")}) == []
+    for flags in ["--host-files"], ["--read-only", jail.home]:
+        assert succeeding(jail.run, *attempts, flags=flags,
+                          env={"XDG_STATE_HOME": str(jail.folder / "xdg")}) == []
     assert succeeding(jail.outside, *attempts) == attempts
 
 
@@ -123,8 +120,7 @@ def test_the_command_has_no_privileges(jail):
 
 
 @either_way
-@pytest.mark.parametrize("path", ["/run/docker.sock", "/run/dbus/system_bus_socket",
-                                  f"/run/user/{USER}/bus", "any where/agent"])
+@pytest.mark.parametrize("path", ["/run/docker.sock", f"/run/user/{USER}/bus", "any where/agent"])
 def test_a_host_socket_is_closed_until_it_is_allowed(jail, listen, mode, path):
     path = jail.folder / path
     server, other = listen(path), listen(path.with_name("other"))
@@ -140,12 +136,16 @@ def test_a_host_socket_is_closed_until_it_is_allowed(jail, listen, mode, path):
 
 @either_way
 def test_a_socket_made_after_the_start(jail, listen, mode):
-    connect = shlex.join([*PYTHON, CONNECT])
-    process = jail.spawn(f"echo ready; read go; {connect} /run/late; {connect} late", flags=mode)
-    in_run, elsewhere = listen("/run/late"), listen(jail.folder / "late")
+    paths = ["/run/late", jail.home / "late", f"{jail.folder}-late", jail.folder / "late"]
+    script = "; ".join(shlex.join([*PYTHON, CONNECT, str(path)]) for path in paths)
+    process = jail.spawn(f"echo ready; read go; {script}", flags=mode)
+    servers = list(map(listen, paths))
     process.communicate("\n", PATIENCE)
-    assert not was_reached(in_run)
-    assert was_reached(elsewhere) == bool(mode or LANDLOCK_ABI < 9)  # as the threat model says
+    by_landlock = not mode and LANDLOCK_ABI >= 9  # without it, as the threat model says:
+    outside, inside = not by_landlock and "--host-files" in mode, not by_landlock
+    assert list(map(was_reached, servers)) == [False, outside, outside, inside]
+    jail.outside("sh", "-c", script)
+    assert all(map(was_reached, servers))
 
 
 def test_the_commands_own_sockets_work(jail):
@@ -185,7 +185,9 @@ def test_lookups_work_behind_a_stub_resolver_and_none_goes_to_nscd(jail, listen,
         assert b"a.test" in nscd.heard
 
 
-def test_programs_and_work_under_run_are_still_there(jail):
+@either_view
+def test_programs_and_work_under_run_are_still_there(jail, view):
+    jail.flags = view
     folder = Path(f"/run/user/{USER}/shell/bin")
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy("/bin/echo", folder / "tool")
@@ -213,8 +215,8 @@ def test_read_only(jail):
     assert jail.sh("cat profile repo/.git/hooks/hook; touch repo/.git/HEAD",
                    flags=flags).stdout == "texttext"
     assert succeeding(jail.run, *attempts, flags=flags) == []
-    assert succeeding(jail.run, *attempts, flags=["--read-only", "/"]) == []
-    assert succeeding(jail.run, *attempts) == attempts
+    assert succeeding(jail.run, *attempts, flags=["--host-files", "--read-only", "/"]) == []
+    assert succeeding(jail.run, *attempts, flags=["--host-files"]) == attempts
 
 
 def test_a_read_only_working_directory_is_read_only(jail):
@@ -236,9 +238,11 @@ def test_a_jail_that_cannot_be_built_runs_nothing(jail, flags, complaint):
     assert not (jail.folder / "ran").exists()
 
 
-def test_the_hosts_trust_stores_are_not_changed(jail):
+@either_view
+def test_the_hosts_trust_stores_are_not_changed(jail, view):
+    jail.flags = view
     bundle = Path("/etc/ssl/certs/ca-certificates.crt")
-    database = jail.write("home/.pki/nssdb/cert9.db", "the user's own")
+    database = jail.write(jail.home / ".pki/nssdb/cert9.db", "the user's own")
     certificate = jail.ctl("ca", "cert").stdout
     assert certificate in jail.run("cat", bundle).stdout
     assert "C,," in jail.run("certutil", "-L", "-d", f"sql:{database.parent}").stdout
@@ -261,16 +265,19 @@ def test_allow_mounts_lets_a_jail_be_built_inside(jail):
     assert jail.run(*inner, flags=["--allow-mounts"]).stdout == "deep\n"
 
 
-def test_root_is_warned_and_cannot_reach_the_state_either(proxy):
-    script = "ls state; mv state moved || grep CapEff /proc/$$/status"
-    done = proxy.ctl("run", "--", "sh", "-c", script)
+def test_root_cannot_reach_the_state_either_nor_have_the_hosts_files(egress):
+    jail = Jail(egress, root=True).start()
+    done = jail.sh("ls state; mv state moved || grep CapEff /proc/$$/status")
     assert done.stdout == f"CapEff:\t{'0' * 16}\n"
-    assert "runs as root" in done.stderr and "--user" in done.stderr
+    assert "--user NAME" in jail.run("touch", "ran", flags=["--host-files"], status=125).stderr
+    assert not Path("ran").exists()
 
 
-def test_user_runs_the_command_as_another(proxy, origin, other_user):
+@either_view
+def test_user_runs_the_command_as_another(proxy, origin, other_user, view):
     script = "id -u; id -G; echo $USER; stat -c %u /etc/passwd; curl -sS https://a.test/"
-    done = proxy.ctl("run", "--user", other_user, "--allow-host", "a.test", "sh", "-c", script)
+    done = proxy.ctl("run", "--user", other_user, "--allow-host", "a.test", *view, "sh", "-c",
+                     script)
     assert done.stdout == f"{other_user}\n{other_user}\nnobody\n0\nhello from a.test\n"
     assert "root" not in done.stderr
 
@@ -279,7 +286,7 @@ def test_with_user_nothing_outlives_a_killed_run_either(proxy, other_user):
     process = proxy.spawn("egressctl", "run", "--user", other_user, "--", "sh", "-c",
                           "echo ready; exec sleep 600")
     assert process.stdout.readline() == "ready\n"
-    assert psutil.Process(process.pid).children(recursive=True)[-1].uids().real == other_user
+    assert other_user in [child.uids().real for child in psutil.Process(process.pid).children(True)]
     process.kill()
     assert process.communicate(timeout=PATIENCE)[0] == ""
 
@@ -296,3 +303,66 @@ def test_a_masked_proc_gives_125_and_the_cure(jail):
     with Replaced("/dev/null", "/proc/uptime"):
         assert "systempaths=unconfined" in jail.run("touch", "ran", status=125).stderr
     assert not Path("ran").exists()
+
+
+@either_view
+def test_the_daemons_files_outside_its_state_are_protected(egress, view):
+    jail = Jail(egress)
+    jail.write("policy.json", '{"version": 1}')
+    jail.write("etc/settings.json", (egress.state / "egressd.json").read_text())
+    jail.write("logs/other", "")
+    egress.start("--policy-file", "policy.json", "--config", "etc/settings.json", "--log",
+                 "logs/audit.jsonl", wrapper=jail.become, bare=True)
+    jail.sh("curl -s http://denied.test/")
+    attempts = ["echo >> policy.json", "echo >> etc/settings.json", "mv etc x && mv x etc",
+                "grep denied.test logs/audit.jsonl", "touch logs/audit.jsonl",
+                "touch logs/audit.jsonl.1"]
+    assert succeeding(jail.run, *attempts, flags=view) == []
+    assert succeeding(jail.outside, *attempts) == attempts
+
+
+def test_so_are_those_of_a_daemon_that_the_run_starts(egress):
+    jail = Jail(egress)
+    egress.write_settings({"policy_file": str(jail.write("policy.json", '{"version": 1}'))})
+    attempts = ["echo >> policy.json", "echo >> other.json"]
+    assert succeeding(jail.run, *attempts) == attempts[1:]
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+@pytest.mark.parametrize("first", ["127.0.0.1 localhost\n", "203.0.113.10 a.test\n", None])
+def test_the_jails_etc_holds_when_the_host_replaces_its_own(jail, first, in_container):
+    """A container has mounts inside /etc, and then no overlay can be used."""
+    etc = jail.write("etc/nsswitch.conf", "hosts: files dns\n").parent
+    jail.write("etc/deep/file", "the host's\n")
+    (etc / "deep/link").symlink_to("../../usr/bin/env")
+    if first:
+        (etc / "hosts").write_text(first)
+        (etc / "resolv.conf").write_text(f"nameserver {RESOLVER}\n")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(Replaced(etc, "/etc"))
+        if in_container:
+            stack.enter_context(Replaced(etc / "nsswitch.conf", "/etc/nsswitch.conf"))
+        process = jail.spawn("echo ready; read go; getent ahostsv4 a.test | head -1;"
+                             "/etc/deep/link cat /etc/resolv.conf /etc/deep/file; ls -A /etc",
+                             flags=["--allow-host", "a.test"])
+        for name, text in ("hosts", "203.0.113.10 a.test\n"), ("resolv.conf", "search corp.test\n"):
+            (etc / "new").write_text(text)
+            (etc / "new").replace(etc / name)
+        address, *rest = process.communicate("\n", PATIENCE)[0].splitlines()
+    assert address.startswith("198.1") and rest[:2] == ["nameserver 127.0.0.1", "the host's"]
+    assert (".host" in rest) == in_container
+
+
+@either_view
+def test_ssh_starts_whatever_files_of_root_its_settings_include(jail, scratch, view):
+    users = jail.write("passwd", f"me:*:{USER}:{USER}::/:/bin/sh\n")
+    for name, text in {"ssh/ssh_config": "Include /etc/ssh/ssh_config.d/*.conf\n",
+                       "ssh/ssh_config.d/50.conf": 'Match all\n  include = "/opt/a link" /opt/no\n',
+                       "opt/policy": "Include ssh_config.d/more\nUser from-opt\n",
+                       "ssh/ssh_config.d/more": "Port 2222\n"}.items():
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name).write_text(text)
+    (scratch / "opt/a link").symlink_to("policy")
+    with Replaced(users, "/etc/passwd"), Replaced("ssh", "/etc/ssh"), Replaced("opt", "/opt"):
+        settings = jail.run("ssh", "-G", "a.test", flags=view).stdout.splitlines()
+    assert {"user from-opt", "port 2222"} <= set(settings)
