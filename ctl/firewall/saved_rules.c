@@ -7,6 +7,8 @@
 
 #include "common/store/file.h"
 
+#define FOLDER_IN_ETC "egressd/firewall"
+
 /* A unit may lack the right to look at process 1, and is then in its network all the same. */
 static bool is_the_hosts_network(void)
 {
@@ -19,7 +21,7 @@ static bool is_the_hosts_network(void)
 static bool save(const char *id, struct slice script, struct diag *diag)
 {
     struct state etc = {.path = "/etc", .fd = open("/etc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    char *path = xasprintf("%s/%s.nft", SAVED_RULES_FOLDER + strlen("/etc/"), id);
+    char *path = xasprintf(FOLDER_IN_ETC "/%s.nft", id);
     bool saved = state_write(&etc, path, script, STATE_DURABLE, diag);
 
     free(path);
@@ -46,7 +48,7 @@ bool saved_rules_update(const struct rule_plan *plan, const struct backend *back
 
 bool saved_rules_forget(const char *id, struct diag *diag)
 {
-    char *path = xasprintf(SAVED_RULES_FOLDER "/%s.nft", id);
+    char *path = xasprintf("/etc/" FOLDER_IN_ETC "/%s.nft", id);
     bool gone = !is_the_hosts_network() || access(path, F_OK) != 0 || unlink(path) == 0 ||
                 diag_errno(diag, "cannot remove %s", path);
 

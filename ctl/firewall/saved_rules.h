@@ -1,11 +1,9 @@
 /* The copy of each firewall that outlasts a reboot and a flush: an nft script, which a unit loads
  * before any service starts, and nftables.service in one transaction with the host's own rules.
- * Root runs these scripts, so they are not in the state directory, which is the daemon's. */
+ * Root runs these scripts, so they are in /etc/egressd/firewall, out of the daemon's reach. */
 #pragma once
 
 #include "ctl/firewall/backend.h"
-
-#define SAVED_RULES_FOLDER "/etc/egressd/firewall"
 
 /* Both do nothing unless systemd runs this machine and this is its network namespace. */
 
