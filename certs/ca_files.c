@@ -1,5 +1,6 @@
 #include "certs/ca_files.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -248,7 +249,39 @@ static int lock_for_change(const struct state *state, struct diag *diag)
     return -1;
 }
 
-bool ca_import(const struct state *state, const struct authority *authority, struct diag *diag)
+static bool write_in(const struct state *state, const char *folder, const char *name,
+                     const struct buffer *text, struct diag *diag)
+{
+    char *path = xasprintf("%s/%s", folder, name);
+    bool ok = state_write(state, path, buffer_slice(text), STATE_DURABLE, diag);
+
+    free(path);
+    return ok;
+}
+
+/* In the form that `ca import` takes. A key that is lost already cannot hold up its successor. */
+static bool keep_copy(const struct state *state, const struct ca *ca, char **folder,
+                      struct diag *diag)
+{
+    struct buffer key = {0}, chain = {0};
+    char *path = key_path(ca);
+
+    buffer_append(&chain, buffer_slice(&ca->certificate));
+    buffer_append(&chain, buffer_slice(&ca->issuers));
+
+    bool ok = (state_read(state, path, CA_MAX_FILE_BYTES, &key, diag) || errno == ENOENT) &&
+              (*folder = state_make_removed_folder(state, "ca", diag)) &&
+              write_in(state, *folder, "cert.pem", &chain, diag) &&
+              write_in(state, *folder, "key.pem", &key, diag);
+
+    free(path);
+    key_buffer_free(&key);
+    buffer_free(&chain);
+    return ok;
+}
+
+bool ca_import(const struct state *state, const struct authority *authority, char **kept,
+               struct diag *diag)
 {
     struct ca old = {0}, ca = {.imported = true};
     int lock = lock_for_change(state, diag);
@@ -256,7 +289,8 @@ bool ca_import(const struct state *state, const struct authority *authority, str
     if (lock < 0)
         return false;
 
-    bool ok = (!state_exists(state, INDEX_PATH) || read_index(state, &old, diag)) &&
+    bool ok = (!state_exists(state, INDEX_PATH) ||
+               (read_index(state, &old, diag) && keep_copy(state, &old, kept, diag))) &&
               replace(state, &old, &ca, authority, diag);
     close(lock);
     ca_free(&old);

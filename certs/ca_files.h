@@ -34,8 +34,10 @@ void ca_anchors(const struct ca *ca, struct buffer *out);
 /* The same as ca_read(), parsed, with the key, and fit to sign. Free it even on failure. */
 bool ca_load(const struct state *state, struct authority *authority, struct diag *diag);
 
-/* Replaces whatever CA there is, retired ones included. */
-bool ca_import(const struct state *state, const struct authority *authority, struct diag *diag);
+/* Replaces whatever CA there is, retired ones included. If there was one, `*kept` is the folder of
+ * the state directory that now has its cert.pem and key.pem; the caller frees it. */
+bool ca_import(const struct state *state, const struct authority *authority, char **kept,
+               struct diag *diag);
 
 /* Replaces the CA with a new root, and keeps the old among the anchors. `*bridged` tells whether
  * clients that know only the old one go on working. */

@@ -8,6 +8,7 @@
 #include <openssl/x509v3.h>
 
 #include "certs/der.h"
+#include "common/text_decode.h"
 
 bool diag_openssl(struct diag *diag, const char *what)
 {
@@ -27,23 +28,28 @@ static bool is_der(struct slice text)
     return text.length && text.data[0] == DER_SEQUENCE && !contains(text, "-----BEGIN ");
 }
 
-/* A reader of PEM as it comes out of editors, YAML files and Windows: indented, or as UTF-16. Its
- * blocks are ASCII, so dropping every other kind of byte decodes them. */
-static BIO *open_pem(struct slice text)
+/* A reader of PEM as it comes out of editors and YAML files, indented or not. It is empty if the
+ * bytes are no text. */
+static BIO *open_pem(struct slice bytes)
 {
     BIO *bio = must(BIO_new(BIO_s_secmem()));
+    struct buffer decoded = {0};
+    struct slice text;
     bool in_margin = true;
 
+    if (!text_decode(bytes, &decoded, &text, NULL))
+        text = SLICE("");
     for (size_t i = 0; i < text.length; i++) {
         unsigned char c = (unsigned char)text.data[i];
 
         if (c == '\r')
             c = '\n';
-        if (c == 0 || c > '~' || (in_margin && c <= ' '))
+        if (c > '~' || (in_margin && c <= ' '))
             continue;
         BIO_write(bio, &c, 1);
         in_margin = c == '\n';
     }
+    key_buffer_free(&decoded);
     return bio;
 }
 

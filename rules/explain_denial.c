@@ -186,6 +186,7 @@ static json_t *restate(const struct denial *denial, const struct rule *rule)
     json_t *json = rule_to_json(rule);
     char authority[AUTHORITY_TEXT_SIZE];
 
+    json_object_del(json, "shadowed_until");
     if (rule->pattern->kind != PATTERN_NAME && rule->pattern->kind != PATTERN_ADDRESS) {
         bool bare = !rule->pattern->suffix.length && is_web_port(destination->port);
         authority_format(&destination->host, bare ? 0 : destination->port, authority);

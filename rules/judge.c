@@ -1,5 +1,5 @@
 /* The decision by name: filters, then ownership, then the default. The address step that follows
- * it is in veto.c. */
+ * it is in address_check.c. */
 #include "rules/decision_trace.h"
 #include "rules/path_glob.h"
 
@@ -117,7 +117,12 @@ static void survey_chain(struct survey *survey, const struct ruleset *level)
         }
     }
     survey->level = level;
-    policy_visit(level->policy, survey->host, survey_rule, survey);
+    policy_visit_path(level->policy, survey->host, survey->reading, survey_rule, survey);
+
+    /* A grant is for the path as it was sent. */
+    const struct request_facts *request = survey->query->question.request;
+    if (request && request->path.data != survey->reading.data && request->path.length)
+        policy_visit_path(level->policy, survey->host, request->path, survey_rule, survey);
 }
 
 static struct survey take_survey(const struct policy_query *query, const struct host *host,
@@ -370,6 +375,6 @@ bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, 
     try_port(&search, 443);
     try_port(&search, 1);
     for (; rules && !search.found; rules = rules->parent)
-        policy_visit(rules->policy, host, try_edges, &search);
+        policy_visit_path(rules->policy, host, SLICE(""), try_edges, &search);
     return search.found;
 }

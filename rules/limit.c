@@ -83,15 +83,59 @@ static bool is_count(enum limit_kind kind)
     return kind == LIMIT_REQUESTS || kind == LIMIT_CONNECTIONS;
 }
 
+static bool drop_suffix(struct slice *text, struct slice suffix)
+{
+    size_t rest = text->length - suffix.length;
+
+    if (text->length < suffix.length || !slice_equals_nocase(slice_skip(*text, rest), suffix))
+        return false;
+    text->length = rest;
+    return true;
+}
+
+/* Networks are sold in Mb/s, meaning bits. In a size, only the capital before it says so. */
+static bool check_unit(enum limit_kind kind, struct slice text, struct diag *diag)
+{
+    struct slice rest = text, size = slice_trim(slice_split(&rest, '/'));
+    const char *prefixes = kind == LIMIT_RATE ? "kKmMgGtT" : "KMGT";
+
+    if (size.length < 2 || size.data[size.length - 1] != 'b')
+        return true;
+    size.length -= size.data[size.length - 2] == 'i' && size.length > 2 ? 2 : 1;
+    return !size.data[size.length - 1] || !strchr(prefixes, size.data[size.length - 1]) ||
+           diag_quote(diag, text,
+                      kind == LIMIT_RATE
+                          ? "could be bytes or bits; write the unit as in 10MB/s, or 10Mbit/s"
+                          : "could be bytes or bits; write the unit as in 10MB, for bytes");
+}
+
+bool limits_check_units(const json_t *limits, struct diag *diag)
+{
+    const json_t *scoped = json_object_get(limits, "scoped");
+
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        if (!check_unit(
+                kind, slice_of(json_string_value(json_object_get(limits, kind_names[kind]))), diag))
+            return diag_prefix(diag, "\"%s\"", kind_names[kind]);
+    for (size_t i = 0; i < json_array_size(scoped); i++)
+        if (!limits_check_units(json_array_get(scoped, i), diag))
+            return false;
+    return true;
+}
+
 static bool parse_rate(struct slice text, uint64_t *rate, struct diag *diag)
 {
     struct slice size = slice_trim(slice_split(&text, '/'));
+    bool bits = drop_suffix(&size, SLICE("bit")) || drop_suffix(&size, SLICE("bits"));
 
     text = slice_trim(text);
     if (text.length && !slice_equals_nocase(text, SLICE("s")))
-        return diag_set(diag, "a rate is a size a second, such as 1MB/s");
+        return diag_set(diag, "a rate is a size a second, such as 1MB/s or 8Mbit/s");
+    if (drop_suffix(&size, SLICE("bps")))
+        return diag_set(diag, "write a rate as in 10MB/s for bytes, or 10Mbit/s for bits");
     if (!size_parse(size, rate, diag))
         return false;
+    *rate /= bits ? 8 : 1;
     return *rate > 0 || diag_set(diag, "a rate of 0 would stall every flow; `none` lifts a limit");
 }
 
@@ -112,7 +156,7 @@ static bool parse_number(enum limit_kind kind, struct slice text, uint64_t *cap,
     return true;
 }
 
-bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag)
+static bool parse_cap(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag)
 {
     text = slice_trim(text);
     *cap = LIMIT_NONE;
@@ -121,6 +165,11 @@ bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct 
     if (!parse_number(kind, text, cap, diag))
         return false;
     return *cap <= LIMIT_LARGEST || diag_set(diag, "that is too large; `none` lifts a limit");
+}
+
+bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag)
+{
+    return parse_cap(kind, text, cap, diag) && check_unit(kind, text, diag);
 }
 
 const char *limit_format(enum limit_kind kind, uint64_t cap, char text[LIMIT_TEXT_SIZE])
@@ -201,11 +250,11 @@ static bool read_cap(enum limit_kind kind, const json_t *value, uint64_t *cap, s
     char digits[LIMIT_TEXT_SIZE];
 
     if (json_is_string(value))
-        return limit_parse(kind, string_of(value), cap, diag);
+        return parse_cap(kind, string_of(value), cap, diag);
     if (!json_is_integer(value) || json_integer_value(value) < 0)
         return diag_set(diag, "expected a whole number of 0 or more, or a string such as \"10MB\"");
     snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-    return limit_parse(kind, slice_of(digits), cap, diag);
+    return parse_cap(kind, slice_of(digits), cap, diag);
 }
 
 /* Reads the member `key` into `scope`, whose caps must then be put into the set. */

@@ -6,6 +6,7 @@
 
 #include <jansson.h>
 
+#include "common/reason.h"
 #include "common/store/usage_file.h"
 #include "rules/host_pattern.h"
 
@@ -58,6 +59,22 @@ json_t *limit_set_to_json(const struct limit_set *set, bool spelled);
 
 uint64_t limit_scope_key(const struct pattern *host, enum limit_window window);
 
+/* `address` may be NULL. */
+bool limit_scope_covers(const struct limit_scope *scope, const struct host *host,
+                        const struct address *address, uint16_t port);
+
+/* A limit under which `wanted` more does not fit. */
+struct shortfall {
+    const struct limit_scope *scope;
+    enum limit_kind kind;
+    const char *owner; /* the sandbox whose limit it is */
+    bool inherited;
+    uint64_t used, wanted;
+};
+
+/* Sets the refusal, with a fix that raises the limit. Returns false. */
+bool limit_explain(const struct shortfall *shortfall, struct refusal *refusal);
+
 /* The name of its key and of its flag. */
 const char *limit_kind_name(enum limit_kind kind);
 /* How much of this kind `usage` holds; 0 for the kinds that it does not count. */
@@ -66,6 +83,10 @@ uint64_t limit_used(enum limit_kind kind, struct usage usage);
  * counts as unused. */
 uint64_t limit_used_at(enum limit_kind kind, const struct limit_scope *scope,
                        const struct tally *tally, int64_t now_ms);
+
+/* Fails if a value of "limits" has a unit that could be bits or bytes. Such a unit is refused
+ * wherever a limit is set, but is bytes in a policy that is stored already. */
+bool limits_check_units(const json_t *limits, struct diag *diag);
 
 /* "none" gives LIMIT_NONE. */
 bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag);

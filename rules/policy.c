@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "rules/limit.h"
+#include "rules/path_index.h"
 #include "rules/rule.h"
 
 /* Ports that some rule opens for names. */
@@ -11,6 +12,24 @@ struct opening {
     struct port_set ports;
     int64_t until_ms;
 };
+
+struct indexed_list {
+    const struct rule *first; /* its key */
+    struct path_index *index;
+};
+
+/* One walk over the rules of a host. Without a path, it is over all of them. */
+struct walk {
+    const struct policy *policy;
+    const struct slice *path;
+    rule_visitor *visit;
+    void *context;
+};
+
+static struct slice list_key(const struct rule *const *first)
+{
+    return (struct slice){(const char *)first, sizeof(void *)};
+}
 
 static struct slice range_key(const struct cidr *range)
 {
@@ -70,6 +89,34 @@ static int compare_times(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static void index_paths(struct policy *policy, const struct rule *first)
+{
+    struct path_index *index = path_index_new(first);
+
+    if (!index)
+        return;
+    struct indexed_list *list = xmalloc(sizeof(*list));
+    *list = (struct indexed_list){first, index};
+    table_put(&policy->path_indexes, list_key(&list->first), list);
+}
+
+static void index_all_paths(struct policy *policy)
+{
+    const struct table *tables[] = {&policy->names, &policy->wildcards, &policy->ranges};
+    const struct rule *first;
+
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (size_t cursor = 0; (first = table_next(tables[i], &cursor));)
+            index_paths(policy, first);
+    index_paths(policy, policy->everything);
+}
+
+static void indexed_list_free(void *list)
+{
+    path_index_free(((struct indexed_list *)list)->index);
+    free(list);
+}
+
 void policy_index(struct policy *policy)
 {
     size_t expiring = 0;
@@ -78,14 +125,18 @@ void policy_index(struct policy *policy)
     for (size_t i = policy->rule_count; i-- > 0;) {
         index_rule(policy, &policy->rules[i]);
         note_opening(policy, &policy->rules[i]);
-        expiring += policy->rules[i].expires_ms != 0;
+        expiring += (policy->rules[i].expires_ms != 0) + (policy->rules[i].shadowed_until_ms != 0);
     }
+    index_all_paths(policy);
     if (!expiring)
         return;
     policy->expiries = xcalloc(expiring, sizeof(*policy->expiries));
-    for (size_t i = 0; i < policy->rule_count; i++)
+    for (size_t i = 0; i < policy->rule_count; i++) {
         if (policy->rules[i].expires_ms)
             policy->expiries[policy->expiry_count++] = policy->rules[i].expires_ms;
+        if (policy->rules[i].shadowed_until_ms)
+            policy->expiries[policy->expiry_count++] = policy->rules[i].shadowed_until_ms;
+    }
     qsort(policy->expiries, expiring, sizeof(*policy->expiries), compare_times);
 }
 
@@ -97,6 +148,7 @@ void policy_free(struct policy *policy)
     table_free(&policy->wildcards, NULL);
     table_free(&policy->ranges, NULL);
     table_free(&policy->openings, free);
+    table_free(&policy->path_indexes, indexed_list_free);
     for (size_t i = 0; i < policy->rule_count; i++)
         rule_clear(&policy->rules[i]);
     limit_set_free(policy->limits);
@@ -105,38 +157,63 @@ void policy_free(struct policy *policy)
     free(policy);
 }
 
-static void visit_list(const struct rule *rule, rule_visitor *visit, void *context)
+static void walk_list(const struct walk *walk, const struct rule *rule)
 {
-    for (; rule; rule = rule->next)
-        visit(rule, context);
+    const struct table *indexes = &walk->policy->path_indexes;
+    const struct indexed_list *list =
+        rule && walk->path && indexes->count ? table_get(indexes, list_key(&rule)) : NULL;
+
+    if (list)
+        path_index_visit(list->index, *walk->path, walk->visit, walk->context);
+    for (; !list && rule; rule = rule->next)
+        walk->visit(rule, walk->context);
+}
+
+static void walk_address(const struct walk *walk, const struct address *address)
+{
+    const struct policy *policy = walk->policy;
+    const struct prefixes *prefixes = address->family == AF_INET ? &policy->ipv4 : &policy->ipv6;
+
+    for (size_t i = 0; i < prefixes->count; i++) {
+        struct cidr range = cidr_around(address, prefixes->lengths[i]);
+        walk_list(walk, table_get(&policy->ranges, range_key(&range)));
+    }
+}
+
+static void walk_host(const struct walk *walk, const struct host *host)
+{
+    const struct policy *policy = walk->policy;
+
+    if (host_is_address(host)) {
+        struct address address = address_unwrap(&host->address);
+        walk_address(walk, &address);
+    } else {
+        struct slice name = host_slice(host);
+        walk_list(walk, table_get(&policy->names, name));
+        for (size_t i = 1; policy->wildcards.count && i < name.length; i++)
+            if (name.data[i] == '.')
+                walk_list(walk, table_get(&policy->wildcards, slice_skip(name, i)));
+        walk_list(walk, policy->regexes);
+    }
+    walk_list(walk, policy->everything);
 }
 
 void policy_visit_address(const struct policy *policy, const struct address *address,
                           rule_visitor *visit, void *context)
 {
-    const struct prefixes *prefixes = address->family == AF_INET ? &policy->ipv4 : &policy->ipv6;
-
-    for (size_t i = 0; i < prefixes->count; i++) {
-        struct cidr range = cidr_around(address, prefixes->lengths[i]);
-        visit_list(table_get(&policy->ranges, range_key(&range)), visit, context);
-    }
+    walk_address(&(struct walk){policy, NULL, visit, context}, address);
 }
 
 void policy_visit(const struct policy *policy, const struct host *host, rule_visitor *visit,
                   void *context)
 {
-    if (host_is_address(host)) {
-        struct address address = address_unwrap(&host->address);
-        policy_visit_address(policy, &address, visit, context);
-    } else {
-        struct slice name = host_slice(host);
-        visit_list(table_get(&policy->names, name), visit, context);
-        for (size_t i = 1; policy->wildcards.count && i < name.length; i++)
-            if (name.data[i] == '.')
-                visit_list(table_get(&policy->wildcards, slice_skip(name, i)), visit, context);
-        visit_list(policy->regexes, visit, context);
-    }
-    visit_list(policy->everything, visit, context);
+    walk_host(&(struct walk){policy, NULL, visit, context}, host);
+}
+
+void policy_visit_path(const struct policy *policy, const struct host *host, struct slice path,
+                       rule_visitor *visit, void *context)
+{
+    walk_host(&(struct walk){policy, &path, visit, context}, host);
 }
 
 bool policy_opens_port(const struct policy *policy, uint16_t port, int64_t now_ms)
@@ -167,6 +244,11 @@ const struct rule *policy_rules(const struct policy *policy, size_t *count)
 {
     *count = policy->rule_count;
     return policy->rules;
+}
+
+enum fallback policy_fallback(const struct policy *policy)
+{
+    return policy->fallback;
 }
 
 enum scan_mode policy_scan_mode(const struct policy *policy)

@@ -31,7 +31,7 @@ enum scan_mode policy_scan_mode(const struct policy *policy);
 const char *scan_mode_name(enum scan_mode mode);
 bool scan_mode_parse(struct slice text, enum scan_mode *mode);
 
-/* When the first rule that is in force at `now_ms` expires; 0 if none does. */
+/* When a rule next expires or returns, after `now_ms`; 0 if none does. */
 int64_t policy_next_expiry(const struct policy *policy, int64_t now_ms);
 
 /* The limits that the policy sets; see rules/limit.h. */
@@ -40,6 +40,7 @@ const struct limit_set *policy_limits(const struct policy *policy);
 /* What happens when no rule matches. */
 enum fallback { FALLBACK_INHERIT, FALLBACK_DENY, FALLBACK_ALLOW, FALLBACK_ASK, FALLBACK_AUDIT };
 
+enum fallback policy_fallback(const struct policy *policy);
 const char *fallback_name(enum fallback fallback);
 bool fallback_parse(struct slice text, enum fallback *fallback, struct diag *diag);
 
@@ -51,7 +52,12 @@ const struct rule *policy_rules(const struct policy *policy, size_t *count);
 typedef void rule_visitor(const struct rule *rule, void *context);
 void policy_visit(const struct policy *policy, const struct host *host, rule_visitor *visit,
                   void *context);
-/* The same for an address that is already unwrapped, without the rules for `*`. */
+/* The same, but of the rules whose paths `path` cannot fit, it may leave out all but the longest
+ * lived of those that are otherwise alike. `path` is empty for a connection. A rule may be visited
+ * twice. */
+void policy_visit_path(const struct policy *policy, const struct host *host, struct slice path,
+                       rule_visitor *visit, void *context);
+/* As policy_visit(), for an address that is already unwrapped, without the rules for `*`. */
 void policy_visit_address(const struct policy *policy, const struct address *address,
                           rule_visitor *visit, void *context);
 

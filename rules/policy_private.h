@@ -24,9 +24,10 @@ struct policy {
     struct table names, wildcards, ranges;
     const struct rule *regexes, *everything;
     struct prefixes ipv4, ipv6;
+    struct table path_indexes; /* of the long lists, by the address of their first rule */
 
     struct table openings;
-    int64_t *expiries; /* rising */
+    int64_t *expiries; /* rising; also the times at which shadowed rules return */
     size_t expiry_count;
 };
 

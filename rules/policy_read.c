@@ -177,7 +177,7 @@ struct policy *policy_compile(struct slice text, struct diag *diag)
 
     if (text.length > POLICY_MAX_BYTES)
         diag_set(diag, "a policy may be at most %d MiB", POLICY_MAX_BYTES >> 20);
-    else if (source_decode(text, &decoded, &text, diag))
+    else if (text_decode(text, &decoded, &text, diag))
         json = source_parse_json(text, diag);
     if (json)
         policy = build(json, &fault, diag);

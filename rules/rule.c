@@ -209,16 +209,26 @@ static bool read_private(const json_t *value, struct rule *rule, struct diag *di
     return true;
 }
 
-static bool read_expires(const json_t *value, struct rule *rule, struct diag *diag)
+static bool read_time(const json_t *value, int64_t *ms, struct diag *diag)
 {
     struct slice text;
 
-    if (!read_text(value, &text, diag) || !time_parse(text, &rule->expires_ms, diag))
+    if (!read_text(value, &text, diag) || !time_parse(text, ms, diag))
         return false;
     /* 0 stands for never, which is not what the start of 1970 means. */
-    if (rule->expires_ms <= 0)
-        rule->expires_ms = 1;
+    if (*ms <= 0)
+        *ms = 1;
     return true;
+}
+
+static bool read_expires(const json_t *value, struct rule *rule, struct diag *diag)
+{
+    return read_time(value, &rule->expires_ms, diag);
+}
+
+static bool read_shadowed_until(const json_t *value, struct rule *rule, struct diag *diag)
+{
+    return read_time(value, &rule->shadowed_until_ms, diag);
 }
 
 static bool read_remark(const json_t *value, char **remark, struct diag *diag)
@@ -248,9 +258,11 @@ static const struct member {
     const char *key;
     bool (*read)(const json_t *value, struct rule *rule, struct diag *diag);
 } members[] = {
-    {"action", read_action},   {"host", read_host},   {"cidr", read_cidr},
-    {"methods", read_methods}, {"paths", read_paths}, {"private", read_private},
-    {"expires", read_expires}, {"note", read_note},   {"source", read_source},
+    {"action", read_action},   {"host", read_host},
+    {"cidr", read_cidr},       {"methods", read_methods},
+    {"paths", read_paths},     {"private", read_private},
+    {"expires", read_expires}, {"note", read_note},
+    {"source", read_source},   {"shadowed_until", read_shadowed_until},
 };
 
 static const char *unknown_key(const json_t *json)
@@ -274,7 +286,7 @@ static bool read_members(const json_t *json, struct rule *rule, const char **key
     if (*key)
         return diag_set(diag,
                         "unknown key '%s'; a rule has action, host or cidr, methods, "
-                        "paths, private, expires, note and source",
+                        "paths, private, expires, shadowed_until, note and source",
                         source_excerpt(slice_of(*key)).text);
     if (!json_object_get(json, "action"))
         return diag_set(diag, "a rule needs an action, as in {\"action\": \"allow\", \"host\": "

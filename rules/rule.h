@@ -28,7 +28,8 @@ struct rule {
     char id[RULE_ID_SIZE]; /* a digest of the action, the pattern, the methods and the paths */
     enum rule_action action;
     bool allow_private;
-    int64_t expires_ms; /* 0 for never */
+    int64_t expires_ms;        /* 0 for never */
+    int64_t shadowed_until_ms; /* while a rule that expires stands in its place; else 0 */
     struct pattern *pattern;
     struct scope *scope;     /* NULL unless it has methods or paths */
     char *note, *source;     /* or NULL */
@@ -50,9 +51,14 @@ void rule_describe(const struct rule *rule, struct buffer *out);
 /* Appends what makes two rules the same rule, so that the newer replaces the older. */
 void rule_identity(const struct rule *rule, struct buffer *out);
 
+static inline bool rule_has_expired(const struct rule *rule, int64_t now_ms)
+{
+    return rule->expires_ms && now_ms >= rule->expires_ms;
+}
+
 static inline bool rule_in_force(const struct rule *rule, int64_t now_ms)
 {
-    return rule->expires_ms == 0 || now_ms < rule->expires_ms;
+    return now_ms >= rule->shadowed_until_ms && !rule_has_expired(rule, now_ms);
 }
 
 static inline bool rule_is_tunnel(const struct rule *rule)

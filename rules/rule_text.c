@@ -54,6 +54,9 @@ json_t *rule_to_json(const struct rule *rule)
         json_object_set_new(json, "private", json_true());
     if (rule->expires_ms)
         json_object_set_new(json, "expires", json_string(time_format(rule->expires_ms, time)));
+    if (rule->shadowed_until_ms)
+        json_object_set_new(json, "shadowed_until",
+                            json_string(time_format(rule->shadowed_until_ms, time)));
     if (rule->note)
         json_object_set_new(json, "note", json_string(rule->note));
     if (rule->source)

@@ -1,15 +1,9 @@
-/* Text as people save and type it: its encoding, and places and quotations for diagnostics. */
+/* Places and quotations, for diagnostics about the text of a file. */
 #pragma once
 
 #include <jansson.h>
 
-#include "common/buffer.h"
-#include "common/diag.h"
-
-/* Sets `*text` to `bytes` as UTF-8 without a byte order mark. It points into `bytes`, or into
- * `storage` if they were UTF-16. */
-bool source_decode(struct slice bytes, struct buffer *storage, struct slice *text,
-                   struct diag *diag);
+#include "common/text_decode.h"
 
 /* Parses a JSON object. The diagnostic gives the line and column. */
 json_t *source_parse_json(struct slice text, struct diag *diag);

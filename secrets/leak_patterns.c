@@ -190,8 +190,8 @@ static bool append_checked(struct slice bytes, struct buffer *out, struct diag *
     struct leak_patterns *alone = NULL, *together = NULL;
     struct slice text;
 
-    if (source_decode(bytes, &storage, &text, diag) &&
-        (alone = leak_patterns_compile(text, diag)) && check_no_prefix_line(text, diag)) {
+    if (text_decode(bytes, &storage, &text, diag) && (alone = leak_patterns_compile(text, diag)) &&
+        check_no_prefix_line(text, diag)) {
         buffer_append(out, text);
         buffer_append_byte(out, '\n');
         together = leak_patterns_compile(buffer_slice(out), NULL);

@@ -3,26 +3,54 @@
 #include <errno.h>
 #include <stdlib.h>
 
-json_t *json_file_parse(struct slice text, struct diag *diag)
+#include "common/text_decode.h"
+
+bool json_file_check_size(struct slice text, struct diag *diag)
+{
+    size_t containers = 0, commas = 0;
+    bool quoted = false;
+
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.data[i];
+
+        i += quoted && c == '\\';
+        quoted ^= c == '"';
+        containers += !quoted && (c == '{' || c == '[');
+        commas += !quoted && c == ',';
+    }
+    return (containers <= DOCUMENT_MAX_CONTAINERS && containers + commas <= DOCUMENT_MAX_VALUES) ||
+           diag_set(diag, "a file may hold at most %d objects and lists, and %d values in all",
+                    DOCUMENT_MAX_CONTAINERS, DOCUMENT_MAX_VALUES);
+}
+
+static json_t *parse_object(struct slice text, struct diag *diag)
 {
     json_error_t error;
-
-    if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
-        text = slice_skip(text, 3);
-
     json_t *object =
         json_loadb(text.data ? text.data : "", text.length, JSON_REJECT_DUPLICATES, &error);
 
     if (json_is_object(object))
         return object;
-    if (text.data && memchr(text.data, '\0', text.length))
-        diag_set(diag, "it has NUL bytes, as UTF-16 does; save it as UTF-8");
-    else if (object)
+    if (object)
         diag_set(diag, "expected a JSON object, in { }");
+    else if (error.line < 0)
+        diag_set(diag, "there is not enough memory to read it");
     else
         diag_set(diag, "line %d, column %d: %s", error.line, error.column, error.text);
     json_decref(object);
     return NULL;
+}
+
+json_t *json_file_parse(struct slice bytes, struct diag *diag)
+{
+    struct buffer decoded = {0};
+    struct slice text;
+    json_t *object = text_decode(bytes, &decoded, &text, diag) && json_file_check_size(text, diag)
+                         ? parse_object(text, diag)
+                         : NULL;
+
+    buffer_free(&decoded);
+    return object;
 }
 
 json_t *json_file_load(const struct state *state, const char *path, struct diag *diag)

@@ -8,8 +8,13 @@
 
 enum { DOCUMENT_MAX_BYTES = 1 << 20 };
 
-/* A JSON object without repeated keys. NULL on failure, with the line and the column. */
-json_t *json_file_parse(struct slice text, struct diag *diag);
+/* Parsing takes up to 75 times a text's size, so what it may hold is bounded too. */
+enum { DOCUMENT_MAX_CONTAINERS = 1000000, DOCUMENT_MAX_VALUES = 3000000 };
+bool json_file_check_size(struct slice text, struct diag *diag);
+
+/* A JSON object without repeated keys, from the bytes of a text file. NULL on failure, with the
+ * line and the column. */
+json_t *json_file_parse(struct slice bytes, struct diag *diag);
 
 /* The same from a file of the state directory, whose path the diagnostic then starts with. On
  * failure errno is ENOENT if there is no such file. */

@@ -170,6 +170,23 @@ bool sandbox_remove(const struct state *state, const char *name, enum durability
     return state_remove(state, path, diag);
 }
 
+char *sandbox_set_aside(const struct state *state, const char *name, struct diag *diag)
+{
+    char secrets[SANDBOX_PATH_SIZE], folder[SANDBOX_PATH_SIZE], inside[SANDBOX_PATH_SIZE];
+    char *kept = state_make_removed_folder(state, name, diag);
+
+    sandbox_secrets_path(name, secrets);
+    sandbox_path(name, "secrets.json", inside);
+    /* The secrets go first, so that a later sandbox of this name cannot come by them. */
+    if (kept && (!state_exists(state, secrets) || state_move(state, secrets, inside, diag))) {
+        if (state_move(state, sandbox_path(name, NULL, folder), kept, diag))
+            return kept;
+        state_move(state, inside, secrets, NULL);
+    }
+    free(kept);
+    return NULL;
+}
+
 static void list_append(struct sandbox_list *list, const char *name)
 {
     list->names = xreallocarray(list->names, list->count + 1, sizeof(*list->names));

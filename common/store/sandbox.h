@@ -75,6 +75,9 @@ bool sandbox_create(const struct state *state, const struct sandbox_spec *spec, 
 /* Removes the folder and the sandbox's secrets. */
 bool sandbox_remove(const struct state *state, const char *name, enum durability durability,
                     struct diag *diag);
+/* Moves them to a folder under removed/ instead. Returns its path, which the caller frees, or
+ * NULL. */
+char *sandbox_set_aside(const struct state *state, const char *name, struct diag *diag);
 
 struct sandbox_list {
     char **names; /* `default`, then the others in order */

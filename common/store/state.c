@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/store/file.h"
@@ -212,6 +213,37 @@ bool state_write(const struct state *state, const char *path, struct slice conte
 
     file_close(folder);
     return done || diag_errno(diag, "cannot write %s/%s", state->path, path);
+}
+
+bool state_move(const struct state *state, const char *from, const char *to, struct diag *diag)
+{
+    const char *old_name, *new_name;
+    int source = open_parent(state, from, false, &old_name);
+    int target = source < 0 ? -1 : open_parent(state, to, true, &new_name);
+    bool done = target >= 0 && renameat(source, old_name, target, new_name) == 0 &&
+                fsync(target) == 0 && fsync(source) == 0;
+
+    file_close(target);
+    file_close(source);
+    return done || diag_errno(diag, "cannot move %s/%s to %s", state->path, from, to);
+}
+
+char *state_make_removed_folder(const struct state *state, const char *name, struct diag *diag)
+{
+    time_t now = time(NULL);
+    char stamp[sizeof("20300101T000000Z")] = "", *path = NULL;
+    struct tm parts;
+
+    (void)strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
+    for (unsigned n = 1; !path || state_exists(state, path); n++) {
+        free(path);
+        path = n == 1 ? xasprintf("removed/%s-%s", name, stamp)
+                      : xasprintf("removed/%s-%s-%u", name, stamp, n);
+    }
+    if (state_make_directory(state, path, diag))
+        return path;
+    free(path);
+    return NULL;
 }
 
 static bool remove_tree(int folder, const char *name)

@@ -41,6 +41,13 @@ enum durability {
 bool state_write(const struct state *state, const char *path, struct slice contents,
                  enum durability durability, struct diag *diag);
 
+/* Renames a file or a folder, durably. */
+bool state_move(const struct state *state, const char *from, const char *to, struct diag *diag);
+
+/* Makes a new folder removed/NAME-TIME, for what a command would otherwise destroy. Returns its
+ * path, which the caller frees, or NULL. */
+char *state_make_removed_folder(const struct state *state, const char *name, struct diag *diag);
+
 /* Removes a file, or a folder with all that it holds. It is no error if there is none. */
 bool state_remove(const struct state *state, const char *path, struct diag *diag);
 

@@ -8,6 +8,45 @@
 #include "ctl/daemon/client.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
+#include "rules/rule.h"
+
+/* The entry comes from the process that parses traffic, so each part of it is checked. */
+static json_t *grant_for(const json_t *entry, int64_t grant_ms, struct diag *diag)
+{
+    const json_t *length = json_object_get(entry, "length");
+    struct request_facts facts = {
+        .method = slice_of(message_text(entry, "method")),
+        .path = slice_of(message_text(entry, "path")),
+        .has_body = json_is_null(length) || json_integer_value(length) > 0,
+        .has_upgrade = json_is_true(json_object_get(entry, "websocket")),
+    };
+    uint16_t port = (uint16_t)json_integer_value(json_object_get(entry, "port"));
+    int64_t expires_ms = grant_ms == GRANT_FOR_EVER ? 0 : clock_wall_ms() + grant_ms;
+    struct host host;
+
+    if (!host_parse(slice_of(message_text(entry, "host")), &host, diag))
+        return NULL;
+    return policy_json_grant(&host, port, &facts, expires_ms, diag);
+}
+
+/* Whoever decides must see how much more than this request a grant would let through. */
+static void describe_grant(json_t *entry)
+{
+    json_t *json = grant_for(entry, GRANT_FOR_EVER, NULL);
+    struct buffer text = {0};
+    struct rule rule;
+
+    if (json && rule_parse(json, &rule, NULL, NULL)) {
+        buffer_append_byte(&text, '`');
+        rule_describe(&rule, &text);
+        buffer_append(&text, SLICE("`, which admits any query, headers and body"));
+        json_object_set_new(entry, "grant", rule_to_json(&rule));
+        json_object_set_new(entry, "grant_text", message_string(buffer_text(&text)));
+        rule_clear(&rule);
+    }
+    buffer_free(&text);
+    json_decref(json);
+}
 
 json_t *approvals_list(const struct state *state, const char *sandbox, struct diag *diag)
 {
@@ -22,6 +61,8 @@ json_t *approvals_list(const struct state *state, const char *sandbox, struct di
     json_array_foreach (json_object_get(reply, "pending"), index, entry)
         if (!sandbox || strcmp(message_text(entry, "sandbox"), sandbox) == 0)
             json_array_append(list, entry);
+    json_array_foreach (list, index, entry)
+        describe_grant(entry);
     json_decref(reply);
     return list;
 }
@@ -49,22 +90,13 @@ bool approvals_deny(const struct state *state, const char *id, struct diag *diag
     return decide(state, "deny", id, diag);
 }
 
-/* The entry comes from the process that parses traffic, so each part of it is checked. */
 static bool add_grant(json_t *policy, const json_t *entry, int64_t grant_ms, struct diag *diag)
 {
-    const json_t *length = json_object_get(entry, "length");
-    struct request_facts facts = {
-        .method = slice_of(message_text(entry, "method")),
-        .path = slice_of(message_text(entry, "path")),
-        .has_body = json_is_null(length) || json_integer_value(length) > 0,
-        .has_upgrade = json_is_true(json_object_get(entry, "websocket")),
-    };
-    uint16_t port = (uint16_t)json_integer_value(json_object_get(entry, "port"));
-    int64_t expires_ms = grant_ms == GRANT_FOR_EVER ? 0 : clock_wall_ms() + grant_ms;
-    struct host host;
+    json_t *rules = json_pack("[o]", grant_for(entry, grant_ms, diag));
+    bool added = rules && policy_json_add(policy, rules, NULL, diag);
 
-    return (host_parse(slice_of(message_text(entry, "host")), &host, diag) &&
-            policy_json_grant(policy, &host, port, &facts, expires_ms, NULL, diag)) ||
+    json_decref(rules);
+    return added ||
            diag_prefix(diag, "no grant can be stored for this request, so approve it alone");
 }
 
@@ -85,10 +117,13 @@ static bool approve_and_grant(const struct state *state, const json_t *entry, in
                   for_ever ? "" : duration_format(grant_ms, text), message_text(entry, "method"),
                   message_text(entry, "host"), message_text(entry, "path"));
     bool ok = edit_begin(&edit, state, sandbox, diag) &&
-              add_grant(edit.policy, entry, grant_ms, diag) && decide(state, "approve", id, diag) &&
+              add_grant(edit.policy, entry, grant_ms, diag) && edit_compile(&edit, diag) &&
+              decide(state, "approve", id, diag) &&
               (edit_commit(&edit, summary, diag) ||
                diag_prefix(diag, "the request was approved, but the grant was not stored"));
 
+    if (!ok)
+        edit_blame_original(&edit, diag);
     edit_end(&edit);
     free(summary);
     return ok;

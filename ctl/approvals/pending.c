@@ -54,6 +54,7 @@ static void print_entry(const json_t *entry)
         puts("    (the body is streamed, and may go on)");
     else if ((uint64_t)json_integer_value(length) > strlen(preview))
         printf("    (the start of %s)\n", size_format((uint64_t)json_integer_value(length), size));
+    print_field("    Always, or a time, stores ", message_text(entry, "grant_text"));
     buffer_free(&line);
     buffer_free(&safe);
 }
@@ -228,9 +229,17 @@ int run_approve(struct invocation *invocation)
         return fail(EXIT_USAGE, "give --for or --always, not both");
     if (period && !duration_parse(slice_of(period), &grant_ms, &diag))
         return fail(EXIT_USAGE, "--for: %s", diag.text);
-    if (!approvals_approve(&invocation->state, invocation->operands[0], grant_ms, &diag))
-        return fail(EXIT_REFUSED, "%s", diag.text);
-    return report(invocation, "approved");
+
+    json_t *list = grant_ms ? approvals_list(&invocation->state, NULL, NULL) : NULL;
+    int status = approvals_approve(&invocation->state, invocation->operands[0], grant_ms, &diag)
+                     ? report(invocation, "approved")
+                     : fail(EXIT_REFUSED, "%s", diag.text);
+
+    if (status == EXIT_DONE && !invocation->json)
+        print_field("stored ",
+                    message_text(approvals_find(list, invocation->operands[0]), "grant_text"));
+    json_decref(list);
+    return status;
 }
 
 int run_deny(struct invocation *invocation)

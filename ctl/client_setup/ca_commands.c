@@ -162,9 +162,10 @@ int run_ca_export(struct invocation *invocation)
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }
 
-/* Ends a change of the CA that has been `stored`, or not, under the `lock` of change_begin(). */
+/* Ends a change of the CA that has been `stored`, or not, under the `lock` of change_begin().
+ * `kept` is the folder of the state directory that has the old one, or NULL. */
 static int conclude(const struct invocation *invocation, int lock, bool stored, const char *verb,
-                    struct diag *diag)
+                    const char *kept, struct diag *diag)
 {
     const struct state *state = &invocation->state;
     json_t *description = stored ? describe_current(state, diag) : NULL;
@@ -182,11 +183,16 @@ static int conclude(const struct invocation *invocation, int lock, bool stored, 
         free(summary);
     }
     file_close(lock);
+    if (ok && kept)
+        json_object_set_new(description, "kept", json_sprintf("%s/%s", state->path, kept));
     if (ok && invocation->json)
         print_json(json_incref(description));
     else if (ok)
         printf("The CA is %s, valid until %.10s.\n", message_text(description, "subject"),
                message_text(description, "not_after"));
+    if (ok && kept && !invocation->json)
+        printf("The old one and its key are kept in %s until you delete that.\n",
+               message_text(description, "kept"));
     json_decref(description);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag->text);
 }
@@ -223,12 +229,17 @@ int run_ca_import(struct invocation *invocation)
     int lock = read_authority(certificate, key, &authority, &diag)
                    ? change_begin(&invocation->state, &diag)
                    : -1;
-    bool stored = lock >= 0 && ca_import(&invocation->state, &authority, &diag);
+    char *kept = NULL;
+    bool stored = lock >= 0 && ca_import(&invocation->state, &authority, &kept, &diag);
     const char *weakness = stored ? authority_weakness(&authority) : NULL;
     if (weakness)
         warning("%s: %s", certificate, weakness);
     authority_free(&authority);
-    return conclude(invocation, lock, stored, "ca import", &diag);
+
+    int status = conclude(invocation, lock, stored, "ca import", kept, &diag);
+
+    free(kept);
+    return status;
 }
 
 int run_ca_rotate(struct invocation *invocation)
@@ -240,10 +251,10 @@ int run_ca_rotate(struct invocation *invocation)
 
     if (flag_given(invocation, "drop-old"))
         return conclude(invocation, lock, lock >= 0 && ca_drop_retired(state, &diag),
-                        "ca rotate --drop-old", &diag);
+                        "ca rotate --drop-old", NULL, &diag);
 
     int status = conclude(invocation, lock, lock >= 0 && ca_rotate(state, &bridged, &diag),
-                          "ca rotate", &diag);
+                          "ca rotate", NULL, &diag);
     if (status == EXIT_DONE && !bridged)
         warning("clients that trust only the old CA fail until they have the new bundle");
     if (status == EXIT_DONE && !invocation->json)

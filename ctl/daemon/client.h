@@ -1,6 +1,10 @@
 /* egressctl's side of the control socket. The requests, by "op":
  *
  *   reload   Rereads the files of "sandbox", or of all and the CA. See ctl/daemon/state_change.h.
+ *   pause, enforce, unsaved
+ *            Changes that are in the daemon's memory alone; see the same header.
+ *   room     Fails if a sandbox of this "name" and "spec" would be one too many, or could not share
+ *            its ports with those that have them.
  *   status   What `egressctl status --json` prints.
  *   machine  What the address rules know: {"listeners": [...], "synthetic": CIDR}; and
  *            the "policy_file", or null.

@@ -4,6 +4,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "ctl/daemon/client.h"
+
 /* Below the ephemeral ports of Linux (32768) and the node ports of Kubernetes (30000). */
 enum { PICKED_PORT_FIRST = 20000, PICKED_PORT_COUNT = 10000 };
 
@@ -55,10 +57,11 @@ uint16_t port_pick(const struct state *state, struct diag *diag)
     /* Calls go on from the last, so a command may pick several ports before it saves any. */
     static uint32_t next;
     bool taken[PICKED_PORT_COUNT] = {0};
-    struct sandbox_list list;
+    struct sandbox_list list = {0};
     struct sandbox_spec spec;
 
-    if (!sandbox_list(state, &list, diag))
+    /* A daemon listens on the ports of all sandboxes, so trying one tells enough. */
+    if (!daemon_runs(state) && !sandbox_list(state, &list, diag))
         return 0;
     for (size_t i = 0; i < list.count; i++)
         if (sandbox_load(state, list.names[i], &spec, NULL))

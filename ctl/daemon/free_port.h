@@ -8,5 +8,5 @@ bool port_can_be_at(const struct address *address);
 
 /* A port that no sandbox has and nothing listens on, by TCP or UDP, at any address. It lies below
  * those that the kernel hands out, so that it is still free after a reboot. Returns 0 on failure.
- * The caller holds the lock of change_begin(). */
+ * The caller holds the lock of change_begin(), or one of CHANGE_EXISTENCE. */
 uint16_t port_pick(const struct state *state, struct diag *diag);

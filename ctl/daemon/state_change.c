@@ -1,11 +1,13 @@
 #include "ctl/daemon/state_change.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/control/message.h"
 #include "common/control/socket.h"
+#include "common/store/file.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "log/append.h"
@@ -21,9 +23,45 @@ struct change {
     bool spec_only;
 };
 
+/* All locks are ranges of one empty file, so the whole of it excludes every other. Byte 0 stands
+ * for the set of sandboxes, and each sandbox has two bytes at a place that its name hashes to. */
+#define LOCK_FILE "change.lock"
+
+static int lock_range(const struct state *state, int fd, off_t start, off_t length,
+                      struct diag *diag)
+{
+    struct flock range = {.l_type = F_WRLCK, .l_start = start, .l_len = length};
+
+    while (fd >= 0 && fcntl(fd, F_OFD_SETLKW, &range) != 0) {
+        if (errno != EINTR) {
+            diag_errno(diag, "cannot lock %s/" LOCK_FILE, state->path);
+            file_close(fd);
+            return -1;
+        }
+    }
+    return fd;
+}
+
 int change_begin(const struct state *state, struct diag *diag)
 {
-    return state_lock(state, "change.lock", true, diag);
+    return lock_range(state, state_open_file(state, LOCK_FILE, O_RDWR | O_CREAT, diag), 0, 0, diag);
+}
+
+int change_begin_in(const struct state *state, const char *sandbox, enum change_scope scope,
+                    struct diag *diag)
+{
+    int fd = state_open_file(state, LOCK_FILE, O_RDWR | O_CREAT, diag);
+    uint64_t hash = 0;
+
+    for (const char *at = sandbox; *at; at++)
+        hash = (hash * 131 + (uint8_t)*at) % 1000000007;
+
+    off_t place = (off_t)(2 * hash + 1);
+
+    if (scope != CHANGE_EXISTENCE)
+        return lock_range(state, fd, place + (scope == CHANGE_POLICY), 1, diag);
+    /* Byte 0 comes last, so that nobody holds it while waiting for a long edit. */
+    return lock_range(state, lock_range(state, fd, place, 2, diag), 0, 1, diag);
 }
 
 static json_t *request_for(const struct change *change)
@@ -80,4 +118,45 @@ bool change_publish_spec(const struct state *state, const char *sandbox, const c
                          struct diag *diag)
 {
     return publish(&(struct change){state, sandbox, summary, true}, diag);
+}
+
+static bool tell_daemon(const struct state *state, json_t *request)
+{
+    json_t *reply = daemon_ask(state, request, NULL);
+    bool done = reply != NULL;
+
+    json_decref(reply);
+    return done;
+}
+
+bool change_pause(const struct state *state, const char *sandbox, bool paused, const char *summary)
+{
+    return tell_daemon(state, json_pack("{ss ss sb ss}", "op", "pause", "sandbox", sandbox,
+                                        "paused", paused, "summary", summary));
+}
+
+bool change_enforce(const struct state *state, const char *sandbox, struct slice policy,
+                    const char *summary)
+{
+    char *marked = xasprintf("%s (not stored)", summary);
+    json_t *request = json_pack("{ss ss ss% so}", "op", "enforce", "sandbox", sandbox, "policy",
+                                policy.data, policy.length, "summary", message_string(marked));
+
+    free(marked);
+    return tell_daemon(state, request);
+}
+
+void change_explain_unsaved(struct diag *diag)
+{
+    struct diag cause = *diag;
+
+    diag_set(diag,
+             "the change is in force, but only until the daemon stops, because it could not be "
+             "stored: %s. Mend that, and run the command again",
+             cause.text);
+}
+
+json_t *change_unsaved(const struct state *state, const char *sandbox)
+{
+    return daemon_ask(state, json_pack("{ss ss}", "op", "unsaved", "sandbox", sandbox), NULL);
 }

@@ -86,7 +86,7 @@ static int run_usage(struct invocation *invocation)
     if (!flag_given(invocation, "reset"))
         return usage_show(invocation);
 
-    int lock = change_begin(&invocation->state, &diag);
+    int lock = change_begin_in(&invocation->state, invocation->sandbox, CHANGE_POLICY, &diag);
     bool ok = lock >= 0 && usage_file_reset(&invocation->state, invocation->sandbox, &diag) &&
               change_publish(&invocation->state, invocation->sandbox, "usage --reset", &diag);
 

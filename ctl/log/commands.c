@@ -28,6 +28,7 @@ static const struct flag verify_flags[] = {
 
 static const struct flag suggest_flags[] = {
     {.name = "paths", .help = "allow only the very paths that were seen"},
+    {.name = "widen", .help = "where no rule admits just what was seen, write a wider one"},
     {.name = "no-presets", .help = "write a rule for each host, even where a preset fits"},
     {0},
 };

@@ -1,8 +1,8 @@
 /* `egressctl log suggest`: a policy for the traffic that was let through, and remarks on the rest.
  */
 #include <stdlib.h>
-#include <strings.h>
 
+#include "common/clock.h"
 #include "common/store/sandbox.h"
 #include "ctl/cli/output.h"
 #include "ctl/log/commands.h"
@@ -21,7 +21,8 @@ struct suggestion {
     json_t *present;     /* that policy; NULL if it cannot be read */
     struct traffic traffic;
     bool *covered; /* by a preset, for each visit */
-    bool exact_paths;
+    bool exact_paths, widen;
+    bool *incomplete; /* for each visit: some of what passed has no rule */
     json_t *rules;
 };
 
@@ -179,16 +180,46 @@ static bool add_rule(json_t *rules, const struct visit *visit, const char *actio
     return valid;
 }
 
-/* A rule for each method, with its paths where all of them are known. */
-static void add_path_rules(json_t *rules, const struct visit *visit)
+/* Rules for these very paths. False if some of them have none. */
+static bool add_path_rules(const struct suggestion *suggestion, const struct visit *visit,
+                           json_t *methods, json_t *paths)
 {
-    const char *method;
-    json_t *paths;
+    json_t *rules = suggestion->rules, *some = must(json_array()), *unused;
+    bool whole = !json_object_get(paths, "");
+    size_t left = json_object_size(paths);
+    const char *path;
 
-    json_object_foreach (visit->passed.by_method, method, paths)
-        if (json_object_get(paths, "") ||
-            !add_rule(rules, visit, "allow", json_pack("[s]", method), keys_of(paths)))
-            add_rule(rules, visit, "allow", json_pack("[s]", method), NULL);
+    json_object_foreach (paths, path, unused) {
+        if (*path)
+            json_array_append_new(some, json_string(path));
+        if ((--left && json_array_size(some) < RULE_PATHS_MAX) || !json_array_size(some))
+            continue;
+        whole &= add_rule(rules, visit, "allow", json_incref(methods), json_incref(some));
+        json_array_clear(some);
+    }
+    if (!whole && suggestion->widen) {
+        REMARK("%s gets every path for %s, as not all that were seen can be listed.\n", visit->name,
+               json_string_value(json_array_get(methods, 0)));
+        whole = add_rule(rules, visit, "allow", json_incref(methods), NULL);
+    }
+    json_decref(some);
+    json_decref(methods);
+    return whole;
+}
+
+/* Only a rule that lists a method that writes admits a WebSocket, and POST is the mildest. */
+static bool add_request_rules(const struct suggestion *suggestion, const struct visit *visit,
+                              const struct requests *requests)
+{
+    const char *method, *write = requests == &visit->upgraded ? "POST" : NULL;
+    json_t *paths;
+    bool whole = true;
+
+    json_object_foreach (requests->by_method, method, paths)
+        whole &= add_path_rules(suggestion, visit, json_pack("[ss*]", method, write), paths);
+    if (write && json_object_size(requests->by_method))
+        REMARK("The rule for the WebSockets of %s also admits POST to their paths.\n", visit->name);
+    return whole;
 }
 
 static bool a_method_was_also_refused(const struct visit *visit)
@@ -207,24 +238,30 @@ static bool a_method_was_also_refused(const struct visit *visit)
     return false;
 }
 
-static void add_rules(struct suggestion *suggestion, const struct visit *visit)
+/* False if some of what passed is left out, because only a wider rule would admit it. */
+static bool add_rules(const struct suggestion *suggestion, const struct visit *visit)
 {
-    json_t *rules = suggestion->rules;
+    json_t *rules = suggestion->rules, *passed = visit->passed.by_method;
+    bool whole = true;
 
     if (visit->tunnel)
-        add_rule(rules, visit, visit->tunnel == MODE_TCP ? "tcp" : "bypass", NULL, NULL);
-    else if (visit->upgraded)
-        add_rule(rules, visit, "allow", NULL, NULL);
-    else if (json_object_size(visit->passed.by_method) == 0)
-        add_rule(rules, visit, "allow", json_pack("[s]", "GET"), NULL);
-    else if (suggestion->exact_paths || a_method_was_also_refused(visit))
-        add_path_rules(rules, visit);
-    else
-        add_rule(rules, visit, "allow", keys_of(visit->passed.by_method), NULL);
+        return add_rule(rules, visit, visit->tunnel == MODE_TCP ? "tcp" : "bypass", NULL, NULL);
+    if (!json_object_size(passed) && !json_object_size(visit->upgraded.by_method)) {
+        if (suggestion->widen)
+            REMARK("%s gets GET, although no request to it was seen.\n", visit->name);
+        return suggestion->widen && add_rule(rules, visit, "allow", json_pack("[s]", "GET"), NULL);
+    }
+    if (suggestion->exact_paths || a_method_was_also_refused(visit))
+        whole = add_request_rules(suggestion, visit, &visit->passed);
+    else if (json_object_size(passed))
+        add_rule(rules, visit, "allow", keys_of(passed), NULL);
+    return add_request_rules(suggestion, visit, &visit->upgraded) && whole;
 }
 
-static void remark_on_passed(const struct traffic *traffic, const struct policy *policy)
+static void remark_on_passed(const struct suggestion *suggestion, const struct policy *policy)
 {
+    const struct traffic *traffic = &suggestion->traffic;
+
     for (size_t i = 0; i < traffic->count; i++) {
         const struct visit *visit = traffic->visits[i];
 
@@ -232,7 +269,11 @@ static void remark_on_passed(const struct traffic *traffic, const struct policy 
             continue;
         if (visit->rejected_ca)
             REMARK("A client of %s did not trust the CA; it may need bypass-host.\n", visit->name);
-        if (!visit_is_admitted(visit, policy))
+        if (suggestion->incomplete[i])
+            REMARK("Some traffic to %s is left out, as no rule admits just what was seen; --widen "
+                   "writes a wider one.\n",
+                   visit->name);
+        else if (!visit_is_admitted(visit, policy))
             REMARK("%s also needs a rule for its address; see `egressctl check`.\n", visit->name);
         if (visit_refusal_is_lifted(visit, policy))
             REMARK("%s was both blocked and let through. This policy allows some of what was "
@@ -241,20 +282,25 @@ static void remark_on_passed(const struct traffic *traffic, const struct policy 
     }
 }
 
-static void remark_on_present(const struct suggestion *suggestion)
+/* Traffic shows what to allow, but not what someone chose to refuse. */
+static void keep_restrictions(const struct suggestion *suggestion)
 {
-    json_t *rule;
-    size_t index, count = 0;
+    size_t index, before = json_array_size(suggestion->rules);
+    json_t *json;
 
-    json_array_foreach (json_object_get(suggestion->present, "rules"), index, rule) {
-        const char *action = json_string_value(json_object_get(rule, "action"));
+    json_array_foreach (json_object_get(suggestion->present, "rules"), index, json) {
+        struct rule rule;
 
-        count += strcasecmp(action, "block") == 0 || strcasecmp(action, "ask") == 0;
+        if (rule_parse(json, &rule, NULL, NULL) && rule.action >= RULE_ASK &&
+            !rule_has_expired(&rule, clock_wall_ms())) {
+            rule.shadowed_until_ms = 0;
+            json_array_append_new(suggestion->rules, rule_to_json(&rule));
+        }
+        rule_clear(&rule);
     }
-    if (count)
-        REMARK("This policy leaves out the block and ask rules of %s, %zu in all; copy those that "
-               "you still want from `egressctl export`.\n",
-               suggestion->sandbox, count);
+    if (json_array_size(suggestion->rules) > before)
+        REMARK("This policy keeps the block and ask rules of %s, %zu in all.\n",
+               suggestion->sandbox, json_array_size(suggestion->rules) - before);
 }
 
 /* The sandbox of a run is gone by now, so its fix is turned to the one that the policy is for. */
@@ -306,26 +352,29 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
         warning("the present policy's limits are not carried over: %s", diag->text);
     traffic_sort(traffic);
     suggestion->covered = xcalloc(traffic->count + 1, sizeof(*suggestion->covered));
+    suggestion->incomplete = xcalloc(traffic->count + 1, sizeof(*suggestion->incomplete));
     if (presets)
         choose_presets(suggestion);
     for (size_t i = 0; i < traffic->count; i++)
         if (visit_passed(traffic->visits[i]) && !suggestion->covered[i])
-            add_rules(suggestion, traffic->visits[i]);
+            suggestion->incomplete[i] = !add_rules(suggestion, traffic->visits[i]);
 
     struct policy *policy = compile(suggestion->rules, diag);
 
     if (!policy)
         return diag_prefix(diag, "the traffic does not fit in one policy; narrow it with --host");
+    bool found = json_array_size(suggestion->rules) > 0;
+
+    keep_restrictions(suggestion);
     format_policy(suggestion->present, suggestion->rules, &text);
     (void)fputs(buffer_text(&text), stdout);
     (void)fflush(stdout);
-    if (json_array_size(suggestion->rules) == 0)
+    if (!found)
         REMARK(
             "The log holds no such traffic that was let through; try `egressctl policy audit`.\n");
     if (traffic->incomplete)
         warning("some destinations or methods were too many or too odd, and are left out");
-    remark_on_present(suggestion);
-    remark_on_passed(traffic, policy);
+    remark_on_passed(suggestion, policy);
     remark_on_refused(suggestion, policy);
     policy_free(policy);
     buffer_free(&text);
@@ -344,6 +393,7 @@ int log_command_suggest(struct invocation *invocation)
     struct suggestion suggestion = {.state = &invocation->state,
                                     .sandbox = exists ? named : invocation->sandbox,
                                     .exact_paths = flag_given(invocation, "paths"),
+                                    .widen = flag_given(invocation, "widen"),
                                     .rules = must(json_array())};
     bool presets = !suggestion.exact_paths && !flag_given(invocation, "no-presets");
     struct filter filter;
@@ -358,6 +408,7 @@ int log_command_suggest(struct invocation *invocation)
     json_decref(suggestion.present);
     json_decref(suggestion.rules);
     free(suggestion.covered);
+    free(suggestion.incomplete);
     traffic_free(&suggestion.traffic);
     filter_free(&filter);
     return status;

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/net/interfaces.h"
 #include "common/text.h"
+#include "rules/path_glob.h"
 #include "rules/rule.h"
 
 /* Stands for the paths that were not kept. No rule for particular paths is likely to fit it. */
@@ -62,6 +63,7 @@ static struct visit *find_visit(struct traffic *traffic, const struct record *re
     visit = xmalloc(sizeof(*visit));
     *visit = (struct visit){.destination = destination,
                             .passed.by_method = must(json_object()),
+                            .upgraded.by_method = must(json_object()),
                             .refused.by_method = must(json_object())};
     memcpy(visit->name, name, sizeof(name));
     table_put(&traffic->by_name, slice_of(visit->name), visit);
@@ -74,7 +76,7 @@ static bool is_literal(struct slice path)
     for (size_t i = 0; i < path.length; i++)
         if (path.data[i] <= ' ' || path.data[i] > '~' || strchr("*\\#", path.data[i]))
             return false;
-    return path.length <= RECORD_WORD_MAX && slice_starts_with(path, SLICE("/"));
+    return path.length <= GLOB_MAX && slice_starts_with(path, SLICE("/"));
 }
 
 static bool is_method(struct slice method)
@@ -150,14 +152,13 @@ void traffic_add(struct traffic *traffic, const struct log_entry *entry)
     if (!visit || refused)
         return;
     visit->connected = true;
-    visit->upgraded |= record->status == 101;
     visit->rejected_ca |= record->reason == REASON_CLIENT_REJECTED_CA;
     if (record->mode == MODE_TCP || (record->mode == MODE_BYPASS && !visit->tunnel))
         visit->tunnel = record->mode;
     /* A `send` record may be followed by a refusal, so it is the request's end that counts. */
     if (record->event == EVENT_REQUEST && record->method.length &&
         record->reason != REASON_BAD_REQUEST)
-        add_request(traffic, &visit->passed, record);
+        add_request(traffic, record->status == 101 ? &visit->upgraded : &visit->passed, record);
     if (!visit->address.family && address_parse(entry->address, &address))
         visit->address = address;
 }
@@ -182,6 +183,7 @@ static void visit_free(void *value)
     struct visit *visit = value;
 
     json_decref(visit->passed.by_method);
+    json_decref(visit->upgraded.by_method);
     json_decref(visit->refused.by_method);
     free(visit->fix_command);
     free(visit);
@@ -196,6 +198,7 @@ void traffic_free(struct traffic *traffic)
 bool visit_passed(const struct visit *visit)
 {
     return json_object_size(visit->passed.by_method) > 0 ||
+           json_object_size(visit->upgraded.by_method) > 0 ||
            (visit->connected &&
             ((!visit->refusal && !visit->held) || (visit->tunnel && visit->address.family)));
 }
@@ -223,7 +226,7 @@ static bool any_request(const struct visit *visit, const struct requests *reques
             struct request_facts request = {
                 .method = slice_of(method),
                 .path = slice_of(*path ? path : ANY_PATH),
-                .has_upgrade = visit->upgraded && !admitted,
+                .has_upgrade = requests == &visit->upgraded,
             };
 
             if ((ask(visit, policy, &request).action >= ACTION_TCP) == admitted)
@@ -239,7 +242,8 @@ bool visit_is_admitted(const struct visit *visit, const struct policy *policy)
 
     if (visit->tunnel)
         return action == ACTION_TCP || (action == ACTION_BYPASS && visit->tunnel == MODE_BYPASS);
-    return action >= ACTION_TCP && !any_request(visit, &visit->passed, policy, false);
+    return action >= ACTION_TCP && !any_request(visit, &visit->passed, policy, false) &&
+           !any_request(visit, &visit->upgraded, policy, false);
 }
 
 bool visit_refusal_is_lifted(const struct visit *visit, const struct policy *policy)

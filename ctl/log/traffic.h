@@ -8,7 +8,7 @@
 
 enum {
     TRAFFIC_DESTINATIONS_MAX = 10000,
-    TRAFFIC_PATHS_MAX = 256, /* for each destination, let through and refused apart */
+    TRAFFIC_PATHS_MAX = 10000, /* for each destination, let through and refused apart */
     TRAFFIC_ALL_PATHS_MAX = 50000,
     TRAFFIC_METHODS_MAX = 32,
 };
@@ -26,10 +26,10 @@ struct visit {
     enum mode tunnel;       /* MODE_BYPASS, MODE_TCP or MODE_NONE */
     bool connected;         /* a connection was let through */
     bool held;              /* a request had to wait for approval */
-    bool upgraded;          /* to a WebSocket, which no rule with methods admits */
     bool rejected_ca;
     struct requests passed, refused;
-    enum reason refusal; /* the last by policy, or REASON_NONE */
+    struct requests upgraded; /* those that passed as WebSockets, which are not in `passed` */
+    enum reason refusal;      /* the last by policy, or REASON_NONE */
     struct fix fix;
     char *fix_command; /* or NULL; all that a record of 0.1.0 has */
 };

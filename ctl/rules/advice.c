@@ -105,8 +105,13 @@ static bool check_clashes(const struct adviser *adviser, const struct rule *rule
         return true;
     /* No host leads to just the regular expressions and `*`. */
     (void)sample_host(rule->pattern, &clash.host);
-    for (const struct ruleset *level = adviser->rules; level; level = level->parent)
-        policy_visit(level->policy, &clash.host, try_clash, &clash);
+    for (const struct ruleset *level = adviser->rules; level; level = level->parent) {
+        /* A rule with paths can clash only with a tunnel, which has none. */
+        if (rule_is_tunnel(rule))
+            policy_visit(level->policy, &clash.host, try_clash, &clash);
+        else
+            policy_visit_path(level->policy, &clash.host, SLICE(""), try_clash, &clash);
+    }
     if (!clash.outer)
         return true;
     bool tunnels = rule_is_tunnel(rule);

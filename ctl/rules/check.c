@@ -7,11 +7,13 @@
 #include "common/text.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/fix_rule.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/secrets/secrets_file.h"
 #include "rules/decision_trace.h"
+#include "rules/limit.h"
 
 enum { MATCHES_SHOWN = 20 };
 
@@ -229,6 +231,52 @@ static void heed_secrets(struct check *check, const struct secrets *secrets)
     add_step(check, "secrets", NULL, check->refusal.message);
 }
 
+static void heed_scope(struct check *check, const struct ruleset *owner,
+                       const struct limit_scope *scope, const struct tally *tally)
+{
+    const struct question *question = &check->query.question;
+
+    for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++) {
+        uint64_t used = limit_used_at(kind, scope, tally, question->now_ms);
+
+        if (check->verdict.action == ACTION_DENY || used < scope->caps[kind])
+            continue;
+        check->verdict = (struct verdict){.reason = REASON_BUDGET_EXHAUSTED};
+        limit_explain(
+            &(struct shortfall){scope, kind, owner->sandbox, owner != question->rules, used, 1},
+            &check->refusal);
+        add_step(check, "limits", NULL, check->refusal.message);
+    }
+}
+
+static bool heed_limits(struct check *check, const struct state *state, struct diag *diag)
+{
+    const struct destination *destination = &check->destination;
+
+    for (const struct ruleset *owner = check->query.question.rules; owner; owner = owner->parent) {
+        const struct limit_set *set = policy_limits(owner->policy);
+        struct usage_file *usage = set->count ? usage_file_load(state, owner->sandbox, diag) : NULL;
+
+        if (set->count && !usage)
+            return false;
+        for (const struct limit_scope *at = set->scopes; usage && at < set->scopes + set->count;
+             at++)
+            if (limit_scope_covers(at, &destination->host, NULL, destination->port))
+                heed_scope(check, owner, at, usage_file_find(usage, at->key));
+        usage_file_unmap(usage);
+    }
+    return true;
+}
+
+static bool is_paused(const struct state *state, const struct sandbox_spec *spec)
+{
+    json_t *unsaved = change_unsaved(state, spec->name);
+    bool paused = spec->paused || json_is_true(json_object_get(unsaved, "paused"));
+
+    json_decref(unsaved);
+    return paused;
+}
+
 static void heed_pause(struct check *check, const struct sandbox_spec *spec)
 {
     check->verdict = (struct verdict){.reason = REASON_PAUSED};
@@ -341,9 +389,10 @@ int run_check(struct invocation *invocation)
     judge_target(&check);
     heed_secrets(&check, secrets);
     for (size_t i = 0; i < depth; i++)
-        if (chain[i].paused)
+        if (is_paused(state, &chain[i]))
             heed_pause(&check, &chain[i]);
-    status = print_result(&check, invocation->json);
+    status = heed_limits(&check, state, &diag) ? print_result(&check, invocation->json)
+                                               : fail(EXIT_REFUSED, "%s", diag.text);
 done:
     json_decref(check.steps);
     secrets_free(secrets);

@@ -159,7 +159,7 @@ const struct command rule_commands[] = {
         .details =
             "TARGET is a URL, or HOST[:PORT] for GET / over TLS. Nothing is sent or resolved. "
             "The exit status is 0 if it would be let through, and 1 if it would be refused or "
-            "held. Limits on bytes and requests are not looked at.",
+            "held, also because a limit is used up.",
         .examples = "egressctl check https://api.example.com/v1/items --method POST\n"
                     "egressctl check wiki.example.com --address 10.1.2.3",
         .flags = {check_flags},
@@ -179,7 +179,8 @@ const struct command rule_commands[] = {
         .summary = "Replace the policy with that of a file",
         .details =
             "FILE is what export prints, or the proxy-config.json of a Docker sandbox; - is "
-            "standard input. For Docker's, each place where the result is stricter is reported.",
+            "standard input. For Docker's, each place where the result is stricter is reported. "
+            "Limits and the scan stay as they are unless the file has them.",
         .examples = "egressctl import policy.json",
         .run = run_import,
     },

@@ -2,16 +2,20 @@
 #include <stdlib.h>
 
 #include "common/store/file.h"
+#include "common/store/json_file.h"
 #include "common/store/sandbox.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/rules/advice.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/docker_import.h"
 #include "ctl/rules/edit_request.h"
+#include "ctl/rules/policy_compare.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/secrets/secrets_file.h"
+#include "rules/limit.h"
 #include "rules/rule.h"
 #include "rules/source_text.h"
 
@@ -30,14 +34,17 @@ static void describe_rules(const char *what, const json_t *rules, struct buffer 
     size_t count = json_array_size(rules);
 
     for (size_t i = 0; i < count && i < LINES_MAX; i++) {
-        const char *expires =
-            json_string_value(json_object_get(json_array_get(rules, i), "expires"));
+        char time[TIME_TEXT_SIZE];
         struct rule rule;
         if (!rule_parse(json_array_get(rules, i), &rule, NULL, NULL))
             continue;
-        buffer_printf(out, "%s %s: ", what, rule.id);
+        int64_t until_ms = rule.shadowed_until_ms ? rule.shadowed_until_ms : rule.expires_ms;
+        buffer_printf(out, "%s %s: ", rule.shadowed_until_ms ? "shadowed" : what, rule.id);
         rule_describe(&rule, out);
-        buffer_printf(out, "%s%s\n", expires ? " until " : "", expires ? expires : "");
+        if (until_ms)
+            buffer_printf(out, rule.shadowed_until_ms ? ", which returns at %s" : " until %s",
+                          time_format(until_ms, time));
+        buffer_append_byte(out, '\n');
         rule_clear(&rule);
     }
     if (count > LINES_MAX)
@@ -74,7 +81,7 @@ static void summarise(const struct effect *effect, struct buffer *summary)
     buffer_free(&lines);
 }
 
-static json_t *with_ids(const json_t *rules)
+static json_t *with_ids(const json_t *rules, bool shadowed)
 {
     json_t *list = must(json_array());
 
@@ -84,7 +91,9 @@ static json_t *with_ids(const json_t *rules)
             continue;
         json_t *json = must(json_pack("{ss}", "id", rule.id));
         json_object_update_new(json, rule_to_json(&rule));
-        json_array_append_new(list, json);
+        if (shadowed == (rule.shadowed_until_ms != 0))
+            json_array_append(list, json);
+        json_decref(json);
         rule_clear(&rule);
     }
     return list;
@@ -96,10 +105,11 @@ static void report(const struct invocation *invocation, const struct edit *edit,
     struct buffer lines = {0}, printable = {0};
 
     if (invocation->json) {
-        print_json(json_pack("{ss sb ss* so so sO*}", "sandbox", edit->sandbox, "changed",
+        print_json(json_pack("{ss sb ss* so so so sO*}", "sandbox", edit->sandbox, "changed",
                              edit->changed, "default", effect->fallback, "added",
-                             with_ids(effect->added), "removed", with_ids(effect->removed),
-                             "stricter", effect->stricter));
+                             with_ids(effect->added, false), "removed",
+                             with_ids(effect->removed, false), "shadowed",
+                             with_ids(effect->removed, true), "stricter", effect->stricter));
         return;
     }
     describe(effect, edit->changed ? "added" : "kept", &lines);
@@ -142,16 +152,15 @@ static bool check_secrets(const struct edit *edit, const struct ruleset *rules, 
     return ok;
 }
 
-static int advise(const struct edit *edit, const json_t *added)
+static int advise(struct edit *edit, const json_t *added)
 {
     struct diag diag;
 
     if (!json_array_size(added))
         return EXIT_DONE;
-    struct ruleset *rules = policy_file_ruleset(edit->state, edit->sandbox, edit->policy, &diag);
+    const struct ruleset *rules = edit_compile(edit, &diag);
     bool ok = rules && (!adds_tunnel(added) || check_secrets(edit, rules, &diag)) &&
               advice_give(rules, added, &diag);
-    policy_file_ruleset_free(rules);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
 }
 
@@ -175,7 +184,7 @@ static int finish(const struct invocation *invocation, struct edit *edit,
     return status;
 }
 
-/* `status` is that of reading the plan, which this frees. */
+/* `status` is that of reading the request, which this frees. */
 static int carry_out(const struct invocation *invocation, struct edit_request *request, int status)
 {
     struct edit edit = {.lock = -1};
@@ -185,8 +194,11 @@ static int carry_out(const struct invocation *invocation, struct edit_request *r
 
     if (status == EXIT_DONE && !edit_begin(&edit, &invocation->state, invocation->sandbox, &diag))
         status = fail(EXIT_REFUSED, "%s", diag.text);
-    if (status == EXIT_DONE)
-        status = edit_request_apply(request, edit.policy, removed);
+    if (status == EXIT_DONE &&
+        (status = edit_request_apply(request, edit.policy, removed, &diag)) != EXIT_DONE) {
+        status = edit_blame_original(&edit, &diag) ? EXIT_REFUSED : status;
+        fail(status, "%s", diag.text);
+    }
     if (request->fallback)
         effect.fallback = json_string_value(json_object_get(edit.policy, "default"));
     if (status == EXIT_DONE)
@@ -259,6 +271,8 @@ int run_preset_remove(struct invocation *invocation)
         ok = policy_json_remove_preset(edit.policy, *name, removed) ||
              diag_quote(&diag, slice_of(*name),
                         "is not a preset that this sandbox has; see `egressctl preset list`");
+    if (!(ok = ok && policy_json_add(edit.policy, NULL, NULL, &diag)))
+        edit_blame_original(&edit, &diag);
     int status = ok ? finish(invocation, &edit, &(struct effect){.removed = removed})
                     : fail(EXIT_REFUSED, "%s", diag.text);
     edit_end(&edit);
@@ -275,13 +289,17 @@ static json_t *read_import(const char *path, json_t **stricter, struct diag *dia
 
     if (!file_read_input(path, POLICY_MAX_BYTES, &bytes, diag))
         goto done;
-    if (source_decode(buffer_slice(&bytes), &decoded, &text, diag))
+    if (text_decode(buffer_slice(&bytes), &decoded, &text, diag))
         json = source_parse_json(text, diag);
     if (json && docker_recognise(json)) {
         *stricter = must(json_array());
         policy = docker_translate(text, json, *stricter, diag);
     } else if (json) {
         policy = policy_file_parse(text, diag);
+    }
+    if (!limits_check_units(json_object_get(policy, "limits"), diag)) {
+        json_decref(policy);
+        policy = NULL;
     }
     if (!policy)
         diag_prefix(diag, "%s", file_input_name(path));
@@ -292,14 +310,37 @@ done:
     return policy;
 }
 
-static void warn_of_lost_settings(const struct edit *edit)
+/* Without a default the parent's applies, or else `deny`, which is safe unless it is looser. */
+static bool default_would_loosen(const struct edit *edit, const json_t *old)
 {
-    static const char *const keys[] = {"limits", "scan"};
-    json_t *old = edit->existed ? policy_file_parse(buffer_slice(&edit->original), NULL) : NULL;
+    struct sandbox_spec spec;
+    enum fallback own;
 
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (json_object_get(old, keys[i]) && !json_object_get(edit->policy, keys[i]))
-            warning("the old policy had \"%s\", and the new one has none", keys[i]);
+    if (!fallback_parse(slice_of(json_string_value(old)), &own, NULL) ||
+        !sandbox_load(edit->state, edit->sandbox, &spec, NULL) || !*spec.extends)
+        return false;
+    struct ruleset *above = policy_file_ruleset(edit->state, spec.extends, NULL, NULL);
+    bool loosens = !above || fallback_openness(ruleset_fallback(above)) > fallback_openness(own);
+    policy_file_ruleset_free(above);
+    return loosens;
+}
+
+static void keep_unmentioned(struct edit *edit)
+{
+    static const char *const keys[] = {"limits", "scan", "deny_at", "default"};
+    json_t *old = json_file_parse(buffer_slice(&edit->original.bytes), NULL);
+
+    if (edit->original.exists && !old)
+        warning("the old policy is damaged, so its limits and its scan cannot be kept");
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_t *value = json_object_get(old, keys[i]);
+
+        if (!value || json_object_get(edit->policy, keys[i]) ||
+            (strcmp(keys[i], "default") == 0 && !default_would_loosen(edit, value)))
+            continue;
+        json_object_set(edit->policy, keys[i], value);
+        notice("the file has no \"%s\", so that stays as it was", keys[i]);
+    }
     json_decref(old);
 }
 
@@ -313,12 +354,12 @@ int run_import(struct invocation *invocation)
 
     effect.added = json_object_get(policy, "rules");
     effect.fallback = json_string_value(json_object_get(policy, "default"));
-    if (policy && edit_begin_with(&edit, &invocation->state, invocation->sandbox, policy, &diag))
+    if (policy && edit_begin_with(&edit, &invocation->state, invocation->sandbox, policy, &diag)) {
+        keep_unmentioned(&edit);
         status = finish(invocation, &edit, &effect);
-    else
+    } else {
         status = fail(policy ? EXIT_REFUSED : EXIT_USAGE, "%s", diag.text);
-    if (status == EXIT_DONE)
-        warn_of_lost_settings(&edit);
+    }
     edit_end(&edit);
     json_decref(effect.stricter);
     return status;

@@ -253,19 +253,16 @@ static bool set_fallback(const char *text, json_t *policy, struct diag *diag)
            json_object_set_new(policy, "default", json_string(fallback_name(fallback))) == 0;
 }
 
-int edit_request_apply(const struct edit_request *request, json_t *policy, json_t *removed)
+int edit_request_apply(const struct edit_request *request, json_t *policy, json_t *removed,
+                       struct diag *diag)
 {
-    struct diag diag;
-
-    if (request->fallback && !set_fallback(request->fallback, policy, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+    if (request->fallback && !set_fallback(request->fallback, policy, diag))
+        return EXIT_USAGE;
     for (size_t i = 0; i < json_array_size(request->removals); i++)
         if (!policy_json_remove(policy, json_string_value(json_array_get(request->removals, i)),
-                                removed, &diag))
-            return fail(errno == ENOENT ? EXIT_REFUSED : EXIT_USAGE, "%s", diag.text);
-    if (!policy_json_add(policy, request->rules, removed, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
-    return EXIT_DONE;
+                                removed, diag))
+            return errno == ENOENT ? EXIT_REFUSED : EXIT_USAGE;
+    return policy_json_add(policy, request->rules, removed, diag) ? EXIT_DONE : EXIT_USAGE;
 }
 
 void edit_request_free(struct edit_request *request)

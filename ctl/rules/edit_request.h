@@ -23,7 +23,9 @@ int edit_request_read_flags(struct edit_request *request, const struct invocatio
 int edit_request_read_operands(struct edit_request *request, const struct invocation *invocation,
                                const char *verb);
 
-/* Appends the rules that lose their effect to `removed`, which may be NULL. */
-int edit_request_apply(const struct edit_request *request, json_t *policy, json_t *removed);
+/* Appends the rules that lose their effect to `removed`, which may be NULL. It returns an exit
+ * status, but prints nothing. */
+int edit_request_apply(const struct edit_request *request, json_t *policy, json_t *removed,
+                       struct diag *diag);
 
 void edit_request_free(struct edit_request *request);

@@ -54,10 +54,12 @@ static int advise(const struct state *state, const char *parent, const json_t *p
 int rule_flags_apply(const struct invocation *invocation, const char *parent, json_t *policy)
 {
     struct edit_request request;
+    struct diag diag;
     int status = edit_request_read_flags(&request, invocation);
 
-    if (status == EXIT_DONE)
-        status = edit_request_apply(&request, policy, NULL);
+    if (status == EXIT_DONE &&
+        (status = edit_request_apply(&request, policy, NULL, &diag)) != EXIT_DONE)
+        fail(status, "%s", diag.text);
     if (status == EXIT_DONE && json_array_size(request.rules))
         status = advise(&invocation->state, parent, policy, request.rules);
     edit_request_free(&request);

@@ -6,34 +6,27 @@
 #include <unistd.h>
 
 #include "common/store/file.h"
+#include "common/store/json_file.h"
 #include "common/store/sandbox.h"
 #include "ctl/daemon/client.h"
 #include "ctl/daemon/state_change.h"
+#include "ctl/rules/policy_compare.h"
 #include "ctl/rules/policy_json.h"
 #include "rules/source_text.h"
 
-/* The bytes of the file that holds a sandbox's policy. */
-struct policy_file {
-    char *path;
-    struct buffer bytes;
-    bool exists;
-};
-
-static bool read_own_file(const struct state *state, const char *sandbox, struct buffer *bytes,
-                          bool *exists, struct diag *diag)
+static bool load_own(struct policy_file *file, const struct state *state, const char *sandbox,
+                     struct diag *diag)
 {
     char path[SANDBOX_PATH_SIZE];
+    json_t *unsaved = change_unsaved(state, sandbox);
 
     sandbox_path(sandbox, SANDBOX_POLICY_FILE, path);
-    *exists = state_read(state, path, POLICY_MAX_BYTES, bytes, diag);
-    return *exists || errno == ENOENT;
-}
-
-static char *own_path(const struct state *state, const char *sandbox)
-{
-    char path[SANDBOX_PATH_SIZE];
-
-    return xasprintf("%s/%s", state->path, sandbox_path(sandbox, SANDBOX_POLICY_FILE, path));
+    *file = (struct policy_file){.path = xasprintf("%s/%s", state->path, path)};
+    buffer_append(&file->bytes, slice_of(json_string_value(json_object_get(unsaved, "policy"))));
+    json_decref(unsaved);
+    file->unsaved = buffer_length(&file->bytes) > 0;
+    file->exists = file->unsaved || state_read(state, path, POLICY_MAX_BYTES, &file->bytes, diag);
+    return file->exists || errno == ENOENT;
 }
 
 /* The daemon's --policy-file takes the place of the sandbox's own. */
@@ -43,8 +36,7 @@ static bool file_load(struct policy_file *file, const struct state *state, const
     *file = (struct policy_file){.path = daemon_policy_file(state, sandbox), .exists = true};
     if (file->path)
         return file_read(AT_FDCWD, file->path, POLICY_MAX_BYTES, &file->bytes, diag);
-    file->path = own_path(state, sandbox);
-    return read_own_file(state, sandbox, &file->bytes, &file->exists, diag);
+    return load_own(file, state, sandbox, diag);
 }
 
 static void file_unload(struct policy_file *file)
@@ -57,8 +49,7 @@ json_t *policy_file_parse(struct slice bytes, struct diag *diag)
 {
     struct buffer decoded = {0};
     struct slice text;
-    json_t *json =
-        source_decode(bytes, &decoded, &text, diag) ? source_parse_json(text, diag) : NULL;
+    json_t *json = text_decode(bytes, &decoded, &text, diag) ? source_parse_json(text, diag) : NULL;
     struct policy *checked = json ? policy_from_json(json, diag) : NULL;
 
     if (json && !checked) {
@@ -88,17 +79,23 @@ json_t *policy_file_read(const struct state *state, const char *sandbox, struct 
     return json;
 }
 
+static struct policy *file_compile(const struct policy_file *file, struct diag *diag)
+{
+    struct policy *policy =
+        file->exists ? policy_compile(buffer_slice(&file->bytes), diag) : policy_empty();
+
+    if (!policy)
+        diag_prefix(diag, "%s", file->path);
+    return policy;
+}
+
 static struct policy *read_compiled(const struct state *state, const char *sandbox,
                                     struct diag *diag)
 {
     struct policy_file file;
-    struct policy *policy = NULL;
+    struct policy *policy =
+        file_load(&file, state, sandbox, diag) ? file_compile(&file, diag) : NULL;
 
-    if (file_load(&file, state, sandbox, diag)) {
-        policy = file.exists ? policy_compile(buffer_slice(&file.bytes), diag) : policy_empty();
-        if (!policy)
-            diag_prefix(diag, "%s", file.path);
-    }
     file_unload(&file);
     return policy;
 }
@@ -173,10 +170,23 @@ static bool check_editable(const struct state *state, const char *sandbox, struc
 bool edit_begin_with(struct edit *edit, const struct state *state, const char *sandbox,
                      json_t *policy, struct diag *diag)
 {
-    *edit = (struct edit){
-        .policy = policy, .state = state, .sandbox = sandbox, .lock = change_begin(state, diag)};
+    *edit = (struct edit){.policy = policy,
+                          .state = state,
+                          .sandbox = sandbox,
+                          .lock = change_begin_in(state, sandbox, CHANGE_POLICY, diag)};
     return edit->lock >= 0 && check_editable(state, sandbox, diag) &&
-           read_own_file(state, sandbox, &edit->original, &edit->existed, diag);
+           load_own(&edit->original, state, sandbox, diag);
+}
+
+bool edit_blame_original(const struct edit *edit, struct diag *diag)
+{
+    if (!edit->from_original)
+        return false;
+
+    struct policy *original = file_compile(&edit->original, diag);
+
+    policy_free(original);
+    return original == NULL;
 }
 
 bool edit_begin(struct edit *edit, const struct state *state, const char *sandbox,
@@ -184,23 +194,47 @@ bool edit_begin(struct edit *edit, const struct state *state, const char *sandbo
 {
     if (!edit_begin_with(edit, state, sandbox, NULL, diag))
         return false;
-    edit->policy =
-        edit->existed ? policy_file_parse(buffer_slice(&edit->original), diag) : policy_json_new();
-    if (edit->policy)
+    edit->from_original = true;
+    edit->policy = edit->original.exists
+                       ? json_file_parse(buffer_slice(&edit->original.bytes), diag)
+                       : policy_json_new();
+    if (edit->policy && !json_object_get(edit->policy, "rules"))
+        json_object_set_new(edit->policy, "rules", json_array());
+    if (json_is_array(json_object_get(edit->policy, "rules")))
         return true;
-
-    char *path = own_path(state, sandbox);
-    diag_prefix(diag, "%s", path);
-    free(path);
+    edit_blame_original(edit, diag);
     return false;
+}
+
+const struct ruleset *edit_compile(struct edit *edit, struct diag *diag)
+{
+    struct sandbox_spec spec;
+
+    if (edit->compiled)
+        return edit->compiled;
+
+    struct policy *own = policy_from_json(edit->policy, diag);
+
+    if (!own) {
+        if (!edit_blame_original(edit, diag))
+            diag_prefix(diag, "nothing was changed");
+        return NULL;
+    }
+    /* A fault further up must not keep a block out; the daemon names it. */
+    bool extends = sandbox_load(edit->state, edit->sandbox, &spec, NULL) && *spec.extends;
+    struct ruleset *above =
+        extends ? policy_file_ruleset(edit->state, spec.extends, NULL, NULL) : NULL;
+
+    return edit->compiled = extend(above, edit->sandbox, own);
 }
 
 static void roll_back(const struct edit *edit, const char *path, struct diag *diag)
 {
     struct diag cause = *diag, failure;
-    bool restored = edit->existed ? state_write(edit->state, path, buffer_slice(&edit->original),
-                                                STATE_DURABLE, &failure)
-                                  : state_remove(edit->state, path, &failure);
+    bool restored = edit->original.exists
+                        ? state_write(edit->state, path, buffer_slice(&edit->original.bytes),
+                                      STATE_DURABLE, &failure)
+                        : state_remove(edit->state, path, &failure);
 
     if (!restored) {
         diag_set(diag, "%s; the old policy could not be put back: %s", cause.text, failure.text);
@@ -211,17 +245,32 @@ static void roll_back(const struct edit *edit, const char *path, struct diag *di
     diag_set(diag, "%s; the old policy has been put back", cause.text);
 }
 
+/* `diag` says why `text` could not be stored. */
+static void enforce_if_tighter(const struct edit *edit, struct slice text, const char *summary,
+                               struct diag *diag)
+{
+    struct policy *before = file_compile(&edit->original, NULL);
+
+    if (before && policy_only_tightens(before, edit->compiled->policy) &&
+        change_enforce(edit->state, edit->sandbox, text, summary))
+        change_explain_unsaved(diag);
+    policy_free(before);
+}
+
 static bool save(struct edit *edit, struct slice text, const char *summary, struct diag *diag)
 {
     char path[SANDBOX_PATH_SIZE];
-    struct policy *checked = policy_compile(text, diag);
 
-    if (!checked)
+    if (text.length > POLICY_MAX_BYTES)
+        return diag_set(diag, "nothing was changed: a policy may be at most %d MiB",
+                        POLICY_MAX_BYTES >> 20);
+    if (!json_file_check_size(text, diag))
         return diag_prefix(diag, "nothing was changed");
-    policy_free(checked);
     sandbox_path(edit->sandbox, SANDBOX_POLICY_FILE, path);
-    if (!state_write(edit->state, path, text, STATE_DURABLE, diag))
+    if (!state_write(edit->state, path, text, STATE_DURABLE, diag)) {
+        enforce_if_tighter(edit, text, summary, diag);
         return false;
+    }
     if (change_publish(edit->state, edit->sandbox, summary, diag))
         return true;
     roll_back(edit, path, diag);
@@ -234,8 +283,11 @@ bool edit_commit(struct edit *edit, const char *summary, struct diag *diag)
     struct diag unwanted;
     bool ok;
 
+    if (!edit_compile(edit, diag))
+        return false;
     policy_json_format(edit->policy, &text);
-    edit->changed = !slice_equals(buffer_slice(&text), buffer_slice(&edit->original));
+    edit->changed = edit->original.unsaved ||
+                    !slice_equals(buffer_slice(&text), buffer_slice(&edit->original.bytes));
     if (edit->changed) {
         ok = save(edit, buffer_slice(&text), summary, diag ? diag : &unwanted);
     } else {
@@ -252,6 +304,7 @@ void edit_end(struct edit *edit)
 {
     file_close(edit->lock);
     json_decref(edit->policy);
-    buffer_free(&edit->original);
+    policy_file_ruleset_free(edit->compiled);
+    file_unload(&edit->original);
     *edit = (struct edit){.lock = -1};
 }

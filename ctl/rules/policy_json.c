@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/table.h"
 #include "common/units.h"
 #include "rules/rule.h"
 
@@ -18,34 +17,10 @@ static const char *text_at(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
-/* Where the rule with some identity stands in the list. */
-struct place {
-    size_t index;
-    char identity[];
-};
-
-struct merger {
-    json_t *rules;
-    struct table places;
-    struct buffer identity; /* of the rule in hand */
-};
-
-static struct place *find_place(struct merger *merger, const struct rule *rule)
+/* Times in their canonical spelling compare as text, and this comes after all of them. */
+static const char *end_of(const json_t *rule)
 {
-    buffer_clear(&merger->identity);
-    rule_identity(rule, &merger->identity);
-    return table_get(&merger->places, buffer_slice(&merger->identity));
-}
-
-static void append_rule(struct merger *merger, json_t *json)
-{
-    struct slice identity = buffer_slice(&merger->identity);
-    struct place *place = xmalloc(sizeof(*place) + identity.length);
-
-    place->index = json_array_size(merger->rules);
-    memcpy(place->identity, identity.data, identity.length);
-    table_put(&merger->places, (struct slice){place->identity, identity.length}, place);
-    json_array_append(merger->rules, json);
+    return text_at(rule, "expires") ? text_at(rule, "expires") : "never";
 }
 
 static json_t *without_remarks(json_t *rule)
@@ -54,6 +29,7 @@ static json_t *without_remarks(json_t *rule)
 
     json_object_del(bare, "note");
     json_object_del(bare, "source");
+    json_object_del(bare, "shadowed_until");
     return bare;
 }
 
@@ -91,79 +67,119 @@ static void inherit_remarks(json_t *rule, const json_t *old)
         json_object_set_new(rule, "source", json_sprintf("%s %s", old_source, source));
 }
 
-static void merge_rule(struct merger *merger, const struct rule *rule, json_t *replaced)
+/* The list of the rules that have this one's identity. `groups` keeps the order of the file. */
+static json_t *group_of(json_t *groups, const struct rule *rule)
 {
-    const struct place *place = find_place(merger, rule);
-    json_t *json = rule_to_json(rule);
+    struct buffer identity = {0};
 
-    if (place) {
-        json_t *old = json_array_get(merger->rules, place->index);
-        if (same_effect(old, json))
-            inherit_remarks(json, old);
+    rule_identity(rule, &identity);
+    struct slice key = buffer_slice(&identity);
+    json_t *group = json_object_getn(groups, key.data, key.length);
+    if (!group)
+        json_object_setn_new_nocheck(groups, key.data, key.length, group = must(json_array()));
+    buffer_free(&identity);
+    return group;
+}
+
+static bool same_member(const json_t *a, const json_t *b, const char *key)
+{
+    const json_t *first = json_object_get(a, key), *second = json_object_get(b, key);
+
+    return first == second || json_equal(first, second);
+}
+
+/* To give the same permission again with --for is to end it then. A lasting restriction returns. */
+static bool shadows(const json_t *rule, const json_t *old)
+{
+    const char *action = text_at(old, "action");
+    bool restricts = strcmp(action, "block") == 0 || strcmp(action, "ask") == 0;
+    bool sets_time = same_member(rule, old, "action") && same_member(rule, old, "private") &&
+                     (!restricts || text_at(old, "expires"));
+
+    return strcmp(end_of(rule), end_of(old)) < 0 && !sets_time;
+}
+
+/* Takes the reference to `rule`. */
+static void merge_rule(json_t *group, json_t *rule, json_t *replaced)
+{
+    for (size_t i = json_array_size(group); i-- > 0;) {
+        json_t *old = json_array_get(group, i);
+        const char *until = text_at(old, "shadowed_until");
+        bool stays = shadows(rule, old);
+
+        if (stays && (!until || strcmp(until, end_of(rule)) < 0))
+            json_object_set(old, "shadowed_until", json_object_get(rule, "expires"));
+        if (same_effect(old, rule))
+            inherit_remarks(rule, old);
         else
             json_array_append(replaced, old);
-        json_array_set(merger->rules, place->index, json);
-    } else {
-        append_rule(merger, json);
+        if (stays)
+            continue;
+        json_object_del(old, "shadowed_until");
+        json_array_remove(group, i);
     }
-    json_decref(json);
+    json_array_append_new(group, rule);
 }
 
-/* Expired rules go. A file edited by hand may hold one identity twice, and then both stay in
- * force until a new rule replaces them. */
-static bool keep_rule(struct merger *merger, json_t *old, const struct table *incoming,
-                      json_t *replaced, struct diag *diag)
+/* A rule is shadowed only as long as another is there to do it. */
+static void settle_shadow(const json_t *group, json_t *rule)
 {
-    struct rule rule;
+    const char *until = text_at(rule, "shadowed_until");
+    json_t *last = NULL, *other;
+    size_t i;
 
-    if (!rule_parse(old, &rule, NULL, diag))
-        return false;
-    if (rule_in_force(&rule, clock_wall_ms())) {
-        json_t *json = rule_to_json(&rule);
-        if (!find_place(merger, &rule))
-            append_rule(merger, json);
-        else
-            json_array_append(table_get(incoming, buffer_slice(&merger->identity)) ? replaced
-                                                                                   : merger->rules,
-                              json);
-        json_decref(json);
+    if (!until)
+        return;
+    json_array_foreach (group, i, other)
+        if (other != rule && strcmp(end_of(other), until) <= 0 &&
+            (!last || strcmp(end_of(other), end_of(last)) > 0))
+            last = other;
+    if (last)
+        json_object_set(rule, "shadowed_until", json_object_get(last, "expires"));
+    else
+        json_object_del(rule, "shadowed_until");
+}
+
+static json_t *join_groups(json_t *groups)
+{
+    json_t *rules = must(json_array()), *rule;
+    size_t i;
+
+    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at)) {
+        json_array_foreach (json_object_iter_value(at), i, rule) {
+            settle_shadow(json_object_iter_value(at), rule);
+            json_array_append(rules, rule);
+        }
     }
-    rule_clear(&rule);
-    return true;
+    return rules;
 }
 
-static void merger_free(struct merger *merger)
-{
-    json_decref(merger->rules);
-    table_free(&merger->places, free);
-    buffer_free(&merger->identity);
-}
-
+/* A file edited by hand may hold one identity twice, and then both stay in force until a new rule
+ * replaces them. */
 bool policy_json_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag)
 {
-    const json_t *old = json_object_get(policy, "rules");
-    struct merger merger = {.rules = must(json_array())}, incoming = {0};
-    size_t count = json_array_size(rules);
-    struct rule *parsed = xcalloc(count, sizeof(*parsed));
+    json_t *groups = must(json_object()), *json;
+    int64_t now_ms = clock_wall_ms();
+    struct rule rule;
     bool ok = true;
+    size_t i;
 
-    for (size_t i = 0; ok && i < count; i++) {
-        ok = rule_parse(json_array_get(rules, i), &parsed[i], NULL, diag);
-        if (ok && !find_place(&incoming, &parsed[i]))
-            append_rule(&incoming, NULL);
+    json_array_foreach (json_object_get(policy, "rules"), i, json) {
+        if (!(ok = rule_parse(json, &rule, NULL, diag)))
+            break;
+        if (!rule_has_expired(&rule, now_ms))
+            json_array_append_new(group_of(groups, &rule), rule_to_json(&rule));
+        rule_clear(&rule);
     }
-    for (size_t i = 0; ok && i < json_array_size(old); i++)
-        ok = keep_rule(&merger, json_array_get(old, i), &incoming.places, replaced, diag);
-    for (size_t i = 0; i < count; i++) {
-        if (ok)
-            merge_rule(&merger, &parsed[i], replaced);
-        rule_clear(&parsed[i]);
+    json_array_foreach (rules, i, json) {
+        if (!(ok = ok && rule_parse(json, &rule, NULL, diag)))
+            break;
+        merge_rule(group_of(groups, &rule), rule_to_json(&rule), replaced);
+        rule_clear(&rule);
     }
     if (ok)
-        json_object_set(policy, "rules", merger.rules);
-    merger_free(&merger);
-    merger_free(&incoming);
-    free(parsed);
+        json_object_set_new(policy, "rules", join_groups(groups));
+    json_decref(groups);
     return ok;
 }
 
@@ -187,6 +203,8 @@ static size_t remove_matching(json_t *policy, const char *id, const struct patte
                             : valid && slice_equals_nocase(slice_of(id), slice_of(rule.id));
         if (similar && !goes && !buffer_length(near))
             buffer_printf(near, "; there is one for %s", rule.pattern->text);
+        if (goes)
+            json_object_del(json, "shadowed_until");
         json_array_append(goes ? removed : kept, json);
         count += goes;
         rule_clear(&rule);
@@ -253,33 +271,32 @@ bool policy_json_remove_preset(json_t *policy, const char *name, json_t *removed
 
     json_array_foreach (json_object_get(policy, "rules"), i, rule) {
         bool brought = source_has_preset(text_at(rule, "source"), name);
-        json_array_append(brought && !drop_source(rule, name) ? removed : kept, rule);
+        bool goes = brought && !drop_source(rule, name);
+        if (goes)
+            json_object_del(rule, "shadowed_until");
+        json_array_append(goes ? removed : kept, rule);
         found |= brought;
     }
     json_object_set_new(policy, "rules", kept);
     return found;
 }
 
-bool policy_json_grant(json_t *policy, const struct host *host, uint16_t port,
-                       const struct request_facts *request, int64_t expires_ms, const char *note,
-                       struct diag *diag)
+json_t *policy_json_grant(const struct host *host, uint16_t port,
+                          const struct request_facts *request, int64_t expires_ms,
+                          struct diag *diag)
 {
     char authority[AUTHORITY_TEXT_SIZE], time[TIME_TEXT_SIZE];
     struct slice path = request->path.length ? request->path : SLICE("/");
+    json_t *rule =
+        json_pack("{ss ss s[s%s*] s[s%] ss* ss}", "action", "grant", "host",
+                  authority_format(host, port, authority), "methods", request->method.data,
+                  request->method.length, request_is_disguised(request) ? "POST" : NULL, "paths",
+                  path.data, path.length, "expires",
+                  expires_ms ? time_format(expires_ms, time) : NULL, "source", "approval");
 
-    if (request->has_method_override)
-        return diag_set(diag, "a request with a method override can only be approved once");
-    json_t *rules = json_pack(
-        "[{ss ss s[s%s*] s[s%] ss* ss* ss}]", "action", "grant", "host",
-        authority_format(host, port, authority), "methods", request->method.data,
-        request->method.length, request_is_disguised(request) ? "POST" : NULL, "paths", path.data,
-        path.length, "expires", expires_ms ? time_format(expires_ms, time) : NULL, "note", note,
-        "source", "approval");
-    if (!rules)
-        return diag_set(diag, "the path is not UTF-8, so the request can only be approved once");
-    bool ok = policy_json_add(policy, rules, NULL, diag);
-    json_decref(rules);
-    return ok;
+    if (!rule)
+        diag_set(diag, "the path is not UTF-8");
+    return rule;
 }
 
 static int append_dump(const char *text, size_t length, void *out)

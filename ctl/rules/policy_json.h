@@ -10,7 +10,9 @@
 json_t *policy_json_new(void);
 
 /* Adds an array of rules as policy.json spells them. Each replaces the one with the same pattern,
- * methods and paths. If `replaced` is an array, it receives those that lost their effect so. */
+ * methods and paths; or shadows it, if it is the first to expire. If `replaced` is an array, it
+ * receives those that lost their effect so, the shadowed ones with "shadowed_until". Rules that
+ * have expired go, and those that nothing shadows any more return. */
 bool policy_json_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag);
 
 /* Removes the rules with this id, or else with this pattern, and appends them to `removed`. On
@@ -23,11 +25,11 @@ bool policy_json_remove_preset(json_t *policy, const char *name, json_t *removed
 /* True if the preset is among those that a rule's "source" lists. */
 bool source_has_preset(const char *source, const char *name);
 
-/* Adds a grant, which lets requests like this one past ask rules. `expires_ms` is on the wall
- * clock, or 0 for never. `note` may be NULL. */
-bool policy_json_grant(json_t *policy, const struct host *host, uint16_t port,
-                       const struct request_facts *request, int64_t expires_ms, const char *note,
-                       struct diag *diag);
+/* The grant that lets requests like this one past ask rules. `expires_ms` is on the wall clock, or
+ * 0 for never. */
+json_t *policy_json_grant(const struct host *host, uint16_t port,
+                          const struct request_facts *request, int64_t expires_ms,
+                          struct diag *diag);
 
 /* Appends the text of policy.json, one rule a line. */
 void policy_json_format(const json_t *policy, struct buffer *out);

@@ -40,7 +40,10 @@ static void rule_row(struct grid *grid, const struct rule *rule, const char *anc
     words_cell(grid, &scope->paths, " ");
     grid_cell(grid, COLOUR_NONE, "%s%s%s", rule->source ? rule->source : "user",
               ancestor ? " in " : "", ancestor ? ancestor : "");
-    if (rule->expires_ms)
+    if (now_ms < rule->shadowed_until_ms)
+        grid_cell(grid, COLOUR_YELLOW, "shadowed; returns in %s",
+                  duration_format((rule->shadowed_until_ms - now_ms + 999) / 1000 * 1000, left));
+    else if (rule->expires_ms)
         grid_cell(grid, COLOUR_YELLOW, "in %s",
                   duration_format((rule->expires_ms - now_ms + 999) / 1000 * 1000, left));
     else
@@ -62,6 +65,7 @@ static void print_rules(const struct ruleset *rules, bool as_json)
                                            "SOURCE", "EXPIRES", "NOTE",    NULL};
     const char *fallback = fallback_name(ruleset_fallback(rules));
     json_t *records = as_json ? must(json_array()) : NULL;
+    json_t *shadowed = as_json ? must(json_array()) : NULL;
     struct grid *grid = NULL;
     int64_t now_ms = clock_wall_ms();
 
@@ -69,10 +73,11 @@ static void print_rules(const struct ruleset *rules, bool as_json)
         size_t count;
         const struct rule *list = policy_rules(level->policy, &count);
         for (size_t i = 0; i < count; i++) {
-            if (!rule_in_force(&list[i], now_ms))
+            if (rule_has_expired(&list[i], now_ms))
                 continue;
             if (as_json) {
-                json_array_append_new(records, rule_record(&list[i], level->sandbox));
+                json_array_append_new(rule_in_force(&list[i], now_ms) ? records : shadowed,
+                                      rule_record(&list[i], level->sandbox));
                 continue;
             }
             grid = grid ? grid : grid_new(headings);
@@ -80,8 +85,8 @@ static void print_rules(const struct ruleset *rules, bool as_json)
         }
     }
     if (as_json) {
-        print_json(json_pack("{ss ss so}", "sandbox", rules->sandbox, "default", fallback, "rules",
-                             records));
+        print_json(json_pack("{ss ss so so}", "sandbox", rules->sandbox, "default", fallback,
+                             "rules", records, "shadowed", shadowed));
     } else if (grid) {
         grid_print(grid, stdout);
         printf("When no rule matches: %s\n", fallback);
@@ -143,6 +148,8 @@ int run_export(struct invocation *invocation)
     }
     if (!spec.extends[0] && !json_object_get(policy, "default"))
         json_object_set_new(policy, "default", json_string("deny"));
+    /* `import` keeps what a file does not mention. */
+    json_object_update_missing_new(policy, json_pack("{ss s{}}", "scan", "off", "limits"));
     policy_json_format(policy, &text);
     fputs(buffer_text(&text), stdout);
     buffer_free(&text);

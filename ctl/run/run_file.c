@@ -315,7 +315,7 @@ bool run_file_parse(struct run_file *file, const char *name, struct slice bytes,
     *file = (struct run_file){.name = xstrdup(name)};
     if (bytes.length > RUN_FILE_MAX_BYTES)
         diag_set(diag, "the file may be at most %d MiB", RUN_FILE_MAX_BYTES >> 20);
-    else if (source_decode(bytes, &storage, &text, diag))
+    else if (text_decode(bytes, &storage, &text, diag))
         file->json = source_parse_json(text, diag);
     file->text = slice_dup(text);
     buffer_free(&storage);

@@ -43,8 +43,9 @@ const struct command sandbox_commands[] = {
         .operands = "NAME",
         .min_operands = 1,
         .max_operands = 1,
-        .summary = "Cut a sandbox's flows, and delete its rules, usage and secrets",
-        .details = "Its records stay in the log. A sandbox that another extends cannot be removed.",
+        .summary = "Cut a sandbox's flows, and set its rules, usage and secrets aside",
+        .details = "They are kept under removed/ in the state directory, until you delete them. "
+                   "Its records stay in the log. A sandbox that another extends cannot be removed.",
         .examples = "egressctl sandbox rm build",
         .run = sandbox_command_remove,
     },

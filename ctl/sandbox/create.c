@@ -2,11 +2,13 @@
 #include "ctl/daemon/free_port.h"
 #include "ctl/sandbox/sandbox.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/text.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/client.h"
 #include "ctl/daemon/state_change.h"
 
 static bool make_token(struct sandbox_spec *spec, struct diag *diag)
@@ -55,8 +57,8 @@ static bool check_parent(const struct state *state, const char *parent, struct d
     return depth > 0;
 }
 
-static bool check_neighbours(const struct state *state, const struct sandbox_spec *spec,
-                             struct diag *diag)
+static bool check_stored_neighbours(const struct state *state, const struct sandbox_spec *spec,
+                                    bool picked, struct diag *diag)
 {
     struct sandbox_list list;
     struct sandbox_spec other;
@@ -64,12 +66,34 @@ static bool check_neighbours(const struct state *state, const struct sandbox_spe
                 (list.count < SANDBOXES_MAX ||
                  diag_set(diag, "there can be at most %d sandboxes; remove one", SANDBOXES_MAX));
 
-    for (size_t i = 0; fits && i < list.count; i++)
+    for (size_t i = 0; fits && !picked && i < list.count; i++)
         if (strcmp(list.names[i], spec->name) != 0 &&
             sandbox_load_in_full(state, list.names[i], &other, NULL))
             fits = sandbox_check_sharing(spec, &other, diag);
     sandbox_list_free(&list);
     return fits;
+}
+
+/* A daemon knows them all, which spares reading a file for each. */
+static bool check_neighbours(const struct state *state, const struct sandbox_spec *spec,
+                             bool picked, struct diag *diag)
+{
+    json_t *reply = daemon_ask(
+        state,
+        json_pack("{ss ss so}", "op", "room", "name", spec->name, "spec", sandbox_to_json(spec)),
+        diag);
+    bool fits = reply || (errno == ENOENT && check_stored_neighbours(state, spec, picked, diag));
+
+    json_decref(reply);
+    return fits;
+}
+
+static bool has_chosen_port(const struct ports *ports)
+{
+    for (size_t i = 0; i < ports->count; i++)
+        if (ports->at[i].port)
+            return true;
+    return false;
 }
 
 static bool pick_ports(const struct state *state, struct ports *ports, struct diag *diag)
@@ -97,12 +121,13 @@ static bool create(const struct invocation *invocation, struct sandbox_spec *spe
                    struct diag *diag)
 {
     const struct state *state = &invocation->state;
+    bool picked = !has_chosen_port(&spec->ports[PORT_PROXY]);
     struct buffer summary = {0};
 
     if ((flag_given(invocation, "token") && !make_token(spec, diag)) ||
         (*spec->extends && !check_parent(state, spec->extends, diag)) ||
-        !check_neighbours(state, spec, diag) ||
         !pick_ports(state, &spec->ports[PORT_PROXY], diag) ||
+        !check_neighbours(state, spec, picked, diag) ||
         !sandbox_create(state, spec, SLICE(""), diag))
         return false;
     summarise(invocation, &summary);
@@ -157,7 +182,7 @@ int sandbox_command_create(struct invocation *invocation)
     if (!read_arguments(invocation, &spec, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
 
-    int lock = change_begin(&invocation->state, &diag);
+    int lock = change_begin_in(&invocation->state, spec.name, CHANGE_EXISTENCE, &diag);
     bool created = lock >= 0 && create(invocation, &spec, &diag);
 
     file_close(lock);

@@ -1,7 +1,4 @@
-#include "common/store/file.h"
 #include "ctl/sandbox/sandbox.h"
-
-#include <unistd.h>
 
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
@@ -39,11 +36,10 @@ int sandbox_command_reload(struct invocation *invocation)
     const struct state *state = &invocation->state;
     const char *name = invocation->sandbox_given ? invocation->sandbox : NULL;
     struct diag diag;
-    int lock = change_begin(state, &diag);
-    bool reloaded = lock >= 0 && check_unless_running(state, name, &diag) &&
-                    change_publish(state, name, "reload", &diag);
+    /* Files are replaced in one step, so reading them takes no lock. */
+    bool reloaded =
+        check_unless_running(state, name, &diag) && change_publish(state, name, "reload", &diag);
 
-    file_close(lock);
     if (!reloaded)
         return fail(EXIT_REFUSED, "%s", diag.text);
     if (invocation->json)

@@ -9,11 +9,6 @@
 #include "ctl/daemon/client.h"
 #include "ctl/daemon/state_change.h"
 
-struct alteration {
-    const char *verb, *done;
-    bool (*apply)(const struct state *state, const char *name, struct diag *diag);
-};
-
 static bool check_childless(const struct state *state, const char *name, struct diag *diag)
 {
     struct sandbox_list list;
@@ -29,7 +24,7 @@ static bool check_childless(const struct state *state, const char *name, struct 
     return childless;
 }
 
-static bool apply_removal(const struct state *state, const char *name, struct diag *diag)
+static bool check_removable(const struct state *state, const char *name, struct diag *diag)
 {
     struct sandbox_spec spec;
     bool loaded = sandbox_load(state, name, &spec, diag);
@@ -42,8 +37,7 @@ static bool apply_removal(const struct state *state, const char *name, struct di
                         "%s ends with its run; to stop its traffic: egressctl sandbox pause %s",
                         name, name);
     /* One whose file is damaged can be removed all the same. */
-    if (!sandbox_exists(state, name) || !check_childless(state, name, diag) ||
-        !sandbox_remove(state, name, STATE_DURABLE, diag))
+    if (!sandbox_exists(state, name) || !check_childless(state, name, diag))
         return false;
     if (loaded && spec.ports[PORT_TRANSPARENT].count)
         warning("a firewall that sends traffic to %s stays closed until: egressctl firewall remove",
@@ -51,22 +45,38 @@ static bool apply_removal(const struct state *state, const char *name, struct di
     return true;
 }
 
-static bool set_paused(const struct state *state, const char *name, bool paused, struct diag *diag)
+static bool remove_sandbox(const struct state *state, const char *name, const char *summary,
+                           char **kept, struct diag *diag)
+{
+    if (!check_removable(state, name, diag))
+        return false;
+
+    char *folder = sandbox_set_aside(state, name, diag);
+
+    if (!folder) {
+        if (change_pause(state, name, true, "sandbox pause, as it could not be removed"))
+            diag_prefix(diag, "the sandbox is paused until the daemon stops, but not removed");
+        return false;
+    }
+    *kept = xasprintf("%s/%s", state->path, folder);
+    free(folder);
+    return change_publish_spec(state, name, summary, diag);
+}
+
+static bool store_paused(const struct state *state, const char *name, bool paused,
+                         struct diag *diag)
 {
     struct sandbox_spec spec;
 
     if (!sandbox_load(state, name, &spec, diag))
         return false;
+    if (spec.paused == paused)
+        return true;
     spec.paused = paused;
     return sandbox_save(state, &spec, diag);
 }
 
-static bool apply_pause(const struct state *state, const char *name, struct diag *diag)
-{
-    return set_paused(state, name, true, diag);
-}
-
-static bool apply_resume(const struct state *state, const char *name, struct diag *diag)
+static void warn_of_paused_ancestors(const struct state *state, const char *name)
 {
     struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
     size_t depth = sandbox_load_chain(state, name, chain, NULL);
@@ -75,10 +85,23 @@ static bool apply_resume(const struct state *state, const char *name, struct dia
         if (chain[i].paused)
             warning("%s is paused, which binds %s too; to lift that: egressctl sandbox resume %s",
                     chain[i].name, name, chain[i].name);
-    return set_paused(state, name, false, diag);
 }
 
-static int alter(struct invocation *invocation, const struct alteration *alteration)
+/* `kept` is where the sandbox's files are now, or NULL. */
+static int report(const struct invocation *invocation, const char *result, const char *kept)
+{
+    const char *name = invocation->operands[0];
+
+    if (invocation->json)
+        print_json(json_pack("{ss ss ss*}", "name", name, "result", result, "kept", kept));
+    else
+        printf("The sandbox %s is %s.\n", name, result);
+    if (kept && !invocation->json)
+        printf("Its rules, usage and secrets are kept in %s until you delete that.\n", kept);
+    return EXIT_DONE;
+}
+
+int sandbox_command_remove(struct invocation *invocation)
 {
     const struct state *state = &invocation->state;
     const char *name = invocation->operands[0];
@@ -87,33 +110,60 @@ static int alter(struct invocation *invocation, const struct alteration *alterat
     if (!sandbox_name_check(name, &diag))
         return fail(EXIT_USAGE, "%s", diag.text);
 
-    char *summary = xasprintf("sandbox %s %s", alteration->verb, name);
-    int lock = change_begin(state, &diag);
-    bool altered = lock >= 0 && alteration->apply(state, name, &diag) &&
-                   change_publish_spec(state, name, summary, &diag);
+    char *summary = xasprintf("sandbox rm %s", name), *kept = NULL;
+    int lock = change_begin_in(state, name, CHANGE_EXISTENCE, &diag);
+    int status = lock >= 0 && remove_sandbox(state, name, summary, &kept, &diag)
+                     ? report(invocation, "removed", kept)
+                     : fail(EXIT_REFUSED, "%s", diag.text);
 
     file_close(lock);
     free(summary);
-    if (!altered)
-        return fail(EXIT_REFUSED, "%s", diag.text);
-    if (invocation->json)
-        print_json(json_pack("{ss ss}", "name", name, "result", alteration->done));
-    else
-        printf("The sandbox %s is %s.\n", name, alteration->done);
-    return EXIT_DONE;
-}
-
-int sandbox_command_remove(struct invocation *invocation)
-{
-    return alter(invocation, &(struct alteration){"rm", "removed", apply_removal});
+    free(kept);
+    return status;
 }
 
 int sandbox_command_pause(struct invocation *invocation)
 {
-    return alter(invocation, &(struct alteration){"pause", "paused", apply_pause});
+    const struct state *state = &invocation->state;
+    const char *name = invocation->operands[0];
+    struct diag diag;
+
+    if (!sandbox_name_check(name, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+
+    /* Traffic stops first, so that neither a lock nor a full disk can hold that up. */
+    char *summary = xasprintf("sandbox pause %s", name);
+    bool stopped = change_pause(state, name, true, summary);
+    int lock = change_begin_in(state, name, CHANGE_SPEC, &diag);
+    bool stored = lock >= 0 && store_paused(state, name, true, &diag);
+    bool done = stored && change_publish_spec(state, name, stopped ? "" : summary, &diag);
+
+    if (stopped && !stored)
+        change_explain_unsaved(&diag);
+    file_close(lock);
+    free(summary);
+    return done ? report(invocation, "paused", NULL) : fail(EXIT_REFUSED, "%s", diag.text);
 }
 
 int sandbox_command_resume(struct invocation *invocation)
 {
-    return alter(invocation, &(struct alteration){"resume", "resumed", apply_resume});
+    const struct state *state = &invocation->state;
+    const char *name = invocation->operands[0];
+    struct diag diag;
+
+    if (!sandbox_name_check(name, &diag))
+        return fail(EXIT_USAGE, "%s", diag.text);
+
+    char *summary = xasprintf("sandbox resume %s", name);
+    int lock = change_begin_in(state, name, CHANGE_SPEC, &diag);
+    bool done = lock >= 0 && store_paused(state, name, false, &diag);
+
+    if (done) {
+        warn_of_paused_ancestors(state, name);
+        change_pause(state, name, false, "");
+        done = change_publish_spec(state, name, summary, &diag);
+    }
+    file_close(lock);
+    free(summary);
+    return done ? report(invocation, "resumed", NULL) : fail(EXIT_REFUSED, "%s", diag.text);
 }

@@ -148,7 +148,8 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     struct ruleset *rules = NULL;
     struct buffer summary = {0};
     const json_t *entry;
-    int lock = change_begin(state, diag), status = EXIT_REFUSED;
+    int lock = change_begin_in(state, invocation->sandbox, CHANGE_POLICY, diag),
+        status = EXIT_REFUSED;
 
     if (lock < 0 || !(stored = secrets_file_load(state, invocation->sandbox, diag)) ||
         !(rules = policy_file_ruleset(state, invocation->sandbox, NULL, diag)))
@@ -192,7 +193,7 @@ int run_secret_set(struct invocation *invocation)
         goto out;
     if (!read_value(invocation, &bytes, &diag))
         status = EXIT_REFUSED;
-    else if (source_decode(buffer_slice(&bytes), &storage, &value, &diag) &&
+    else if (text_decode(buffer_slice(&bytes), &storage, &value, &diag) &&
              check_bare(name, slice_trim(value), &diag))
         status = store_secret(invocation, slice_trim(value), hosts, &diag);
     if (status == EXIT_DONE && slice_trim(value).length < WEAKLY_SHORT)
@@ -253,7 +254,7 @@ int run_secret_rm(struct invocation *invocation)
     const struct state *state = &invocation->state;
     struct buffer summary = {0};
     struct diag diag;
-    int lock = change_begin(state, &diag);
+    int lock = change_begin_in(state, invocation->sandbox, CHANGE_POLICY, &diag);
     struct secrets *stored =
         lock >= 0 ? secrets_file_load(state, invocation->sandbox, &diag) : NULL;
     bool ok = stored != NULL;

@@ -7,7 +7,7 @@
 /* An empty set if there is no file. Its `document` is the file's JSON. */
 struct secrets *secrets_file_load(const struct state *state, const char *sandbox,
                                   struct diag *diag);
-/* Checks, saves and publishes `document`. The caller holds the lock of change_begin(). */
+/* Checks, saves and publishes `document`. The caller holds the sandbox's CHANGE_POLICY lock. */
 bool secrets_file_save(const struct state *state, const char *sandbox, const json_t *document,
                        const char *summary, struct diag *diag);
 

@@ -1,10 +1,8 @@
 #include "proxy/sandbox/budget.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/text.h"
 #include "common/units.h"
 
 enum {
@@ -87,20 +85,6 @@ void meter_release(struct meter *meter)
     *meter = (struct meter){0};
 }
 
-/* A regular expression that gives up counts as a match. */
-static bool scope_covers(const struct limit_scope *scope, const struct host *host,
-                         const struct address *address, uint16_t port)
-{
-    struct host given;
-
-    if (!scope->host || pattern_match(scope->host, host, port) != MATCH_NO)
-        return true;
-    if (!address || !address->family)
-        return false;
-    host_from_address(address, &given);
-    return pattern_match(scope->host, &given, port) != MATCH_NO;
-}
-
 static void claim_counters(struct meter *meter)
 {
     for (size_t i = 0; i < meter->gauge_count; i++) {
@@ -132,7 +116,7 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
         for (size_t i = 0; i < set->count; i++) {
             const struct limit_scope *scope = &set->scopes[i];
 
-            if (!scope_covers(scope, host, address, port))
+            if (!limit_scope_covers(scope, host, address, port))
                 continue;
             meter->lock = &root->runtime->account->lock;
             if (scope->key != 0)
@@ -212,56 +196,16 @@ static struct tightest_limit find_room(const struct meter *meter, enum direction
     return tightest;
 }
 
-/* Twice what would have been needed, rounded up to two digits. */
-static uint64_t roomier_cap(const struct tightest_limit *tightest, uint64_t wanted)
-{
-    uint64_t needed = tightest->used + (wanted > 1 ? wanted : 0), step = 1;
-
-    if (wanted > LIMIT_LARGEST || needed > LIMIT_LARGEST / 4)
-        return LIMIT_NONE;
-    if (tightest->kind == LIMIT_DURATION)
-        return (2 * tightest->used / 60000 + 1) * 60000;
-    while (2 * needed / step >= 100)
-        step *= 10;
-    return needed ? (2 * needed + step - 1) / step * step : 1000;
-}
-
 /* Explains why `wanted` more did not fit. Returns false. */
 static bool refuse(const struct meter *meter, const struct tightest_limit *tightest,
                    uint64_t wanted, struct refusal *refusal)
 {
-    const struct limit_scope *scope = tightest->gauge->scope;
-    const struct sandbox *owner = tightest->gauge->owner;
-    const char *kind = limit_kind_name(tightest->kind);
-    struct buffer what = {0};
-    char *flag = xasprintf("--%s", kind);
-    struct fix fix;
-    char text[LIMIT_TEXT_SIZE];
+    const struct gauge *gauge = tightest->gauge;
 
-    buffer_printf(&what, "the %s limit of %s", kind,
-                  limit_format(tightest->kind, scope->caps[tightest->kind], text));
-    FIX_SET(&fix, owner->name, "limit", flag,
-            limit_format(tightest->kind, roomier_cap(tightest, wanted), text));
-    if (scope->window) {
-        buffer_printf(&what, " per %s", limit_window_name(scope->window));
-        FIX_ADD(&fix, "--per", limit_window_name(scope->window));
-    }
-    if (scope->host) {
-        buffer_printf(&what, " for %s", pattern_text(scope->host));
-        FIX_ADD(&fix, "--host", pattern_text(scope->host));
-    }
-    if (owner != meter->sandbox)
-        buffer_printf(&what, " in the sandbox %s", owner->name);
-    if (tightest->left)
-        buffer_printf(&what, " leaves %" PRIu64 " bytes, and %" PRIu64 " are needed",
-                      tightest->left, wanted);
-    else
-        buffer_printf(&what, " is %s", tightest->kind == LIMIT_CONNECTIONS ? "reached" : "used up");
-    refusal_set(refusal, REASON_BUDGET_EXHAUSTED, "%s", buffer_text(&what));
-    refusal->fix = fix;
-    buffer_free(&what);
-    free(flag);
-    return false;
+    return limit_explain(&(struct shortfall){gauge->scope, tightest->kind, gauge->owner->name,
+                                             gauge->owner != meter->sandbox, tightest->used,
+                                             wanted},
+                         refusal);
 }
 
 bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)

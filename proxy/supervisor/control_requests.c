@@ -39,7 +39,73 @@ static void on_reload(struct control_client *client, struct message *request,
     }
     registry_reload(&supervisor->registry, name,
                     json_is_true(json_object_get(request->json, "spec_only")), completion);
-    proxy_link_order(&supervisor->link, completion, "publish");
+    /* Its files may be as they were, as after `usage --reset`, and its flows be due a new look. */
+    proxy_link_send(
+        &supervisor->link, completion,
+        &(struct proxy_request){.json = json_pack("{ss ss}", "op", "publish", "name", name)});
+}
+
+/* The sandbox that a request is to change, once the request is in the log. */
+static struct sandbox_entry *begin_change(struct control_client *client, const json_t *request,
+                                          struct completion *completion)
+{
+    struct sandbox_entry *entry =
+        registry_find(&client->supervisor->registry, message_text(request, "sandbox"));
+
+    if (!entry)
+        completion_fail(completion, "the daemon serves no such sandbox");
+    else if (*message_text(request, "summary"))
+        log_change(client, entry->spec.name, message_text(request, "summary"));
+    return entry;
+}
+
+/* An end to the pause takes effect with the next reload. */
+static void on_pause(struct control_client *client, struct message *request,
+                     struct completion *completion)
+{
+    struct sandbox_entry *entry = begin_change(client, request->json, completion);
+
+    if (!entry || !(entry->pause_unsaved = json_is_true(json_object_get(request->json, "paused"))))
+        return;
+    entry->spec.paused = true;
+    sandbox_entry_send_spec(entry, completion);
+    proxy_link_order(entry->link, completion, "publish");
+}
+
+static void on_enforce(struct control_client *client, struct message *request,
+                       struct completion *completion)
+{
+    struct sandbox_entry *entry = begin_change(client, request->json, completion);
+
+    if (!entry)
+        return;
+    sandbox_entry_enforce(entry, slice_of(message_text(request->json, "policy")), completion);
+    proxy_link_order(entry->link, completion, "publish");
+}
+
+static void on_unsaved(struct control_client *client, struct message *request,
+                       struct completion *completion)
+{
+    const struct sandbox_entry *entry =
+        registry_find(&client->supervisor->registry, message_text(request->json, "sandbox"));
+    struct slice policy = entry ? sandbox_entry_unsaved_policy(entry) : SLICE("");
+
+    json_object_set_new(completion->result, "paused", json_boolean(entry && entry->pause_unsaved));
+    if (policy.length)
+        json_object_set_new(completion->result, "policy", json_stringn(policy.data, policy.length));
+}
+
+static void on_room(struct control_client *client, struct message *request,
+                    struct completion *completion)
+{
+    const char *name = message_text(request->json, "name");
+    struct sandbox_spec spec;
+    struct diag diag;
+
+    if (!sandbox_name_check(name, &diag) ||
+        !sandbox_from_json(name, json_object_get(request->json, "spec"), &spec, &diag) ||
+        !registry_check_room_for(&client->supervisor->registry, &spec, &diag))
+        completion_fail(completion, diag.text);
 }
 
 static void on_hold(struct control_client *client, struct message *request,
@@ -133,6 +199,10 @@ static const struct {
     {"attach", on_attach},
     {"detach", run_requests_detach},
     {"packets", on_packets},
+    {"pause", on_pause},
+    {"enforce", on_enforce},
+    {"unsaved", on_unsaved},
+    {"room", on_room},
 };
 
 void control_requests_handle(struct control_client *client, struct message *request,

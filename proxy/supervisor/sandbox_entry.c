@@ -8,7 +8,9 @@
 
 #include "common/store/file.h"
 #include "common/store/usage_file.h"
+#include "common/text_decode.h"
 #include "proxy/supervisor/attached_run.h"
+#include "proxy/supervisor/file_stamp.h"
 
 /* A part on its way to the proxy process. */
 struct delivery {
@@ -167,9 +169,54 @@ void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct
     offer(entry, part, bytes, false, completion);
 }
 
+static uint64_t policy_stamp(const struct sandbox_entry *entry)
+{
+    char path[SANDBOX_PATH_SIZE];
+
+    return file_stamp(entry->state->fd, path_of(entry, PART_POLICY, path));
+}
+
+static bool has_unsaved_policy(const struct sandbox_entry *entry)
+{
+    return entry->policy_unsaved && entry->policy_stamp == policy_stamp(entry);
+}
+
+void sandbox_entry_enforce(struct sandbox_entry *entry, struct slice policy,
+                           struct completion *completion)
+{
+    entry->policy_unsaved = true;
+    entry->policy_stamp = policy_stamp(entry);
+    offer(entry, PART_POLICY, policy, false, completion);
+}
+
+struct slice sandbox_entry_unsaved_policy(const struct sandbox_entry *entry)
+{
+    const struct text *good = &entry->good[PART_POLICY];
+
+    return (struct slice){good->data, has_unsaved_policy(entry) ? good->length : 0};
+}
+
+/* The proxy process cannot load what decodes UTF-16. */
+static void offer_file(struct sandbox_entry *entry, enum part part, struct slice bytes, bool absent,
+                       struct completion *completion)
+{
+    struct buffer decoded = {0};
+    struct slice text;
+    struct diag diag;
+
+    if (text_decode(bytes, &decoded, &text, &diag))
+        offer(entry, part, text, absent, completion);
+    else
+        blame(entry, part, diag.text, completion);
+    buffer_free(&decoded);
+}
+
 void sandbox_entry_reread(struct sandbox_entry *entry, enum part part,
                           struct completion *completion)
 {
+    if (part == PART_POLICY && (entry->policy_unsaved = has_unsaved_policy(entry)))
+        return;
+
     char room[SANDBOX_PATH_SIZE];
     const char *path = path_of(entry, part, room);
     bool outside = path == entry->policy_file;
@@ -179,7 +226,7 @@ void sandbox_entry_reread(struct sandbox_entry *entry, enum part part,
                         : state_read(entry->state, path, POLICY_MAX_BYTES, &text, &diag);
 
     if (read || (errno == ENOENT && !outside))
-        offer(entry, part, buffer_slice(&text), !read, completion);
+        offer_file(entry, part, buffer_slice(&text), !read, completion);
     else
         sandbox_entry_fail(entry, part, diag.text, completion);
     buffer_free(&text);

@@ -23,10 +23,11 @@ struct sandbox_entry {
     struct socket_set handed;  /* by a jail, or by a firewall */
     struct attached_run *run;  /* if it is attached */
     char *faults[PARTS];
-    bool loaded;    /* the spec is one that could be put into force */
-    bool attached;  /* it belongs to a control connection, which frees it */
-    bool dropped;   /* it is no longer served, and never will be */
-    bool announced; /* the proxy process has the spec, and all of its descriptors */
+    bool loaded;        /* the spec is one that could be put into force */
+    bool attached;      /* it belongs to a control connection, which frees it */
+    bool dropped;       /* it is no longer served, and never will be */
+    bool pause_unsaved; /* it is paused, whatever its file says */
+    bool announced;     /* the proxy process has the spec, and all of its descriptors */
 
     /* The entry's own. */
     const struct state *state;
@@ -35,6 +36,8 @@ struct sandbox_entry {
     struct text good[TEXT_PARTS]; /* the last that compiled, for a new proxy process */
     unsigned unanswered[PARTS];
     ino_t usage_inode;
+    bool policy_unsaved;   /* the policy in force is newer than its file ... */
+    uint64_t policy_stamp; /* ... as long as that has this stamp */
 };
 
 /* `policy_file` is NULL for the policy in the sandbox's folder. */
@@ -55,6 +58,11 @@ void sandbox_entry_reread(struct sandbox_entry *entry, enum part part,
 /* Sends text that comes from no file. */
 void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct slice bytes,
                              struct completion *completion);
+/* Sends a policy that could not be stored. It stays in force until the file changes. */
+void sandbox_entry_enforce(struct sandbox_entry *entry, struct slice policy,
+                           struct completion *completion);
+/* That policy, or nothing. */
+struct slice sandbox_entry_unsaved_policy(const struct sandbox_entry *entry);
 /* Sends all that was in force to a new proxy process. */
 void sandbox_entry_replay(struct sandbox_entry *entry, struct completion *completion);
 /* Closes its sockets, and has the proxy process forget it. */

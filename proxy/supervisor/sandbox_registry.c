@@ -89,20 +89,32 @@ static bool add_configured_ports(const struct config *config, struct sandbox_spe
     return true;
 }
 
-static bool check_sharing(const struct registry *registry, const struct sandbox_entry *entry,
-                          const struct sandbox_spec *spec, const struct socket_set *sockets,
-                          struct diag *diag)
+static bool check_neighbours(const struct registry *registry, const struct sandbox_spec *spec,
+                             struct diag *diag)
+{
+    size_t cursor = 0;
+
+    for (const struct sandbox_entry *other; (other = table_next(&registry->entries, &cursor));)
+        if (strcmp(other->spec.name, spec->name) != 0 &&
+            !sandbox_check_sharing(spec, &other->spec, diag))
+            return false;
+    return true;
+}
+
+bool registry_check_room_for(const struct registry *registry, const struct sandbox_spec *spec,
+                             struct diag *diag)
+{
+    return check_room(registry, diag) && check_neighbours(registry, spec, diag);
+}
+
+static bool check_sharing(const struct registry *registry, const struct sandbox_spec *spec,
+                          const struct socket_set *sockets, struct diag *diag)
 {
     bool shares = false;
-    size_t cursor = 0;
 
     for (size_t i = 0; i < sockets->count; i++)
         shares |= sockets->at[i]->users > 1;
-    for (const struct sandbox_entry *other;
-         shares && (other = table_next(&registry->entries, &cursor));)
-        if (other != entry && !sandbox_check_sharing(spec, &other->spec, diag))
-            return false;
-    return true;
+    return !shares || check_neighbours(registry, spec, diag);
 }
 
 /* Binding a group takes a privilege that the daemon has at most while it starts. Later on,
@@ -138,11 +150,13 @@ static void apply_spec(struct registry *registry, struct sandbox_entry *entry,
     bool fits =
         !sandbox_is_default(spec->name) || add_configured_ports(registry->config, spec, &diag);
 
+    entry->pause_unsaved &= !spec->paused;
+    spec->paused |= entry->pause_unsaved;
     if (fits && entry->announced && !entry->faults[PART_SPEC] && same_spec(spec, &entry->spec))
         return;
     fits = fits &&
            sockets_open(&registry->sockets, spec->ports, BIND_ANY_ADDRESS, &sockets, &diag) &&
-           check_sharing(registry, entry, spec, &sockets, &diag);
+           check_sharing(registry, spec, &sockets, &diag);
     if (fits) {
         follow_packet_group(registry, entry, spec->packet_group);
         sockets_release(&entry->sockets);

@@ -34,6 +34,10 @@ struct sandbox_entry *registry_find(const struct registry *registry, const char 
 bool registry_check_ancestors(const struct registry *registry, const struct sandbox_spec *spec,
                               struct diag *diag);
 
+/* Why there could be no new sandbox like this one. Returns true if there could. */
+bool registry_check_room_for(const struct registry *registry, const struct sandbox_spec *spec,
+                             struct diag *diag);
+
 /* Makes the temporary sandbox of an "attach" request, or returns NULL. */
 struct sandbox_entry *registry_attach(struct registry *registry, struct message *request,
                                       struct completion *completion);

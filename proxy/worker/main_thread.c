@@ -27,6 +27,7 @@ static void publish(struct main_thread *thread)
 {
     int64_t now_ms = clock_wall_ms();
 
+    sandbox_table_follow_clock(thread->table, thread->published_ms, now_ms);
     thread->snapshot = sandbox_table_snapshot(thread->table);
     workers_adopt(thread->workers, thread->snapshot);
     sandbox_table_collect(thread->table);
@@ -49,7 +50,7 @@ static json_t *on_start(struct main_thread *thread, struct message *message)
 
 static json_t *on_publish(struct main_thread *thread, struct message *message)
 {
-    (void)message;
+    sandbox_table_touch(thread->table, message_text(message->json, "name"));
     publish(thread);
     return json_object();
 }

@@ -2,8 +2,10 @@
  * and hands the results to the workers. By "op":
  *
  *   start      The first. The reply gives the layers of confinement, or why it cannot run.
- *   sandbox, drop, policy, secrets, formats, machine    Edit the sandbox table; see
- * proxy/worker/sandbox_table.h. publish    Replies once every worker enforces the sandbox table.
+ *   sandbox, drop, policy, secrets, formats, machine
+ *              Edit the sandbox table; see proxy/worker/sandbox_table.h.
+ *   publish    Replies once every worker enforces the sandbox table. Flows are judged again in the
+ *              sandboxes that changed, in that of any "name", and in their descendants.
  *   resolver   The bytes are resolv.conf and then, from the offset "hosts", the hosts file.
  *   signer     The descriptors lead to a new signer, one for each worker.
  *   query      Answers the control "request"; see proxy/worker/control_queries.h.

@@ -1,5 +1,6 @@
 #include "proxy/worker/sandbox_table.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 #include "proxy/worker/snapshot_builder.h"
 #include "secrets/leak_patterns.h"
 #include "secrets/secrets.h"
+
+enum { LARGE_POLICY_BYTES = 1 << 20 };
 
 /* Something that the sandbox table has let go of, and that the workers may still be reading. */
 struct retired_object {
@@ -28,6 +31,7 @@ struct sandbox_table {
     struct leak_patterns *leak_patterns;
     struct snapshot *snapshot;
     struct retired_object *retirees;
+    uint64_t generation; /* the last that a row was given */
 };
 
 struct sandbox_table *sandbox_table_new(const struct settings *settings)
@@ -79,7 +83,7 @@ static void destroy_socket(void *listening)
     free(listening);
 }
 
-static void destroy_member(void *object)
+static void destroy_row(void *object)
 {
     struct sandbox_row *row = object;
 
@@ -91,6 +95,7 @@ static void destroy_member(void *object)
     secrets_free(row->secrets);
     free(row->sockets);
     free(row->spec);
+    free(row->sandbox);
     free(row);
 }
 
@@ -98,11 +103,42 @@ void sandbox_table_free(struct sandbox_table *table)
 {
     retire(table, table->snapshot, snapshot_free);
     sandbox_table_collect(table);
-    table_free(&table->rows, destroy_member);
+    table_free(&table->rows, destroy_row);
     table_free(&table->sockets, destroy_socket);
     leak_patterns_free(table->leak_patterns);
     free(table->addresses);
     free(table);
+}
+
+static void touch(struct sandbox_table *table, struct sandbox_row *row)
+{
+    row->generation = ++table->generation;
+}
+
+static void touch_all(struct sandbox_table *table)
+{
+    size_t cursor = 0;
+
+    for (struct sandbox_row *row; (row = table_next(&table->rows, &cursor));)
+        touch(table, row);
+}
+
+void sandbox_table_touch(struct sandbox_table *table, const char *name)
+{
+    struct sandbox_row *row = table_get(&table->rows, slice_of(name));
+
+    if (row)
+        touch(table, row);
+}
+
+void sandbox_table_follow_clock(struct sandbox_table *table, int64_t then_ms, int64_t now_ms)
+{
+    size_t cursor = 0;
+
+    for (struct sandbox_row *row; (row = table_next(&table->rows, &cursor));)
+        if (row->policy &&
+            policy_next_expiry(row->policy, then_ms) != policy_next_expiry(row->policy, now_ms))
+            touch(table, row);
 }
 
 static struct slice id_key(const uint64_t *id)
@@ -147,7 +183,7 @@ static struct listen_socket *join_socket(struct sandbox_table *table, const json
     return listening;
 }
 
-static void leave_doors(struct sandbox_table *table, struct sandbox_row *row)
+static void leave_sockets(struct sandbox_table *table, struct sandbox_row *row)
 {
     for (size_t i = 0; i < row->socket_count; i++)
         if (--row->sockets[i]->users == 0)
@@ -158,8 +194,8 @@ static void leave_doors(struct sandbox_table *table, struct sandbox_row *row)
     row->socket_count = 0;
 }
 
-static bool set_doors(struct sandbox_table *table, struct sandbox_row *row, struct message *message,
-                      struct diag *diag)
+static bool set_sockets(struct sandbox_table *table, struct sandbox_row *row,
+                        struct message *message, struct diag *diag)
 {
     const json_t *list = json_object_get(message->json, "listeners");
     struct listen_socket **sockets =
@@ -169,14 +205,14 @@ static bool set_doors(struct sandbox_table *table, struct sandbox_row *row, stru
     for (size_t i = 0; i < json_array_size(list); i++)
         if ((sockets[count] = join_socket(table, json_array_get(list, i), message, diag)))
             count++;
-    leave_doors(table, row);
+    leave_sockets(table, row);
     row->sockets = sockets;
     row->socket_count = count;
     return count == json_array_size(list);
 }
 
-static struct sandbox_row *find_member(const struct sandbox_table *table,
-                                       const struct message *message, struct diag *diag)
+static struct sandbox_row *find_row(const struct sandbox_table *table,
+                                    const struct message *message, struct diag *diag)
 {
     const char *name = message_text(message->json, "name");
     struct sandbox_row *row = table_get(&table->rows, slice_of(name));
@@ -188,17 +224,17 @@ static struct sandbox_row *find_member(const struct sandbox_table *table,
 
 bool sandbox_table_drop(struct sandbox_table *table, struct message *message, struct diag *diag)
 {
-    struct sandbox_row *row = find_member(table, message, diag);
+    struct sandbox_row *row = find_row(table, message, diag);
 
     if (row) {
-        leave_doors(table, row);
-        retire(table, table_remove(&table->rows, slice_of(row->name)), destroy_member);
+        leave_sockets(table, row);
+        retire(table, table_remove(&table->rows, slice_of(row->name)), destroy_row);
     }
     return true;
 }
 
-static struct sandbox_row *add_member(struct sandbox_table *table, struct message *message,
-                                      struct diag *diag)
+static struct sandbox_row *add_row(struct sandbox_table *table, struct message *message,
+                                   struct diag *diag)
 {
     int fd = take_fd(message, json_object_get(message->json, "usage"), diag);
     struct usage_counters *account = fd < 0 ? NULL : usage_counters_open(fd, diag);
@@ -235,16 +271,17 @@ static bool open_synthetic_addresses(const struct sandbox_table *table, struct s
 
 bool sandbox_table_put(struct sandbox_table *table, struct message *message, struct diag *diag)
 {
-    struct sandbox_row *row = find_member(table, message, NULL);
+    struct sandbox_row *row = find_row(table, message, NULL);
     struct sandbox_spec spec;
 
     if (!sandbox_from_json(message_text(message->json, "name"),
                            json_object_get(message->json, "spec"), &spec, diag) ||
-        (!row && !(row = add_member(table, message, diag))))
+        (!row && !(row = add_row(table, message, diag))))
         return false;
+    touch(table, row);
     retire(table, row->spec, free);
     row->spec = memcpy(xmalloc(sizeof(spec)), &spec, sizeof(spec));
-    return set_doors(table, row, message, diag) &&
+    return set_sockets(table, row, message, diag) &&
            open_synthetic_addresses(table, row, message, diag);
 }
 
@@ -256,7 +293,7 @@ static bool is_absent(const struct message *message)
 bool sandbox_table_set_policy(struct sandbox_table *table, struct message *message,
                               struct diag *diag)
 {
-    struct sandbox_row *row = find_member(table, message, diag);
+    struct sandbox_row *row = find_row(table, message, diag);
 
     if (!row)
         return false;
@@ -264,8 +301,12 @@ bool sandbox_table_set_policy(struct sandbox_table *table, struct message *messa
     struct policy *policy =
         is_absent(message) ? policy_empty() : policy_compile(buffer_slice(&message->bytes), diag);
 
+    /* Parsing took many times what the policy keeps, and a refused one keeps nothing. */
+    if (buffer_length(&message->bytes) > LARGE_POLICY_BYTES)
+        malloc_trim(0);
     if (!policy)
         return false;
+    touch(table, row);
     retire(table, row->policy, destroy_policy);
     row->policy = policy;
     return true;
@@ -274,7 +315,7 @@ bool sandbox_table_set_policy(struct sandbox_table *table, struct message *messa
 bool sandbox_table_set_secrets(struct sandbox_table *table, struct message *message,
                                struct diag *diag)
 {
-    struct sandbox_row *row = find_member(table, message, diag);
+    struct sandbox_row *row = find_row(table, message, diag);
 
     if (!row)
         return false;
@@ -283,6 +324,7 @@ bool sandbox_table_set_secrets(struct sandbox_table *table, struct message *mess
 
     if (!is_absent(message) && !(secrets = secrets_compile(buffer_slice(&message->bytes), diag)))
         return false;
+    touch(table, row);
     retire(table, row->secrets, destroy_secrets);
     row->secrets = secrets;
     row->secrets_known = true;
@@ -297,6 +339,7 @@ bool sandbox_table_set_formats(struct sandbox_table *table, struct message *mess
 
     if (!leak_patterns)
         return false;
+    touch_all(table);
     retire(table, table->leak_patterns, destroy_leak_patterns);
     table->leak_patterns = leak_patterns;
     return true;
@@ -315,6 +358,7 @@ static bool add_address(void *target, const char *text, struct diag *diag)
 bool sandbox_table_set_machine(struct sandbox_table *table, struct message *message,
                                struct diag *diag)
 {
+    touch_all(table);
     table->address_count = table->metrics.count = 0;
     return json_file_each(message->json, "addresses", add_address, table, diag) &&
            json_file_each(message->json, "metrics", ports_add_text, &table->metrics, diag);

@@ -33,6 +33,11 @@ bool sandbox_table_set_formats(struct sandbox_table *table, struct message *mess
 bool sandbox_table_set_machine(struct sandbox_table *table, struct message *message,
                                struct diag *diag);
 
+/* Has the next snapshot judge flows again, although the table is as it was: those of one sandbox,
+ * or of each whose rules have expired or returned between two times, in either order. */
+void sandbox_table_touch(struct sandbox_table *table, const char *name);
+void sandbox_table_follow_clock(struct sandbox_table *table, int64_t then_ms, int64_t now_ms);
+
 /* A new snapshot. Once the workers have adopted it, sandbox_table_collect() frees the one before
  * and all that only it held. */
 const struct snapshot *sandbox_table_snapshot(struct sandbox_table *table);

@@ -6,14 +6,15 @@
 
 struct snapshot_storage {
     struct snapshot snapshot;
-    struct sandbox *sandboxes;
+    struct sandbox **replaced; /* those of the snapshot before, which this one has made anew */
+    size_t replaced_count;
     struct listener *listeners;
     struct address *addresses;
     struct endpoint *endpoints;
     const struct leak_patterns *leak_patterns;
 };
 
-static int compare_members(const void *a, const void *b)
+static int compare_rows(const void *a, const void *b)
 {
     uint64_t left = (*(struct sandbox_row *const *)a)->id,
              right = (*(struct sandbox_row *const *)b)->id;
@@ -28,7 +29,7 @@ static int compare_listeners(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static const struct sandbox_row *parent_of(const struct table *rows, const struct sandbox_row *row)
+static struct sandbox_row *parent_of(const struct table *rows, const struct sandbox_row *row)
 {
     return table_get(rows, slice_of(row->spec->extends));
 }
@@ -80,12 +81,11 @@ static void add_listeners(struct snapshot_storage *storage, const struct table *
     snapshot->machine.listener_count = endpoint_count;
 }
 
-static void fill_sandbox(struct snapshot_storage *storage, struct sandbox *sandbox,
+static void fill_sandbox(const struct snapshot_storage *storage, struct sandbox *sandbox,
                          const struct table *rows, struct sandbox_row *row)
 {
-    const struct snapshot *snapshot = &storage->snapshot;
     const struct sandbox_row *extended = parent_of(rows, row);
-    const struct sandbox *parent = extended ? snapshot_sandbox(snapshot, extended->id) : NULL;
+    const struct sandbox *parent = extended ? extended->sandbox : NULL;
 
     *sandbox = (struct sandbox){
         .id = row->id,
@@ -100,11 +100,37 @@ static void fill_sandbox(struct snapshot_storage *storage, struct sandbox *sandb
         .sources = row->spec->sources,
         .source_count = row->spec->source_count,
     };
+}
+
+/* Makes the row's sandbox anew if it is out of date, and those of its ancestors first. */
+static void renew_sandbox(struct snapshot_storage *storage, const struct table *rows,
+                          struct sandbox_row *row)
+{
+    struct sandbox_row *parent = parent_of(rows, row);
+    uint64_t generation = row->generation;
+
+    if (parent)
+        renew_sandbox(storage, rows, parent);
+    if (parent && parent->sandbox_generation > generation)
+        generation = parent->sandbox_generation;
+    if (row->sandbox && row->sandbox_generation == generation)
+        return;
+    storage->replaced[storage->replaced_count++] = row->sandbox;
+    row->sandbox = xmalloc(sizeof(*row->sandbox));
+    row->sandbox_generation = generation;
+    fill_sandbox(storage, row->sandbox, rows, row);
+    row->sandbox->stages = stages_used_by(all_stages, row->sandbox);
+}
+
+static void join_listeners(struct snapshot_storage *storage, const struct sandbox_row *row)
+{
+    const struct snapshot *snapshot = &storage->snapshot;
+
     for (size_t i = 0; i < row->socket_count; i++) {
         ptrdiff_t index = snapshot_listener(snapshot, row->sockets[i]->id) - snapshot->listeners;
         struct listener *listener = &storage->listeners[index];
 
-        listener->sandboxes[listener->sandbox_count++] = sandbox;
+        listener->sandboxes[listener->sandbox_count++] = row->sandbox;
     }
 }
 
@@ -117,19 +143,15 @@ static void add_sandboxes(struct snapshot_storage *storage, const struct table *
     for (struct sandbox_row *row; (row = table_next(rows, &cursor));)
         if (can_be_served(rows, row))
             served[count++] = row;
-    qsort(served, count, sizeof(struct sandbox_row *), compare_members);
-    storage->sandboxes = xcalloc(count + 1, sizeof(struct sandbox));
+    qsort(served, count, sizeof(struct sandbox_row *), compare_rows);
+    storage->replaced = xcalloc(count + 1, sizeof(struct sandbox *));
     snapshot->sandboxes = xcalloc(count + 1, sizeof(struct sandbox *));
     snapshot->sandbox_count = count;
-    /* The ids go in first, since a parent may be younger than its child. */
     for (size_t i = 0; i < count; i++) {
-        storage->sandboxes[i].id = served[i]->id;
-        snapshot->sandboxes[i] = &storage->sandboxes[i];
+        renew_sandbox(storage, rows, served[i]);
+        snapshot->sandboxes[i] = served[i]->sandbox;
+        join_listeners(storage, served[i]);
     }
-    for (size_t i = 0; i < count; i++)
-        fill_sandbox(storage, &storage->sandboxes[i], rows, served[i]);
-    for (size_t i = 0; i < count; i++)
-        storage->sandboxes[i].stages = stages_used_by(all_stages, &storage->sandboxes[i]);
     free(served);
 }
 
@@ -157,7 +179,9 @@ void snapshot_free(void *snapshot)
     for (size_t i = 0; i < storage->snapshot.listener_count; i++)
         free(storage->listeners[i].sandboxes);
     free(storage->snapshot.sandboxes);
-    free(storage->sandboxes);
+    for (size_t i = 0; i < storage->replaced_count; i++)
+        free(storage->replaced[i]);
+    free(storage->replaced);
     free(storage->listeners);
     free(storage->addresses);
     free(storage->endpoints);

@@ -25,6 +25,12 @@ struct sandbox_row {
     struct listen_socket **sockets;
     size_t socket_count;
     struct sandbox_runtime runtime;
+
+    /* Each change gives the row a higher generation than any row has had. Its sandbox stays the
+     * same object, from snapshot to snapshot, until it or an ancestor has a newer one. */
+    uint64_t generation;
+    struct sandbox *sandbox; /* the row's to free; NULL until it is first served */
+    uint64_t sandbox_generation;
 };
 
 /* `rows` are keyed by name. Of `machine`, the arrays are copied, and the sockets' addresses are

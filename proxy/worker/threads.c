@@ -164,8 +164,10 @@ static void adopt(struct worker *worker, void *snapshot)
 
     worker->snapshot = snapshot;
     listeners_update(thread_of(worker)->listeners);
+    /* A sandbox that no change has touched is the same object in the new snapshot. */
     TAILQ_FOREACH (client, &worker->clients, link)
-        client_review(client);
+        if (client->sandbox && client->sandbox != snapshot_sandbox(snapshot, client->sandbox->id))
+            client_review(client);
     /* What was cut still points into the old snapshot, until its last task has run. */
     loop_settle(worker->loop);
     pool_review(worker->pool);

@@ -15,7 +15,7 @@ import { proposeRule, readFix } from "./rule.js";
  *   bytes_up?: number, bytes_down?: number, count?: number}} LogRecord
  * @typedef {{sandbox: string, kind: string, limit: number, used?: number, host?: string,
  *   per?: string}} Budget
- * @typedef {{id: string, sandbox: string, method: string, url: string, preview: string,
+ * @typedef {{id: string, sandbox: string, method: string, url: string, preview: string, grant_text?: string,
  *   expires: string}} Pending
  */
 
@@ -175,7 +175,7 @@ async function showBudgets() {
 }
 
 /** @param {Pending} request */
-function pendingItem({ id, sandbox: where, method, url, preview, expires }) {
+function pendingItem({ id, sandbox: where, method, url, preview, expires, grant_text }) {
   const choices = [["Deny", "deny"], ["Always allow", "always"], ["Approve", "approve"]];
   const buttons = choices.map(([text, decision]) => button(text, `request ${id}`, () => {
     ask("decision", {}, { id, decision }).then(showPending).catch((error) => toast(explain(error)));
@@ -184,7 +184,8 @@ function pendingItem({ id, sandbox: where, method, url, preview, expires }) {
   buttons[2].className = "primary";
   return make("li", "",
     make("div", "", make("p", "name", visible(`${method} ${url}`)),
-      make("small", "", `From ${where}. Denied at ${time(expires)} unless you decide.`)),
+      make("small", "", `From ${where}. Denied at ${time(expires)} unless you decide.`),
+      make("small", "", grant_text ? visible(` Always allow stores ${grant_text}.`) : "")),
     make("p", "buttons", ...buttons),
     preview ? make("pre", "", visible(preview)) : "");
 }

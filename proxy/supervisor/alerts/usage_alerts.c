@@ -95,7 +95,7 @@ static struct limit_set *read_limits(int fd)
     struct buffer bytes = {0}, decoded = {0};
     struct slice text;
     json_t *policy = file_read_fd(fd, "", POLICY_MAX_BYTES, &bytes, NULL) &&
-                             source_decode(buffer_slice(&bytes), &decoded, &text, NULL)
+                             text_decode(buffer_slice(&bytes), &decoded, &text, NULL)
                          ? source_parse_json(text, NULL)
                          : NULL;
     struct limit_set *limits =

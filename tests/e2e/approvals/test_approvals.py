@@ -164,3 +164,13 @@ def test_a_jailed_command_cannot_approve_itself(proxy, origin):
     assert origin.saw_nothing()
     proxy.ctl("approve", entry["id"], "--for", "1m")
     assert jailed.communicate(timeout=PATIENCE)[0] == "hello from a.test\n"
+
+
+def test_whoever_decides_is_shown_the_rule_that_always_would_store(proxy):
+    stream = hold(proxy, "/deploy?to=staging")
+    entry, = waiting(proxy)
+    rule = "`grant a.test:443 --method POST --path /deploy`, which admits any query"
+    assert rule in proxy.ctl("pending").stdout
+    assert rule in proxy.ctl("approve", entry["id"], "--always").stdout
+    assert stream.response().status == 200
+    assert entry["grant"] in proxy.ctl("export").json()["rules"]

@@ -98,7 +98,9 @@ def test_an_imported_root_signs_at_once(proxy, key):
     root = make_ca("root", key)
     assert import_ca(proxy, "root").stderr == ""
     assert accepts(proxy, root) and not accepts(proxy, old)
-    assert current(proxy) == root and len(keys_in(proxy)) == 1
+    assert current(proxy) == root and [
+        key.name for key in keys_in(proxy) if key.parent.name != "ca"] == ["key.pem"]
+    assert len(keys_in(proxy)) == 2
     assert old not in proxy.ctl("ca", "bundle").stdout
 
 

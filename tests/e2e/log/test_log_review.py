@@ -241,7 +241,7 @@ def test_suggest_admits_what_passed_and_sets_the_blocked_apart(egress, scratch):
     assert {rule["source"] for rule in rules if "source" in rule} == {"preset:pypi"}
     assert [rule for rule in rules if "source" not in rule] == [
         {"action": "allow", "host": "api.test:443", "methods": ["POST"]},
-        {"action": "allow", "host": "chat.test:443"},
+        {"action": "allow", "host": "chat.test:443", "methods": ["GET", "POST"], "paths": ["/"]},
         {"action": "allow", "host": "docs.test:443", "methods": ["GET"]},
         {"action": "tcp", "host": "git.test:22"},
         {"action": "allow", "host": "inside.test:8080", "methods": ["GET"], "private": True},
@@ -269,8 +269,9 @@ def test_importing_a_suggestion_lifts_no_limit_and_its_fixes_outlive_a_run(egres
     result = egress.ctl("log", "suggest", "run-1")
     assert result.json() == {
         "version": 1, "default": "deny", "scan": "block", "limits": {"upload": "1MB"},
-        "rules": [{"action": "allow", "host": "a.test:443", "methods": ["GET"]}]}
-    assert "leaves out the block and ask rules of default, 1 in all" in result.stderr
+        "rules": [{"action": "allow", "host": "a.test:443", "methods": ["GET"]},
+                  {"action": "ask", "host": "a.test", "methods": ["DELETE"]}]}
+    assert "keeps the block and ask rules of default, 1 in all" in result.stderr
     assert "to allow it: egressctl allow-host b.test\n" in result.stderr
 
 
@@ -292,3 +293,26 @@ def test_replay_lists_the_verdicts_that_would_change(egress):
         ("mixed.test", "block", "allow", 1)]
     assert "5 of 11 verdicts" in egress.ctl("log", "replay", "-", input=policy, status=1).stdout
     assert "line 1" in egress.ctl("log", "replay", "-", input="{,}", status=2).stderr
+
+
+def test_a_suggestion_is_no_wider_than_the_traffic_unless_asked(egress):
+    store(egress, chain([
+        *(request("many.test", path=f"/item/{n}") for n in range(600)),
+        request("odd.test", path="/plain"), request("odd.test", path="/a*b"),
+        request("chat.test", path="/ws", status=101), record("connect", "idle.test", conn=1)]))
+
+    def admitted(*flags):
+        result = egress.ctl("log", "suggest", "--paths", *flags)
+        egress.ctl("import", "-", input=result.stdout)
+        targets = ["many.test/item/0", "many.test/item/599", "many.test/other", "odd.test/plain",
+                   "odd.test/other", "wss://chat.test/ws", "chat.test/other", "idle.test"]
+        return result.stderr, [target for target in targets if egress.ctl(
+            "check", target, status=None).returncode == 0]
+
+    seen = ["many.test/item/0", "many.test/item/599", "odd.test/plain", "wss://chat.test/ws"]
+    remarks, targets = admitted()
+    assert targets == seen
+    assert "Some traffic to odd.test:443 is left out" in remarks and "admits POST" in remarks
+    remarks, targets = admitted("--widen")
+    assert set(targets) == {*seen, "odd.test/other", "idle.test"}
+    assert "odd.test:443 gets every path for GET" in remarks

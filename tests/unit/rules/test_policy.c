@@ -174,7 +174,7 @@ TEST(reads_utf16_and_byte_order_marks)
     assert_null(policy_compile(SLICE("\xff\xfe{\0\0\xd8"), &diag));
     assert_contains(diag.text, "damaged");
     assert_null(policy_compile(SLICE("{\n}\0"), &diag));
-    assert_contains(diag.text, "line 2, column 2: a NUL");
+    assert_contains(diag.text, "line 2: a NUL");
 }
 
 TEST(settings_pass_down_the_chain)
