@@ -1,0 +1,604 @@
+/* Stages that watch, edit, hold, wait, refuse, reply and fetch, at every split of their input. */
+#include "tests/unit/bytes.h"
+
+#include "proxy/core/fetch.h"
+#include "tests/encoders.h"
+#include "tests/unit/proxy/core/rig.h"
+
+#define TEXT "some words! some words! the end"
+#define EDITED "SOME WORDS!! SOME WORDS!! THE END"
+#define FORBIDDEN "harmless, harmless, forbidden, and more"
+
+enum { LIMIT = 200, START = 10 };
+
+/* What the stage under test is to do. */
+static _Thread_local struct {
+    enum body_use uses[2];
+    bool waits, replies, fetches, stuck;
+} script;
+
+struct probe {
+    struct stage stage;
+    struct buffer seen[2];
+    bool waited[2];
+    struct task wake;
+    struct fetch fetch;
+};
+
+static struct probe *probe_of(struct stage *stage)
+{
+    return CONTAINER_OF(stage, struct probe, stage);
+}
+
+static void wake(struct task *task)
+{
+    struct probe *probe = CONTAINER_OF(task, struct probe, wake);
+
+    for (enum direction direction = UPLOAD; direction <= DOWNLOAD; direction++)
+        if (probe->waited[direction])
+            stage_resume(&probe->stage, direction);
+}
+
+/* True for every other call, so that each operation waits once before it does its work. */
+static bool must_wait(struct stage *stage, enum direction direction)
+{
+    struct probe *probe = probe_of(stage);
+
+    probe->waited[direction] = script.stuck || (script.waits && !probe->waited[direction]);
+    probe->wake.run = wake;
+    if (probe->waited[direction] && !script.stuck)
+        loop_defer_slow(stage->exchange->flow.worker->loop, &probe->wake);
+    return probe->waited[direction];
+}
+
+static void emit_edited(struct stage *stage, struct slice bytes)
+{
+    for (size_t i = 0; i < bytes.length; i++) {
+        char c = bytes.data[i], upper = (char)(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
+
+        stage_emit(stage, c == '!' ? SLICE("!!") : (struct slice){&upper, 1});
+    }
+}
+
+static bool is_forbidden(struct slice text)
+{
+    return text.length && memmem(text.data, text.length, "forbidden", strlen("forbidden"));
+}
+
+static enum stage_result refuse(struct stage *stage)
+{
+    struct refusal why;
+
+    refusal_set(&why, REASON_BLOCKED, "a forbidden word");
+    return script.replies ? stage_reply(stage, &why, &(struct http_head){.status = 200}, SLICE("no"))
+                          : stage_refuse(stage, &why);
+}
+
+static enum stage_result fetch_first(struct stage *stage, struct http_head *request)
+{
+    struct fetch *fetch = &probe_of(stage)->fetch;
+    struct http_head get = {
+        .method = SLICE("GET"), .target = SLICE("/"), .authority = SLICE("a.test")};
+
+    if (!fetch->done)
+        return stage_fetch(stage, fetch, &stage->exchange->flow.destination, false, &get, LIMIT);
+    if (fetch->failure.reason != REASON_NONE)
+        return stage_refuse(stage, &fetch->failure);
+    http_fields_set(&request->fields, SLICE("fetched"), buffer_slice(&fetch->body));
+    return STAGE_NEXT;
+}
+
+static enum stage_result on_head(struct stage *stage, struct http_head *head,
+                                 struct body_plan *plan)
+{
+    enum direction direction = head->status ? DOWNLOAD : UPLOAD;
+
+    if (must_wait(stage, direction))
+        return STAGE_WAIT;
+    plan->use = script.uses[direction];
+    plan->limit = LIMIT;
+    return script.fetches && direction == UPLOAD ? fetch_first(stage, head) : STAGE_NEXT;
+}
+
+static enum stage_result on_data(struct stage *stage, enum direction direction, struct slice bytes,
+                                 bool last)
+{
+    struct buffer *seen = &probe_of(stage)->seen[direction];
+    enum body_use use = script.uses[direction];
+
+    if (must_wait(stage, direction))
+        return STAGE_WAIT;
+    if (use == BODY_HOLD || use == BODY_HOLD_START)
+        buffer_clear(seen);
+    buffer_append(seen, bytes);
+    if (is_forbidden(buffer_slice(seen)))
+        return refuse(stage);
+    if (use == BODY_WATCH)
+        stage_keep(stage, slice_take(buffer_slice(seen), strlen("forbidde")).length);
+    if (use == BODY_EDIT || (use == BODY_HOLD && last))
+        emit_edited(stage, bytes);
+    return (use == BODY_HOLD && !last) || (use == BODY_HOLD_START && bytes.length < START)
+               ? STAGE_MORE
+               : STAGE_NEXT;
+}
+
+static enum stage_result on_request_data(struct stage *stage, struct slice bytes, bool last)
+{
+    return on_data(stage, UPLOAD, bytes, last);
+}
+
+static enum stage_result on_response_data(struct stage *stage, struct slice bytes, bool last)
+{
+    return on_data(stage, DOWNLOAD, bytes, last);
+}
+
+static enum stage_result on_trailers(struct stage *stage, struct http_fields *trailers)
+{
+    if (must_wait(stage, stage->exchange->was_sent && stage->exchange->status ? DOWNLOAD : UPLOAD))
+        return STAGE_WAIT;
+    http_fields_set(trailers, SLICE("note"), SLICE("edited"));
+    return STAGE_NEXT;
+}
+
+static enum stage_result on_message(struct stage *stage, const struct websocket_message *message)
+{
+    if (must_wait(stage, message->masked ? UPLOAD : DOWNLOAD))
+        return STAGE_WAIT;
+    if (is_forbidden(message->payload) && script.replies)
+        stage_reply_message(stage, SLICE("no"));
+    if (is_forbidden(message->payload))
+        return script.replies ? STAGE_ANSWERED : refuse(stage);
+    if (!websocket_is_control(message))
+        emit_edited(stage, message->payload);
+    return STAGE_NEXT;
+}
+
+static void close_probe(struct stage *stage)
+{
+    struct probe *probe = probe_of(stage);
+
+    loop_cancel(stage->exchange->flow.worker->loop, &probe->wake);
+    fetch_free(&probe->fetch);
+    buffer_free(&probe->seen[UPLOAD]);
+    buffer_free(&probe->seen[DOWNLOAD]);
+}
+
+static bool always(const struct sandbox *sandbox)
+{
+    return sandbox;
+}
+
+static enum stage_need unless_fetching(const struct exchange *exchange)
+{
+    return exchange->is_fetch ? STAGE_UNNEEDED : STAGE_OPTIONAL;
+}
+
+static enum stage_result watch_head(struct stage *stage, struct http_head *head,
+                                    struct body_plan *plan)
+{
+    (void)stage, (void)head;
+    plan->use = BODY_WATCH;
+    return STAGE_NEXT;
+}
+
+static enum stage_result watch_data(struct stage *stage, struct slice bytes, bool last)
+{
+    (void)stage, (void)bytes, (void)last;
+    return STAGE_NEXT;
+}
+
+static enum stage_result let_pass(struct stage *stage, enum body_fault fault,
+                                  const struct refusal *why)
+{
+    (void)stage, (void)fault, (void)why;
+    return STAGE_NEXT;
+}
+
+static const struct stage_ops probe_stage = {
+    .name = "the probe",
+    .size = sizeof(struct probe),
+    .used_by = always,
+    .need = unless_fetching,
+    .request = {on_head, on_request_data, on_trailers, on_message, NULL},
+    .response = {on_head, on_response_data, NULL, on_message, NULL},
+    .close = close_probe,
+};
+
+/* It stands on both sides of the probe, which is thus never first or last. */
+static const struct stage_ops bystander_stage = {
+    .name = "a bystander",
+    .size = sizeof(struct stage),
+    .used_by = always,
+    .need = unless_fetching,
+    .request = {.head = watch_head, .data = watch_data, .unreadable = let_pass},
+    .response = {.head = watch_head, .data = watch_data, .unreadable = let_pass},
+};
+
+/* Runs the statement for each point at which `length` bytes can be split, and byte by byte. */
+#define FOR_EACH_SPLIT(split, length)                                                              \
+    for (size_t split = SIZE_MAX; split == SIZE_MAX || split < (length); split++)
+
+static bool has(const struct http_fields *fields, const char *name, const char *value)
+{
+    return slice_equals(http_fields_get(fields, slice_of(name)), slice_of(value));
+}
+
+static bool mentions(const struct received *response, const char *words)
+{
+    struct slice body = buffer_slice(&response->body);
+
+    return body.length && memmem(body.data, body.length, words, strlen(words));
+}
+
+struct sample {
+    struct outgoing message;
+    struct buffer body, wire;
+    char coding[32];
+};
+
+static void make_sample(struct sample *sample, const char *text, const struct encoding *encoding,
+                        bool has_length)
+{
+    *sample = (struct sample){0};
+    encode(&sample->body, encoding, slice_of(text));
+    snprintf(sample->coding, sizeof(sample->coding), "content-encoding: %s", encoding->name);
+    sample->message = (struct outgoing){.fields = {sample->coding},
+                                        .trailer = has_length ? NULL : "note: as sent",
+                                        .body = buffer_slice(&sample->body),
+                                        .has_length = has_length};
+    write_request(&sample->wire, &sample->message);
+}
+
+static void sample_free(struct sample *sample)
+{
+    buffer_free(&sample->body);
+    buffer_free(&sample->wire);
+}
+
+/* An edited body is plain, and any length that its head gives is true. */
+static void check_arrived(const struct received *got, const struct sample *sent, enum body_use use)
+{
+    bool edited = use == BODY_EDIT || use == BODY_HOLD;
+    uint64_t length;
+
+    REQUIRE(got->ended);
+    REQUIRE(slice_equals(buffer_slice(&got->body), edited ? SLICE(EDITED) : sent->message.body));
+    REQUIRE(edited == !http_fields_find(&got->fields, SLICE("content-encoding")));
+    if (slice_to_number(http_fields_get(&got->fields, SLICE("content-length")), &length))
+        REQUIRE(length == buffer_length(&got->body));
+    else
+        REQUIRE(use == BODY_EDIT || !sent->message.has_length);
+    REQUIRE(got->trailers.count == !sent->message.has_length);
+}
+
+static void pass_both_ways(const struct sample *sample)
+{
+    FOR_EACH_SPLIT(split, buffer_length(&sample->wire))
+    {
+        connect_client();
+        send_split(rig->client, buffer_slice(&sample->wire), split);
+        check_arrived(&rig->origins[0].request, sample, script.uses[UPLOAD]);
+        REQUIRE(sample->message.has_length ||
+                has(&rig->origins[0].request.trailers, "note", "edited"));
+        respond(&rig->origins[0], &sample->message, split);
+
+        struct received response = read_response();
+
+        check_arrived(&response, sample, script.uses[DOWNLOAD]);
+        REQUIRE(rig->records == 1 && rig->reason == REASON_NONE);
+        received_free(&response);
+        disconnect_client();
+    }
+}
+
+static void bodies_pass(void)
+{
+    struct sample sample;
+
+    for (size_t coding = 0; coding < COUNT_OF(encodings); coding++) {
+        for (enum body_use use = BODY_SKIP; use <= BODY_HOLD_START; use++) {
+            /* Every pairing of the two for plain bodies, and one in turn for the others. */
+            for (size_t mode = coding ? (coding + use) % 4 : 0; mode < 4; mode += coding ? 4 : 1) {
+                script = (typeof(script)){.uses = {use, use}, .waits = mode & 1};
+                make_sample(&sample, TEXT, &encodings[coding], mode & 2);
+                pass_both_ways(&sample);
+                sample_free(&sample);
+            }
+        }
+    }
+}
+
+static void refuse_request(const struct sample *sample, enum reason reason, const char *words)
+{
+    FOR_EACH_SPLIT(split, buffer_length(&sample->wire))
+    {
+        const struct received *request = &rig->origins[0].request;
+
+        connect_client();
+        send_split(rig->client, buffer_slice(&sample->wire), split);
+
+        struct received response = read_response();
+
+        REQUIRE(response.ended && response.status == (script.replies ? 200 : 403));
+        REQUIRE(mentions(&response, words) && rig->reason == reason && !request->ended);
+        if (script.uses[UPLOAD] == BODY_HOLD)
+            REQUIRE(rig->origin_count == 0);
+        /* Of a watched body, nothing from which even the word's first letter could be had. */
+        if (script.uses[UPLOAD] == BODY_WATCH && buffer_length(&request->body)) {
+            enum coding coding = coding_add(CODING_IDENTITY, http_fields_get(&request->fields,
+                                                                             SLICE("content-encoding")));
+            struct decoder *decoder = coding ? decoder_new(coding) : NULL;
+            struct slice sent = buffer_slice(&request->body);
+            struct buffer plain = {0};
+
+            while (decoder && sent.length)
+                REQUIRE(decoder_step(decoder, &sent, &plain) == DECODE_OK);
+            REQUIRE(buffer_length(&plain) + sent.length <= strlen("harmless, harmless, "));
+            decoder_free(decoder);
+            buffer_free(&plain);
+        }
+        received_free(&response);
+        disconnect_client();
+    }
+}
+
+static void requests_are_refused(void)
+{
+    struct sample sample;
+
+    for (size_t coding = 0; coding < COUNT_OF(encodings); coding++) {
+        for (int mode = 0; mode < 2; mode++) {
+            script = (typeof(script)){.uses = {mode ? BODY_HOLD : BODY_WATCH},
+                                      .waits = (coding + mode) % 2,
+                                      .replies = coding == 1};
+            make_sample(&sample, FORBIDDEN, &encodings[coding], coding % 2);
+            refuse_request(&sample, REASON_BLOCKED, script.replies ? "no" : "a forbidden word");
+            sample_free(&sample);
+        }
+    }
+}
+
+static void unreadable_requests_are_refused(void)
+{
+    static const struct encoding false_gzip = {"gzip", CODING_IDENTITY, 0},
+                                 unknown = {"compress", CODING_IDENTITY, 0};
+    char large[LIMIT + 2] = {0};
+    struct sample sample;
+    struct {
+        const char *text;
+        const struct encoding *encoding;
+        const char *words;
+    } cases[] = {
+        {large, &encodings[0], "larger than 200 B"},
+        {large, &encodings[4], "larger than 200 B"},
+        {TEXT, &false_gzip, "not in the coding"},
+        {"\x1f\x8b", &false_gzip, "ends in the middle"},
+        {TEXT, &unknown, "not one of gzip"},
+    };
+
+    memset(large, 'a', LIMIT + 1);
+    script = (typeof(script)){.uses = {BODY_HOLD}};
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        make_sample(&sample, cases[i / 2].text, cases[i / 2].encoding, i % 2);
+        refuse_request(&sample, REASON_UNREADABLE_REQUEST, cases[i / 2].words);
+        sample_free(&sample);
+    }
+}
+
+static void responses_are_refused(void)
+{
+    struct sample request, answer;
+
+    make_sample(&request, TEXT, &encodings[0], true);
+    make_sample(&answer, FORBIDDEN, &encodings[1], false);
+    for (int held = 0; held < 2; held++) {
+        script = (typeof(script)){.uses = {BODY_SKIP, held ? BODY_HOLD : BODY_WATCH}, .waits = true};
+        FOR_EACH_SPLIT(split, answer.message.body.length)
+        {
+            connect_client();
+            send_split(rig->client, buffer_slice(&request.wire), 0);
+            respond(&rig->origins[0], &answer.message, split);
+
+            struct received response = read_response();
+
+            REQUIRE(rig->reason == REASON_BLOCKED);
+            REQUIRE(response.status == 403 ? response.ended : !held && !response.ended);
+            received_free(&response);
+            disconnect_client();
+        }
+    }
+    sample_free(&request);
+    sample_free(&answer);
+}
+
+static void a_held_body_is_asked_for(void)
+{
+    struct outgoing message = {{"expect: 100-continue"}, NULL, SLICE(TEXT), true};
+    struct buffer wire = {0};
+    size_t head_length = write_request(&wire, &message);
+
+    script = (typeof(script)){.uses = {BODY_HOLD}};
+    connect_client();
+    send_split(rig->client, slice_take(buffer_slice(&wire), head_length), 0);
+    REQUIRE(read_response().interims == 1 && rig->origin_count == 0);
+    send_split(rig->client, slice_skip(buffer_slice(&wire), head_length), 0);
+    REQUIRE(rig->origins[0].request.ended && has(&rig->origins[0].request.fields, "expect", ""));
+    disconnect_client();
+
+    /* A client that leaves while its request waits leaves nothing behind. */
+    script.stuck = true;
+    connect_client();
+    send_split(rig->client, buffer_slice(&wire), 0);
+    REQUIRE(rig->worker->exchange_count == 1);
+    disconnect_client();
+    buffer_free(&wire);
+}
+
+/* Whether the client is behind or a stage waits, the chain takes in only so much. */
+static void a_source_is_stopped(void)
+{
+    static const char block[16 * 1024];
+    struct sample request;
+
+    make_sample(&request, TEXT, &encodings[0], true);
+    for (enum body_use use = BODY_SKIP; use <= BODY_EDIT; use++) {
+        for (int stuck = 0; stuck < 2; stuck++) {
+            struct http_head head = {.version = HTTP_1_1, .status = 200, .framing = FRAMING_MARKED};
+            size_t taken = 0;
+
+            script = (typeof(script)){.uses = {BODY_SKIP, use}};
+            connect_client();
+            send_split(rig->client, buffer_slice(&request.wire), 0);
+            script.stuck = stuck;
+
+            struct flow *flow = rig->origins[0].leg.flow;
+
+            exchange_respond(exchange_of(&rig->origins[0].leg), &head);
+            while (flow_data(flow, DOWNLOAD, (struct slice){block, sizeof(block)}))
+                REQUIRE((taken += sizeof(block)) < 2 << 20);
+            REQUIRE(!flow->closed);
+            disconnect_client();
+        }
+    }
+    sample_free(&request);
+}
+
+static void a_stage_fetches(void)
+{
+    struct sample request, answer, endless;
+    char large[LIMIT + 2] = {0};
+
+    memset(large, 'a', LIMIT + 1);
+    make_sample(&request, TEXT, &encodings[0], true);
+    make_sample(&answer, "an answer", &encodings[5], false);
+    make_sample(&endless, large, &encodings[1], true);
+    script = (typeof(script)){.fetches = true};
+    for (int outcome = 0; outcome < 3; outcome++) {
+        FOR_EACH_SPLIT(split, answer.message.body.length)
+        {
+            connect_client();
+            send_split(rig->client, buffer_slice(&request.wire), 0);
+            REQUIRE(rig->origin_count == 1);
+            if (outcome < 2)
+                respond(&rig->origins[0], outcome ? &endless.message : &answer.message, split);
+            if (outcome == 0)
+                REQUIRE(rig->records == 1 && rig->origins[1].request.ended &&
+                        has(&rig->origins[1].request.fields, "fetched", "an answer"));
+            if (outcome == 1)
+                REQUIRE(rig->origin_count == 1 && rig->reason == REASON_BAD_RESPONSE);
+            if (outcome == 2)
+                shutdown(rig->client, SHUT_RDWR), settle();
+            disconnect_client();
+        }
+    }
+    sample_free(&request), sample_free(&answer), sample_free(&endless);
+}
+
+/* A text message in two fragments with a ping between them, then `last`. */
+static void write_frames(struct buffer *wire, bool masked, const char *last)
+{
+    struct websocket_message frames[] = {
+        {WEBSOCKET_TEXT, SLICE("one! "), masked, {1, 2, 3, 4}},
+        {WEBSOCKET_PING, SLICE("ping"), masked, {5, 6, 7, 8}},
+        {0, SLICE("two"), masked, {9, 8, 7, 6}},
+        {WEBSOCKET_BINARY, slice_of(last), masked, {5, 4, 3, 2}},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(frames); i++)
+        websocket_write(wire, &frames[i]);
+    wire->data[wire->start] &= 0x7f;
+}
+
+/* Checks the opcodes and payloads of the messages, written as "9ping|". */
+static void check_messages(struct slice wire, const char *expected)
+{
+    struct websocket_reader reader = {.limit = 1000};
+    struct buffer text = {0};
+
+    while (websocket_read(&reader, &wire) == WEBSOCKET_MESSAGE)
+        buffer_printf(&text, "%d%.*s|", reader.message.opcode, SLICE_ARGS(reader.message.payload));
+    REQUIRE(wire.length == 0 && strcmp(buffer_text(&text), expected) == 0);
+    websocket_reader_free(&reader);
+    buffer_free(&text);
+}
+
+static void converse(const char *last, const char *for_origin, const char *for_client,
+                     enum reason reason)
+{
+    struct buffer up = {0}, down = {0};
+
+    write_frames(&up, true, last);
+    write_frames(&down, false, "three");
+    FOR_EACH_SPLIT(split, buffer_length(&up))
+    {
+        struct fake_origin *origin = &rig->origins[0];
+
+        connect_client();
+        send_split(rig->client,
+                   SLICE("GET / HTTP/1.1\r\nHost: a.test\r\nConnection: upgrade\r\nUpgrade: "
+                         "websocket\r\nSec-WebSocket-Extensions: permessage-deflate\r\n\r\n"),
+                   0);
+        REQUIRE(has(&origin->request.fields, "sec-websocket-extensions", ""));
+        exchange_respond(exchange_of(&origin->leg),
+                         &(struct http_head){.version = HTTP_1_1, .status = 101, .websocket = true});
+        settle();
+        send_split(origin->socket, buffer_slice(&down), split);
+        send_split(rig->client, buffer_slice(&up), split);
+        read_into(origin->socket, &origin->request.body);
+
+        struct received response = read_response();
+
+        check_messages(buffer_slice(&origin->request.body), for_origin);
+        check_messages(buffer_slice(&response.body), for_client);
+        REQUIRE(reason == REASON_NONE ? rig->records == 0 : rig->reason == reason);
+        received_free(&response);
+        disconnect_client();
+    }
+    buffer_free(&up);
+    buffer_free(&down);
+}
+
+#define BEGINNING "9ping|1ONE!! TWO|"
+
+static void messages_pass(void)
+{
+    char large[LIMIT + 2] = {0};
+
+    memset(large, 'a', LIMIT + 1);
+    script = (typeof(script)){.waits = rig->version == HTTP_2};
+    rig->version = HTTP_1_1; /* a WebSocket is never carried over HTTP/2 */
+    converse("three", BEGINNING "2THREE|", BEGINNING "2THREE|", REASON_NONE);
+    converse("forbidden", BEGINNING, BEGINNING "2THREE|", REASON_BLOCKED);
+    converse(large, BEGINNING, BEGINNING "2THREE|", REASON_UNREADABLE_REQUEST);
+    script.replies = true;
+    converse("forbidden", BEGINNING, BEGINNING "2THREE|1no|", REASON_NONE);
+}
+
+static void run(void **test)
+{
+    rigs_run(*(void (**)(void))*test);
+}
+
+#define RIG_TEST(function)                                                                         \
+    {                                                                                              \
+        .name = #function, .test_func = run, .initial_state = &(void (*)(void)){function}          \
+    }
+
+int main(void)
+{
+    static const struct stage_ops *stages[] = {&bystander_stage, &probe_stage, &bystander_stage,
+                                               NULL};
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(bodies_pass),
+        RIG_TEST(requests_are_refused),
+        RIG_TEST(unreadable_requests_are_refused),
+        RIG_TEST(responses_are_refused),
+        RIG_TEST(a_held_body_is_asked_for),
+        RIG_TEST(a_source_is_stopped),
+        RIG_TEST(a_stage_fetches),
+        RIG_TEST(messages_pass),
+    };
+
+    rigs_open(stages);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
