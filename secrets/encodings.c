@@ -8,7 +8,7 @@ enum {
     PEM_COLUMNS = 64,     /* and where OpenSSL does */
 };
 
-enum escape { ESCAPE_UNICODE_LOWER, ESCAPE_UNICODE_UPPER, ESCAPE_HTML_HEX, ESCAPE_HTML_DECIMAL };
+enum escape { ESCAPE_UNICODE_LOWER, ESCAPE_UNICODE_UPPER, ESCAPE_HTML_NAMED, ESCAPE_HTML_DECIMAL };
 
 struct encoder {
     struct multi_search *set;
@@ -105,11 +105,13 @@ static void spell_escaped(struct encoder *encoder, struct slice value, const cha
 
         if (!strchr(escaped, value.data[i]))
             buffer_append_byte(&encoder->text, value.data[i]);
+        else if (escape == ESCAPE_HTML_NAMED && strchr("<>&", value.data[i]))
+            buffer_printf(&encoder->text, "&%s;", byte == '<' ? "lt" : byte == '>' ? "gt" : "amp");
         else if (escape == ESCAPE_UNICODE_LOWER || escape == ESCAPE_UNICODE_UPPER)
             buffer_printf(&encoder->text, escape == ESCAPE_UNICODE_LOWER ? "\\u%04x" : "\\u%04X",
                           byte);
         else
-            buffer_printf(&encoder->text, escape == ESCAPE_HTML_HEX ? "&#x%X;" : "&#%u;", byte);
+            buffer_printf(&encoder->text, escape == ESCAPE_HTML_NAMED ? "&#x%X;" : "&#%u;", byte);
     }
     keep_text(encoder);
 }

@@ -10,10 +10,10 @@ static void overwrite(const struct secrets *secrets, uint64_t chosen, struct sli
                       struct buffer *out)
 {
     struct search search = {.text = text};
-    const struct search_string *needle;
+    const struct search_string *string;
 
-    while ((needle = secrets_search(secrets, chosen, &search)))
-        memset(out->data + out->end - text.length + search.start, '*', needle->length);
+    while ((string = secrets_search(secrets, chosen, &search)))
+        memset(out->data + out->end - text.length + search.start, '*', string->length);
 }
 
 bool mask_text(const struct secrets *secrets, uint64_t chosen, struct slice text,

@@ -11,7 +11,7 @@ enum { BUCKET_BITS = 14, LONGEST_STRIDE = 16, BLOCK = 8 };
 
 /* Three bytes of a string. They are numbered from 1, so that 0 ends a chain. */
 struct gram {
-    uint32_t needle, offset, next;
+    uint32_t string, offset, next;
 };
 
 /* The multiplier's low byte is zero, so the word's high byte plays no part. */
@@ -116,7 +116,7 @@ const struct search_string *multi_search_next(const struct multi_search *set, st
 {
     while (set->count && (search->gram || probe(set, search))) {
         const struct gram *gram = &set->grams[search->gram];
-        const struct search_string *needle = &set->list[gram->needle];
+        const struct search_string *string = &set->list[gram->string];
         size_t at = search->probe - set->stride;
 
         search->gram = gram->next;
@@ -124,23 +124,23 @@ const struct search_string *multi_search_next(const struct multi_search *set, st
             continue;
         search->start = at - gram->offset;
         if (slice_starts_with(slice_skip(search->text, search->start),
-                              (struct slice){needle->text, needle->length}))
-            return needle;
+                              (struct slice){string->text, string->length}))
+            return string;
     }
     return NULL;
 }
 
-size_t search_string_overhang(const struct search_string *needle, struct slice text)
+size_t search_string_overhang(const struct search_string *string, struct slice text)
 {
-    if (text.length >= needle->length)
-        text = slice_skip(text, text.length - needle->length + 1);
+    if (text.length >= string->length)
+        text = slice_skip(text, text.length - string->length + 1);
     while (text.length) {
-        const char *first = memchr(text.data, needle->text[0], text.length);
+        const char *first = memchr(text.data, string->text[0], text.length);
 
         if (!first)
             break;
         text = slice_skip(text, (size_t)(first - text.data));
-        if (memcmp(text.data, needle->text, text.length) == 0)
+        if (memcmp(text.data, string->text, text.length) == 0)
             return text.length;
         text = slice_skip(text, 1);
     }

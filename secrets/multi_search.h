@@ -43,4 +43,4 @@ const struct search_string *multi_search_next(const struct multi_search *set,
                                               struct search *search);
 
 /* The length of the longest end of `text` that more bytes could turn into `string`. */
-size_t search_string_overhang(const struct search_string *needle, struct slice text);
+size_t search_string_overhang(const struct search_string *string, struct slice text);

@@ -50,10 +50,10 @@ static bool report(struct pass *pass, const char *what, const char *name)
 static bool look_for_secrets(struct pass *pass, const struct secrets *secrets, uint64_t strangers)
 {
     struct search search = {.text = slice_skip(pass->text, pass->from)};
-    const struct search_string *needle = secrets_search(secrets, strangers, &search);
+    const struct search_string *string = secrets_search(secrets, strangers, &search);
 
-    if (needle)
-        return report(pass, "secret", secrets->list[needle->owner].name);
+    if (string)
+        return report(pass, "secret", secrets->list[string->owner].name);
     if (!pass->last)
         hold_from(pass, pass->text.length - secrets_overhang(secrets, strangers, search.text));
     return true;

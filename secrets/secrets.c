@@ -177,12 +177,12 @@ uint64_t secrets_for(const struct secrets *secrets, const struct host *host, uin
 const struct search_string *secrets_search(const struct secrets *secrets, uint64_t chosen,
                                            struct search *search)
 {
-    const struct search_string *needle;
+    const struct search_string *string;
 
     do
-        needle = multi_search_next(&secrets->encodings, search);
-    while (needle && !secret_is_chosen(chosen, needle->owner));
-    return needle;
+        string = multi_search_next(&secrets->encodings, search);
+    while (string && !secret_is_chosen(chosen, string->owner));
+    return string;
 }
 
 size_t secrets_overhang(const struct secrets *secrets, uint64_t chosen, struct slice text)
@@ -190,9 +190,9 @@ size_t secrets_overhang(const struct secrets *secrets, uint64_t chosen, struct s
     size_t longest = 0;
 
     for (size_t i = 0; i < secrets->encodings.count; i++) {
-        const struct search_string *needle = &secrets->encodings.list[i];
+        const struct search_string *string = &secrets->encodings.list[i];
         size_t length =
-            secret_is_chosen(chosen, needle->owner) ? search_string_overhang(needle, text) : 0;
+            secret_is_chosen(chosen, string->owner) ? search_string_overhang(string, text) : 0;
 
         if (length > longest)
             longest = length;

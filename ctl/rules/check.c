@@ -218,17 +218,26 @@ static void judge_target(struct check *check)
         judge_explain(question, &check->verdict, address, &check->machine, &check->refusal);
 }
 
-static void heed_secrets(struct check *check, const struct secrets *secrets)
+static bool heed_secrets(struct check *check, const struct state *state, struct diag *diag)
 {
     const struct destination *destination = &check->destination;
+    uint64_t bound = 0;
 
-    if ((check->verdict.action != ACTION_TCP && check->verdict.action != ACTION_BYPASS) ||
-        !secrets_for(secrets, &destination->host, destination->port))
-        return;
+    for (const struct ruleset *owner = check->query.question.rules; owner; owner = owner->parent) {
+        struct secrets *secrets = secrets_file_load(state, owner->sandbox, diag);
+
+        if (!secrets)
+            return false;
+        bound |= secrets_for(secrets, &destination->host, destination->port);
+        secrets_free(secrets);
+    }
+    if (!bound || (check->verdict.action != ACTION_TCP && check->verdict.action != ACTION_BYPASS))
+        return true;
     check->verdict = (struct verdict){.reason = REASON_PROTOCOL_NOT_ALLOWED};
     refusal_set(&check->refusal, REASON_PROTOCOL_NOT_ALLOWED,
                 "%s cannot be tunnelled, because a secret is bound to it", destination->host.text);
     add_step(check, "secrets", NULL, check->refusal.message);
+    return true;
 }
 
 static void heed_scope(struct check *check, const struct ruleset *owner,
@@ -376,8 +385,7 @@ int run_check(struct invocation *invocation)
     size_t depth = sandbox_load_chain(state, invocation->sandbox, chain, &diag);
     struct ruleset *rules =
         depth ? policy_file_ruleset(state, invocation->sandbox, NULL, &diag) : NULL;
-    struct secrets *secrets = rules ? secrets_file_load(state, invocation->sandbox, &diag) : NULL;
-    if (!secrets || !daemon_learn(state, &facts, &diag) ||
+    if (!rules || !daemon_learn(state, &facts, &diag) ||
         !interfaces_addresses(&own, &own_count, &diag)) {
         status = fail(EXIT_REFUSED, "%s", diag.text);
         goto done;
@@ -387,7 +395,10 @@ int run_check(struct invocation *invocation)
         (struct machine){own, own_count, facts.listeners, facts.listener_count, facts.synthetic};
     check.steps = must(json_array());
     judge_target(&check);
-    heed_secrets(&check, secrets);
+    if (!heed_secrets(&check, state, &diag)) {
+        status = fail(EXIT_REFUSED, "%s", diag.text);
+        goto done;
+    }
     for (size_t i = 0; i < depth; i++)
         if (is_paused(state, &chain[i]))
             heed_pause(&check, &chain[i]);
@@ -395,7 +406,6 @@ int run_check(struct invocation *invocation)
                                                : fail(EXIT_REFUSED, "%s", diag.text);
 done:
     json_decref(check.steps);
-    secrets_free(secrets);
     policy_file_ruleset_free(rules);
     free(facts.listeners);
     free(own);

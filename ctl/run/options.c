@@ -22,6 +22,7 @@ const struct flag run_flags[] = {
     {"secret", "NAME[=HOST]",
      "give the command a placeholder for a stored secret, or for your variable NAME",
      .repeats = true},
+    {"other-credentials", .help = "let the hosts of its secrets take other credentials too"},
     {"env", "NAME[=VALUE]", "set a variable, or keep one although it looks like a credential",
      .repeats = true},
     {"workspace", "DIR",

@@ -99,7 +99,7 @@ static int grant_secrets(struct run *run)
     for (size_t i = 0; i < invocation->argument_count; i++)
         if (argument_is(&invocation->arguments[i], "secret") &&
             !secret_document_grant(run->secrets, &invocation->state, invocation->sandbox,
-                                   invocation->arguments[i].value, &diag)) {
+                                   invocation->arguments[i].value, flag_given(invocation, "other-credentials"), &diag)) {
             diag_prefix(&diag, "--secret");
             return bad_flag(run, &diag);
         }

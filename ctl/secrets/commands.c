@@ -9,9 +9,9 @@ static const struct flag set_flags[] = {
      .repeats = true},
     {.name = "from-env", .value = "VAR", .help = "take the value from this environment variable"},
     {.name = "from-file", .value = "FILE", .help = "take the value from this file"},
-    {.name = "require",
-     .help =
-         "refuse requests to those hosts that lack the placeholder, or carry other credentials"},
+    {.name = "require", .help = "also refuse requests to those hosts that carry no credentials"},
+    {.name = "other-credentials", .help = "let requests to those hosts carry any credentials"},
+    {.name = "no-other-credentials", .help = "refuse those again, as for a new secret"},
     {0},
 };
 
@@ -37,7 +37,8 @@ const struct command secret_commands[] = {
         .summary = "Keep a key outside the sandbox, which gets a placeholder",
         .details = "`env` and `run --secret` put the placeholder in the variable NAME. The proxy "
                    "swaps it for the value in request headers, only towards the secret's hosts and "
-                   "only over verified TLS, and masks the value in their responses. A secret "
+                   "only over verified TLS, and masks the value in their responses. Those hosts "
+ "take no other credentials, so that nothing can be sent to a stranger's account there. A secret "
                    "allows no host by itself.\n\n"
                    "The value is read from standard input unless a flag names its source. Setting "
                    "a secret again keeps its placeholder, and without --host also its hosts.",

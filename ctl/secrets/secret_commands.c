@@ -17,6 +17,14 @@
 
 enum { SOURCE_MAX = 4 * SECRET_LONGEST, WEAKLY_SHORT = 8 };
 
+static const struct {
+    const char *flag, *required, *others;
+} admits_words[] = {
+    [ADMITS_OWN] = {"", "no", "refused"},
+    [ADMITS_OTHERS] = {" --other-credentials", "no", "admitted"},
+    [ADMITS_SECRET] = {" --require", "yes", "refused"},
+};
+
 static json_t *entries_of(const struct secrets *secrets)
 {
     return json_object_get(secrets->document, "secrets");
@@ -43,7 +51,20 @@ static bool collect_hosts(const struct invocation *invocation, json_t *hosts, st
     }
     if (flag_given(invocation, "from-env") && flag_given(invocation, "from-file"))
         return diag_set(diag, "give --from-env or --from-file, not both");
+    if (flag_given(invocation, "require") + flag_given(invocation, "other-credentials") +
+            flag_given(invocation, "no-other-credentials") > 1)
+        return diag_set(diag, "give only one of --require, --other-credentials and "
+                              "--no-other-credentials");
     return true;
+}
+
+/* With no new value, such a command changes only which requests the hosts take. */
+static bool may_keep_value(const struct invocation *invocation)
+{
+    return (flag_given(invocation, "other-credentials") ||
+            flag_given(invocation, "no-other-credentials")) &&
+           !flag_given(invocation, "host") && !flag_given(invocation, "from-env") &&
+           !flag_given(invocation, "from-file");
 }
 
 static bool read_value(const struct invocation *invocation, struct buffer *out, struct diag *diag)
@@ -58,10 +79,10 @@ static bool read_value(const struct invocation *invocation, struct buffer *out, 
                         "a $, and export it (sudo drops it, unless told --preserve-env)");
     if (variable)
         buffer_append(out, slice_of(getenv(variable)));
-    else if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
-        buffer_append(out, slice_of(getpass("Value (not shown): ")));
-    else
+    else if (strcmp(path, "-") != 0 || !isatty(STDIN_FILENO))
         return file_read_input(path, SOURCE_MAX, out, diag);
+    else if (!may_keep_value(invocation))
+        buffer_append(out, slice_of(getpass("Value (not shown): ")));
     return true;
 }
 
@@ -110,33 +131,44 @@ static void append_hosts(struct buffer *out, const json_t *entry)
         buffer_printf(out, "%s%s", i ? "," : "", json_string_value(json_array_get(hosts, i)));
 }
 
-static bool is_required(const json_t *entry)
-{
-    return json_is_true(json_object_get(entry, "require"));
-}
-
 static json_t *describe(const char *name, const json_t *entry)
 {
-    return must(json_pack("{s:s, s:O, s:b, s:O}", "name", name, "hosts",
-                          json_object_get(entry, "hosts"), "require", is_required(entry),
-                          "placeholder", json_object_get(entry, "placeholder")));
+    enum secret_admits admits = secret_entry_admits(entry);
+
+    return must(json_pack("{s:s, s:O, s:b, s:b, s:O}", "name", name, "hosts",
+                          json_object_get(entry, "hosts"), "require", admits == ADMITS_SECRET,
+                          "other_credentials", admits == ADMITS_OTHERS, "placeholder",
+                          json_object_get(entry, "placeholder")));
 }
 
-/* Without --host, only the value of an existing secret changes. */
+/* A stored secret keeps its setting, but --require goes with the hosts that it was given with. */
+static enum secret_admits choose_admits(const struct invocation *invocation, const json_t *old)
+{
+    if (flag_given(invocation, "require"))
+        return ADMITS_SECRET;
+    if (flag_given(invocation, "other-credentials"))
+        return ADMITS_OTHERS;
+    if (!old || flag_given(invocation, "no-other-credentials") ||
+        (flag_given(invocation, "host") && secret_entry_admits(old) == ADMITS_SECRET))
+        return ADMITS_OWN;
+    return secret_entry_admits(old);
+}
+
+/* Without --host, an existing secret keeps its hosts. */
 static bool put(const struct invocation *invocation, struct secrets *stored, struct slice value,
                 const json_t *hosts, struct diag *diag)
 {
     const char *name = invocation->operands[0];
     const json_t *old = json_object_get(entries_of(stored), name);
-    bool required = flag_given(invocation, "require");
 
-    if (json_array_size(hosts) == 0) {
+    if (json_array_size(hosts) == 0)
         hosts = json_object_get(old, "hosts");
-        required |= is_required(old);
-    }
     if (!hosts)
         return diag_set(diag, "say which hosts may receive it: --host api.example.com");
-    return secret_document_put(stored->document, name, value, hosts, required, diag);
+    if (value.length == 0 && may_keep_value(invocation))
+        value = slice_of(message_text(old, "value"));
+    return secret_document_put(stored->document, name, value, hosts,
+                               choose_admits(invocation, old), diag);
 }
 
 static int store_secret(const struct invocation *invocation, struct slice value,
@@ -162,7 +194,7 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     if (!check_hosts(rules, json_object_get(entry, "hosts"), diag))
         goto out;
     buffer_printf(&summary, "secret set %s%s --host ", name,
-                  is_required(entry) ? " --require" : "");
+                  admits_words[secret_entry_admits(entry)].flag);
     append_hosts(&summary, entry);
     if (!secrets_file_save(state, invocation->sandbox, stored->document, buffer_text(&summary),
                            diag))
@@ -196,7 +228,7 @@ int run_secret_set(struct invocation *invocation)
     else if (text_decode(buffer_slice(&bytes), &storage, &value, &diag) &&
              check_bare(name, slice_trim(value), &diag))
         status = store_secret(invocation, slice_trim(value), hosts, &diag);
-    if (status == EXIT_DONE && slice_trim(value).length < WEAKLY_SHORT)
+    if (status == EXIT_DONE && slice_trim(value).length && slice_trim(value).length < WEAKLY_SHORT)
         warning("so short a value may turn up in responses by chance, and be masked there");
 out:
     json_decref(hosts);
@@ -207,7 +239,7 @@ out:
 
 static void print_table(json_t *entries)
 {
-    static const char *const headings[] = {"NAME", "HOSTS", "REQUIRED", "PLACEHOLDER", NULL};
+    static const char *const headings[] = {"NAME", "HOSTS", "REQUIRED", "OTHER CREDENTIALS", "PLACEHOLDER", NULL};
     struct grid *grid = grid_new(headings);
     const char *name;
     json_t *entry;
@@ -218,7 +250,8 @@ static void print_table(json_t *entries)
         append_hosts(&hosts, entry);
         grid_cell(grid, COLOUR_NONE, "%s", name);
         grid_cell(grid, COLOUR_NONE, "%s", buffer_text(&hosts));
-        grid_cell(grid, COLOUR_NONE, "%s", is_required(entry) ? "yes" : "no");
+        grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].required);
+ grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].others);
         grid_cell(grid, COLOUR_DIM, "%s", message_text(entry, "placeholder"));
         buffer_free(&hosts);
     }

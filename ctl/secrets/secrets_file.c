@@ -97,14 +97,59 @@ static bool add_hosts(json_t *hosts, struct slice list, struct diag *diag)
                   diag_set(diag, "a secret can have at most %d hosts", SECRET_HOSTS_MAX));
 }
 
+/* What a chat, a wiki or a word processor adds to a key that is copied from it. */
+static bool check_pasted(struct slice value, struct diag *diag)
+{
+    static const struct {
+        const char *text, *name;
+    } strays[] = {
+        {"\u00a0", "a no-break space (U+00A0)"},
+        {"\u00ad", "a soft hyphen (U+00AD)"},
+        {"\u2009", "a thin space (U+2009)"},
+        {"\u200b", "a zero-width space (U+200B)"},
+        {"\u200c", "a zero-width non-joiner (U+200C)"},
+        {"\u200d", "a zero-width joiner (U+200D)"},
+        {"\u200e", "a left-to-right mark (U+200E)"},
+        {"\u200f", "a right-to-left mark (U+200F)"},
+        {"\u2011", "a no-break hyphen (U+2011)"},
+        {"\u2013", "an en dash (U+2013)"},
+        {"\u2014", "an em dash (U+2014)"},
+        {"\u2018", "a curly quote (U+2018)"},
+        {"\u2019", "a curly quote (U+2019)"},
+        {"\u201c", "a curly quote (U+201C)"},
+        {"\u201d", "a curly quote (U+201D)"},
+        {"\u201e", "a curly quote (U+201E)"},
+        {"\u2026", "an ellipsis (U+2026)"},
+        {"\u2028", "a line separator (U+2028)"},
+        {"\u202f", "a narrow no-break space (U+202F)"},
+        {"\u2060", "a word joiner (U+2060)"},
+        {"\u3000", "an ideographic space (U+3000)"},
+        {"\ufeff", "a zero-width no-break space (U+FEFF)"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(strays); i++)
+        if (memmem(value.data, value.length, strays[i].text, strlen(strays[i].text)))
+            return diag_set(diag, "the value holds %s, as pasted text may; copy the key alone",
+                            strays[i].name);
+    return true;
+}
+
+enum secret_admits secret_entry_admits(const json_t *entry)
+{
+    return json_is_true(json_object_get(entry, "require"))    ? ADMITS_SECRET
+           : json_is_true(json_object_get(entry, "own_only")) ? ADMITS_OWN
+                                                              : ADMITS_OTHERS;
+}
+
 bool secret_document_put(json_t *document, const char *name, struct slice value,
-                         const json_t *hosts, bool required, struct diag *diag)
+                         const json_t *hosts, enum secret_admits admits, struct diag *diag)
 {
     json_t *entries = json_object_get(document, "secrets");
     const json_t *old = json_object_get(json_object_get(entries, name), "placeholder");
     json_t *canonical = must(json_array()), *text = json_stringn(value.data, value.length);
     struct buffer placeholder = {0};
     bool ok = secret_check_name(name, diag) && secret_check_value(value, diag) &&
+ check_pasted(value, diag) &&
               (text || diag_set(diag, "the value is not text: it is neither ASCII nor UTF-8")) &&
               (old || json_object_size(entries) < SECRETS_MAX ||
                diag_set(diag, "a sandbox can have at most %d secrets", SECRETS_MAX));
@@ -119,7 +164,9 @@ bool secret_document_put(json_t *document, const char *name, struct slice value,
         json_object_set_new(
             entries, name,
             must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
-                           buffer_text(&placeholder), "hosts", canonical, "require", required)));
+                           buffer_text(&placeholder), "hosts", canonical, "require", admits == ADMITS_SECRET)));
+        if (admits == ADMITS_OWN)
+            json_object_set_new(json_object_get(entries, name), "own_only", json_true());
     }
     buffer_free(&placeholder);
     json_decref(canonical);
@@ -158,7 +205,7 @@ static bool grant_variable(json_t *document, const char *name, const char *host,
     json_array_append_new(hosts, message_string(host ? host : known));
 
     bool ok =
-        secret_document_put(document, name, slice_trim(slice_of(value)), hosts, false, diag) ||
+        secret_document_put(document, name, slice_trim(slice_of(value)), hosts, ADMITS_OWN, diag) ||
         diag_prefix(diag, "%s", name);
 
     json_decref(hosts);
@@ -181,7 +228,7 @@ static bool check_stored_host(const json_t *entry, const char *name, const char 
 }
 
 bool secret_document_grant(json_t *document, const struct state *state, const char *sandbox,
-                           const char *flag, struct diag *diag)
+                           const char *flag, bool other_credentials, struct diag *diag)
 {
     const char *equals = strchr(flag, '='), *host = equals ? equals + 1 : NULL;
     char *name = slice_dup((struct slice){flag, strcspn(flag, "=")});
@@ -195,9 +242,13 @@ bool secret_document_grant(json_t *document, const struct state *state, const ch
         ok = grant_variable(document, name, host, diag);
     else if (ok && host)
         ok = check_stored_host(entry, name, host, diag);
-    if (ok && entry) {
-        json_object_set_new(entry, "borrowed", json_true());
+    if (ok && entry)
         json_object_set(json_object_get(document, "secrets"), name, entry);
+    if (ok) {
+        json_t *granted = json_object_get(json_object_get(document, "secrets"), name);
+
+        json_object_set_new(granted, entry ? "borrowed" : "of_run", json_true());
+        json_object_set_new(granted, "other_credentials", json_boolean(other_credentials));
     }
     secrets_free(stored);
     free(name);

@@ -11,16 +11,25 @@ struct secrets *secrets_file_load(const struct state *state, const char *sandbox
 bool secrets_file_save(const struct state *state, const char *sandbox, const json_t *document,
                        const char *summary, struct diag *diag);
 
+/* Which requests a secret's hosts take. */
+enum secret_admits {
+    ADMITS_OWN,    /* those with a placeholder, or with no credentials */
+    ADMITS_OTHERS, /* --other-credentials */
+    ADMITS_SECRET, /* --require */
+};
+
+enum secret_admits secret_entry_admits(const json_t *entry);
+
 /* A document without secrets. */
 json_t *secret_document_new(void);
 /* Adds or replaces a secret; one that is replaced keeps its placeholder. `hosts` is an array of
  * patterns as typed. */
 bool secret_document_put(json_t *document, const char *name, struct slice value,
-                         const json_t *hosts, bool required, struct diag *diag);
+                         const json_t *hosts, enum secret_admits admits, struct diag *diag);
 /* Sets NAME to its placeholder in `variables`, an object, for each secret. */
 void secret_document_variables(const json_t *document, json_t *variables);
 
 /* Adds what one `run --secret NAME[=HOST]` names: a secret stored in `sandbox`, or else the
  * caller's variable. False for bad usage. */
 bool secret_document_grant(json_t *document, const struct state *state, const char *sandbox,
-                           const char *flag, struct diag *diag);
+                           const char *flag, bool other_credentials, struct diag *diag);

@@ -5,6 +5,6 @@
 #include "proxy/core/worker.h"
 
 struct listeners *listeners_new(struct worker *worker);
-/* Watches the listeners of worker->world, and no others. */
+/* Watches the listeners of worker->snapshot, and no others. */
 void listeners_update(struct listeners *listeners);
 void listeners_free(struct listeners *listeners);

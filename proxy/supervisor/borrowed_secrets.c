@@ -39,6 +39,7 @@ static bool renew(json_t *own, const json_t *originals)
             continue;
         }
         json_object_del(secret, "require");
+        json_object_del(secret, "own_only");
         json_object_update(secret, original);
     }
     return borrows;

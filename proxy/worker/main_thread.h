@@ -15,6 +15,6 @@
 #include "proxy/sandbox/settings.h"
 
 /* Runs the process and returns its exit status. Takes over `supervisor`, a blocking socket, and
- * the audit sockets, one for each worker. */
+ * the log sockets, one for each worker. */
 int main_thread_run(const struct settings *settings, bool confined, int supervisor,
                     const int *log_queue_fds);

@@ -15,7 +15,7 @@ struct object_counts {
 };
 
 /* Reads the trusted roots. Starts no thread, so that the process can be confined next. Takes over
- * the audit sockets, one for each worker. */
+ * the log sockets, one for each worker. */
 struct workers *workers_new(const struct settings *settings, const int *log_queue_fds,
                             struct diag *diag);
 bool workers_start(struct workers *workers, struct diag *diag);

@@ -11,6 +11,8 @@ fuzz/llhttp_%.o: /usr/share/llhttp/%.c
 
 fuzz/http1: $(llhttp_objects)
 
+fuzz/decoder: layers = $(CMOCKA_LIBS)
+
 fuzz/tls13: layers = libio.a
 fuzz/tls13: libio.a
 

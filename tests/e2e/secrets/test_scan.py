@@ -3,9 +3,12 @@
 import base64
 import gzip
 import shutil
+import zlib
 from urllib.parse import quote
 
+import brotli
 import pytest
+import zstandard
 
 from harness import Aborted, payload, run, wait_for
 
@@ -76,6 +79,30 @@ def test_every_shipped_format_and_encoding_is_found(proxy, key):
     for lead in (b"", b"a", b"ab"):
         assert "secret KEY" in finding(base64.urlsafe_b64encode(lead + STORED.encode() + b"..."))
     assert "secret KEY" in finding(gzip.compress(payload(100_000) + STORED.encode()))
+
+
+def test_a_token_in_any_coding_is_stopped_and_the_rest_arrives_as_sent(proxy, origin, key):
+    filler = base64.b64encode(payload(300_000)) + b" "
+    for coding, encode in [("zstd", zstandard.compress), ("", zstandard.compress),
+                           ("br", lambda body: brotli.compress(body, quality=1)),
+                           ("deflate", lambda body: zlib.compress(body)[2:-4]),
+                           ("gzip", bytes), ("aws-chunked", bytes)]:
+        headers = {"Content-Encoding": coding} if coding else {}
+        leak = encode(filler + GITHUB.encode())
+        assert proxy.post("https://a.test/leak", leak, headers=headers).reason == "leak_detected"
+        assert proxy.post("https://a.test/", encode(filler), headers=headers).status == 200
+        assert origin.requests[-1].body == encode(filler)
+    assert not any(request.complete for request in origin.requests if request.path == "/leak")
+
+
+def test_a_body_that_grows_past_the_bound_is_refused_or_noted(proxy, origin, key):
+    bomb, headers = zstandard.compress(bytes(17 << 20)), {"Content-Encoding": "zstd"}
+    response = proxy.post("https://a.test/", bomb, headers=headers)
+    assert response.reason == "unreadable_request" and "100 times its size" in response.text
+    assert not any(request.complete for request in origin.requests)
+    proxy.ctl("scan", "log")
+    assert proxy.post("https://a.test/noted", bomb, headers=headers).status == 200
+    assert "more than it can decode" in proxy.record("request", path="/noted")["detail"]
 
 
 def test_what_is_no_leak_arrives_whole(proxy, origin, key):

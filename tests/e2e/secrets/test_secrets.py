@@ -63,6 +63,7 @@ def test_basic_credentials_are_swapped_and_masked(proxy, origin, key):
 
 
 def test_nothing_else_is_swapped(proxy, origin, key):
+    set_secret(proxy, "--other-credentials")
     proxy.run("curl", "-sSL", "-H", f"X-Api-Key: {key}",
               "https://a.test/redirect?to=https://b.test/")
     for url in ("http://a.test/", "https://a.test:8443/", f"https://a.test/?k={key}"):
@@ -169,6 +170,10 @@ def test_git_pushes_with_a_placeholder(proxy, origin, key):
         "commit", "--allow-empty", "-m", "Pushed")
     proxy.run("git", "-C", "repo", "push")
     assert run("git", "-C", bare, "log", "-1", "--format=%s").stdout == "Pushed\n"
+    theirs = proxy.run("git", "-C", "repo", "push", "https://me:theirs@a.test/repo.git", status=128)
+    assert "--other-credentials" in theirs.stderr
+    assert {request.headers.get("authorization") for request in origin.requests} == {
+        None, basic(f"me:{VALUE}")}
     set_secret(proxy, "--require")
     proxy.run("git", "-c", f"http.extraHeader=Authorization: {basic(f'me:{key}')}",
               "ls-remote", "https://a.test/repo.git")
