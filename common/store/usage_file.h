@@ -1,13 +1,16 @@
 /* A sandbox's usage file, sandboxes/NAME/usage: counters that the proxy and egressctl both map.
+ *
  * Traffic is counted in the kernel's copy of the file before it is forwarded, so no crash of a
- * process loses any. */
+ * process loses any. Under a limit, a higher count is also put on the disk ahead of use, and after
+ * a power cut that one holds. A file that is damaged or deleted is never made afresh unasked: the
+ * file `usage.id` beside it shows that there was one. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "common/store/state.h"
 
-enum { LEDGER_VERSION = 1, LEDGER_TALLIES = 129 };
+enum { USAGE_FILE_VERSION = 2, USAGE_TALLIES = 129 };
 
 struct usage {
     uint64_t upload, download, requests;
@@ -19,40 +22,77 @@ struct tally {
     _Atomic uint64_t upload, download, requests;
     _Atomic int64_t window;     /* the hour or day that is being counted, from the Unix epoch */
     _Atomic int64_t started_ms; /* when --duration began to run, or 0 */
-    uint64_t reserved[2];
+    uint64_t unused[2];         /* zero, like all that is unused */
 };
 
-/* The file itself, in the machine's byte order. */
+/* How far the counts of one tally may rise before the disk must hear of it. */
+struct reservation {
+    _Atomic uint64_t upload, download, requests;
+    uint64_t unused[5];
+};
+
+/* The file itself, in the machine's byte order. Version 1 ended with the tallies. */
 struct usage_file {
-    char magic[8];
-    uint32_t version;
-    uint32_t reserved[13];
-    struct tally tallies[LEDGER_TALLIES]; /* the first holds the sandbox's totals */
+    _Atomic uint64_t magic;
+    uint32_t version, padding;
+    _Atomic uint64_t generation; /* random, and new after each reset */
+    uint64_t boot_id;            /* of the machine, when a daemon last opened it */
+    uint64_t unused[4];
+    struct tally tallies[USAGE_TALLIES]; /* the first holds the sandbox's totals */
+    struct reservation reservations[USAGE_TALLIES];
+    _Atomic uint64_t end_magic; /* gone if the file is cut anywhere */
 };
 
-/* Opens the usage file for usage_file_map(), and creates it on first use. Returns -1 on failure, as
- * for a file that is damaged (errno is EBADMSG) or from a newer version. */
+/* For the daemon: opens the usage file for usage_file_map(), creates it on first use, and after a
+ * power cut counts what was reserved. Returns -1 on failure, as for a file that is damaged or
+ * deleted (errno is EBADMSG), or from a newer version. */
 int usage_file_open(const struct state *state, const char *sandbox, struct diag *diag);
-/* Does the same to a file that is already open, such as an empty memfd. */
+/* Makes a fresh usage file of one that is open and empty, such as a memfd. */
 bool usage_file_prepare(int fd, struct diag *diag);
+/* What the proxy is given in place of a damaged file. It is never intact. -1 on failure. */
+int usage_file_stand_in(struct diag *diag);
+
+/* Changes when the file is replaced or reset; 0 if it is unusable. */
+uint64_t usage_file_stamp(const struct state *state, const char *sandbox);
+/* The number in `usage.id`, which differs for each life of a sandbox's name; 0 if there is none. */
+uint64_t usage_file_id(const struct state *state, const char *sandbox);
 
 /* The descriptor may be closed afterwards. NULL on failure. */
 struct usage_file *usage_file_map(int fd, struct diag *diag);
 /* Harmless on NULL. */
 void usage_file_unmap(struct usage_file *usage_file);
 
-/* All three steps at once. */
+/* False once the counts of a mapped file mean nothing. Ask after reading them. */
+static inline bool usage_file_is_intact(const struct usage_file *usage_file)
+{
+    uint64_t magic = usage_file->magic;
+
+    return magic == usage_file->end_magic && memcmp(&magic, "egrusage", sizeof magic) == 0;
+}
+
+/* Waits until all of it is on the disk. If that fails, the mapping is no longer intact. */
+bool usage_file_sync(struct usage_file *usage_file);
+
+/* Opens and maps it, and creates it on first use. */
 struct usage_file *usage_file_load(const struct state *state, const char *sandbox,
                                    struct diag *diag);
 /* The totals of a sandbox and of those that extend it, live. */
 bool usage_file_read(const struct state *state, const char *sandbox, struct usage *usage,
                      struct diag *diag);
-/* Starts every count and clock again, also while the proxy runs. It mends a damaged file. */
+/* Starts every count and clock again, also while the proxy runs. It replaces a damaged file. */
 bool usage_file_reset(const struct state *state, const char *sandbox, struct diag *diag);
 
 /* The tally of the scope with this key, which is 0 for the totals; NULL if it has none yet. */
 struct tally *usage_file_find(struct usage_file *usage_file, uint64_t key);
 
 struct usage tally_usage(const struct tally *tally);
-/* Zeroes its counts and its clock. */
+void reservation_clear(struct reservation *reservation);
+
+/* These two take a tally that lies in a usage file. */
+static inline struct reservation *tally_reservation(struct tally *tally)
+{
+    return (struct reservation *)(void *)(tally + USAGE_TALLIES);
+}
+
+/* Zeroes its counts, its reservation and its clock. */
 void tally_clear(struct tally *tally);

@@ -6,6 +6,7 @@
 
 #include "common/units.h"
 #include "proxy/core/parent_proxy.h"
+#include "rules/rule.h"
 #include "proxy/io/happy_eyeballs.h"
 
 struct dialer {
@@ -282,6 +283,22 @@ static void on_timeout(struct timer *timer)
     give_up(dialer, REASON_TIMEOUT, "cannot connect to", cause);
 }
 
+static void note_exact_name(const struct rule *rule, void *listed)
+{
+    *(bool *)listed |= rule->pattern->kind == PATTERN_NAME;
+}
+
+/* A name that the sandbox could make up carries data to the name servers of its domain. */
+static bool charge_for_name(struct flow *flow, const struct host *name)
+{
+    const struct ruleset *rules = &flow->client->sandbox->rules;
+    bool fixed = host_is_address(name) || resolver_is_localhost(name);
+
+    for (; rules && !fixed; rules = rules->parent)
+        policy_visit(rules->policy, name, note_exact_name, &fixed);
+    return fixed || flow_charge(flow, UPLOAD, name->length);
+}
+
 struct dialer *dial_start(struct flow *flow, const struct dial_order *order)
 {
     struct dialer *dialer = xcalloc(1, sizeof(*dialer));
@@ -297,7 +314,9 @@ struct dialer *dial_start(struct flow *flow, const struct dial_order *order)
     dialer->attempts.may_try = may_try;
     dialer->attempts.done = on_attempts_done;
     timer_init(&dialer->timer, flow->worker->loop, on_timeout);
-    if (dialer->parent && dialer->parent->resolves && !host_is_address(&target))
+    if (!charge_for_name(flow, &target))
+        timer_set(&dialer->timer, 0); /* the flow has closed; this tells the owner */
+    else if (dialer->parent && dialer->parent->resolves && !host_is_address(&target))
         reach_parent(dialer);
     else
         resolver_lookup(flow->worker->resolver, &target, &dialer->lookup);

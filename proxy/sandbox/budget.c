@@ -164,6 +164,17 @@ static uint64_t used_of(const struct gauge *gauge, enum limit_kind kind, struct 
     return limit_used(kind, tally_usage(gauge->counter->tally));
 }
 
+static struct usage_counters *account_of(const struct gauge *gauge)
+{
+    return gauge->owner->runtime->account;
+}
+
+/* A limit whose count is lost is spent. Connections are not counted in the file. */
+static bool is_lost(const struct gauge *gauge, enum limit_kind kind)
+{
+    return kind != LIMIT_CONNECTIONS && !usage_file_is_intact(account_of(gauge)->usage_file);
+}
+
 /* Makes `tightest` the tighter of itself and the limits of this kind. */
 static void tighten(struct tightest_limit *tightest, const struct meter *meter,
                     enum limit_kind kind, struct moment now)
@@ -175,7 +186,8 @@ static void tighten(struct tightest_limit *tightest, const struct meter *meter,
         if (cap == LIMIT_NONE)
             continue;
 
-        uint64_t used = used_of(gauge, kind, now), left = used < cap ? cap - used : 0;
+        uint64_t used = used_of(gauge, kind, now);
+        uint64_t left = used < cap && !is_lost(gauge, kind) ? cap - used : 0;
 
         if (left < tightest->left)
             *tightest = (struct tightest_limit){gauge, kind, used, left};
@@ -202,10 +214,42 @@ static bool refuse(const struct meter *meter, const struct tightest_limit *tight
 {
     const struct gauge *gauge = tightest->gauge;
 
+    if (is_lost(gauge, tightest->kind)) {
+        refusal_set(refusal, REASON_BUDGET_EXHAUSTED,
+                    "the usage file of the sandbox %s is damaged, so its limits count as spent",
+                    gauge->owner->name);
+        FIX_SET(&refusal->fix, gauge->owner->name, "usage", "--reset");
+        return false;
+    }
     return limit_explain(&(struct shortfall){gauge->scope, tightest->kind, gauge->owner->name,
                                              gauge->owner != meter->sandbox, tightest->used,
                                              wanted},
                          refusal);
+}
+
+/* Before `size` more of an upload, a download or the requests is used, has the disk hold at least
+ * that count for each limit on it. False if it failed, and the limit then counts as spent. */
+static bool reserve(const struct meter *meter, enum limit_kind kind, uint64_t size)
+{
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        const struct gauge *gauge = gauge_at(meter, i);
+        struct reservation *reservation = tally_reservation(gauge->counter->tally);
+        uint64_t cap = cap_of(gauge, kind);
+
+        if (kind != LIMIT_REQUESTS && cap_of(gauge, LIMIT_BYTES) < cap)
+            cap = cap_of(gauge, LIMIT_BYTES);
+        if (cap == LIMIT_NONE)
+            continue;
+
+        _Atomic uint64_t *reserved = kind == LIMIT_UPLOAD     ? &reservation->upload
+                                     : kind == LIMIT_DOWNLOAD ? &reservation->download
+                                                              : &reservation->requests;
+        uint64_t used = limit_used(kind, tally_usage(gauge->counter->tally));
+
+        if (!usage_counters_reserve(account_of(gauge), reserved, used + size, cap))
+            return false;
+    }
+    return true;
 }
 
 bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
@@ -215,6 +259,8 @@ bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
 
     for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++)
         tighten(&any, meter, kind, now);
+    if (meter->lock && any.left && room.left >= upload && !reserve(meter, LIMIT_REQUESTS, 1))
+        tighten(&any, meter, LIMIT_REQUESTS, now);
     if (any.left && room.left >= upload) {
         for (size_t i = 0; i < meter->gauge_count; i++)
             gauge_at(meter, i)->counter->tally->requests++;
@@ -265,8 +311,10 @@ static void charge(const struct gauge *gauge, enum direction direction, size_t s
     uint64_t rate = cap_of(gauge, LIMIT_RATE);
 
     atomic_fetch_add(direction == UPLOAD ? &tally->upload : &tally->download, size);
-    if (cap_of(gauge, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms)
+    if (cap_of(gauge, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms) {
         tally->started_ms = now.wall_ms;
+        usage_counters_sync(account_of(gauge));
+    }
     if (rate != LIMIT_NONE)
         gauge->counter->paid_ns = now.steady_ms * NS_PER_MS - credit_ns(gauge, now) +
                                   (int64_t)(1e9 * (double)size / (double)rate);
@@ -281,6 +329,11 @@ static size_t take(struct meter *meter, enum direction direction, size_t size, b
 
     if (size > room.left)
         taken = whole ? 0 : (size_t)room.left;
+    if (meter->lock && taken &&
+        !reserve(meter, direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, taken)) {
+        room = find_room(meter, direction, now);
+        taken = 0;
+    }
     for (size_t i = 0; taken && i < meter->gauge_count; i++)
         charge(gauge_at(meter, i), direction, taken, now);
     unlock(meter);

@@ -23,10 +23,13 @@ struct usage_counters {
     struct counter totals;
     struct counter *scoped; /* one for each other tally, once any is needed */
     int64_t skew_ms;        /* the wall clock less the steady one, when last read */
+    atomic_bool temporary;  /* a run's, which no power cut leaves anything of */
 };
 
-/* Takes over `fd`, from usage_file_open(). */
+/* Takes over `fd`, from usage_file_open() or usage_file_stand_in(). */
 struct usage_counters *usage_counters_open(int fd, struct diag *diag);
+/* The same for the file that has taken the place of the first. Workers may go on meanwhile. */
+bool usage_counters_replace_file(struct usage_counters *account, int fd, struct diag *diag);
 void usage_counters_close(struct usage_counters *account);
 
 /* The rest need the family's lock. */
@@ -39,3 +42,9 @@ struct counter *usage_counters_counter(struct usage_counters *account, const str
  * run. A clock that is set back returns neither bytes nor time. */
 int64_t usage_counters_advance(struct usage_counters *account, struct counter *counter,
                                enum limit_window window, int64_t wall_ms, int64_t steady_ms);
+
+/* Waits until the counts are on the disk. If that fails, the file is no longer intact. */
+bool usage_counters_sync(struct usage_counters *account);
+/* Sees to it that at least `needed`, of a count that `cap` limits, is reserved on the disk. */
+bool usage_counters_reserve(struct usage_counters *account, _Atomic uint64_t *reserved,
+                            uint64_t needed, uint64_t cap);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/store/file.h"
@@ -252,13 +251,22 @@ static bool list_sockets(const struct socket_set *set, json_t *list, int *fds)
     return captures;
 }
 
-static int open_usage(struct sandbox_entry *entry, struct diag *diag)
+/* A damaged file is no reason not to serve the sandbox: the proxy finds its limits spent. `loss`
+ * then says what happened. */
+static int open_usage(struct sandbox_entry *entry, struct diag *loss, struct diag *diag)
 {
     int fd = usage_file_open(entry->state, entry->spec.name, diag);
-    struct stat status;
+    bool lost = fd < 0 && errno == EBADMSG;
 
-    if (fd >= 0 && fstat(fd, &status) == 0)
-        entry->usage_inode = status.st_ino;
+    if (lost) {
+        *loss = *diag;
+        fd = usage_file_stand_in(diag);
+    }
+    if (fd < 0)
+        return -1;
+    entry->usage_stamp = lost ? 0 : usage_file_stamp(entry->state, entry->spec.name);
+    entry->usage_id = usage_file_id(entry->state, entry->spec.name);
+    entry->has_usage = true;
     return fd;
 }
 
@@ -266,7 +274,7 @@ void sandbox_entry_send_spec(struct sandbox_entry *entry, struct completion *com
 {
     int fds[MESSAGE_FDS_MAX];
     char path[SANDBOX_PATH_SIZE];
-    struct diag diag;
+    struct diag diag, loss = {""};
     json_t *list = must(json_array());
     json_t *json = json_pack("{ss sI so so}", "op", "sandbox", "id", (json_int_t)entry->id, "spec",
                              sandbox_to_json(&entry->spec), "listeners", list);
@@ -277,7 +285,7 @@ void sandbox_entry_send_spec(struct sandbox_entry *entry, struct completion *com
     size_t count = json_array_size(list), borrowed = count;
 
     /* The spec goes out even if a file fails, so that nothing can keep a pause from holding. */
-    if (!entry->announced && (whole = (fds[count] = open_usage(entry, &diag)) >= 0))
+    if (!entry->announced && (whole = (fds[count] = open_usage(entry, &loss, &diag)) >= 0))
         json_object_set_new(json, "usage", json_integer((json_int_t)count++));
     if (whole && captures) {
         sandbox_path(entry->spec.name, SANDBOX_NAMES_FILE, path);
@@ -289,7 +297,9 @@ void sandbox_entry_send_spec(struct sandbox_entry *entry, struct completion *com
     clear_fault(entry, PART_SPEC);
     if (!whole)
         sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
-    if (entry->usage_inode)
+    else if (*loss.text)
+        entry->faults[PART_SPEC] = xstrdup(loss.text);
+    if (entry->has_usage)
         deliver(entry, PART_SPEC, (struct text){0},
                 (struct proxy_request){.json = json_incref(json), .fds = fds, .fd_count = count},
                 completion);
@@ -322,13 +332,11 @@ void sandbox_entry_drop(struct sandbox_entry *entry, struct completion *completi
                         .json = json_pack("{ss ss}", "op", "drop", "name", entry->spec.name)});
 }
 
-bool sandbox_entry_is_replaced(const struct sandbox_entry *entry)
+bool sandbox_entry_is_replaced(struct sandbox_entry *entry)
 {
-    char path[SANDBOX_PATH_SIZE];
-    struct stat status;
-
-    sandbox_path(entry->spec.name, SANDBOX_USAGE_FILE, path);
-    return entry->usage_inode &&
-           (fstatat(entry->state->fd, path, &status, 0) == 0 ? status.st_ino != entry->usage_inode
-                                                             : errno == ENOENT);
+    if (!entry->has_usage || (entry->usage_stamp &&
+                              entry->usage_stamp == usage_file_stamp(entry->state, entry->spec.name)))
+        return false;
+    entry->announced = false;
+    return entry->usage_id && entry->usage_id != usage_file_id(entry->state, entry->spec.name);
 }

@@ -28,6 +28,7 @@ struct sandbox_entry {
     bool dropped;       /* it is no longer served, and never will be */
     bool pause_unsaved; /* it is paused, whatever its file says */
     bool announced;     /* the proxy process has the spec, and all of its descriptors */
+    bool has_usage;     /* it has been sent a usage file */
 
     /* The entry's own. */
     const struct state *state;
@@ -35,7 +36,7 @@ struct sandbox_entry {
     const char *policy_file;
     struct text good[TEXT_PARTS]; /* the last that compiled, for a new proxy process */
     unsigned unanswered[PARTS];
-    ino_t usage_inode;
+    uint64_t usage_stamp, usage_id;
     bool policy_unsaved;   /* the policy in force is newer than its file ... */
     uint64_t policy_stamp; /* ... as long as that has this stamp */
 };
@@ -68,5 +69,6 @@ void sandbox_entry_replay(struct sandbox_entry *entry, struct completion *comple
 /* Closes its sockets, and has the proxy process forget it. */
 void sandbox_entry_drop(struct sandbox_entry *entry, struct completion *completion);
 
-/* True if its usage file is not the one that it was loaded with: someone made the folder anew. */
-bool sandbox_entry_is_replaced(const struct sandbox_entry *entry);
+/* True if someone made its folder anew. If only the usage file is another, or is damaged, that will
+ * go with the next spec. */
+bool sandbox_entry_is_replaced(struct sandbox_entry *entry);

@@ -204,7 +204,7 @@ static struct sandbox_entry *reload_spec(struct registry *registry, const char *
         sandbox_entry_drop(entry, completion);
         return NULL;
     }
-    if (entry && !entry->attached && (gone || sandbox_entry_is_replaced(entry))) {
+    if (entry && (gone || sandbox_entry_is_replaced(entry)) && !entry->attached) {
         remove_entry(registry, entry, completion);
         entry = NULL;
     }
@@ -225,7 +225,7 @@ static struct sandbox_entry *reload_spec(struct registry *registry, const char *
         apply_spec(registry, entry, &spec, completion);
     else
         sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
-    return entry->usage_inode ? entry : NULL;
+    return entry->has_usage ? entry : NULL;
 }
 
 static void reload_entry(struct registry *registry, const char *name, bool spec_only,

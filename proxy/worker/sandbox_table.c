@@ -251,6 +251,18 @@ static struct sandbox_row *add_row(struct sandbox_table *table, struct message *
     return row;
 }
 
+static bool follow_usage_file(struct sandbox_row *row, struct message *message, struct diag *diag)
+{
+    const json_t *index = json_object_get(message->json, "usage");
+
+    if (!index)
+        return true;
+
+    int fd = take_fd(message, index, diag);
+
+    return fd >= 0 && usage_counters_replace_file(row->runtime.account, fd, diag);
+}
+
 static bool open_synthetic_addresses(const struct sandbox_table *table, struct sandbox_row *row,
                                      struct message *message, struct diag *diag)
 {
@@ -272,6 +284,7 @@ static bool open_synthetic_addresses(const struct sandbox_table *table, struct s
 bool sandbox_table_put(struct sandbox_table *table, struct message *message, struct diag *diag)
 {
     struct sandbox_row *row = find_row(table, message, NULL);
+    bool is_new = !row;
     struct sandbox_spec spec;
 
     if (!sandbox_from_json(message_text(message->json, "name"),
@@ -279,9 +292,11 @@ bool sandbox_table_put(struct sandbox_table *table, struct message *message, str
         (!row && !(row = add_row(table, message, diag))))
         return false;
     touch(table, row);
+    row->runtime.account->temporary = spec.temporary;
     retire(table, row->spec, free);
     row->spec = memcpy(xmalloc(sizeof(spec)), &spec, sizeof(spec));
     return set_sockets(table, row, message, diag) &&
+           (is_new || follow_usage_file(row, message, diag)) &&
            open_synthetic_addresses(table, row, message, diag);
 }
 

@@ -250,6 +250,6 @@ def test_a_damaged_usage_file_is_mended_only_on_request_and_a_newer_one_never(eg
     usage_file(egress).write_bytes(whole[:100])
     assert "usage --reset" in egress.ctl("usage", status=1).stderr
     egress.ctl("usage", "--reset")
-    assert usage_file(egress).read_bytes() == whole
-    usage_file(egress).write_bytes(whole[:8] + struct.pack("I", 2) + whole[12:])
-    assert "has version 2" in egress.ctl("usage", "--reset", status=1).stderr
+    assert usage_file(egress).read_bytes()[64:] == whole[64:]
+    usage_file(egress).write_bytes(whole[:8] + struct.pack("I", 99) + whole[12:])
+    assert "has version 99" in egress.ctl("usage", "--reset", status=1).stderr

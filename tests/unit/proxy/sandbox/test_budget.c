@@ -158,7 +158,7 @@ TEST(counters_of_lifted_limits_are_used_again)
     struct meter meter = {0};
 
     box_open(&box, "default", NULL, "{}");
-    for (int i = 0; i < 3 * LEDGER_TALLIES; i++) {
+    for (int i = 0; i < 3 * USAGE_TALLIES; i++) {
         char *limits = xasprintf("{\"host\": \"a.test\", \"upload\": 1000, \"scoped\": "
                                  "[{\"host\": \"a.test:1-%d\", \"upload\": 1}]}",
                                  1000 + i);
@@ -168,7 +168,7 @@ TEST(counters_of_lifted_limits_are_used_again)
         free(limits);
     }
     change_limits(&box, "{\"host\": \"a.test\", \"upload\": 1000}", &meter, "a.test");
-    assert_int_equal(meter_take(&meter, UPLOAD, 1000, &refusal), 1000 - 3 * LEDGER_TALLIES);
+    assert_int_equal(meter_take(&meter, UPLOAD, 1000, &refusal), 1000 - 3 * USAGE_TALLIES);
     meter_release(&meter);
     box_close(&box);
 }
