@@ -1,13 +1,13 @@
 #include "ctl/daemon/state_change.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/control/message.h"
 #include "common/control/socket.h"
-#include "common/store/file.h"
+#include "common/store/change_lock.h"
+#include "common/store/rule_clock.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "log/append.h"
@@ -23,34 +23,22 @@ struct change {
     bool spec_only;
 };
 
-/* All locks are ranges of one empty file, so the whole of it excludes every other. Byte 0 stands
- * for the set of sandboxes, and each sandbox has two bytes at a place that its name hashes to. */
-#define LOCK_FILE "change.lock"
-
-static int lock_range(const struct state *state, int fd, off_t start, off_t length,
-                      struct diag *diag)
-{
-    struct flock range = {.l_type = F_WRLCK, .l_start = start, .l_len = length};
-
-    while (fd >= 0 && fcntl(fd, F_OFD_SETLKW, &range) != 0) {
-        if (errno != EINTR) {
-            diag_errno(diag, "cannot lock %s/" LOCK_FILE, state->path);
-            file_close(fd);
-            return -1;
-        }
-    }
-    return fd;
-}
-
 int change_begin(const struct state *state, struct diag *diag)
 {
-    return lock_range(state, state_open_file(state, LOCK_FILE, O_RDWR | O_CREAT, diag), 0, 0, diag);
+    return change_lock(state, change_lock_open(state, diag), 0, 0, true, diag);
 }
 
+/* Byte 0 stands for the set of sandboxes, and each sandbox has two bytes at a place that its name
+ * hashes to. */
 int change_begin_in(const struct state *state, const char *sandbox, enum change_scope scope,
                     struct diag *diag)
 {
-    int fd = state_open_file(state, LOCK_FILE, O_RDWR | O_CREAT, diag);
+    struct diag trouble;
+
+    if (scope == CHANGE_POLICY && !rule_clock_follow(state, CLOCK_OF_EDITOR, &trouble))
+        warning("the clock was set back, and some rules may now last longer: %s", trouble.text);
+
+    int fd = change_lock_open(state, diag);
     uint64_t hash = 0;
 
     for (const char *at = sandbox; *at; at++)
@@ -59,9 +47,9 @@ int change_begin_in(const struct state *state, const char *sandbox, enum change_
     off_t place = (off_t)(2 * hash + 1);
 
     if (scope != CHANGE_EXISTENCE)
-        return lock_range(state, fd, place + (scope == CHANGE_POLICY), 1, diag);
+        return change_lock(state, fd, place + (scope == CHANGE_POLICY), 1, true, diag);
     /* Byte 0 comes last, so that nobody holds it while waiting for a long edit. */
-    return lock_range(state, lock_range(state, fd, place, 2, diag), 0, 1, diag);
+    return change_lock(state, change_lock(state, fd, place, 2, true, diag), 0, 1, true, diag);
 }
 
 static json_t *request_for(const struct change *change)

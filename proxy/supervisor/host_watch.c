@@ -135,6 +135,8 @@ static void look_at_files(struct host_watch *watch)
     struct supervisor *supervisor = watch->supervisor;
     struct completion *completion = supervisor_background_task(supervisor);
 
+    if (clock_watch_look(&supervisor->clock, supervisor))
+        supervisor_reload(supervisor, completion);
     if (stamp_resolver() != watch->resolver_stamp)
         send_resolver(watch, completion);
     if (children_ca_has_changed(&supervisor->children))

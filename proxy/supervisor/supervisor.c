@@ -267,6 +267,7 @@ static void start(struct supervisor *supervisor, const struct service_user *user
     record(supervisor, "start", "egressd " PACKAGE_VERSION);
     children_set_up_proxy(&supervisor->children, vital);
     host_watch_open(&supervisor->watch, supervisor, vital);
+    clock_watch_look(&supervisor->clock, supervisor);
     registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, vital);
     registry_reload_others(&supervisor->registry, others);
     if (!service_become(user, &diag) ||

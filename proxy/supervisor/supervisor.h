@@ -4,6 +4,7 @@
 #pragma once
 
 #include "proxy/supervisor/children.h"
+#include "proxy/supervisor/clock_watch.h"
 #include "proxy/supervisor/control_clients.h"
 #include "proxy/supervisor/host_watch.h"
 #include "proxy/supervisor/log/logger.h"
@@ -21,6 +22,7 @@ struct supervisor {
     struct children children;
     struct control_clients clients;
     struct host_watch watch;
+    struct clock_watch clock;
     enum phase phase;
     int64_t started_ms;
     int lock;

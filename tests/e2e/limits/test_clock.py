@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from cryptography import x509
 
+from harness import wait_for
+
 HOUR, DAY = 3600, 86400
 
 
@@ -84,6 +86,31 @@ def test_a_rule_expires_whenever_the_clock_passes_its_time(egress, clock):
         # The proxy looks at the clock each second, and between any two questions.
         egress.ctl("status")
         egress.ctl("status")
+
+
+@pytest.mark.parametrize("daemon", ["running", "stopped"])
+def test_a_clock_that_goes_back_lengthens_no_rule(egress, clock, daemon):
+    def reasons():
+        return [egress.get(f"http://{host}.test/").reason for host in ("short", "long", "new")]
+
+    policy = egress.state / "sandboxes/default/policy.json"
+    egress.ctl("allow-host", "short.test", "--for", "1h")
+    egress.ctl("allow-host", "long.test", "--for", "3h")
+    if daemon == "stopped":
+        egress.stop()
+    clock.set(-DAY)
+    egress.ctl("allow-host", "new.test", "--for", "3h", env=clock.variables())
+    if daemon == "stopped":
+        egress.restart()
+    assert reasons() == [None] * 3
+
+    clock.set(-DAY + 2 * HOUR)
+    assert reasons() == ["not_allowed", None, None]
+    stored = policy.read_text()
+    clock.set(-3 * DAY)  # only the daemon is there to notice this
+    wait_for(lambda: policy.read_text() != stored, "the rules to follow")
+    clock.set(-3 * DAY + 4 * HOUR)
+    wait_for(lambda: reasons() == ["not_allowed"] * 3, "every rule to have expired")
 
 
 def test_a_clock_that_goes_back_refills_no_budget(egress, clock):
