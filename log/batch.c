@@ -67,7 +67,7 @@ static bool family_is_known(const struct address *address)
 static bool is_acceptable(const struct packed *packed)
 {
     return packed->event < EVENT_COUNT && packed->event != EVENT_CHANGE &&
-           packed->event != EVENT_DAEMON && packed->via <= VIA_TRANSPARENT &&
+           packed->event != EVENT_DAEMON && packed->via <= VIA_PUBLISHED &&
            packed->mode <= MODE_PLAIN && packed->verdict < OUTCOME_COUNT &&
            packed->reason < REASON_COUNT && family_is_known(&packed->client) &&
            family_is_known(&packed->address);

@@ -245,7 +245,7 @@ static bool read_names(struct log_entry *entry)
 {
     struct record *record = &entry->record;
 
-    for (enum via via = VIA_HTTP; via <= VIA_TRANSPARENT; via++)
+    for (enum via via = VIA_HTTP; via <= VIA_PUBLISHED; via++)
         if (is_named(entry->via, via_name(via)))
             record->via = via;
     for (enum mode mode = MODE_INTERCEPT; mode <= MODE_PLAIN; mode++)

@@ -11,7 +11,7 @@ const char *event_name(enum record_event event)
 
 const char *via_name(enum via via)
 {
-    static const char *const names[] = {"", "http", "connect", "socks5", "transparent"};
+    static const char *const names[] = {"", "http", "connect", "socks5", "transparent", "published"};
     return names[via];
 }
 

@@ -17,10 +17,12 @@
  *            serves it. The sandbox and its folder last as long as this connection. If the daemon
  *            ends first, a folder that the run holds with flock() stays, and "resume" takes it up.
  *            With "notices", one more descriptor is a socket on which the run is told
- *            {"op": "limit-spent"} and {"op": "removed"}.
+ *            {"op": "limit-spent"}, {"op": "removed"} and, with a listener, {"op": "publish"}.
  *   detach   Cuts the flows of this connection's sandbox, and replies with run_counts_totals() when
  *            their records are in the log. The folder stays, so that its usage can be read, until
  *            the connection ends.
+ *   publish-port  Passes the one descriptor sent, which listens at "address", to the run of
+ *            "sandbox", for its "port". See ctl/run/publisher.h.
  *   packets  Hands in the one descriptor sent, from nflog_open(), for the "packet_group" of
  *            "sandbox". The daemon can bind that group itself only while it starts as root.
  *

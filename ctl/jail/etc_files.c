@@ -9,6 +9,7 @@
 #include "common/net/address.h"
 #include "common/net/resolver_files.h"
 #include "common/store/file.h"
+#include "ctl/jail/local_names.h"
 
 #define SSH_FOLDER "/etc/ssh"
 
@@ -48,6 +49,7 @@ static void plan_hosts(struct mount_plan *plan)
         if (!names_other_machine(line))
             buffer_printf(shown, "%.*s\n", SLICE_ARGS(line));
     }
+    local_names_append_line(buffer_slice(&real), shown);
     buffer_free(&real);
 }
 

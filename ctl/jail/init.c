@@ -51,7 +51,7 @@ static bool build(const struct jail_plan *plan, struct diag *diag)
     if (setsid() < 0)
         return diag_errno(diag, "cannot start a session");
     return namespaces_adopt(&options->user, diag) && lockdown_lend_network_powers(diag) &&
-           network_build(&network, options->user.gid, diag) && send_listeners(&network, diag) &&
+           network_build(&network, options, diag) && send_listeners(&network, diag) &&
            filesystem_build(plan->files, options, plan->trust, diag) &&
            (!terminal_is_present(terminal) ||
             terminal_make_inner(terminal, options->user.uid, diag)) &&

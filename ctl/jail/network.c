@@ -70,6 +70,25 @@ static bool capture_common_ports(struct network *network, struct diag *diag)
     return true;
 }
 
+bool network_is_common_port(uint16_t port)
+{
+    for (size_t i = 0; i < COUNT_OF(common_ports); i++)
+        if (common_ports[i] == port)
+            return true;
+    return false;
+}
+
+/* The daemon takes a captured connection to loopback for one to the host's localhost. */
+static bool capture_host_ports(struct network *network, const struct run_ports *ports,
+                               struct diag *diag)
+{
+    for (size_t i = 0; i < ports->host_count; i++)
+        if ((network->redirected || !network_is_common_port(ports->host[i])) &&
+            !listen_on_loopback(network, "transparent", SOCK_STREAM, ports->host[i], diag))
+            return false;
+    return true;
+}
+
 /* The command has no capabilities, yet may serve on any port, and ping: that is then logged.
  * These are conveniences, so may fail. */
 static void permit_unprivileged_use(gid_t group)
@@ -81,7 +100,7 @@ static void permit_unprivileged_use(gid_t group)
     namespaces_set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
-bool network_build(struct network *network, gid_t group, struct diag *diag)
+bool network_build(struct network *network, const struct run_options *options, struct diag *diag)
 {
     struct address v4 = parsed(JAIL_ADDRESS_V4), v6 = parsed(JAIL_ADDRESS_V6);
     enum coverage coverage;
@@ -97,10 +116,11 @@ bool network_build(struct network *network, gid_t group, struct diag *diag)
     if (!netlink_add_default_route(&v4, route) ||
         (network->ipv6 && !netlink_add_default_route(&v6, route)))
         return diag_errno(diag, "cannot add the jail's default routes");
-    permit_unprivileged_use(group);
+    permit_unprivileged_use(options->user.gid);
     return listen_at(network, "proxy", SOCK_STREAM, "127.0.0.1", JAIL_PROXY_PORT, diag) &&
            listen_on_loopback(network, "dns-udp", SOCK_DGRAM, DNS_PORT, diag) &&
            listen_on_loopback(network, "dns-tcp", SOCK_STREAM, DNS_PORT, diag) &&
            (network->redirected ? capture_by_redirect(network, diag)
-                                : capture_common_ports(network, diag));
+                                : capture_common_ports(network, diag)) &&
+ capture_host_ports(network, &options->ports, diag);
 }

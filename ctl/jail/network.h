@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/control/message.h"
-#include "common/diag.h"
+#include "ctl/run/options.h"
 
 /* Its own addresses. RFC 7600 sets the first aside for a host that has no other. */
 #define JAIL_ADDRESS_V4 "192.0.0.8"
@@ -23,4 +23,7 @@ struct network {
 };
 
 /* Builds it in this process's network namespace, which must be new. */
-bool network_build(struct network *network, gid_t group, struct diag *diag);
+bool network_build(struct network *network, const struct run_options *options, struct diag *diag);
+
+/* True for the ports on which the proxy listens where no firewall can redirect. */
+bool network_is_common_port(uint16_t port);

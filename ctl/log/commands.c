@@ -29,6 +29,7 @@ static const struct flag verify_flags[] = {
 static const struct flag suggest_flags[] = {
     {.name = "paths", .help = "allow only the very paths that were seen"},
     {.name = "widen", .help = "where no rule admits just what was seen, write a wider one"},
+    {.name = "project", .help = "print a project file, for `run --file`, instead of a policy"},
     {.name = "no-presets", .help = "write a rule for each host, even where a preset fits"},
     {0},
 };
@@ -90,7 +91,8 @@ const struct command log_commands[] = {
         .details = "Each host gets the ports and methods that were let through, or a preset if one "
                    "fits. What was blocked is left out, and listed on standard error. Read the "
                    "policy before you import it: a sandbox chose these hosts.",
-        .examples = "egressctl log suggest --since 1h > policy.json",
+        .examples = "egressctl log suggest --since 1h > policy.json\n"
+"egressctl log suggest --project > egress.json",
         .flags = {suggest_flags, filter_flags},
         .run = log_command_suggest,
     },

@@ -121,6 +121,8 @@ static void replay_entry(void *context, const struct log_entry *entry)
     struct change change = {0};
     bool request = record->event == EVENT_REQUEST && record->method.length;
 
+    if (record->via == VIA_PUBLISHED)
+        return; /* no rule concerns it */
     if (request || (record->event == EVENT_CLOSE && record->verdict == OUTCOME_BLOCK &&
                     record->reason == REASON_HOST_MISMATCH))
         attempt_count_take_back(&replay->pairing, record->conn);

@@ -21,6 +21,7 @@ struct suggestion {
     json_t *present;     /* that policy; NULL if it cannot be read */
     struct traffic traffic;
     bool *covered; /* by a preset, for each visit */
+    bool project; /* it is to be a project file */
     bool exact_paths, widen;
     bool *incomplete; /* for each visit: some of what passed has no rule */
     json_t *rules;
@@ -37,6 +38,17 @@ static void format_policy(json_t *present, json_t *rules, struct buffer *out)
     json_object_set(policy, "rules", rules);
     policy_json_format(policy, out);
     json_decref(policy);
+}
+
+/* A project file is a policy without the settings that `run` has no flag for. */
+static void keep_project_settings(json_t *present)
+{
+    const char *scan = json_string_value(json_object_get(present, "scan"));
+
+    json_object_del(present, "$schema");
+    json_object_del(present, "deny_at");
+    if (scan && strcasecmp(scan, "off") == 0)
+        json_object_del(present, "scan");
 }
 
 static struct policy *compile(json_t *rules, struct diag *diag)
@@ -366,6 +378,8 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
     bool found = json_array_size(suggestion->rules) > 0;
 
     keep_restrictions(suggestion);
+    if (suggestion->project)
+        keep_project_settings(suggestion->present);
     format_policy(suggestion->present, suggestion->rules, &text);
     (void)fputs(buffer_text(&text), stdout);
     (void)fflush(stdout);
@@ -383,7 +397,9 @@ static bool suggest(struct suggestion *suggestion, bool presets, struct diag *di
 
 static void add_entry(void *traffic, const struct log_entry *entry)
 {
-    traffic_add(traffic, entry);
+    /* No rule concerns a published port. */
+    if (entry->record.via != VIA_PUBLISHED)
+        traffic_add(traffic, entry);
 }
 
 int log_command_suggest(struct invocation *invocation)
@@ -393,7 +409,8 @@ int log_command_suggest(struct invocation *invocation)
     struct suggestion suggestion = {.state = &invocation->state,
                                     .sandbox = exists ? named : invocation->sandbox,
                                     .exact_paths = flag_given(invocation, "paths"),
-                                    .widen = flag_given(invocation, "widen"),
+.project = flag_given(invocation, "project"),
+.widen = flag_given(invocation, "widen"),
                                     .rules = must(json_array())};
     bool presets = !suggestion.exact_paths && !flag_given(invocation, "no-presets");
     struct filter filter;

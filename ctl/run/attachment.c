@@ -10,8 +10,10 @@
 #include "common/clock.h"
 #include "common/control/socket.h"
 #include "common/store/file.h"
+#include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "ctl/jail/channel.h"
+#include "ctl/jail/network.h"
 #include "log/run_counts_file.h"
 
 enum {
@@ -69,13 +71,57 @@ static bool lock_folder(struct attachment *attachment, struct diag *diag)
            (flock(attachment->folder, LOCK_SH) == 0 || diag_errno(diag, "cannot lock %s", path));
 }
 
+/* Takes over `listener`. It must not lead to one of the daemon's own. */
+static bool publish(struct attachment *attachment, int listener, uint16_t port, struct diag *diag)
+{
+    if (run_ports_lead_to_host(&attachment->options->ports, port) ||
+        (!attachment->redirected && network_is_common_port(port))) {
+        file_close(listener);
+        return diag_set(diag, "cannot publish port %u, which is the proxy's inside this run", port);
+    }
+    return publisher_add(&attachment->publisher, listener, port, diag);
+}
+
+static bool publish_given_ports(struct attachment *attachment, struct diag *diag)
+{
+    const struct run_options *options = attachment->options;
+    char text[ENDPOINT_TEXT_SIZE];
+
+    for (size_t i = 0; i < options->ports.published_count; i++) {
+        struct published_port port = options->ports.published[i];
+        int listener = published_port_listen(&port, diag);
+
+        if (listener < 0 || !publish(attachment, listener, port.inside, diag))
+            return diag_prefix(diag, "--publish");
+        if (!options->quiet)
+            notice("%s leads to the command's port %u", endpoint_format(&port.outside, text),
+                   port.inside);
+    }
+    return true;
+}
+
+static bool take_listeners(struct attachment *attachment, struct message *network,
+                           struct diag *diag)
+{
+    /* The last two places are for the published ports and the notices. */
+    for (size_t i = 0; i < network->fd_count && i < MESSAGE_FDS_MAX - 2; i++)
+        attachment->listeners[attachment->listener_count++] = message_take_fd(network, i);
+    attachment->redirected = json_is_true(json_object_get(network->json, "redirected"));
+
+    int published = publisher_open(&attachment->publisher, attachment->listeners[0], diag);
+
+    attachment->listeners[attachment->listener_count++] = published;
+    json_array_append_new(json_object_get(network->json, "listeners"), json_string("published"));
+    return published >= 0;
+}
+
 bool attachment_open(struct attachment *attachment, struct message *network, json_t *secrets,
                      struct diag *diag)
 {
     const struct run_options *options = attachment->options;
 
-    for (size_t i = 0; i < network->fd_count && i < MESSAGE_FDS_MAX - 1; i++)
-        attachment->listeners[attachment->listener_count++] = message_take_fd(network, i);
+    if (!take_listeners(attachment, network, diag) || !publish_given_ports(attachment, diag))
+        return false;
     attachment->request = must(json_pack(
         "{ss ss* ss sO sO* sO sb}", "op", "attach", "name", flag_value(&options->flags, "name"),
         "extends", options->flags.sandbox, "policy", options->policy, "secrets", secrets,
@@ -186,6 +232,9 @@ static void read_notice(struct attachment *attachment, struct attachment_news *n
         attachment->lost_ms = attachment->retry_ms = clock_steady_ms();
     } else if (jail_channel_says(&notice, "removed")) {
         note_removal(attachment, news);
+    } else if (jail_channel_says(&notice, "publish") && notice.fd_count) {
+        publish(attachment, message_take_fd(&notice, 0),
+                (uint16_t)json_integer_value(json_object_get(notice.json, "port")), &news->warning);
     }
     news->limit_spent = jail_channel_says(&notice, "limit-spent");
     message_free(&notice);
@@ -217,6 +266,8 @@ struct attachment_news attachment_attend(struct attachment *attachment, bool rea
 
 json_t *attachment_detach(struct attachment *attachment)
 {
+    publisher_close(&attachment->publisher);
+
     json_t *totals =
         attachment->daemon < 0
             ? NULL
@@ -238,6 +289,7 @@ void attachment_close(struct attachment *attachment)
 {
     if (!attachment->options)
         return;
+    publisher_close(&attachment->publisher);
     if (!attachment->detached && folder_exists(attachment))
         sandbox_remove(&attachment->options->flags.state, attachment->sandbox, STATE_VOLATILE,
                        NULL);

@@ -7,6 +7,7 @@
 #include "common/control/message.h"
 #include "common/store/sandbox.h"
 #include "ctl/run/options.h"
+#include "ctl/run/publisher.h"
 
 /* A zeroed one holds nothing. */
 struct attachment {
@@ -18,6 +19,8 @@ struct attachment {
     json_t *request;
     int listeners[MESSAGE_FDS_MAX]; /* the jail's, kept for the next daemon */
     size_t listener_count;
+    struct publisher publisher;
+    bool redirected; /* if not, the proxy has the common ports inside */
     int notices;
     int folder; /* the sandbox's, locked so that a new daemon leaves it alone */
     int64_t lost_ms, retry_ms;
@@ -34,8 +37,8 @@ struct attachment_news {
 /* Connects to the daemon, after starting one if none runs. `options` must outlive the rest. */
 bool attachment_hold_daemon(struct attachment *attachment, const struct run_options *options,
                             struct diag *diag);
-/* Makes the sandbox, with the listeners that it takes from the jail's "network" message. `secrets`
- * may be NULL. */
+/* Makes the sandbox, with the listeners that it takes from the jail's "network" message, and
+ * publishes the ports of the options. `secrets` may be NULL. */
 bool attachment_open(struct attachment *attachment, struct message *network, json_t *secrets,
                      struct diag *diag);
 

@@ -2,6 +2,7 @@
 #include "ctl/limits/flags.h"
 #include "ctl/rules/flags.h"
 #include "ctl/run/options.h"
+#include "ctl/run/project_trust.h"
 #include "ctl/run/run.h"
 
 const struct command jail_commands[] = {
@@ -31,6 +32,44 @@ const struct command jail_commands[] = {
         .flags = {rule_flags, limit_max_flags, run_flags},
         .runs_program = true,
         .run = run_jailed,
+    },
+    {
+        .name = "publish",
+        .operands = "[[ADDR:]HOSTPORT:]PORT",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Let this machine reach a port of a run that has started",
+        .details = "Name the run with -s. The port is opened on 127.0.0.1 unless ADDR says "
+                   "otherwise, until the run ends; a HOSTPORT of 0 takes a free one. Connections "
+                   "are logged, and what the command answers counts as upload.",
+        .examples = "egressctl -s dev publish 8080:3000",
+        .run = publish_command,
+    },
+    {
+        .name = "trust",
+        .operands = "[FILE]",
+        .max_operands = 1,
+        .summary = "Let `run --file` use a project file as it is now",
+        .details = "FILE is egress.json if not given. It shows what the file grants, and on a "
+                   "terminal asks first. Trust ends when the file changes, or a file that it "
+                   "reads rules from, or the target of a link that it names.",
+        .examples = "egressctl trust",
+        .run = trust_command_add,
+    },
+    {
+        .name = "trust ls",
+        .summary = "List the trusted project files, and whether they have changed",
+        .examples = "egressctl trust ls",
+        .run = trust_command_list,
+    },
+    {
+        .name = "trust rm",
+        .operands = "FILE",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Stop trusting a project file",
+        .examples = "egressctl trust rm egress.json",
+        .run = trust_command_remove,
     },
     {0},
 };

@@ -9,6 +9,8 @@
 #include "ctl/jail/network.h"
 #include "ctl/rules/preset.h"
 #include "ctl/run/credential_variables.h"
+#include "ctl/run/no_proxy.h"
+#include "ctl/run/variable_groups.h"
 
 /* They name a proxy that cannot be reached from the jail, or the hosts that skip it. */
 static bool is_proxy_setting(struct slice name)
@@ -75,6 +77,8 @@ static bool add_jail_variables(json_t *changes, const struct run_options *option
                             ? trust_variables(options->proxy_variables ? &proxy : NULL, place, diag)
                             : NULL;
 
+    if (variables && options->proxy_variables)
+        no_proxy_extend(variables, options);
     return variables && json_object_update_new(changes, variables) == 0;
 }
 
@@ -102,8 +106,10 @@ json_t *environment_changes(const struct run_options *options, const struct trus
     if (options->user.switched)
         introduce_user(changes, &options->user);
     if (add_jail_variables(changes, options, place, diag) &&
-        keep_named(changes, &options->flags, diag))
+        keep_named(changes, &options->flags, diag)) {
+        variable_groups_drop(changes, &options->flags);
         return changes;
+    }
     json_decref(changes);
     return NULL;
 }
@@ -121,13 +127,20 @@ static void report_dropped(const char *name)
     free(host);
 }
 
+/* One of git's pairs may be emptied rather than removed. */
+static bool withholds(const char *name, const json_t *value)
+{
+    return json_is_null(value) || (slice_starts_with(slice_of(name), SLICE("GIT_CONFIG_")) &&
+                                   !slice_equals(slice_of(json_string_value(value)), slice_of(getenv(name))));
+}
+
 void environment_report_dropped(json_t *changes, const json_t *placeholders)
 {
     const char *name;
     json_t *value;
 
     json_object_foreach (changes, name, value)
-        if (json_is_null(value) && !json_object_get(placeholders, name) &&
+        if (withholds(name, value) && !json_object_get(placeholders, name) &&
             !is_proxy_setting(slice_of(name)) &&
             credential_suspected(slice_of(name), slice_of(getenv(name))))
             report_dropped(name);

@@ -36,6 +36,13 @@ const struct flag run_flags[] = {
      .repeats = true},
     {"allow-socket", "PATH", "let the command use this Unix socket of the host", .repeats = true},
     {"allow-mounts", .help = "let the command build sandboxes of its own, which weakens the jail"},
+    {"publish", "[[ADDR:]HOSTPORT:]PORT", "let this machine reach that port of the command",
+     .repeats = true},
+    {"host-port", "PORT", "let localhost:PORT lead to this machine's", .repeats = true},
+    {"scan", "log|block", .help = "look for credentials in what the command sends"},
+    {"clipboard", .help = "let the command set and read the clipboard through the terminal"},
+    {"file", "FILE", .help = "take flags and rules from this project file, such as egress.json"},
+    {"trust", .help = "use the project file this once, although it is not trusted"},
     {"name", "NAME", .help = "the name of the temporary sandbox, in the log and for -s"},
     {"user", "NAME", .help = "run the command as this user; only root can"},
     {"no-proxy-env", .help = "set no proxy variables, so that all traffic is captured"},
@@ -212,7 +219,7 @@ static bool read_surroundings(struct run_options *options, struct diag *diag)
     return options->landlock || sockets_list(&options->host_sockets, diag);
 }
 
-int run_options_read(struct run_options *options, const struct invocation *invocation,
+int run_options_read_flags(struct run_options *options, const struct invocation *invocation,
                      const struct run_file *const *files)
 {
     struct diag diag;
@@ -224,11 +231,21 @@ int run_options_read(struct run_options *options, const struct invocation *invoc
     status = run_policy_build(invocation, files, options->policy, &options->duration_ms);
     if (status != EXIT_DONE)
         return status == EXIT_USAGE ? status : EXIT_NO_JAIL;
-    if (!read_plain_flags(options, &diag))
+    if (!read_plain_flags(options, &diag) || !run_ports_read(&options->ports, &options->flags, &diag))
         return fail(EXIT_USAGE, "%s", run_files_blame(files, invocation, &diag));
-    if (!read_surroundings(options, &diag))
-        return run_not_started(run_files_blame(files, invocation, &diag));
+    run_ports_add_rules(&options->ports, options->policy);
     return EXIT_DONE;
+}
+
+int run_options_read(struct run_options *options, const struct invocation *invocation,
+                     const struct run_file *const *files)
+{
+    int status = run_options_read_flags(options, invocation, files);
+    struct diag diag;
+
+    if (status == EXIT_DONE && !read_surroundings(options, &diag))
+        return run_not_started(run_files_blame(files, invocation, &diag));
+    return status;
 }
 
 int run_not_started(const char *why)

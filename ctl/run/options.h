@@ -4,6 +4,7 @@
 
 #include "ctl/cli/command.h"
 #include "ctl/jail/paths.h"
+#include "ctl/run/ports.h"
 #include "ctl/run/run_file.h"
 
 /* The statuses of `run` itself, as timeout(1) and the shell use them. */
@@ -29,6 +30,7 @@ struct identity {
 struct run_options {
     struct invocation flags; /* the files' and then the command line's: the last use wins */
     json_t *policy;          /* of the run's own sandbox */
+    struct run_ports ports;
     char **command;
     char *directory;
     struct identity user;
@@ -48,6 +50,9 @@ extern const struct flag run_flags[];
  * status. Call run_options_free() even if it fails. */
 int run_options_read(struct run_options *options, const struct invocation *invocation,
                      const struct run_file *const *files);
+/* The part of that which looks at nothing but the flags and the policies. */
+int run_options_read_flags(struct run_options *options, const struct invocation *invocation,
+                           const struct run_file *const *files);
 void run_options_free(struct run_options *options);
 
 /* The command's $HOME, or NULL. */

@@ -11,6 +11,8 @@
 #include "ctl/jail/channel.h"
 #include "ctl/run/environment.h"
 #include "ctl/run/monitor.h"
+#include "ctl/run/project_trust.h"
+#include "ctl/run/secret_copies.h"
 #include "ctl/run/summary_file.h"
 #include "ctl/run/summary_traffic.h"
 #include "ctl/secrets/secrets_file.h"
@@ -25,8 +27,9 @@ struct run {
     json_t *variables;
     struct terminal terminal;
     struct jail jail;
-    bool redirected;
 
+    const char *project_path; /* or NULL */
+    struct project project;
     struct attachment attachment;
     json_t *secrets;
     json_t *placeholders; /* the variables that stand for the secrets */
@@ -56,15 +59,34 @@ static bool load_trust(struct run *run, const struct trust_place *place, struct 
     return true;
 }
 
+static int open_project(struct run *run)
+{
+    const char *given = flag_value(run->invocation, "file");
+    const char *path = given ? given : run->project_path;
+
+    if (!path)
+        return EXIT_DONE;
+    run->files[run->files[0] ? 1 : 0] = &run->project.file;
+    return project_open(&run->project, run->invocation, path);
+}
+
+static int read_options(struct run *run)
+{
+    int status = run_options_read(&run->options, run->invocation, run->files);
+
+    project_drop_copies(&run->project);
+    if (run->project.path)
+        paths_take(&run->options.read_only, xstrdup(run->project.path));
+    run->terminal.clipboard = flag_given(&run->options.flags, "clipboard");
+    return status;
+}
+
 /* Everything that the jail's first process needs, as it gets a copy of this one's memory. */
 static int prepare_jail(struct run *run)
 {
     const struct trust_place place = {JAIL_TRUST_FOLDER, .inherits = true, .apt_keeps_user = true};
-    int status = run_options_read(&run->options, run->invocation, run->files);
     struct diag diag;
 
-    if (status != EXIT_DONE)
-        return status;
     if (!load_trust(run, &place, &diag))
         return not_run(&diag);
     run->variables = environment_changes(&run->options, &place, &diag);
@@ -93,9 +115,8 @@ static int grant_secrets(struct run *run)
     const struct invocation *invocation = &run->options.flags;
     struct diag diag;
 
-    if (!flag_given(invocation, "secret"))
-        return EXIT_DONE;
-    run->secrets = secret_document_new();
+    if (flag_given(invocation, "secret"))
+        run->secrets = secret_document_new();
     for (size_t i = 0; i < invocation->argument_count; i++)
         if (argument_is(&invocation->arguments[i], "secret") &&
             !secret_document_grant(run->secrets, &invocation->state, invocation->sandbox,
@@ -103,6 +124,7 @@ static int grant_secrets(struct run *run)
             diag_prefix(&diag, "--secret");
             return bad_flag(run, &diag);
         }
+    secret_copies_replace(run->placeholders, run->variables, run->secrets, invocation);
     secret_document_variables(run->secrets, run->placeholders);
     return EXIT_DONE;
 }
@@ -135,9 +157,8 @@ static int prepare_sandbox(struct run *run)
     bool ok = attachment_hold_daemon(&run->attachment, &run->options, &diag) &&
               await_jail(run, &network, &diag) &&
               attachment_open(&run->attachment, &network, run->secrets, &diag) &&
-              await_jail(run, &ready, &diag);
+              await_jail(run, &ready, &diag) && project_check_paths(&run->project, &diag);
 
-    run->redirected = json_is_true(json_object_get(network.json, "redirected"));
     if (ok && ready.fd_count)
         terminal_connect(&run->terminal, message_take_fd(&ready, 0), message_take_fd(&ready, 1));
     message_free(&network);
@@ -162,11 +183,14 @@ static void mention_outer_proxy(const struct run *run)
 static void print_notices(const struct run *run)
 {
     workspace_print_notices(&run->workspace);
-    if (!run->redirected)
+    if (!run->attachment.redirected)
         warning("neither nft nor iptables works here, so programs that ignore the proxy variables "
                 "reach only ports 22, 80 and 443. Install nftables");
     environment_report_dropped(run->variables, run->placeholders);
     mention_outer_proxy(run);
+    for (size_t i = 0; i < json_array_size(run->project.notices); i++)
+        notice("%s: %s", run->project.file.name,
+               json_string_value(json_array_get(run->project.notices, i)));
 }
 
 /* The flags that turn what happened to the traffic into an exit status. A command that ends by
@@ -233,6 +257,7 @@ static void run_free(struct run *run)
     }
     file_close(run->jail.channel);
     attachment_close(&run->attachment);
+    project_free(&run->project);
     summary_file_close(&run->summary_file);
     terminal_close(&run->terminal);
     json_decref(run->variables);
@@ -245,14 +270,16 @@ static void run_free(struct run *run)
     run_options_free(&run->options);
 }
 
-int run_with_profile(const struct invocation *invocation, const struct run_file *profile)
+int run_with_profile(const struct invocation *invocation, const struct run_file *profile,
+ const char *project_path)
 {
-    static int (*const steps[])(struct run *) = {prepare_jail,    spawn_jail,
+    static int (*const steps[])(struct run *) = {open_project, read_options, prepare_jail,    spawn_jail,
                                                  grant_secrets,   prepare_summary_file,
                                                  prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
         .files = {profile},
+        .project_path = project_path,
         .jail = {-1, -1},
         .placeholders = must(json_object()),
     };
@@ -268,5 +295,5 @@ int run_with_profile(const struct invocation *invocation, const struct run_file 
 
 int run_jailed(struct invocation *invocation)
 {
-    return run_with_profile(invocation, NULL);
+    return run_with_profile(invocation, NULL, NULL);
 }

@@ -26,15 +26,14 @@ static bool table_has(const struct flag *table, const struct flag *flag)
     return table->name != NULL;
 }
 
-/* Such as --method, which belongs to the rule before it. */
-static bool is_rule_option(const struct flag *flag)
+bool run_flag_is_rule_option(const struct flag *flag)
 {
     return table_has(rule_option_flags, flag) || table_has(preset_option_flags, flag);
 }
 
 static bool starts_rule(const struct flag *flag)
 {
-    return flag->repeats && table_has(rule_flags, flag) && !is_rule_option(flag);
+    return flag->repeats && table_has(rule_flags, flag) && !run_flag_is_rule_option(flag);
 }
 
 const struct flag *run_flag_named(struct slice name)
@@ -158,7 +157,7 @@ static bool add_options(struct run_file *file, const char *key, json_t *object, 
     json_object_foreach (object, name, values) {
         const struct flag *flag = flag_of_key(name, NULL);
 
-        if (flag && is_rule_option(flag)) {
+        if (flag && run_flag_is_rule_option(flag)) {
             if (!add_flag(file, key, flag, values, diag))
                 return diag_prefix(diag, "\"%s\"", name);
         } else if (in_entry && strcmp(name, "value") != 0) {
@@ -210,7 +209,7 @@ static bool check_keys(const struct run_file *file, bool *has_options, struct di
         if (!flag)
             return run_file_blame(file, key, diag);
         rule_keys += starts_rule(flag);
-        if (is_rule_option(flag))
+        if (run_flag_is_rule_option(flag))
             option = key;
     }
     *has_options = option != NULL;
@@ -234,7 +233,7 @@ static bool read_flags(struct run_file *file, struct diag *diag)
     json_object_foreach (file->json, key, values) {
         const struct flag *flag = is_own_key(key) ? NULL : flag_of_key(key, NULL);
 
-        if (!flag || is_rule_option(flag))
+        if (!flag || run_flag_is_rule_option(flag))
             continue;
         if (starts_rule(flag)
                 ? !add_rules(file, key, flag, values, has_options ? file->json : NULL, diag)
@@ -362,7 +361,8 @@ struct invocation run_files_join(const struct run_file *const *files,
     joined.arguments = next = all = xcalloc(joined.argument_count + 1, sizeof(*all));
     for (size_t i = 0; files[i]; i++)
         next = mempcpy(next, files[i]->arguments, files[i]->count * sizeof(*all));
-    memcpy(next, invocation->arguments, invocation->argument_count * sizeof(*all));
+    for (size_t i = 0; i < invocation->argument_count; i++)
+        next[i] = invocation->arguments[i];
     return joined;
 }
 

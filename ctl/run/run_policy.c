@@ -3,6 +3,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/limits/flags.h"
 #include "ctl/rules/flags.h"
+#include "rules/policy.h"
 
 /* Each cap replaces an earlier one of its kind and scope. */
 static void add_limits(json_t *policy, const json_t *limits)
@@ -42,6 +43,13 @@ static bool add_policy(json_t *policy, const struct run_file *file, struct diag 
 static bool add_settings(const struct invocation *flags, json_t *policy, int64_t *duration_ms,
                          struct diag *diag)
 {
+    const char *scan = flag_value(flags, "scan");
+    enum scan_mode mode;
+
+    if (scan && (!scan_mode_parse(slice_of(scan), &mode) || mode == SCAN_OFF))
+        return diag_set(diag, "--scan takes log or block");
+    if (scan)
+        json_object_set_new(policy, "scan", json_string(scan_mode_name(mode)));
     return limit_flags_apply_max(flags, policy, duration_ms, diag);
 }
 

@@ -1,18 +1,24 @@
 #include "ctl/run/summary_traffic.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/control/message.h"
 #include "common/control/socket.h"
+#include "common/net/resolver_files.h"
 #include "common/reason.h"
+#include "common/store/file.h"
 #include "common/store/sandbox.h"
 #include "common/store/usage_file.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
+#include "ctl/jail/local_names.h"
+#include "ctl/log/traffic.h"
 #include "ctl/run/run_file.h"
 
 enum { LISTED_MAX = 20 }; /* in words, for each section */
+enum { HOSTS_MAX = 1 << 20 };
 
 static json_int_t count_of(const json_t *item)
 {
@@ -36,14 +42,30 @@ static bool run_takes(struct slice flags)
     return true;
 }
 
+/* A denied name is never resolved, so the daemon cannot know that its rule will need --private.
+ * /etc/hosts can tell without a name leaving the machine. */
+static bool needs_private(const json_t *item, struct slice hosts)
+{
+    struct destination destination = {0};
+    struct address address;
+
+    return reason_from_name(slice_of(message_text(item, "reason"))) == REASON_NOT_ALLOWED &&
+           authority_parse(slice_of(message_text(item, "destination")), &destination.host,
+                           &destination.port, NULL) &&
+           !host_is_loopback(&destination.host) &&
+           local_names_find(hosts, host_slice(&destination.host), &address) &&
+           traffic_is_private(&destination, &address);
+}
+
 static void join(struct buffer *all, const char *separator, struct buffer *next)
 {
     buffer_printf(all, "%s%s", buffer_length(all) ? separator : "", buffer_text(next));
 }
 
 /* A fix for the run's own sandbox becomes "flags", and one for a sandbox that lasts a "fix". */
-static void add_cures(json_t *item, const json_t *fixes, const char *sandbox)
+static void add_cures(json_t *item, const json_t *fixes, const char *sandbox, struct slice hosts)
 {
+    bool private = needs_private(item, hosts);
     struct buffer flags = {0}, commands = {0}, next = {0};
 
     for (size_t i = 0; i < json_array_size(fixes); i++) {
@@ -51,6 +73,9 @@ static void add_cures(json_t *item, const json_t *fixes, const char *sandbox)
 
         buffer_clear(&next);
         fix_unpack(&fix, slice_of(json_string_value(json_array_get(fixes, i))));
+        if (private && slice_equals(fix_sandbox(&fix), slice_of(sandbox)) &&
+            !strstr(fix.packed, "\n--private\n"))
+            FIX_ADD(&fix, "--private");
         if (fix_format_run_flags(&fix, sandbox, &next) && run_takes(buffer_slice(&next)))
             join(&flags, " ", &next);
         else if (!slice_equals(fix_sandbox(&fix), slice_of(sandbox)) &&
@@ -68,16 +93,21 @@ static void add_cures(json_t *item, const json_t *fixes, const char *sandbox)
 static void add_items(json_t *items, const json_t *totals, const char *class, const char *sandbox)
 {
     const json_t *rows = json_object_get(totals, class);
+    struct buffer hosts = {0};
 
+    if (json_array_size(rows))
+        file_read(AT_FDCWD, HOSTS_FILE, HOSTS_MAX, &hosts, NULL);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *item = must(json_deep_copy(json_array_get(rows, i)));
 
-        add_cures(item, json_object_get(item, "fixes"), sandbox);
+        add_cures(item, json_object_get(item, "fixes"), sandbox,
+ buffer_slice(&hosts));
         json_object_del(item, "fixes");
         if (strcmp(class, "failed") != 0)
             json_object_set_new(item, "would_block", json_boolean(strcmp(class, "blocked") != 0));
         json_array_append_new(items, item);
     }
+    buffer_free(&hosts);
 }
 
 static void describe_item(struct run_summary *summary, const json_t *item)

@@ -34,6 +34,7 @@ void terminal_open(struct terminal *t)
     int keyboard = isatty(STDIN_FILENO) ? STDIN_FILENO : screen;
 
     *t = (struct terminal){.keyboard = -1, .screen = -1, .master = -1, .slave = -1};
+    t->filter.under_tmux = getenv("TMUX") != NULL;
     if (tcgetattr(keyboard, &t->original) != 0)
         return;
     t->applied = t->original;
@@ -166,6 +167,14 @@ static void read_keyboard(struct terminal *t)
         t->resting = true;
 }
 
+static void show(struct terminal *t, char byte)
+{
+    if (t->clipboard)
+        buffer_append_byte(&t->printed, byte);
+    else
+        clipboard_filter_feed(&t->filter, (struct slice){&byte, 1}, &t->printed);
+}
+
 static bool read_master(struct terminal *t)
 {
     char packet[1 + CHUNK_SIZE]; /* a status byte, then any data */
@@ -174,7 +183,7 @@ static bool read_master(struct terminal *t)
 
     for (ssize_t i = 1; i < size; i++)
         if (!(adds_returns && packet[i] == '\r' && i + 1 < size && packet[i + 1] == '\n'))
-            buffer_append_byte(&t->printed, packet[i]);
+            show(t, packet[i]);
     if (size > 1) {
         t->mid_line = packet[size - 1] != '\n';
         buffer_append(&t->recent, (struct slice){packet + 1, (size_t)size - 1});

@@ -8,6 +8,7 @@
 
 #include "common/buffer.h"
 #include "common/diag.h"
+#include "ctl/run/clipboard_filter.h"
 
 enum { TERMINAL_POLL_COUNT = 3 };
 
@@ -16,6 +17,8 @@ struct terminal {
     int keyboard, screen; /* the caller's */
     int master, slave;    /* the jail's */
     struct termios original, applied;
+    struct clipboard_filter filter;
+    bool clipboard;   /* the command may use it, so nothing is filtered */
     bool interactive; /* both standard input and standard output are the terminal */
     bool changed;     /* `applied` is in force, and `original` is to be restored */
     bool resting;     /* what is being typed is not the command's, for now */

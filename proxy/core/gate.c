@@ -94,6 +94,8 @@ struct verdict gate_judge(const struct client *client, const struct destination 
         FIX_SET(&refusal->fix, NULL, "sandbox", "resume", sandbox->paused_by);
         return denial(refusal);
     }
+    if (client->via == VIA_PUBLISHED)
+        return (struct verdict){.action = ACTION_TCP};
     if (cidr_contains(&client->worker->snapshot->machine.synthetic, literal) &&
         client->via == VIA_TRANSPARENT) {
         refusal_set(refusal, REASON_NOT_ALLOWED,

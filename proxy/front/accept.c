@@ -86,7 +86,11 @@ static void start_captured(struct client *client, const struct listener *listene
         client_fail(client, CLOSE_DROP, REASON_UNKNOWN_CLIENT,
                     "no firewall redirected this connection");
     } else {
-        host_from_address(&original.address, &order.host);
+        /* A jail listens on its loopback only for the ports of --host-port. */
+        if (listener->jailed && address_is_loopback(&original.address))
+            host_parse(SLICE("localhost"), &order.host, NULL);
+        else
+            host_from_address(&original.address, &order.host);
         order.port = original.port;
         sniff_start(client, &order);
     }

@@ -6,6 +6,7 @@
 
 #include "proxy/front/accept.h"
 #include "proxy/front/dns.h"
+#include "proxy/front/published.h"
 #include "proxy/front/rejected_packets.h"
 
 enum { ACCEPTS_PER_TURN = 8, REST_MS = 100 };
@@ -71,6 +72,8 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
         dns_serve_datagrams(worker, listener);
     else if (listener->kind == LISTENER_PACKETS)
         rejected_packets_read(worker, listener);
+    else if (listener->kind == LISTENER_PUBLISHED)
+        published_accept(worker, listener);
     else
         for (int i = 0; i < ACCEPTS_PER_TURN && accept_one(watch, listener); i++)
             continue;

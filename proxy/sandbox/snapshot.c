@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 static const char *const kind_names[LISTENER_KINDS] = {"proxy", "transparent", "dns-udp", "dns-tcp",
-                                                       "packets"};
+                                                       "packets", "published"};
 
 const char *listener_kind_name(enum listener_kind kind)
 {

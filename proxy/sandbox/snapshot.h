@@ -42,6 +42,7 @@ enum listener_kind {
     LISTENER_DNS_UDP,
     LISTENER_DNS_TCP,
     LISTENER_PACKETS, /* NFLOG */
+    LISTENER_PUBLISHED, /* see proxy/front/published.h */
     LISTENER_KINDS,
 };
 

@@ -198,7 +198,7 @@ static const struct {
     {"hold", on_hold},
     {"attach", on_attach},
     {"detach", run_requests_detach},
-    {"packets", on_packets},
+    {"packets", on_packets}, {"publish-port", run_requests_publish},
     {"pause", on_pause},
     {"enforce", on_enforce},
     {"unsaved", on_unsaved},

@@ -1,5 +1,8 @@
 #include "proxy/supervisor/run_requests.h"
 
+#include <stdlib.h>
+
+#include "common/control/socket.h"
 #include "common/store/file.h"
 #include "log/run_counts.h"
 #include "proxy/supervisor/attached_run.h"
@@ -68,6 +71,35 @@ void run_requests_detach(struct control_client *client, struct message *request,
     sandbox_entry_drop(client->sandbox, dropping);
     proxy_link_order(&client->supervisor->link, dropping, "publish");
     completion_release(dropping);
+}
+
+void run_requests_publish(struct control_client *client, struct message *request,
+                          struct completion *completion)
+{
+    const char *name = message_text(request->json, "sandbox");
+    const struct sandbox_entry *entry = registry_find(&client->supervisor->registry, name);
+    int port = (int)json_integer_value(json_object_get(request->json, "port"));
+
+    if (!entry || !entry->run) {
+        completion_fail(completion, "only a sandbox of `egressctl run` can publish a port");
+        return;
+    }
+    if (request->fd_count != 1 || request->fds[0] < 0) {
+        completion_fail(completion, "publishing a port takes one socket");
+        return;
+    }
+
+    char *user = control_user_name(client->uid);
+    char *detail = xasprintf("publish %s:%d", message_text(request->json, "address"), port);
+
+    logger_write(client->supervisor->logger, &(struct record){.event = EVENT_CHANGE,
+                                                              .sandbox = slice_of(name),
+                                                              .user = slice_of(user),
+                                                              .detail = slice_of(detail)});
+    attached_run_notify(entry->run, json_pack("{ss si}", "op", "publish", "port", port),
+                        request->fds[0]);
+    free(detail);
+    free(user);
 }
 
 bool run_requests_leave_for_next_daemon(struct control_client *client)

@@ -9,6 +9,10 @@ bool run_requests_attach(struct control_client *client, struct message *request,
 void run_requests_detach(struct control_client *client, struct message *request,
                          struct completion *completion);
 
+/* Passes a listener on to the run that is to publish it, or fails the completion. */
+void run_requests_publish(struct control_client *client, struct message *request,
+                          struct completion *completion);
+
 /* The client is about to be freed. True if its run outlives this daemon, and the sandbox's folder
  * must therefore stay. */
 bool run_requests_leave_for_next_daemon(struct control_client *client);

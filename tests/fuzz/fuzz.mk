@@ -16,6 +16,9 @@ fuzz/decoder: layers = $(CMOCKA_LIBS)
 fuzz/tls13: layers = libio.a
 fuzz/tls13: libio.a
 
+fuzz/clipboard fuzz/project_file: layers = libctl.a libcerts.a
+fuzz/clipboard fuzz/project_file: libctl.a libcerts.a
+
 fuzz/connection: layers = $(filter-out libsupervisor.a,$(proxy_layers)) libcerts.a
 fuzz/connection: $(wildcard $(srcdir)/tests/fuzz/rig/*) libcerts.a \
 	$(filter-out libsupervisor.a,$(proxy_layers))

@@ -11,7 +11,7 @@ from harness import ROOT, run, wait_for
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These wait for a person, or need a program, a user or a state of their own.
 LEFT_OUT = re.compile(r"\bui\b|--watch|log -f|firewall|doctor|\| (source|man|certutil)|^ssh|^gh|"
-                      r"-- (npm|psql|git)|3f9c01ab|-s build reload|domains.txt")
+                      r"-- (npm|psql|git)|3f9c01ab|-s build reload|domains.txt|-s dev publish")
 # These exit with 1 to say no.
 REFUSING = re.compile(r"egressctl (check|log replay)")
 # What differs from one run to the next: approvals' ids, times, amounts, bars and column widths.
@@ -24,6 +24,7 @@ VARYING = [(r"\b[0-9a-f]{8}\b", "ID"), (r"\d{4}-\d\d-\d\dT[\d:.]+Z|\b\d\d:\d\d\b
 def desk(proxy, origin, scratch):
     """A running daemon, and the files that the examples take for granted."""
     (scratch / "home/.ssh").mkdir()
+    (scratch / "egress.json").write_text('{"version": 1}')
     (scratch / "hosts.txt").write_text("a.test\n")
     (scratch / "policy.json").write_text(proxy.ctl("export").stdout)
     (scratch / "agent").write_text("#!/bin/sh\ncurl -sS --fail https://api.example.com/\n")
@@ -42,7 +43,8 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "presets", "rules", "sandboxes", "secrets"])
+                                  "migrating", "presets", "project", "rules", "sandboxes",
+                                  "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
     text = (ROOT / "docs" / f"{name}.md").read_text().replace("\\\n", "")
     if name == "alerts":

@@ -244,6 +244,32 @@ print(udp.recv(3).decode())
     assert [record["host"] for record in jail.daemon.records("connect")] == ["evil.test"]
 
 
+def test_its_own_server_is_reached_under_every_name_for_this_machine(jail, origin):
+    name = socket.gethostname()
+    hosts = jail.write("hosts", "127.0.0.1 localhost app.test # old.test\n127.0.1.1\tSecond\n"
+                                f"127.0.0.1 site.test\n{OWN_V4} {name}.corp.test {name} git.test\n")
+    program = f"""
+import http.server, socket, subprocess, threading, urllib.request
+class Own(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\\r\\n\\r\\nown\\n")
+for address in ("", 8080), (socket.gethostname(), 8081), (socket.getfqdn(), 8082):
+    server = http.server.HTTPServer(address, Own)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+for host in ["0.0.0.0:8080", "app.test:8080", "second:8080", "127.0.1.1:8080", "192.0.0.8:8080",
+             "a.localhost:8080", "{name}:8081", "{name}.corp.test:8082"]:
+    print(urllib.request.urlopen(f"http://{{host}}/").read().decode(), end="", flush=True)
+    subprocess.run(["curl", "-sS", f"http://{{host}}/"])
+subprocess.run("curl -sS 127.0.0.9:8080 site.test:8080 git.test:8080 old.test:8080".split())
+"""
+    with Replaced(hosts, "/etc/hosts"):
+        jail.daemon.restart()
+        lines = jail.python(program, flags=["--allow-host", "site.test:8080", "--private"]
+                            ).stdout.splitlines()
+    assert lines[:-2] == ["own"] * 17 + ["hello from site.test"]
+    assert all("not_allowed" in line for line in lines[-2:])
+
+
 @pytest.mark.parametrize("mode", [(), ("--no-proxy-env",)])
 def test_the_hosts_localhost_has_a_name_and_needs_a_rule(jail, origin, mode):
     fetch = "curl -sS http://host.egress.internal:8080/"

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import PATIENCE, run
+from harness import OWN_V4, PATIENCE, run
 from harness.jail import USER, Replaced
 from harness.server import echo
 
@@ -64,6 +64,13 @@ def test_the_advice_covers_each_refused_request_of_a_host(jail, origin):
     flags += advice(jail.sh(script, flags=flags).stderr)
     assert origin.saw_nothing()
     assert jail.sh(script, flags=flags).stdout.count("hello") == 2
+
+
+def test_the_advice_opens_a_private_address_that_etc_hosts_gives(jail, origin):
+    script = "curl -s http://db.test:8080/"
+    with Replaced(jail.write("hosts", f"{OWN_V4} db.test\n"), "/etc/hosts"):
+        jail.daemon.restart()
+        assert "hello" in jail.sh(script, flags=advice(jail.sh(script).stderr)).stdout
 
 
 def test_failures_are_listed_with_their_cure(jail, origin, resolver):

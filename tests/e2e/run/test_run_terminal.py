@@ -147,3 +147,15 @@ def test_closing_the_terminal_hangs_up_on_the_command(jail, terminal):
     tty.expect("ready")
     tty.close()
     assert tty.wait() == 128 + signal.SIGHUP
+
+
+@pytest.mark.parametrize("flags", [(), ("--clipboard",)])
+def test_the_clipboard_is_out_of_reach_unless_it_is_given(jail, terminal, flags):
+    script = (r"printf 'one\033]52;c;aGk=\007two\033]5'; read go; "
+              r"printf '2;c;aGk=\033\\\033]0;title\007three\033]52'")
+    screen = terminal(*jail.command("sh", "-c", f"stty -echo; {script}", flags=flags))
+    screen.expect("two")
+    screen.type("\n")
+    screen.expect("\negressctl: 0 B up")
+    assert screen.screen.count(b"\x1b]52;c;aGk=") == (2 if flags else 0)
+    assert flags or b"onetwo\x1b]0;title\x07three\r\n" in screen.screen
