@@ -2,6 +2,7 @@
  * the other. Both ends are the same program, so the layout is the machine's own. */
 #pragma once
 
+#include "common/store/sandbox.h"
 #include "log/record.h"
 
 enum { LOG_BATCH_MAX = 64 * 1024 };
@@ -21,6 +22,13 @@ struct log_receipt {
     uint64_t written; /* every ticket up to this one is settled ... */
     uint64_t dropped; /* ... but those up to this one that were unsettled before are lost */
     uint64_t condition;
+};
+
+/* Sent in place of a receipt, from which its size tells it: the sandbox has outrun its share of the
+ * history, and none of its work may begin for this long. */
+struct log_pace {
+    int64_t delay_ms;
+    char sandbox[SANDBOX_NAME_MAX + 1];
 };
 
 /* The most that log_batch_pack() appends. */

@@ -21,6 +21,8 @@ struct log_writer {
     uint64_t rotate_at; /* a size; 0 for never */
     struct log_chain chain;
     struct buffer queue;
+    struct log_losses losses;
+    bool losses_changed; /* since they were saved */
 };
 
 bool log_writer_add(struct log_writer *writer, const struct record *record)
@@ -45,6 +47,17 @@ void log_writer_remark(struct log_writer *writer, const char *kind, uint64_t cou
         .event = EVENT_DAEMON, .kind = slice_of(kind), .detail = slice_of(detail), .count = count};
 
     log_chain_extend(&writer->chain, &record, &writer->queue);
+    writer->losses_changed |= log_losses_add(&writer->losses, &record, writer->chain.seq);
+}
+
+const struct log_losses *log_writer_losses(const struct log_writer *writer)
+{
+    return &writer->losses;
+}
+
+bool log_writer_is_stream(const struct log_writer *writer)
+{
+    return writer->target.stream;
 }
 
 size_t log_writer_queued(const struct log_writer *writer)
@@ -175,6 +188,7 @@ struct log_writer *log_writer_open(const struct state *state, const struct log_s
                                   .lock = lock,
                                   .target = {.state = state, .fd = -1},
                                   .rotate_at = settings ? settings->rotate_bytes : 0};
+    log_losses_load(state, &writer->losses);
     if (log_note_read(state, &note, diag) && open_target(writer, &note, diag) &&
         find_end(writer, &note, diag)) {
         log_writer_flush(writer, NULL);
@@ -273,6 +287,10 @@ static void prune(struct log_writer *writer)
         if ((!too_much && !too_old) || unlinkat(writer->target.place.directory, file->name, 0) != 0)
             break;
         total -= (uint64_t)file->status.st_size;
+        if (writer->losses.last_seq && writer->losses.last_seq <= file->seq) {
+            writer->losses = (struct log_losses){0};
+            writer->losses_changed = true;
+        }
         log_writer_remark(writer, "pruned", 0, "%s", file->name);
     }
     log_files_free(&files);
@@ -297,6 +315,10 @@ enum log_flush log_writer_flush(struct log_writer *writer, struct diag *diag)
 {
     enum log_flush result = log_destination_write(&writer->target, &writer->queue, diag);
 
+    if (result == LOG_FLUSH_DONE && writer->losses_changed) {
+        log_losses_save(writer->target.state, &writer->losses);
+        writer->losses_changed = false;
+    }
     if (result != LOG_FLUSH_DONE || writer->target.stream || !writer->rotate_at ||
         writer->target.size < writer->rotate_at)
         return result;

@@ -4,6 +4,7 @@
 
 #include "common/store/state.h"
 #include "log/destination.h"
+#include "log/losses.h"
 #include "log/record.h"
 #include "log/settings.h"
 
@@ -30,6 +31,10 @@ size_t log_writer_queued(const struct log_writer *writer);
  * stays queued, and a file still ends in a whole line. */
 enum log_flush log_writer_flush(struct log_writer *writer, struct diag *diag);
 int log_writer_fd(const struct log_writer *writer);
+bool log_writer_is_stream(const struct log_writer *writer);
+
+/* What its remarks, and those of earlier writers, tell of, until retention has removed them all. */
+const struct log_losses *log_writer_losses(const struct log_writer *writer);
 
 /* Opens the file by its name again, if that now means another. */
 bool log_writer_reopen(struct log_writer *writer, struct diag *diag);

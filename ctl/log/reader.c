@@ -11,7 +11,7 @@
 #include "ctl/cli/output.h"
 #include "log/line_reader.h"
 
-enum { WARNINGS_MAX = 10, PROGRESS_LINES = 4096, PROGRESS_MS = 100 };
+enum { WARNINGS_MAX = 10, PROGRESS_LINES = 4096, PROGRESS_MS = 100, HELD_FILES_MAX = 256 };
 
 struct reader {
     struct log_note note;
@@ -22,6 +22,9 @@ struct reader {
     int last_fd;
     size_t first, index;
     int earlier_fd;
+    int held[HELD_FILES_MAX]; /* the oldest files */
+    size_t held_count;
+    bool missed_file;
     struct log_line_reader window;
 
     struct log_parser parser;
@@ -42,6 +45,8 @@ static const char *file_name(const struct reader *reader, size_t index)
 
 static int open_file(const struct reader *reader, size_t index)
 {
+    if (index < reader->held_count && reader->held[index] >= 0)
+        return fcntl(reader->held[index], F_DUPFD_CLOEXEC, 0);
     return openat(reader->place.directory, file_name(reader, index),
                   O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
@@ -61,6 +66,7 @@ static void enter_file(struct reader *reader, size_t index)
     reader->earlier_fd = index < reader->files.count ? open_file(reader, index) : -1;
     if (index < reader->files.count && reader->earlier_fd < 0 && errno != ENOENT)
         note_failure(reader, index);
+    reader->missed_file |= index < reader->files.count && reader->earlier_fd < 0;
     log_line_reader_open(&reader->window,
                          index < reader->files.count ? reader->earlier_fd : reader->last_fd);
 }
@@ -111,6 +117,24 @@ struct reader *reader_open(const struct state *state, struct diag *diag)
     return NULL;
 }
 
+void reader_hold_files(struct reader *reader)
+{
+    while (reader->held_count < reader->files.count && reader->held_count < HELD_FILES_MAX) {
+        int fd = open_file(reader, reader->held_count);
+
+        reader->held[reader->held_count++] = fd;
+    }
+}
+
+bool reader_was_overtaken(const struct reader *reader)
+{
+    struct stat named = {0}, held = {0};
+
+    fstat(reader->last_fd, &held);
+    fstatat(reader->place.directory, reader->place.name, &named, 0);
+    return reader->missed_file || !log_file_is_same(&named, &held);
+}
+
 static void hide_progress(struct reader *reader)
 {
     if (reader->shows_progress)
@@ -129,6 +153,8 @@ bool reader_close(struct reader *reader, struct diag *diag)
         *diag = reader->failure;
     file_close(reader->last_fd);
     file_close(reader->earlier_fd);
+    while (reader->held_count)
+        file_close(reader->held[--reader->held_count]);
     log_line_reader_free(&reader->window);
     log_parser_free(&reader->parser);
     log_files_free(&reader->files);

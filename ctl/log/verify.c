@@ -6,6 +6,9 @@
 #include "ctl/cli/output.h"
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
+#include "log/losses.h"
+
+enum { PASSES_MAX = 8 };
 
 struct check {
     struct reader *reader;
@@ -19,6 +22,7 @@ struct check {
     const struct log_hash *wanted;
     bool wanted_found;
     uint64_t wanted_seq;
+    struct log_losses losses;
 
     const char *problem; /* one word; NULL while the chain holds */
     uint64_t problem_seq;
@@ -128,6 +132,7 @@ static bool check_line(struct check *check, struct slice line)
     check->last_spot = reader_position(check->reader);
     log_hash_line(&check->hasher, line, &check->head);
     look_for_wanted(check);
+    log_losses_add(&check->losses, &entry.record, entry.seq);
     if (is_remark(&entry, "pruned") &&
         log_place_rotated_seq(reader_place(check->reader), entry.record.detail) + 1 == check->first)
         check->start_explained = true;
@@ -139,6 +144,7 @@ static void check_log(struct check *check)
     struct slice line;
 
     check->head = log_hash_origin();
+    reader_hold_files(check->reader);
     reader_show_progress(check->reader);
     while (reader_next_line(check->reader, &line) && check_line(check, line))
         continue;
@@ -168,6 +174,8 @@ static void print_as_json(const struct check *check)
                                json_pack("{sI sI ss}", "first", (json_int_t)check->first, "last",
                                          (json_int_t)check->last, "head", check->head.text));
     }
+    if (check->losses.last_seq)
+        json_object_set_new(result, "losses", log_losses_to_json(&check->losses));
     if (check->place)
         json_object_set_new(result, "seq", json_integer((json_int_t)check->problem_seq));
     print_json(result);
@@ -182,11 +190,17 @@ static int report(const struct check *check, bool json)
     if (check->first > 1 && !check->start_explained)
         warning("the records up to %" PRIu64 " are gone, and it was not egressd that removed them",
                 check->first - 1);
+    if (check->losses.last_seq) {
+        char *losses = log_losses_describe(&check->losses);
+
+        warning("%s", losses);
+        free(losses);
+    }
     if (json)
         return EXIT_DONE;
     if (check->records)
-        printf("The chain is intact: records %" PRIu64 " to %" PRIu64 ".\n", check->first,
-               check->last);
+        printf("The chain is intact%s: records %" PRIu64 " to %" PRIu64 ".\n",
+ check->losses.last_seq ? ", but the log is not complete" : "", check->first, check->last);
     else
         puts("The log is empty.");
     if (check->wanted)
@@ -198,26 +212,51 @@ static int report(const struct check *check, bool json)
     return EXIT_DONE;
 }
 
+/* Retention may have taken files that were still to be read, or told of that in a newer one. */
+static bool must_start_over(const struct check *check)
+{
+    bool misses_records = check->problem ? strcmp(check->problem, "removed") == 0
+                                         : check->first > 1 && !check->start_explained;
+
+    return misses_records && reader_was_overtaken(check->reader);
+}
+
+static void check_free(struct check *check)
+{
+    log_parser_free(&check->parser);
+    log_hasher_free(&check->hasher);
+    free(check->place);
+    free(check->message);
+}
+
 int log_command_verify(struct invocation *invocation)
 {
     const char *head = flag_value(invocation, "head");
     struct log_hash wanted;
-    struct check check = {.wanted = head ? &wanted : NULL};
     struct diag diag;
 
     if (head && !log_hash_parse(slice_trim(slice_of(head)), &wanted))
         return fail(EXIT_USAGE, "--head: expected the 64 hex digits that `log verify` printed");
-    check.reader = filter_open_log(&(struct filter){0}, &invocation->state, &diag);
-    if (!check.reader)
-        return fail(EXIT_REFUSED, "%s", diag.text);
-    check_log(&check);
+    for (int pass = 1;; pass++) {
+        struct check check = {.wanted = head ? &wanted : NULL};
 
-    int status = reader_close(check.reader, &diag) ? report(&check, invocation->json)
-                                                   : fail(EXIT_REFUSED, "%s", diag.text);
+        check.reader = filter_open_log(&(struct filter){0}, &invocation->state, &diag);
+        if (!check.reader)
+            return fail(EXIT_REFUSED, "%s", diag.text);
+        check_log(&check);
 
-    log_parser_free(&check.parser);
-    log_hasher_free(&check.hasher);
-    free(check.place);
-    free(check.message);
-    return status;
+        bool again = must_start_over(&check);
+        int status = -1;
+
+        if (!reader_close(check.reader, &diag))
+            status = fail(EXIT_REFUSED, "%s", diag.text);
+        else if (!again || (pass == PASSES_MAX && !check.problem))
+            status = report(&check, invocation->json);
+        else if (pass == PASSES_MAX)
+            status = fail(EXIT_REFUSED, "files are removed faster than they can be read; try "
+                                        "again when the log is quieter, or verify a copy");
+        check_free(&check);
+        if (status >= 0)
+            return status;
+    }
 }

@@ -10,6 +10,7 @@
 #include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
+#include "log/losses.h"
 
 static PRINTF_LIKE(2, 3) void print_row(const char *label, const char *format, ...)
 {
@@ -69,6 +70,54 @@ static void print_if_set(const json_t *status, const char *label, const char *ke
         print_row(label, "%s", message_text(status, key));
 }
 
+static const char *format_amount(const char *resource, long long amount, char text[SIZE_TEXT_SIZE])
+{
+    if (strcmp(resource, "memory") == 0 || slice_starts_with(slice_of(resource), SLICE("log_")))
+        return size_format((uint64_t)amount, text);
+    snprintf(text, SIZE_TEXT_SIZE, "%lld", amount);
+    return text;
+}
+
+static void print_share(const char *resource, json_t *row)
+{
+    char used[SIZE_TEXT_SIZE], size[SIZE_TEXT_SIZE], most[SIZE_TEXT_SIZE] = "";
+    const char *sandbox, *largest = "";
+    json_t *held, *sandboxes = json_object_get(row, "sandboxes");
+
+    json_object_foreach (sandboxes, sandbox, held)
+        if (json_integer_value(held) > number_at(sandboxes, largest))
+            largest = sandbox;
+    if (*largest)
+        format_amount(resource, number_at(sandboxes, largest), most);
+    print_row(resource, "%9s %9s %9lld%s%s%s%s", format_amount(resource, number_at(row, "used"), used),
+              format_amount(resource, number_at(row, "size"), size), number_at(row, "shortages"),
+              *largest ? "  " : "", largest, *largest ? ": " : "", most);
+}
+
+static void print_shares(json_t *shares)
+{
+    const char *resource;
+    json_t *row;
+
+    if (shares)
+        printf("\n  %-13s %9s %9s %9s  %s\n", "SHARES OF", "USED", "POOL", "SHORTAGES", "LARGEST");
+    json_object_foreach (shares, resource, row)
+        print_share(resource, row);
+    if (number_at(json_object_get(shares, "log_history"), "shortages"))
+        print_row("WARNING", "traffic has been slowed to spare the log's history; if that traffic "
+                             "is wanted, raise log.keep_size in egressd.json");
+}
+
+static void print_losses(const json_t *status)
+{
+    struct log_losses losses = log_losses_from_json(json_object_get(status, "log_losses"));
+    char *sentence = log_losses_describe(&losses);
+
+    if (losses.last_seq)
+        print_row("WARNING", "%s", sentence);
+    free(sentence);
+}
+
 static void print_status(const json_t *status, const char *sandbox)
 {
     const json_t *counts = json_object_get(status, "census");
@@ -97,6 +146,8 @@ static void print_status(const json_t *status, const char *sandbox)
     print_process(status, "supervisor");
     print_process(status, "signer");
     print_process(status, "proxy");
+    print_shares(json_object_get(status, "shares"));
+    print_losses(status);
     for (size_t i = 0; i < json_array_size(faults); i++)
         print_row("FAULT", "%s", json_string_value(json_array_get(faults, i)));
 }

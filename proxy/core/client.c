@@ -6,9 +6,6 @@
 #include "proxy/core/flow.h"
 #include "proxy/core/gate.h"
 
-/* Of every worker. */
-static atomic_size_t total_clients, unknown_clients;
-
 /* Ids start from the clock, so that they stay apart across restarts, and stay below 2^53. */
 static uint64_t next_id(void)
 {
@@ -20,9 +17,23 @@ static uint64_t next_id(void)
     return atomic_fetch_add(&last, 1) + 1;
 }
 
-static atomic_size_t *count_for(const struct sandbox *sandbox)
+/* Adds the client to its sandbox's connections, or to those that have none, the newest last. */
+static void enlist(struct client *client)
 {
-    return sandbox ? &sandbox->runtime->clients : &unknown_clients;
+    struct worker *worker = client->worker;
+
+    TAILQ_INSERT_TAIL(client->sandbox ? &worker->clients : &worker->unidentified, client, link);
+    share_add(client->stream->share, RESOURCE_CONNECTIONS, 1);
+    share_add(client->stream->share, RESOURCE_UNIDENTIFIED, !client->sandbox);
+}
+
+static void delist(struct client *client)
+{
+    struct worker *worker = client->worker;
+
+    TAILQ_REMOVE(client->sandbox ? &worker->clients : &worker->unidentified, client, link);
+    share_return(client->stream->share, RESOURCE_CONNECTIONS, 1);
+    share_return(client->stream->share, RESOURCE_UNIDENTIFIED, !client->sandbox);
 }
 
 static void on_timer(struct timer *timer)
@@ -43,15 +54,13 @@ struct client *client_new(struct worker *worker, uint64_t listener_id, int fd,
     client->id = next_id();
     client->listener_id = listener_id;
     client->peer = *peer;
-    client->stream = stream_new(worker->io, fd);
+    client->stream = stream_new(worker->io, &worker->shares->nobody, fd);
     client->ops = &nobody;
     client->opened_ms = loop_now_ms(worker->loop);
     timer_init(&client->timer, worker->loop, on_timer);
     TAILQ_INIT(&client->flows);
-    TAILQ_INSERT_TAIL(&worker->clients, client, link);
+    enlist(client);
     worker->client_count++;
-    total_clients++;
-    unknown_clients++;
     return client;
 }
 
@@ -68,39 +77,24 @@ void client_hand_over(struct client *client, const struct client_ops *ops, void 
         stream_pause(client->stream);
 }
 
-bool client_has_room(const struct client *client, struct refusal *refusal)
-{
-    size_t most = client->worker->settings->limits.connections;
-
-    if (total_clients > most)
-        return refusal_set(refusal, REASON_OVERLOADED,
-                           "the proxy has reached its limit of %zu connections", most);
-    /* Clients that never say who they are must leave room for those that do. */
-    if (!client->sandbox && unknown_clients > most / 4 + 1)
-        return refusal_set(refusal, REASON_OVERLOADED,
-                           "too many connections have not yet named their sandbox");
-    return true;
-}
-
 bool client_identify(struct client *client, const struct credentials *credentials,
                      struct refusal *refusal)
 {
     const struct listener *listener =
         snapshot_listener(client->worker->snapshot, client->listener_id);
-    size_t most = client->worker->settings->limits.sandbox_connections;
     enum reason reason = REASON_UNKNOWN_CLIENT;
     const struct sandbox *sandbox =
         listener ? listener_identify(listener, &client->peer.address, credentials, &reason) : NULL;
     char address[ADDRESS_TEXT_SIZE];
 
     if (sandbox != client->sandbox) {
-        (*count_for(client->sandbox))--;
+        delist(client);
         client->sandbox = sandbox;
         client->outcome = OUTCOME_NONE;
-        if (++*count_for(sandbox) > most && sandbox)
-            return refusal_set(refusal, REASON_OVERLOADED,
-                               "sandbox %s has reached its limit of %zu connections", sandbox->name,
-                               most);
+        stream_set_share(client->stream, shares_of(client->worker->shares, sandbox));
+        enlist(client);
+        if (sandbox && !shares_admit_connection(client->stream->share, refusal))
+            return false;
     }
     if (sandbox)
         return true;
@@ -190,10 +184,8 @@ static void finish(struct task *task)
     stream_close(client->stream, client->closing);
     log_close(client);
     timer_stop(&client->timer);
-    TAILQ_REMOVE(&worker->clients, client, link);
+    delist(client);
     worker->client_count--;
-    total_clients--;
-    (*count_for(client->sandbox))--;
     free(client->trouble);
     free(client);
 }
@@ -240,7 +232,7 @@ void client_fail(struct client *client, enum stream_closing how, enum reason rea
 
 void client_review(struct client *client)
 {
-    if (client->closed || !client->sandbox)
+    if (client->closed)
         return;
 
     const struct sandbox *sandbox = snapshot_sandbox(client->worker->snapshot, client->sandbox->id);

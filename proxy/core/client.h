@@ -58,8 +58,6 @@ struct client *client_new(struct worker *worker, uint64_t listener_id, int fd,
 void client_hand_over(struct client *client, const struct client_ops *ops, void *front,
                       const struct stream_handler *handler);
 
-/* False, with a refusal, if the daemon has more clients than it may. */
-bool client_has_room(const struct client *client, struct refusal *refusal);
 /* Finds the client's sandbox, and takes a place among its connections. */
 bool client_identify(struct client *client, const struct credentials *credentials,
                      struct refusal *refusal);

@@ -205,17 +205,20 @@ static void on_attempts_done(struct happy_eyeballs *attempts, int fd, const stru
     static const struct stream_handler handler = {
         .data = on_data, .ended = on_ended, .secured = on_secured};
     struct dialer *dialer = CONTAINER_OF(attempts, struct dialer, attempts);
+    struct refusal refusal;
 
+    if (fd < 0 && (attempts->error == EMFILE || attempts->error == ENFILE)) {
+        shares_refuse(attempts->share, RESOURCE_DESCRIPTORS, &refusal);
+        flow_fail(dialer->flow, &refusal);
+    }
     if (fd < 0 && attempts->error) {
-        give_up(dialer,
-                attempts->error == EMFILE || attempts->error == ENFILE ? REASON_OVERLOADED
-                                                                       : REASON_CONNECT_FAILED,
+        give_up(dialer, REASON_CONNECT_FAILED,
                 dialer->parent ? "cannot reach the upstream proxy for" : "cannot connect to",
                 strerrordesc_np(attempts->error));
         return;
     }
     if (fd >= 0)
-        dialer->stream = stream_new(dialer->flow->worker->io, fd);
+        dialer->stream = stream_new(dialer->flow->worker->io, attempts->share, fd);
     /* The policy may have changed while the connection was being made. */
     if (fd < 0 || !may_try(attempts, address)) {
         give_up_vetoed(dialer);
@@ -256,7 +259,7 @@ static void reach_parent(struct dialer *dialer)
 {
     dialer->stage = REACHING_PARENT;
     dialer->parent_lookup = (struct lookup){.done = on_parent_resolved};
-    resolver_lookup(dialer->flow->worker->resolver, &dialer->parent->host, &dialer->parent_lookup);
+    resolver_lookup(dialer->flow->worker->resolver, dialer->attempts.share, &dialer->parent->host, &dialer->parent_lookup);
 }
 
 static void on_resolved(struct lookup *lookup)
@@ -311,6 +314,7 @@ struct dialer *dial_start(struct flow *flow, const struct dial_order *order)
     dialer->order = *order;
     dialer->parent = parent_for(flow->worker->settings, &flow->destination);
     dialer->lookup.done = on_resolved;
+    dialer->attempts.share = flow->share;
     dialer->attempts.may_try = may_try;
     dialer->attempts.done = on_attempts_done;
     timer_init(&dialer->timer, flow->worker->loop, on_timeout);
@@ -319,6 +323,6 @@ struct dialer *dial_start(struct flow *flow, const struct dial_order *order)
     else if (dialer->parent && dialer->parent->resolves && !host_is_address(&target))
         reach_parent(dialer);
     else
-        resolver_lookup(flow->worker->resolver, &target, &dialer->lookup);
+        resolver_lookup(flow->worker->resolver, dialer->attempts.share, &target, &dialer->lookup);
     return dialer;
 }

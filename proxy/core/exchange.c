@@ -121,7 +121,7 @@ static void announce(struct exchange *exchange, const struct refusal *refusal)
 {
     struct client *client = exchange->flow.client;
 
-    if (client->outcome == OUTCOME_NONE || (!refusal && client->outcome == OUTCOME_BLOCK))
+    if (!exchange->is_fetch && (client->outcome == OUTCOME_NONE || (!refusal && client->outcome == OUTCOME_BLOCK)))
         client_announce(client, &exchange->flow.verdict, refusal);
 }
 
@@ -140,7 +140,8 @@ static bool judge_request(struct exchange *exchange, struct refusal *refusal)
 
     bool allowed = flow->verdict.action != ACTION_DENY;
 
-    if (flow->destination.host.length && !exchange->is_fetch)
+    /* An allowed destination's record waits its turn with the request. */
+    if (flow->destination.host.length && (!allowed || log_queue_has_room(flow->worker->log_queue, flow->share)))
         announce(exchange, allowed ? NULL : refusal);
     return allowed;
 }
@@ -248,9 +249,17 @@ void exchange_advance(struct exchange *exchange)
             return;
         /* fall through */
     case PHASE_IN_STAGES:
-        exchange->phase = PHASE_READY;
+        exchange->phase = PHASE_ADMITTED;
         if (!admit(exchange))
             return;
+        if (!log_queue_has_room(flow->worker->log_queue, flow->share)) {
+            log_queue_await_room(flow->worker->log_queue, flow->share, &exchange->record_wait);
+            return;
+        }
+        /* fall through */
+    case PHASE_ADMITTED:
+        exchange->phase = PHASE_READY;
+        announce(exchange, NULL);
         if (!client_is_on_record(flow->client)) {
             log_queue_await(flow->worker->log_queue, flow->client->ticket, &exchange->record_wait);
             return;
@@ -337,7 +346,7 @@ void exchange_pass_response(struct exchange *exchange, struct http_head *respons
 
     if (body && !meter_fits(&flow->meter, DOWNLOAD, size + body, &refusal))
         flow_fail(flow, &refusal);
-    if (!flow_may_queue_head(flow) || !flow_charge(flow, DOWNLOAD, size))
+    if (flow->closed || !flow_is_within_memory(flow) || !flow_charge(flow, DOWNLOAD, size))
         return;
     front->ops->head(front, response);
     if (response->status == 101) {

@@ -97,6 +97,7 @@ void flow_init(struct flow *flow, const struct flow_ops *ops, struct client *cli
     flow->ops = ops;
     flow->client = client;
     flow->worker = client->worker;
+    flow->share = client->stream->share;
     flow->began_ms = flow->moved_ms = loop_now_ms(flow->worker->loop);
     flow->idle_timeout_ms = idle_timeout_ms;
     flow->task.run = on_task;
@@ -128,17 +129,10 @@ static void bind_meter(struct flow *flow)
 
 bool flow_may_begin(struct flow *flow)
 {
-    const struct worker *worker = flow->worker;
-    const struct sandbox *sandbox = flow->client->sandbox;
-    size_t most = worker->settings->limits.sandbox_connections;
-    bool is_new = !flow->counted;
-
+    if (!flow->counted && !shares_take(flow->share, RESOURCE_REQUESTS, 1, &flow->refusal))
+        return flow_close(flow);
     flow->counted = true;
-    /* With HTTP/2, few connections from a sandbox could otherwise take every descriptor. */
-    if (is_new && ++sandbox->runtime->flows > most)
-        flow_abort(flow, REASON_OVERLOADED, "sandbox %s has %zu requests in progress, its limit",
-                   sandbox->name, most);
-    else if (!log_queue_is_available(worker->log_queue))
+    if (!log_queue_is_available(flow->worker->log_queue))
         flow_abort(flow, REASON_LOG_UNAVAILABLE, "the audit log cannot be written");
     else
         bind_meter(flow);
@@ -156,21 +150,16 @@ bool flow_admit(struct flow *flow, uint64_t upload)
 
 bool flow_take_memory(struct flow *flow, size_t size)
 {
-    const struct sandbox *sandbox = flow->client->sandbox;
-    size_t most = flow->worker->settings->limits.buffered_bytes;
-    char text[SIZE_TEXT_SIZE];
-
-    if (atomic_fetch_add(&sandbox->runtime->stream_bytes, size) + size <= most)
+    if (share_take(flow->share, RESOURCE_MEMORY, size))
         return true;
-    flow_return_memory(flow, size);
-    flow_abort(flow, REASON_OVERLOADED, "the open requests of sandbox %s take more than %s",
-               sandbox->name, size_format(most, text));
-    return false;
+    if (!flow->closed)
+        shares_refuse(flow->share, RESOURCE_MEMORY, &flow->refusal);
+    return flow_close(flow);
 }
 
 void flow_return_memory(struct flow *flow, size_t size)
 {
-    flow->client->sandbox->runtime->stream_bytes -= size;
+    share_return(flow->share, RESOURCE_MEMORY, size);
 }
 
 bool flow_may_reach(const struct flow *flow, const struct address *address, struct verdict *verdict,
@@ -254,7 +243,7 @@ void flow_withdraw(struct flow *flow, struct buffer *body)
     meter_release(&flow->meter);
     bind_meter(flow);
     buffer_append(body, buffer_slice(&flow->lanes[UPLOAD].held));
-    io_discard(flow->worker->io, &flow->lanes[UPLOAD].held);
+    io_discard(flow->share, &flow->lanes[UPLOAD].held);
     flow_pump_later(flow);
 }
 
@@ -264,14 +253,14 @@ void flow_release(struct flow *flow, enum ending front_ending)
 
     TAILQ_REMOVE(&client->flows, flow, link);
     if (flow->counted)
-        client->sandbox->runtime->flows--;
+        share_return(flow->share, RESOURCE_REQUESTS, 1);
     client->bytes_up += flow->lanes[UPLOAD].bytes;
     client->bytes_down += flow->lanes[DOWNLOAD].bytes;
     release_leg(flow, DOWNLOAD, flow_ending(flow));
     release_leg(flow, UPLOAD, front_ending);
     for (enum direction direction = UPLOAD; direction <= DOWNLOAD; direction++) {
-        io_discard(flow->worker->io, &flow->lanes[direction].held);
-        io_discard(flow->worker->io, &flow->lanes[direction].sent);
+        io_discard(flow->share, &flow->lanes[direction].held);
+        io_discard(flow->share, &flow->lanes[direction].sent);
         http_fields_free(&flow->lanes[direction].trailers);
     }
     if (flow->meter.sandbox && reason_is_refusal(flow->refusal.reason) &&

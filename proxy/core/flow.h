@@ -66,6 +66,7 @@ struct flow {
     const struct flow_ops *ops;
     struct client *client;
     struct worker *worker;
+    struct share *share;
     struct leg *sources[2]; /* by direction: the front leg, and the origin leg */
     struct lane lanes[2];
 
@@ -99,8 +100,8 @@ void flow_part(struct flow *flow, enum direction direction);
 bool flow_may_begin(struct flow *flow);
 /* Counts it against those limits. `upload` is the size that it is known to have. */
 bool flow_admit(struct flow *flow, uint64_t upload);
-/* Whether there is memory for a response's head, which no window holds back. */
-bool flow_may_queue_head(struct flow *flow);
+/* Whether its sandbox is within its share of memory. No window holds back a response's head. */
+bool flow_is_within_memory(struct flow *flow);
 /* Counts memory that the flow holds against its sandbox's share. */
 bool flow_take_memory(struct flow *flow, size_t size);
 /* Charges a head, whole. */

@@ -7,7 +7,6 @@
 
 enum {
     EARLY_BYTES_MAX = 64 * 1024,             /* read from a source before its sink is ready */
-    MODEST_BYTES_PER_FLOW = 4 * 1024 * 1024, /* about the most that one can hold */
 };
 
 void flow_pump_later(struct flow *flow)
@@ -39,18 +38,13 @@ size_t flow_spend(struct flow *flow, enum direction direction, size_t size)
     return granted;
 }
 
-static size_t memory_bound(const struct flow *flow)
-{
-    return flow->worker->settings->limits.buffered_bytes;
-}
-
 static void keep_for_rewind(struct flow *flow, struct lane *lane, struct slice bytes)
 {
     if (buffer_length(&lane->sent) + bytes.length > lane->rewind_limit ||
-        flow->worker->io->queued > memory_bound(flow))
+        !share_has_plenty(flow->share, RESOURCE_MEMORY))
         flow_forget_upload(flow);
     else
-        io_queue(flow->worker->io, &lane->sent, bytes);
+        io_queue(flow->share, &lane->sent, bytes);
 }
 
 /* Returns how many bytes went on. */
@@ -97,38 +91,20 @@ void flow_accept(struct flow *flow, enum direction direction, struct slice bytes
 
     if (buffer_length(&lane->held) == 0)
         bytes = slice_skip(bytes, forward(flow, direction, bytes));
-    io_queue(flow->worker->io, &lane->held, bytes);
+    io_queue(flow->share, &lane->held, bytes);
 }
 
-/* Too few flows to have caused a shortage of memory. */
-static bool is_modest(const struct flow *flow)
+/* When a sandbox's slow peers hold too much memory, its flows that ask for more are the ones to go.
+ */
+bool flow_is_within_memory(struct flow *flow)
 {
-    return flow->client->sandbox->runtime->flows * MODEST_BYTES_PER_FLOW <= memory_bound(flow);
-}
-
-/* When slow peers hold too much memory between them, those that ask for more are the ones to go,
- * and a modest sandbox's go last. */
-static void shed_beyond(struct flow *flow, size_t most)
-{
-    char text[SIZE_TEXT_SIZE];
-
-    if (flow->worker->io->queued > most && is_modest(flow))
-        most = 3 * memory_bound(flow);
-    if (flow->worker->io->queued > most)
-        flow_abort(flow, REASON_OVERLOADED, "more than %s is waiting for slow peers",
-                   size_format(most, text));
+    return flow_take_memory(flow, 0);
 }
 
 static void stop_source(struct flow *flow, struct lane *lane)
 {
     lane->stopped = true;
-    shed_beyond(flow, memory_bound(flow));
-}
-
-bool flow_may_queue_head(struct flow *flow)
-{
-    shed_beyond(flow, (stream_is_congested(flow->client->stream) ? 1 : 3) * memory_bound(flow));
-    return !flow->closed;
+    flow_is_within_memory(flow);
 }
 
 bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
@@ -145,8 +121,8 @@ bool flow_data(struct flow *flow, enum direction direction, struct slice bytes)
         flow_accept(flow, direction, bytes);
     if (!has_room(flow, direction))
         stop_source(flow, lane);
-    else if (buffer_length(&lane->held)) /* as most bodies are at first, so these go last */
-        shed_beyond(flow, 2 * memory_bound(flow));
+    else if (buffer_length(&lane->held))
+        flow_is_within_memory(flow);
     return !lane->stopped && !flow->closed;
 }
 
@@ -155,7 +131,7 @@ static void pump(struct flow *flow, enum direction direction)
     struct lane *lane = &flow->lanes[direction];
 
     if (!lane->congested)
-        io_dequeue(flow->worker->io, &lane->held,
+        io_dequeue(flow->share, &lane->held,
                    forward(flow, direction, buffer_slice(&lane->held)));
     if (flow->chain)
         chain_pump(flow->chain, direction);
@@ -235,7 +211,7 @@ void flow_abandon_upload(struct flow *flow)
 {
     struct lane *lane = &flow->lanes[UPLOAD];
 
-    io_discard(flow->worker->io, &lane->held);
+    io_discard(flow->share, &lane->held);
     lane->ending = lane->ended = true;
     flow_pump_later(flow);
 }
@@ -243,12 +219,11 @@ void flow_abandon_upload(struct flow *flow)
 bool flow_rewind_upload(struct flow *flow)
 {
     struct lane *lane = &flow->lanes[UPLOAD];
-    struct io *io = flow->worker->io;
 
     if (!lane->rewind_limit)
         return false;
-    io_queue(io, &lane->sent, buffer_slice(&lane->held));
-    io_discard(io, &lane->held);
+    io_queue(flow->share, &lane->sent, buffer_slice(&lane->held));
+    io_discard(flow->share, &lane->held);
     lane->held = lane->sent;
     lane->sent = (struct buffer){0};
     lane->ended = false;
@@ -258,5 +233,5 @@ bool flow_rewind_upload(struct flow *flow)
 void flow_forget_upload(struct flow *flow)
 {
     flow->lanes[UPLOAD].rewind_limit = 0;
-    io_discard(flow->worker->io, &flow->lanes[UPLOAD].sent);
+    io_discard(flow->share, &flow->lanes[UPLOAD].sent);
 }

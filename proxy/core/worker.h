@@ -4,8 +4,7 @@
 #include "proxy/io/resolver.h"
 #include "proxy/sandbox/leaf_cache.h"
 #include "proxy/sandbox/log_queue.h"
-#include "proxy/sandbox/settings.h"
-#include "proxy/sandbox/snapshot.h"
+#include "proxy/sandbox/shares.h"
 
 struct exchange;
 struct stage_ops;
@@ -16,6 +15,7 @@ struct worker {
     const struct tls *tls;
     const struct settings *settings;
     const struct snapshot *snapshot;
+    struct share_table *shares;
     struct log_queue *log_queue;
     struct resolver *resolver;
     struct leaf_cache *leaf_cache;
@@ -27,7 +27,7 @@ struct worker {
     void (*find_origin)(struct exchange *exchange);
     struct pool *pool;
 
-    TAILQ_HEAD(, client) clients;
+    TAILQ_HEAD(clients, client) clients, unidentified; /* with a sandbox, and without */
     size_t client_count, exchange_count, tunnel_count;
 };
 

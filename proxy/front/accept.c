@@ -8,7 +8,7 @@
 #include "proxy/front/socks5.h"
 #include "proxy/wire/socks5.h"
 
-enum { SOCKS4_VERSION = 4, TLS_HANDSHAKE = 0x16 };
+enum { SOCKS4_VERSION = 4, TLS_HANDSHAKE = 0x16, UNIDENTIFIED_SPARED = 16 };
 
 static size_t on_first_bytes(struct stream *stream, struct slice bytes)
 {
@@ -80,7 +80,7 @@ static void start_captured(struct client *client, const struct listener *listene
     struct refusal refusal;
 
     client->via = VIA_TRANSPARENT;
-    if (!client_has_room(client, &refusal) || !client_identify(client, NULL, &refusal)) {
+    if (!client_identify(client, NULL, &refusal)) {
         client_close(client, CLOSE_DROP, &refusal);
     } else if (!find_original(client, listener, fd, &original)) {
         client_fail(client, CLOSE_DROP, REASON_UNKNOWN_CLIENT,
@@ -96,16 +96,33 @@ static void start_captured(struct client *client, const struct listener *listene
     }
 }
 
-static void start_proxied(struct client *client, const struct listener *listener)
+/* A client that has a token shows it at once, so the one that has kept silent longest gives way. */
+static void make_room_for_unidentified(struct worker *worker)
+{
+    struct share *nobody = &worker->shares->nobody;
+    struct client *oldest = TAILQ_FIRST(&worker->unidentified);
+    struct refusal refusal;
+
+    if (nobody->used[RESOURCE_UNIDENTIFIED] <= UNIDENTIFIED_SPARED ||
+        (shares_take(nobody, RESOURCE_UNIDENTIFIED, 0, &refusal) &&
+         shares_admit_connection(nobody, &refusal)))
+        return;
+    while (oldest && oldest->closed)
+        oldest = TAILQ_NEXT(oldest, link);
+    if (oldest && TAILQ_NEXT(oldest, link))
+        client_close(oldest, CLOSE_DROP, &refusal);
+}
+
+static void start_proxied(struct client *client)
 {
     static const struct stream_handler handler = {.data = on_first_bytes, .ended = accept_ended};
     static const struct client_ops ops = {.timed_out = on_timeout, .wind_down = wind_down};
     struct refusal refusal = {0};
 
-    /* Where the port alone tells the sandbox, the client counts against it from the start. */
-    if (listener->sandbox_count == 1)
-        client_identify(client, &(struct credentials){0}, &refusal);
-    if (refusal.reason == REASON_OVERLOADED || !client_has_room(client, &refusal)) {
+    /* Where port and address tell the sandbox, the client counts against it from the start. */
+    if (!client_identify(client, &(struct credentials){0}, &refusal) && !client->sandbox)
+        make_room_for_unidentified(client->worker);
+    if (refusal.reason == REASON_OVERLOADED) {
         denial_write_last(&refusal, client);
         client_close(client, CLOSE_FINISH, &refusal);
         return;
@@ -122,5 +139,5 @@ void accept_start(struct worker *worker, const struct listener *listener, int fd
     if (listener->kind == LISTENER_TRANSPARENT)
         start_captured(client, listener, fd);
     else
-        start_proxied(client, listener);
+        start_proxied(client);
 }

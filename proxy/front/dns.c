@@ -17,6 +17,7 @@ union arrival {
 
 struct dns_connection {
     struct worker *worker;
+    struct share *share;
     uint64_t listener;
     struct endpoint client;
     struct event readable;
@@ -109,6 +110,7 @@ static void connection_close(struct dns_connection *connection)
     timer_stop(&connection->deadline);
     event_del(&connection->readable);
     close(event_get_fd(&connection->readable));
+    share_return(connection->share, RESOURCE_DESCRIPTORS, 1);
     buffer_free(&connection->input);
     free(connection);
 }
@@ -170,26 +172,22 @@ static void on_readable(evutil_socket_t fd, short events, void *argument)
         connection_close(connection);
 }
 
-static bool has_room(const struct listener *listener)
+static bool take_place(const struct listener *listener, struct share *share)
 {
     const struct dns_connection *connection;
-    size_t all = 0, same = 0;
+    size_t same = 0;
 
-    LIST_FOREACH (connection, &connections, link) {
-        all++;
-        same += connection->listener == listener->id;
-    }
-    return all < DNS_CONNECTIONS_MAX && same < DNS_LISTENER_CONNECTIONS_MAX;
+    LIST_FOREACH (connection, &connections, link)
+        same += connection->listener == listener->id && connection->share == share;
+    return same < DNS_LISTENER_CONNECTIONS_MAX && share_take(share, RESOURCE_DESCRIPTORS, 1);
 }
 
-static void log_overload(struct worker *worker, const struct listener *listener,
+static void log_overload(struct worker *worker, const struct share *share,
                          const struct endpoint *client)
 {
-    enum reason unknown;
-    const struct sandbox *sandbox = listener_identify(listener, &client->address, NULL, &unknown);
     struct record record = {
         .event = EVENT_DNS,
-        .sandbox = slice_of(sandbox ? sandbox->name : NULL),
+        .sandbox = slice_of(share->name),
         .client = *client,
         .verdict = OUTCOME_BLOCK,
         .reason = REASON_OVERLOADED,
@@ -202,8 +200,12 @@ static void log_overload(struct worker *worker, const struct listener *listener,
 void dns_serve_connection(struct worker *worker, const struct listener *listener, int fd,
                           const struct endpoint *client)
 {
-    if (!has_room(listener)) {
-        log_overload(worker, listener, client);
+    enum reason unknown;
+    struct share *share =
+        shares_of(worker->shares, listener_identify(listener, &client->address, NULL, &unknown));
+
+    if (!take_place(listener, share)) {
+        log_overload(worker, share, client);
         close(fd);
         return;
     }
@@ -211,7 +213,7 @@ void dns_serve_connection(struct worker *worker, const struct listener *listener
     struct dns_connection *connection = xmalloc(sizeof(*connection));
 
     *connection =
-        (struct dns_connection){.worker = worker, .listener = listener->id, .client = *client};
+        (struct dns_connection){.worker = worker, .share = share, .listener = listener->id, .client = *client};
     LIST_INSERT_HEAD(&connections, connection, link);
     timer_init(&connection->deadline, worker->loop, on_deadline);
     connection_extend(connection);

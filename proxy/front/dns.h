@@ -4,7 +4,7 @@
 #include "proxy/core/worker.h"
 
 /* TCP connections on one worker: in all, and from one listener. */
-enum { DNS_CONNECTIONS_MAX = 1024, DNS_LISTENER_CONNECTIONS_MAX = 64 };
+enum { DNS_LISTENER_CONNECTIONS_MAX = 64 };
 
 /* Answers a bounded number of the datagrams that wait on a LISTENER_DNS_UDP. */
 void dns_serve_datagrams(struct worker *worker, const struct listener *listener);

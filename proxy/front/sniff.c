@@ -171,16 +171,69 @@ static void release(struct client *client)
     struct sniff *sniff = client->front;
 
     leaf_cache_cancel(client->worker->leaf_cache, &sniff->leaf_wait);
+    log_queue_cancel(client->worker->log_queue, &sniff->room_wait);
     free(sniff);
 }
 
 /* Clients hide the answer to a CONNECT, so on the web's ports a denial waits for the request. */
-static bool denies_at_once(const struct client *client, const struct sniff_order *order)
+static bool denies_at_once(const struct sniff *sniff)
 {
-    if (!order->answer || (client->awaits_name && gate_port_has_names(client, order->port)))
+    const struct client *client = sniff->client;
+    uint16_t port = client->destination.port;
+
+    if (!sniff->answer || (client->awaits_name && gate_port_has_names(client, port)))
         return false;
-    return !is_web_port(order->port) || order->deny_at_once ||
+    return !is_web_port(port) || sniff->deny_at_once ||
            ruleset_denies_at_connect(&client->sandbox->rules);
+}
+
+static void judge_destination(struct sniff *sniff)
+{
+    struct client *client = sniff->client;
+    int64_t idle_timeout_ms = client->worker->settings->timeouts.head_ms;
+    struct refusal refusal;
+    struct verdict verdict = sniff_judge(sniff, &refusal);
+
+    if (verdict.action == ACTION_TCP) {
+        sniff_tunnel(sniff, &verdict);
+    } else if (verdict.action == ACTION_DENY && denies_at_once(sniff)) {
+        client_announce(client, &verdict, &refusal);
+        answer(sniff, &refusal);
+        client_close(client, CLOSE_FINISH, &refusal);
+    } else {
+        if (verdict.action == ACTION_DENY && !is_web_port(client->destination.port) &&
+            idle_timeout_ms > DENIED_SILENCE_MS)
+            idle_timeout_ms = DENIED_SILENCE_MS;
+        answer(sniff, NULL);
+        timer_set(&client->timer, idle_timeout_ms);
+    }
+}
+
+/* If the log cannot be written, the requests or the tunnel are told so. */
+static void on_log_has_room(struct log_queue_wait *wait, bool available)
+{
+    struct sniff *sniff = CONTAINER_OF(wait, struct sniff, room_wait);
+
+    (void)available;
+    if (sniff->client->closed)
+        return;
+    stream_resume(sniff->client->stream);
+    judge_destination(sniff);
+}
+
+/* Whatever the client does next, it will have a `connect` record. */
+static void judge_when_log_has_room(struct sniff *sniff)
+{
+    struct client *client = sniff->client;
+
+    if (log_queue_has_room(client->worker->log_queue, client->stream->share)) {
+        judge_destination(sniff);
+        return;
+    }
+    stream_pause(client->stream);
+    timer_stop(&client->timer);
+    sniff->room_wait.done = on_log_has_room;
+    log_queue_await_room(client->worker->log_queue, client->stream->share, &sniff->room_wait);
 }
 
 void sniff_start(struct client *client, const struct sniff_order *order)
@@ -189,30 +242,14 @@ void sniff_start(struct client *client, const struct sniff_order *order)
         .data = on_data, .ended = on_ended, .secured = on_secured};
     static const struct client_ops ops = {on_timeout, wind_down, release};
     struct sniff *sniff = xcalloc(1, sizeof(*sniff));
-    int64_t idle_timeout_ms = client->worker->settings->timeouts.head_ms;
-    struct refusal refusal;
 
     sniff->client = client;
     sniff->answer = order->answer;
+    sniff->deny_at_once = order->deny_at_once;
     client_hand_over(client, &ops, sniff, &handler);
     client->via = order->via;
     client->mode = MODE_NONE;
     client->outcome = OUTCOME_NONE;
     gate_set_destination(client, &order->host, order->port, order->via != VIA_CONNECT);
-
-    struct verdict verdict = sniff_judge(sniff, &refusal);
-
-    if (verdict.action == ACTION_TCP) {
-        sniff_tunnel(sniff, &verdict);
-    } else if (verdict.action == ACTION_DENY && denies_at_once(client, order)) {
-        client_announce(client, &verdict, &refusal);
-        answer(sniff, &refusal);
-        client_close(client, CLOSE_FINISH, &refusal);
-    } else {
-        if (verdict.action == ACTION_DENY && !is_web_port(order->port) &&
-            idle_timeout_ms > DENIED_SILENCE_MS)
-            idle_timeout_ms = DENIED_SILENCE_MS;
-        answer(sniff, NULL);
-        timer_set(&client->timer, idle_timeout_ms);
-    }
+    judge_when_log_has_room(sniff);
 }

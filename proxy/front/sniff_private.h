@@ -10,7 +10,9 @@ struct sniff {
     void (*answer)(struct client *client, const struct refusal *refusal); /* until it has */
     struct hello hello;
     bool has_hello;
+    bool deny_at_once;
     struct leaf_wait leaf_wait;
+    struct log_queue_wait room_wait;
     int64_t secured_ms; /* when our handshake with the client ended */
 };
 

@@ -81,7 +81,7 @@ static bool resolve(struct post *post, const char *url, struct diag *diag)
     struct resolver *resolver = resolver_new(post->loop);
 
     configure_resolver(post, resolver);
-    resolver_lookup(resolver, &peer.host, &post->lookup);
+    resolver_lookup(resolver, NULL, &peer.host, &post->lookup);
     loop_run(post->loop);
     resolver_free(resolver);
     loop_free(post->loop);

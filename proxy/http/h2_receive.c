@@ -213,7 +213,7 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     if (!leg)
         return 0;
     leg->closed = true;
-    io_discard(link->worker->io, &leg->out);
+    io_discard(link->stream->share, &leg->out);
     if (!leg->received_all || !leg->sent_all) {
         if (h2_is_server(link) && !leg->resets && !leg->sent_all)
             count_reset(link);

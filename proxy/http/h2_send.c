@@ -47,7 +47,7 @@ static void count_fields(struct h2_link *link, const struct field_list *list)
     size_t size = measure_fields(list->items, list->count);
 
     link->unsent_fields += size;
-    link->worker->io->queued += size;
+    share_add(link->stream->share, RESOURCE_MEMORY, size);
 }
 
 static void discount_fields(struct h2_link *link, const nghttp2_frame *frame)
@@ -58,7 +58,7 @@ static void discount_fields(struct h2_link *link, const nghttp2_frame *frame)
     size_t size = measure_fields(frame->headers.nva, frame->headers.nvlen);
 
     link->unsent_fields -= size;
-    link->worker->io->queued -= size;
+    share_return(link->stream->share, RESOURCE_MEMORY, size);
 }
 
 static void reset_now(struct h2_leg *leg, uint32_t code)
@@ -107,7 +107,7 @@ static int write_data(nghttp2_session *session, nghttp2_frame *frame, const uint
     (void)session;
     (void)frame;
     link->sent_ms = loop_now_ms(link->worker->loop);
-    io_dequeue(link->worker->io, &leg->out, length);
+    io_dequeue(link->stream->share, &leg->out, length);
     if (leg->congested && buffer_length(&leg->out) == 0) {
         leg->congested = false;
         if (leg->leg.flow)
@@ -198,7 +198,7 @@ bool h2_leg_send_data(struct leg *base, struct slice bytes)
 
     if (leg->closed)
         return true;
-    io_queue(leg->link->worker->io, &leg->out, bytes);
+    io_queue(leg->link->stream->share, &leg->out, bytes);
     resume(leg);
     leg->congested |= is_behind(leg);
     return !leg->congested;
@@ -211,7 +211,7 @@ void h2_leg_send_end(struct leg *base, const struct http_fields *trailers, bool 
     if (leg->closed || !clean)
         return;
     http_fields_copy(&leg->trailers, trailers);
-    leg->link->worker->io->queued += http_fields_size(trailers);
+    share_add(leg->link->stream->share, RESOURCE_MEMORY, http_fields_size(trailers));
     leg->ending = true;
     resume(leg);
 }

@@ -163,7 +163,7 @@ void h2_link_free(struct h2_link *link)
 {
     send_frames(link);
     nghttp2_session_del(link->session);
-    link->worker->io->queued -= link->unsent_fields;
+    share_return(link->stream->share, RESOURCE_MEMORY, link->unsent_fields);
     for (struct h2_leg *leg = TAILQ_FIRST(&link->legs), *next; leg; leg = next) {
         next = TAILQ_NEXT(leg, siblings);
         h2_leg_free(leg);
@@ -195,8 +195,8 @@ void h2_leg_free(struct h2_leg *leg)
     TAILQ_REMOVE(&link->legs, leg, siblings);
     if (--link->leg_count == 0)
         h2_link_wake(link);
-    io_discard(link->worker->io, &leg->out);
-    link->worker->io->queued -= http_fields_size(&leg->trailers);
+    io_discard(link->stream->share, &leg->out);
+    share_return(link->stream->share, RESOURCE_MEMORY, http_fields_size(&leg->trailers));
     http_head_free(&leg->head);
     http_fields_free(&leg->trailers);
     free(leg);

@@ -13,6 +13,7 @@ static int retire(struct runner *runner)
     event_free(runner->event);
     runner->event = NULL;
     runner->attempts->running--;
+    share_return(runner->attempts->share, RESOURCE_DESCRIPTORS, 1);
     return fd;
 }
 
@@ -52,12 +53,19 @@ static bool launch(struct runner *runner)
     struct happy_eyeballs *attempts = runner->attempts;
     struct sockaddr_storage target;
     socklen_t size = endpoint_to_sockaddr(&runner->endpoint, &target);
+
+    if (!share_take(attempts->share, RESOURCE_DESCRIPTORS, 1)) {
+        attempts->error = EMFILE;
+        return false;
+    }
+
     int fd = socket(target.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (fd < 0 || (connect(fd, (struct sockaddr *)&target, size) != 0 && errno != EINPROGRESS)) {
         attempts->error = errno;
         if (fd >= 0)
             close(fd);
+        share_return(attempts->share, RESOURCE_DESCRIPTORS, 1);
         return false;
     }
     runner->event = must(event_new(loop_base(attempts->loop), fd, EV_WRITE, on_connected, runner));

@@ -4,12 +4,13 @@
 
 #include "proxy/io/resolver.h"
 
-/* Embedded, zeroed, in its owner, who sets the two callbacks. */
+/* Embedded, zeroed, in its owner, who sets the two callbacks and the share. */
 struct happy_eyeballs {
     /* Asked just before each address is tried. */
     bool (*may_try)(struct happy_eyeballs *attempts, const struct address *address);
     /* Gets the socket; or -1, with `error` 0 if no address was tried. */
     void (*done)(struct happy_eyeballs *attempts, int fd, const struct address *address);
+    struct share *share; /* pays for each attempt; EMFILE if it cannot */
     int error;
 
     struct loop *loop;

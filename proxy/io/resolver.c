@@ -25,12 +25,13 @@ enum {
 
 static const char TIMED_OUT[] = "the DNS server did not answer in time";
 static const char NO_DESCRIPTORS[] = "the proxy has too many open files";
-static const char TOO_MANY_NAMES[] = "too many names are being looked up at once";
+static const char TOO_MANY_NAMES[] = "the sandbox has used up its share of name lookups";
 
 /* The A and AAAA questions for one name. c-ares cannot drop a question, so a query lives until both
  * have ended, which may be long after it was settled and its lookups were told. */
 struct query {
     struct resolver *resolver;
+    struct share *share; /* of whoever asked first */
     struct host name;
     TAILQ_HEAD(, lookup) lookups;
     struct timer timer;
@@ -49,7 +50,6 @@ struct resolver {
     int64_t timeout_ms;
     struct resolver_cache cache;
     struct table unsettled; /* queries, by name */
-    size_t query_count;     /* settled ones included */
 };
 
 static void run_done(struct task *task)
@@ -113,7 +113,8 @@ static void query_expired(struct timer *timer)
 static void query_free(struct query *query)
 {
     timer_stop(&query->timer);
-    query->resolver->query_count--;
+    if (query->share)
+    share_return(query->share, RESOURCE_LOOKUPS, 1);
     free(query);
 }
 
@@ -232,17 +233,17 @@ static void query_ask(struct query *query)
     resolver_channel_ask(channel, name.text, AF_INET6, on_answer, query);
 }
 
-static struct query *query_new(struct resolver *resolver, const struct host *name)
+static struct query *query_new(struct resolver *resolver, struct share *share, const struct host *name)
 {
     struct query *query = xcalloc(1, sizeof(*query));
 
     query->resolver = resolver;
+    query->share = share;
     query->name = *name;
     query->deadline_ms = loop_now_ms(resolver->loop) + resolver->timeout_ms;
     TAILQ_INIT(&query->lookups);
     timer_init(&query->timer, resolver->loop, query_expired);
     table_put(&resolver->unsettled, host_slice(&query->name), query);
-    resolver->query_count++;
     return query;
 }
 
@@ -277,7 +278,7 @@ static bool resolve_locally(struct resolver *resolver, const struct host *name,
     return true;
 }
 
-void resolver_lookup(struct resolver *resolver, const struct host *name, struct lookup *lookup)
+void resolver_lookup(struct resolver *resolver, struct share *share, const struct host *name, struct lookup *lookup)
 {
     struct resolution found = {0};
 
@@ -287,12 +288,12 @@ void resolver_lookup(struct resolver *resolver, const struct host *name, struct 
     }
 
     struct query *running = table_get(&resolver->unsettled, host_slice(name));
-    if (!running && resolver->query_count == RESOLVER_QUERIES_MAX) {
+    if (!running && share && !share_take(share, RESOURCE_LOOKUPS, 1)) {
         found.error = TOO_MANY_NAMES;
         deliver(resolver, lookup, &found);
         return;
     }
-    lookup->query = running ? running : query_new(resolver, name);
+    lookup->query = running ? running : query_new(resolver, share, name);
     TAILQ_INSERT_TAIL(&lookup->query->lookups, lookup, link);
     if (!running)
         query_ask(lookup->query);

@@ -3,11 +3,9 @@
 
 #include "common/net/host.h"
 #include "proxy/io/loop.h"
+#include "proxy/io/share.h"
 
-enum {
-    LOOKUP_ADDRESSES_MAX = 16,
-    RESOLVER_QUERIES_MAX = 2048, /* names being looked up; a lookup of one more fails at once */
-};
+enum { LOOKUP_ADDRESSES_MAX = 16 };
 
 struct resolver;
 
@@ -41,8 +39,10 @@ void resolver_free(struct resolver *resolver);
 void resolver_configure(struct resolver *resolver, const struct resolver_config *config);
 
 /* Calls lookup->done once, and never from inside this call. No search domain is tried, and
- * `localhost` and the names under it are loopback without a query. */
-void resolver_lookup(struct resolver *resolver, const struct host *name, struct lookup *lookup);
+ * `localhost` and the names under it are loopback without a query. A new query counts against
+ * `share` until the servers are done with it, and fails at once if there is no room. The
+ * daemon's own lookups have no share. */
+void resolver_lookup(struct resolver *resolver, struct share *share, const struct host *name, struct lookup *lookup);
 /* Harmless if the lookup has ended or never began. */
 void resolver_cancel(struct resolver *resolver, struct lookup *lookup);
 

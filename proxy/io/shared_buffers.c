@@ -37,23 +37,23 @@ struct buffer *io_scratch(struct io *io)
     return &io->scratch;
 }
 
-void io_queue(struct io *io, struct buffer *queue, struct slice bytes)
+void io_queue(struct share *share, struct buffer *queue, struct slice bytes)
 {
     buffer_append(queue, bytes);
-    io->queued += bytes.length;
+    share_add(share, RESOURCE_MEMORY, bytes.length);
 }
 
-void io_dequeue(struct io *io, struct buffer *queue, size_t size)
+void io_dequeue(struct share *share, struct buffer *queue, size_t size)
 {
     buffer_consume(queue, size);
-    io->queued -= size;
+    share_return(share, RESOURCE_MEMORY, size);
     if (queue->data && buffer_length(queue) == 0)
         buffer_free(queue);
 }
 
-void io_discard(struct io *io, struct buffer *queue)
+void io_discard(struct share *share, struct buffer *queue)
 {
-    io_dequeue(io, queue, buffer_length(queue));
+    io_dequeue(share, queue, buffer_length(queue));
 }
 
 struct pipe *io_take_pipe(struct io *io)

@@ -1,9 +1,9 @@
-/* What the streams of one loop share: scratch space, spare pipes, and the count of bytes that wait
- * for slow peers. */
+/* What the streams of one loop share: scratch space, spare pipes, and the streams that are closing. */
 #pragma once
 
 #include "common/buffer.h"
 #include "proxy/io/loop.h"
+#include "proxy/io/share.h"
 
 enum {
     IO_READ_SIZE = 128 * 1024,
@@ -19,13 +19,13 @@ struct pipe {
 
 struct io {
     struct loop *loop;
-    size_t sockets, queued;
+    size_t sockets;
 
     struct pipe *spare_pipes[IO_SPARE_PIPES];
     size_t spare_pipe_count;
 
     TAILQ_HEAD(, closing) closing; /* streams that their owners are done with, oldest first */
-    size_t closing_count, flushing_count;
+    size_t flushing_count;
 
     /* Valid until the next read. A record that began in one read may end in the next, and a
      * stream may have two layers of them. */
@@ -40,10 +40,10 @@ void io_free(struct io *io);
 /* The scratch buffer, emptied. */
 struct buffer *io_scratch(struct io *io);
 
-/* Add to, and take from, a buffer that counts in `queued` and holds memory only while in use. */
-void io_queue(struct io *io, struct buffer *queue, struct slice bytes);
-void io_dequeue(struct io *io, struct buffer *queue, size_t size);
-void io_discard(struct io *io, struct buffer *queue);
+/* Add to, and take from, a buffer that counts against a share of memory, and holds memory only while in use. */
+void io_queue(struct share *share, struct buffer *queue, struct slice bytes);
+void io_dequeue(struct share *share, struct buffer *queue, size_t size);
+void io_discard(struct share *share, struct buffer *queue);
 
 /* An empty pipe, or NULL if descriptors have run out. */
 struct pipe *io_take_pipe(struct io *io);

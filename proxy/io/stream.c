@@ -6,6 +6,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+enum { UNREAD_SPARED = 4096 };
+
 void stream_watch_reads(struct stream *stream, bool wanted)
 {
     if (wanted && !stream->reading)
@@ -55,17 +57,30 @@ static struct slice offer(struct stream *stream, struct slice bytes)
     return bytes;
 }
 
+/* No flow answers for an unfinished head, or for requests sent ahead of their turn. */
+static void shed_unread(struct stream *stream)
+{
+    if (stream->closing || share_has_room(stream->share, RESOURCE_MEMORY, 0))
+        return;
+    share_note_shortage(stream->share, RESOURCE_MEMORY);
+    io_discard(stream->share, &stream->in);
+    stream->end = STREAM_OPEN; /* a clean end is one no longer */
+    stream_note_end(stream, STREAM_BROKEN, "the sandbox has used up its share of memory");
+}
+
 static void deliver(struct stream *stream, struct slice fresh)
 {
     if (buffer_length(&stream->in) == 0) {
-        io_queue(stream->io, &stream->in, offer(stream, fresh));
+        io_queue(stream->share, &stream->in, offer(stream, fresh));
     } else {
-        io_queue(stream->io, &stream->in, fresh);
+        io_queue(stream->share, &stream->in, fresh);
 
         struct slice all = buffer_slice(&stream->in);
 
-        io_dequeue(stream->io, &stream->in, all.length - offer(stream, all).length);
+        io_dequeue(stream->share, &stream->in, all.length - offer(stream, all).length);
     }
+    if (buffer_length(&stream->in) > UNREAD_SPARED)
+        shed_unread(stream);
     if (stream->end != STREAM_OPEN && !stream->end_told && is_listening(stream)) {
         stream->end_told = true;
         stream->handler->ended(stream);
@@ -135,10 +150,10 @@ static void begin_tls(struct stream *stream)
     if (stream->layered && rest.length)
         stream_note_end(stream, STREAM_BROKEN, "bytes came before the TLS handshake");
     do {
-        io_queue(stream->io, &stream->in, stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
+        io_queue(stream->share, &stream->in, stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
         rest = slice_skip(rest, IO_READ_SIZE);
     } while (rest.length && !stream->closing);
-    io_discard(stream->io, &early);
+    io_discard(stream->share, &early);
 }
 
 /* A step of a handshake costs as much as dozens of requests, so it waits its turn. */
@@ -161,12 +176,13 @@ static void on_wake(struct task *task)
     deliver(CONTAINER_OF(task, struct stream, wake), (struct slice){0});
 }
 
-struct stream *stream_new(struct io *io, int fd)
+struct stream *stream_new(struct io *io, struct share *share, int fd)
 {
     struct stream *stream = xcalloc(1, sizeof(*stream));
     struct event_base *base = loop_base(io->loop);
 
     stream->io = io;
+    stream->share = share;
     stream->fd = fd;
     stream->paused = true;
     stream->wake.run = on_wake;
@@ -175,7 +191,16 @@ struct stream *stream_new(struct io *io, int fd)
     event_assign(&stream->read_event, base, fd, EV_READ | EV_PERSIST, on_readable, stream);
     event_assign(&stream->write_event, base, fd, EV_WRITE | EV_PERSIST, on_writable, stream);
     io->sockets++;
+    share_add(share, RESOURCE_DESCRIPTORS, 1);
     return stream;
+}
+
+void stream_set_share(struct stream *stream, struct share *share)
+{
+    share_move(stream->share, share, RESOURCE_DESCRIPTORS, 1 + (stream->pipe ? PIPE_ENDS : 0));
+    share_move(stream->share, share, RESOURCE_MEMORY,
+               buffer_length(&stream->in) + stream_backlog(stream));
+    stream->share = share;
 }
 
 void stream_give(struct stream *stream, const struct stream_handler *handler, void *owner)

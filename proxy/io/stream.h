@@ -42,6 +42,7 @@ enum stream_closing {
 
 struct stream {
     void *owner;
+    struct share *share; /* pays for its descriptors and its buffers */
     bool secure;   /* it has TLS, or is starting it */
     bool chose_h2; /* in its handshake */
     SSL *ssl;      /* during the handshake, and later only if OpenSSL is still needed */
@@ -71,7 +72,9 @@ struct stream {
 };
 
 /* Takes over a non-blocking socket. Nothing is read until the stream is given to someone. */
-struct stream *stream_new(struct io *io, int fd);
+struct stream *stream_new(struct io *io, struct share *share, int fd);
+/* From now on another share pays for it. */
+void stream_set_share(struct stream *stream, struct share *share);
 
 /* Hands the stream, unpaused and with whatever has not been taken, to a new owner. */
 void stream_give(struct stream *stream, const struct stream_handler *handler, void *owner);

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum {
-    CLOSING_MAX = 2048,      /* for each loop; the oldest gives way */
+    CLOSING_SPARED = 8, /* of a sandbox that is out of descriptors; then its oldest gives way */
     FLUSH_STALL_MS = 300000, /* for a peer that reads nothing */
     LINGER_MS = 5000,        /* for the peer to close its side, or to take what precedes a reset */
     DELIVERY_CHECK_MS = 10,
@@ -23,7 +23,7 @@ struct closing {
     int64_t deadline_ms;
     struct timer timer;
     struct task task;
-    TAILQ_ENTRY(closing) link;
+    TAILQ_ENTRY(closing) link, share_link;
 };
 
 static void destroy(struct closing *closing)
@@ -37,13 +37,15 @@ static void destroy(struct closing *closing)
     stream_free_tls(stream);
     stream_watch_reads(stream, false);
     stream_drop_output(stream);
-    io_discard(io, &stream->in);
+    io_discard(stream->share, &stream->in);
     loop_cancel(io->loop, &stream->flush);
     loop_cancel(io->loop, &closing->task);
     timer_stop(&closing->timer);
     close(stream->fd);
     TAILQ_REMOVE(&io->closing, closing, link);
-    io->closing_count--;
+    TAILQ_REMOVE(&stream->share->closing, closing, share_link);
+    stream->share->closing_count--;
+    share_return(stream->share, RESOURCE_DESCRIPTORS, 1);
     io->flushing_count -= !closing->flushed;
     io->sockets--;
     free(stream);
@@ -127,9 +129,10 @@ static void begin_closing(struct task *task)
 {
     struct closing *closing = CONTAINER_OF(task, struct closing, task);
     struct stream *stream = closing->stream;
-    struct closing *oldest = TAILQ_FIRST(&stream->io->closing);
+    struct closing *oldest = TAILQ_FIRST(&stream->share->closing);
 
-    if (stream->io->closing_count > CLOSING_MAX && oldest != closing)
+    if (stream->share->closing_count > CLOSING_SPARED && !oldest->task.queued &&
+        oldest != closing && !share_has_room(stream->share, RESOURCE_DESCRIPTORS, 0))
         destroy(oldest);
     if (closing->how == CLOSE_DROP) {
         destroy(closing);
@@ -139,7 +142,7 @@ static void begin_closing(struct task *task)
         stream_shutdown(stream, true);
     stream_send(stream);
     stream_free_tls(stream);
-    io_discard(stream->io, &stream->in);
+    io_discard(stream->share, &stream->in);
     /* A reset follows in any case, and reading would only spur the peer on. */
     stream_watch_reads(stream, !closing->peer_closed && closing->how != CLOSE_RESET);
     stream_closing_flushed(stream);
@@ -156,7 +159,8 @@ void stream_close(struct stream *stream, enum stream_closing how)
     closing->task.run = begin_closing;
     timer_init(&closing->timer, io->loop, on_timer);
     TAILQ_INSERT_TAIL(&io->closing, closing, link);
-    io->closing_count++;
+    TAILQ_INSERT_TAIL(&stream->share->closing, closing, share_link);
+    stream->share->closing_count++;
     io->flushing_count++;
     stream->closing = closing;
     stream_read_promptly(stream);

@@ -3,6 +3,8 @@
 
 #include "proxy/io/stream.h"
 
+enum { PIPE_ENDS = 2 };
+
 /* stream.c */
 void stream_watch_reads(struct stream *stream, bool wanted);
 /* Records the end, unless there is one. The handler is told at the next delivery. */

@@ -31,7 +31,7 @@ static int bio_write(BIO *bio, const char *bytes, size_t size, size_t *written)
     struct stream *stream = BIO_get_data(bio);
 
     if (!stream->write_failed && !stream->fin_wanted)
-        io_queue(stream->io, &stream->out, (struct slice){bytes, size});
+        io_queue(stream->share, &stream->out, (struct slice){bytes, size});
     *written = size;
     return 1;
 }
@@ -177,7 +177,7 @@ static void seal_alert(struct stream *stream, int alert)
 
     if (!stream->write_failed && !stream->fin_wanted)
         tls13_seal_alert(stream->tls13, alert, &stream->out);
-    stream->io->queued += buffer_length(&stream->out) - before;
+    share_add(stream->share, RESOURCE_MEMORY, buffer_length(&stream->out) - before);
 }
 
 /* SSL_alert_desc_string_long() does not know the alerts that came with TLS 1.3. */
@@ -246,7 +246,7 @@ bool stream_encrypt(struct stream *stream, struct slice plaintext)
 
     if (stream->tls13 && !stream->handshaking && !stream->tls_error) {
         ok = tls13_seal(stream->tls13, plaintext, &stream->out);
-        stream->io->queued += buffer_length(&stream->out) - before;
+        share_add(stream->share, RESOURCE_MEMORY, buffer_length(&stream->out) - before);
     } else if (!stream->tls13 && stream->ssl) {
         ok = SSL_write_ex(stream->ssl, plaintext.data, plaintext.length, &written);
     }

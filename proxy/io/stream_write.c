@@ -26,15 +26,16 @@ static void watch_writes(struct stream *stream, bool wanted)
 
 static void return_pipe(struct stream *stream)
 {
-    stream->io->queued -= stream->pipe->length;
+    share_return(stream->share, RESOURCE_MEMORY, stream->pipe->length);
+    share_return(stream->share, RESOURCE_DESCRIPTORS, PIPE_ENDS);
     io_return_pipe(stream->io, stream->pipe);
     stream->pipe = NULL;
 }
 
 void stream_drop_output(struct stream *stream)
 {
-    io_discard(stream->io, &stream->staged);
-    io_discard(stream->io, &stream->out);
+    io_discard(stream->share, &stream->staged);
+    io_discard(stream->share, &stream->out);
     if (stream->pipe)
         return_pipe(stream);
     watch_writes(stream, false);
@@ -58,7 +59,7 @@ static void encrypt(struct stream *stream, struct slice plaintext)
 static void seal_staged(struct stream *stream)
 {
     encrypt(stream, buffer_slice(&stream->staged));
-    io_discard(stream->io, &stream->staged);
+    io_discard(stream->share, &stream->staged);
 }
 
 /* Whole records are encrypted where they lie; only the ends of `bytes` are copied. */
@@ -71,7 +72,7 @@ static void queue_for_tls(struct stream *stream, struct slice bytes)
 
         buffer_reserve(&stream->out, total + (total / IO_RECORD_SIZE + 1) * RECORD_OVERHEAD);
         if (staged) {
-            io_queue(stream->io, &stream->staged, slice_take(bytes, IO_RECORD_SIZE - staged));
+            io_queue(stream->share, &stream->staged, slice_take(bytes, IO_RECORD_SIZE - staged));
             bytes = slice_skip(bytes, IO_RECORD_SIZE - staged);
             seal_staged(stream);
         }
@@ -81,7 +82,7 @@ static void queue_for_tls(struct stream *stream, struct slice bytes)
         encrypt(stream, slice_take(bytes, whole));
         bytes = slice_skip(bytes, whole);
     }
-    io_queue(stream->io, &stream->staged, bytes);
+    io_queue(stream->share, &stream->staged, bytes);
 }
 
 /* Returns how many bytes a call that returned `result` moved. */
@@ -104,7 +105,7 @@ void stream_send(struct stream *stream)
     seal_staged(stream);
     if (stream->pipe && (sent = splice_from(stream, stream->pipe, stream->pipe->length))) {
         stream->pipe->length -= sent;
-        stream->io->queued -= sent;
+        share_return(stream->share, RESOURCE_MEMORY, sent);
         if (stream->pipe->length == 0)
             return_pipe(stream);
     }
@@ -113,7 +114,7 @@ void stream_send(struct stream *stream)
 
     if (!stream->pipe && out.length) {
         sent = sent_by(stream, send(stream->fd, out.data, out.length, MSG_NOSIGNAL));
-        io_dequeue(stream->io, &stream->out, sent);
+        io_dequeue(stream->share, &stream->out, sent);
     }
     watch_writes(stream, stream_backlog(stream) > 0);
     if (stream->fin_wanted && !stream->fin_sent && !stream->writing) {
@@ -147,7 +148,7 @@ bool stream_write_parts(struct stream *stream, const struct slice *parts, size_t
         if (stream->secure)
             queue_for_tls(stream, parts[i]);
         else
-            io_queue(stream->io, &stream->out, parts[i]);
+            io_queue(stream->share, &stream->out, parts[i]);
     }
     if (!stream->writing && stream_backlog(stream) >= BACKLOG_LIMIT)
         stream_send(stream);
@@ -176,7 +177,7 @@ void stream_shutdown(struct stream *stream, bool clean)
 bool stream_can_splice(const struct stream *from, const struct stream *to)
 {
     if (from->secure || to->secure || buffer_length(&from->in) || stream_backlog(to) ||
-        to->write_failed)
+        to->write_failed || !share_has_room(to->share, RESOURCE_DESCRIPTORS, PIPE_ENDS))
         return false;
 
     struct pipe *pipe = io_take_pipe(from->io);
@@ -211,7 +212,7 @@ static void copy_from_pipe(struct stream *to, struct pipe *pipe, size_t size)
 
     if (got > 0) {
         buffer_commit(&to->out, (size_t)got);
-        to->io->queued += (size_t)got;
+        share_add(to->share, RESOURCE_MEMORY, (size_t)got);
     }
     io_return_pipe(to->io, pipe);
 }
@@ -223,7 +224,8 @@ bool stream_splice_out(struct stream *to, struct pipe *pipe, size_t size)
         copy_from_pipe(to, pipe, size);
     } else {
         to->pipe = pipe;
-        to->io->queued += size;
+        share_add(to->share, RESOURCE_DESCRIPTORS, PIPE_ENDS);
+        share_add(to->share, RESOURCE_MEMORY, size);
     }
     stream_send(to);
     to->congested |= to->writing;

@@ -61,6 +61,7 @@ struct pool_bucket *pool_bucket_hold(struct pool *pool, struct exchange *exchang
         TAILQ_REMOVE(&pool->unused, bucket, unused_link);
         pool->unused_count--;
     }
+    bucket->share = exchange->flow.share;
     bucket->users++;
     return bucket;
 }
@@ -163,6 +164,8 @@ void pool_rest(struct origin *origin)
     timer_set(&origin->timer, settings->timeouts.pool_idle_ms);
     if (++pool->idle_count > settings->limits.pooled_connections)
         TAILQ_FIRST(&pool->idle)->ops->close(TAILQ_FIRST(&pool->idle));
+    else if (!share_has_plenty(origin->bucket->share, RESOURCE_DESCRIPTORS))
+        origin->ops->close(origin);
 }
 
 void pool_forget(struct origin *origin)

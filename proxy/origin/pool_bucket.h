@@ -16,6 +16,7 @@ struct pool_bucket_key {
 
 struct pool_bucket {
     struct pool *pool;
+    struct share *share; /* valid while it has users */
     struct pool_bucket_key key;
     size_t key_size;
     size_t users;                 /* connections, and exchanges that wait for one */

@@ -15,6 +15,7 @@ enum { SIGNER_TIMEOUT_MS = 10000 };
 
 struct leaf {
     struct leaf_cache *leaf_cache;
+    struct share *share;
     X509 *certificate;
     struct leaf_term term;
     TAILQ_ENTRY(leaf) link;
@@ -27,6 +28,8 @@ enum minting_stage { MINTING_QUEUED, MINTING_ASKED, MINTING_FINISHED };
  * hardly more of them than there are connections. */
 struct minting {
     struct leaf_cache *leaf_cache;
+    struct share *share; /* of whoever asked first */
+    uint64_t turn;
     struct host host;
     enum minting_stage stage;
     struct timer timer;
@@ -48,7 +51,8 @@ struct leaf_cache {
     TAILQ_HEAD(, leaf) by_use; /* the least recently used first */
 
     struct table mintings;
-    TAILQ_HEAD(, minting) queue;
+    TAILQ_HEAD(mintings, minting) queue; /* by turn */
+    uint64_t turn; /* of the last that was asked for */
     unsigned unanswered;
 };
 
@@ -56,22 +60,46 @@ static void evict(struct leaf_cache *leaf_cache, struct leaf *leaf)
 {
     table_remove(&leaf_cache->cached, slice_of(leaf->name));
     TAILQ_REMOVE(&leaf_cache->by_use, leaf, link);
+    share_return(leaf->share, RESOURCE_LEAVES, 1);
     X509_free(leaf->certificate);
     free(leaf);
 }
 
-static struct leaf *store(struct leaf_cache *leaf_cache, struct slice name, X509 *certificate,
+/* Leaves stay long after their use, so a sandbox without room takes it from whichever holds the
+ * most. That is itself, if it floods. */
+static void make_room(struct leaf_cache *leaf_cache, struct share *share)
+{
+    if (share_has_room(share, RESOURCE_LEAVES, 1))
+        return;
+
+    struct leaf *victim = TAILQ_FIRST(&leaf_cache->by_use), *leaf;
+    size_t total = leaf_cache->cached.count;
+
+    TAILQ_FOREACH (leaf, &leaf_cache->by_use, link) {
+        if (leaf->share->used[RESOURCE_LEAVES] > victim->share->used[RESOURCE_LEAVES])
+            victim = leaf;
+        if (victim->share->used[RESOURCE_LEAVES] > total / 2)
+            break;
+    }
+    share_note_shortage(share, RESOURCE_LEAVES);
+    if (victim)
+        evict(leaf_cache, victim);
+}
+
+static struct leaf *store(struct leaf_cache *leaf_cache, struct share *share, struct slice name, X509 *certificate,
                           struct leaf_term term)
 {
     struct leaf *stale = table_get(&leaf_cache->cached, name);
 
     if (stale)
         evict(leaf_cache, stale);
-    else if (leaf_cache->cached.count == LEAF_CACHE_MAX)
-        evict(leaf_cache, TAILQ_FIRST(&leaf_cache->by_use));
+    else
+        make_room(leaf_cache, share);
+    share_add(share, RESOURCE_LEAVES, 1);
 
     struct leaf *leaf = xcalloc(1, sizeof *leaf + name.length + 1);
     leaf->leaf_cache = leaf_cache;
+    leaf->share = share;
     leaf->certificate = certificate;
     leaf->term = term;
     memcpy(leaf->name, name.data, name.length);
@@ -96,6 +124,7 @@ static void finish(struct minting *minting, const struct leaf *leaf)
         wait->minting = NULL;
         wait->done(wait, leaf);
     }
+    minting->share->pins--;
     free(minting);
 }
 
@@ -116,6 +145,7 @@ static void ask_signer(struct leaf_cache *leaf_cache)
             return;
         TAILQ_REMOVE(&leaf_cache->queue, minting, link);
         minting->stage = MINTING_ASKED;
+        leaf_cache->turn = minting->turn;
         leaf_cache->unanswered++;
     }
 }
@@ -151,7 +181,7 @@ static bool take_reply(struct leaf_cache *leaf_cache, struct slice message)
     X509 *certificate = leaf_load(slice_skip(message, name.length), leaf_cache->key);
     if (!certificate)
         ERR_clear_error();
-    finish(minting, certificate ? store(leaf_cache, name, certificate, reply.term) : NULL);
+    finish(minting, certificate ? store(leaf_cache, minting->share, name, certificate, reply.term) : NULL);
     return true;
 }
 
@@ -221,6 +251,7 @@ static void abandon(void *value)
     TAILQ_FOREACH (wait, &minting->waits, link)
         wait->minting = NULL;
     timer_stop(&minting->timer);
+    minting->share->pins--;
     free(minting);
 }
 
@@ -254,22 +285,41 @@ void leaf_cache_connect(struct leaf_cache *leaf_cache, int fd)
     ask_signer(leaf_cache);
 }
 
-static struct minting *start_minting(struct leaf_cache *leaf_cache, const struct host *host)
+/* A sandbox's next leaf comes after one more of each other sandbox's. */
+static void enqueue(struct leaf_cache *leaf_cache, struct minting *minting)
+{
+    struct share *share = minting->share;
+    struct minting *before = TAILQ_LAST(&leaf_cache->queue, mintings);
+
+    if (share->signer_turn < leaf_cache->turn)
+        share->signer_turn = leaf_cache->turn;
+    minting->turn = ++share->signer_turn;
+    while (before && before->turn > minting->turn)
+        before = TAILQ_PREV(before, mintings, link);
+    if (before)
+        TAILQ_INSERT_AFTER(&leaf_cache->queue, before, minting, link);
+    else
+        TAILQ_INSERT_HEAD(&leaf_cache->queue, minting, link);
+}
+
+static struct minting *start_minting(struct leaf_cache *leaf_cache, struct share *share, const struct host *host)
 {
     struct minting *minting = xcalloc(1, sizeof *minting);
 
     minting->leaf_cache = leaf_cache;
+    minting->share = share;
+    share->pins++;
     minting->host = *host;
     TAILQ_INIT(&minting->waits);
     timer_init(&minting->timer, leaf_cache->loop, on_timeout);
     timer_set(&minting->timer, SIGNER_TIMEOUT_MS);
     table_put(&leaf_cache->mintings, host_slice(&minting->host), minting);
-    TAILQ_INSERT_TAIL(&leaf_cache->queue, minting, link);
+    enqueue(leaf_cache, minting);
     ask_signer(leaf_cache);
     return minting;
 }
 
-const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, const struct host *host,
+const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share, const struct host *host,
                                   struct leaf_wait *wait)
 {
     struct leaf *leaf = table_get(&leaf_cache->cached, host_slice(host));
@@ -283,7 +333,7 @@ const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, const struct ho
     }
 
     struct minting *minting = table_get(&leaf_cache->mintings, host_slice(host));
-    wait->minting = minting ? minting : start_minting(leaf_cache, host);
+    wait->minting = minting ? minting : start_minting(leaf_cache, share, host);
     TAILQ_INSERT_TAIL(&wait->minting->waits, wait, link);
     return NULL;
 }

@@ -5,8 +5,7 @@
 
 #include "common/net/host.h"
 #include "proxy/io/loop.h"
-
-enum { LEAF_CACHE_MAX = 2048 };
+#include "proxy/io/share.h"
 
 struct leaf_cache;
 struct leaf;
@@ -29,8 +28,9 @@ void leaf_cache_free(struct leaf_cache *leaf_cache);
 void leaf_cache_connect(struct leaf_cache *leaf_cache, int fd);
 
 /* The cached leaf, valid until the loop next turns. Else returns NULL, and calls wait->done once,
- * within a bounded time and never from inside this call. */
-const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, const struct host *host,
+ * within a bounded time and never from inside this call. A new leaf counts against `share`, and
+ * sandboxes take turns at the signer. */
+const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share, const struct host *host,
                                   struct leaf_wait *wait);
 /* Harmless if it is not waiting. */
 void leaf_cache_cancel(struct leaf_cache *leaf_cache, struct leaf_wait *wait);

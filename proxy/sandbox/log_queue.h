@@ -4,25 +4,30 @@
 
 #include "log/record.h"
 #include "proxy/io/loop.h"
+#include "proxy/io/share.h"
 
 struct log_queue;
+
+TAILQ_HEAD(log_queue_waits, log_queue_wait);
 
 /* Embedded, zeroed, in whoever must not go on until a record is written. */
 struct log_queue_wait {
     void (*done)(struct log_queue_wait *wait, bool written);
 
-    /* The audit's own. */
+    /* The queue's own. */
     uint64_t ticket;
-    bool waiting;
+    struct log_queue_waits *list; /* NULL unless it is waiting */
     TAILQ_ENTRY(log_queue_wait) link;
 };
 
 /* Takes over `fd`, a SOCK_SEQPACKET socket to the supervisor. */
-struct log_queue *log_queue_new(struct loop *loop, int fd);
+struct log_queue *log_queue_new(struct loop *loop, int fd, struct share_table *shares);
 /* Sends what is queued first. */
 void log_queue_free(struct log_queue *log_queue);
 
-/* Queues a copy of the record, to be sent within a few milliseconds. */
+/* Queues a copy of the record, to be sent within a few milliseconds. Beyond its sandbox's share, a
+ * mergeable one is counted instead. Any other is always taken: work that was given room to begin
+ * has room for its records. */
 void log_queue_emit(struct log_queue *log_queue, const struct record *record);
 
 /* Sends what is queued now, for a caller about to tell the supervisor that a change is complete. */
@@ -38,7 +43,15 @@ bool log_queue_is_written(const struct log_queue *log_queue, uint64_t ticket);
 
 /* Calls wait->done once, within a bounded time, and never from inside this call. */
 void log_queue_await(struct log_queue *log_queue, uint64_t ticket, struct log_queue_wait *wait);
-/* Harmless if it is not waiting. */
+
+/* Whether the sandbox may begin a request or a connection now, given its shares of the queue and of
+ * the history. If not, log_queue_await_room() calls wait->done once, never from inside the call:
+ * with true when its turn has come, or with false if the log cannot be written. */
+bool log_queue_has_room(const struct log_queue *log_queue, const struct share *share);
+void log_queue_await_room(struct log_queue *log_queue, struct share *share,
+                          struct log_queue_wait *wait);
+
+/* Ends either wait. Harmless if it is not waiting. */
 void log_queue_cancel(struct log_queue *log_queue, struct log_queue_wait *wait);
 
 /* False while the log cannot be written, when new traffic must be refused. */

@@ -139,10 +139,13 @@ static bool holds_anything(const struct share *share)
 void shares_review(struct share_table *table, const struct snapshot *snapshot)
 {
     size_t descriptors = CONTAINER_OF(table, struct sized_table, table)->descriptors;
+    struct resource_pool *connections = &table->pools[RESOURCE_CONNECTIONS];
     struct share **unused = xcalloc(table->by_name.count + 1, sizeof(struct share *));
     size_t cursor = 0, count = 0;
 
     table->pools[RESOURCE_DESCRIPTORS].size = less_or_none(descriptors, snapshot->listener_count);
+    /* A daemon with one sandbox has as many connections as its settings say. */
+    connections->assured = snapshot->sandbox_count == 1 ? connections->size : 0;
     for (struct share *share; (share = table_next(&table->by_name, &cursor));) {
         if (!holds_anything(share))
             unused[count++] = share;
@@ -166,6 +169,12 @@ bool shares_take(struct share *share, enum resource resource, size_t amount,
                  struct refusal *refusal)
 {
     return share_take(share, resource, amount) || shares_refuse(share, resource, refusal);
+}
+
+bool shares_admit_connection(struct share *share, struct refusal *refusal)
+{
+    return shares_take(share, RESOURCE_CONNECTIONS, 0, refusal) &&
+           shares_take(share, RESOURCE_DESCRIPTORS, 0, refusal);
 }
 
 static void add_to(json_t *object, const char *key, uint64_t amount)

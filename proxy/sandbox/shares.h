@@ -27,6 +27,10 @@ bool shares_refuse(const struct share *share, enum resource resource, struct ref
 bool shares_take(struct share *share, enum resource resource, size_t amount,
                  struct refusal *refusal);
 
+/* For a connection that has just been added to the share: false, with that refusal, if it is one
+ * too many. */
+bool shares_admit_connection(struct share *share, struct refusal *refusal);
+
 /* A report has an object for each resource, with its "size", how much is "used", its "shortages"
  * so far, and in "sandboxes" what each holds, if anything. This adds one worker's figures. */
 void shares_report(const struct share_table *table, json_t *report);

@@ -10,9 +10,6 @@
 
 /* What outlives the snapshots of one sandbox. */
 struct sandbox_runtime {
-    atomic_size_t clients;                 /* its open connections */
-    atomic_size_t flows;                   /* its requests and tunnels, each of which may dial */
-    atomic_size_t stream_bytes;            /* the memory that its open HTTP/2 requests take */
     atomic_size_t used[PROCESS_RESOURCES]; /* by its shares on all workers */
     struct usage_counters *account;
     _Atomic(struct synthetic_addresses *)

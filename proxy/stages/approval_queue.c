@@ -182,7 +182,8 @@ bool approval_ask(struct approval *approval, struct exchange *exchange, struct r
     pending->expires_ms = pending->asked_ms + timeout_ms;
     timer_init(&pending->timer, worker->loop, expire);
     describe(pending, exchange);
-    if (!enqueue(pending)) {
+    /* Each makes records, even if its client leaves at once. */
+    if (!log_queue_has_room(worker->log_queue, exchange->flow.share) || !enqueue(pending)) {
         pending_free(pending);
         refusal_set(refusal, REASON_APPROVAL_DENIED, "too many requests are waiting for approval");
         FIX_SET(&refusal->fix, NULL, "pending", "--watch");

@@ -182,8 +182,7 @@ static void on_status(struct control_client *client, struct message *request,
 {
     (void)request;
     json_object_update_new(completion->result, describe_status(client->supervisor));
-    if (client->supervisor->children.proxy.pid)
-        relay(client, json_pack("{ss}", "op", "census"), completion);
+    status_take_census(client->supervisor, completion);
 }
 
 static const struct {

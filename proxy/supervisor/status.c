@@ -6,6 +6,8 @@
 #include "common/units.h"
 #include "proxy/confine/confine.h"
 
+enum { CENSUS_MS = 2000 };
+
 static json_t *endpoint_to_json(const struct endpoint *endpoint)
 {
     char text[ENDPOINT_TEXT_SIZE];
@@ -127,8 +129,58 @@ json_t *describe_status(const struct supervisor *supervisor)
                   "metrics", endpoint_to_json(&config->metrics), "upstream_proxy",
                   parent->port ? authority_format(&parent->host, parent->port, authority) : NULL);
 
+    if (logger_losses(supervisor->logger)->last_seq)
+        json_object_set_new(status, "log_losses",
+                            log_losses_to_json(logger_losses(supervisor->logger)));
     json_object_set_new(status, "resolvers", describe_resolvers(&config->settings));
     json_object_update_new(status, describe_processes(&supervisor->children));
     json_object_update_new(status, describe_sandboxes(supervisor));
     return status;
+}
+
+static void on_census(void *context, const json_t *reply, struct completion *completion)
+{
+    struct supervisor *supervisor = context;
+    json_t *shares = json_object_get(reply, "shares");
+
+    logger_note_shares(supervisor->logger, shares);
+    json_object_set(completion->result, "census", json_object_get(reply, "census"));
+    json_object_set_new(completion->result, "shares",
+                        logger_describe_shares(supervisor->logger, shares));
+}
+
+void status_take_census(struct supervisor *supervisor, struct completion *completion)
+{
+    if (!supervisor->children.proxy.pid)
+        return;
+    proxy_link_send(&supervisor->link, completion,
+                    &(struct proxy_request){
+                        .json = json_pack("{ss s{ss}}", "op", "query", "request", "op", "census"),
+                        .answered = on_census,
+                        .context = supervisor});
+}
+
+static void schedule_census(void *owner, struct completion *completion)
+{
+    struct supervisor *supervisor = owner;
+
+    (void)completion;
+    if (supervisor->phase != PHASE_STOPPING)
+        timer_set(&supervisor->census, CENSUS_MS);
+}
+
+static void on_census_due(struct timer *timer)
+{
+    struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, census);
+    struct completion *completion = completion_new(schedule_census, supervisor);
+
+    if (supervisor->phase == PHASE_SERVING)
+        status_take_census(supervisor, completion);
+    completion_release(completion);
+}
+
+void status_keep_census(struct supervisor *supervisor)
+{
+    timer_init(&supervisor->census, supervisor->loop, on_census_due);
+    timer_set(&supervisor->census, 0);
 }

@@ -12,6 +12,7 @@
 #include "common/text.h"
 #include "proxy/confine/confine.h"
 #include "proxy/supervisor/helper.h"
+#include "proxy/supervisor/status.h"
 #include "proxy/supervisor/system_service.h"
 #include "secrets/leak_patterns.h"
 
@@ -206,6 +207,8 @@ static void on_started(void *owner, struct completion *completion)
     supervisor->phase = PHASE_SERVING;
     logger_set_serving(supervisor->logger, true);
     control_clients_start(&supervisor->clients);
+    if (supervisor->config->metrics.address.family)
+        status_keep_census(supervisor);
     /* An on-demand daemon's output is a file, in which only faults are of use. */
     if (supervisor->config->first_client < 0)
         say_ready(supervisor);
@@ -286,6 +289,7 @@ static void start(struct supervisor *supervisor, const struct service_user *user
 static void finish(struct supervisor *supervisor)
 {
     proxy_link_close(&supervisor->link);
+    timer_stop(&supervisor->census);
     children_close(&supervisor->children);
     control_clients_close(&supervisor->clients);
     registry_close(&supervisor->registry);

@@ -31,6 +31,7 @@ struct supervisor {
     struct buffer leak_patterns; /* the last good patterns for leak scanning */
     int signals;
     struct event signal_event;
+    struct timer census;
     bool reload_wanted; /* SIGHUP came while it started */
     struct diag *failure;
     bool failed;

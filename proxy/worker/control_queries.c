@@ -3,13 +3,20 @@
 #include "common/control/message.h"
 #include "proxy/stages/approval_queue.h"
 
+static void report_shares(struct worker *worker, void *report)
+{
+    shares_report(worker->shares, report);
+}
+
 static json_t *answer_census(const struct query_context *context, const json_t *request)
 {
     struct object_counts counts = {0};
+    json_t *shares = must(json_object());
 
     (void)request;
     workers_count(context->workers, &counts);
-    return json_pack("{s{sI sI sI sI sI sI}}", "census", "clients", (json_int_t)counts.clients,
+    workers_call(context->workers, report_shares, shares);
+    return json_pack("{so s{sI sI sI sI sI sI}}", "shares", shares, "census", "clients", (json_int_t)counts.clients,
                      "exchanges", (json_int_t)counts.exchanges, "tunnels",
                      (json_int_t)counts.tunnels, "sockets", (json_int_t)counts.sockets, "pooled",
                      (json_int_t)counts.pooled, "buffered_bytes",

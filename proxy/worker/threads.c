@@ -44,12 +44,16 @@ static bool set_up(struct thread *thread, const struct settings *settings, const
 
     if (!loop)
         return false;
+
+    struct share_table *shares = shares_new(settings);
+
     *worker = (struct worker){
         .loop = loop,
         .io = io_new(loop),
         .tls = tls,
         .settings = settings,
-        .log_queue = log_queue_new(loop, log_queue_fd),
+        .shares = shares,
+        .log_queue = log_queue_new(loop, log_queue_fd, shares),
         .resolver = resolver_new(loop),
         .leaf_cache = leaf_cache_new(loop),
         .stages = all_stages,
@@ -57,19 +61,39 @@ static bool set_up(struct thread *thread, const struct settings *settings, const
     };
     worker->pool = pool_new(worker);
     TAILQ_INIT(&worker->clients);
+    TAILQ_INIT(&worker->unidentified);
     thread->listeners = listeners_new(worker);
     timer_init(&thread->grace, loop, on_grace_over);
     return true;
 }
 
+static void each_client(struct worker *worker, void (*visit)(struct client *client))
+{
+    struct client *client;
+
+    TAILQ_FOREACH (client, &worker->clients, link)
+        visit(client);
+    TAILQ_FOREACH (client, &worker->unidentified, link)
+        visit(client);
+}
+
+static void drop_client(struct client *client)
+{
+    client_fail(client, CLOSE_DROP, REASON_SHUTTING_DOWN, "the proxy is stopping");
+}
+
+static void wind_down_client(struct client *client)
+{
+    if (!client->closed && client->ops->wind_down)
+        client->ops->wind_down(client);
+}
+
 static void tear_down(struct thread *thread)
 {
     struct worker *worker = &thread->worker;
-    struct client *client;
 
     listeners_free(thread->listeners);
-    TAILQ_FOREACH (client, &worker->clients, link)
-        client_fail(client, CLOSE_DROP, REASON_SHUTTING_DOWN, "the proxy is stopping");
+    each_client(worker, drop_client);
     loop_settle(worker->loop);
     pool_free(worker->pool);
     loop_settle(worker->loop);
@@ -80,6 +104,7 @@ static void tear_down(struct thread *thread)
     log_queue_free(worker->log_queue);
     io_free(worker->io);
     loop_free(worker->loop);
+    shares_free(worker->shares);
 }
 
 static void *run(void *argument)
@@ -173,6 +198,7 @@ static void adopt(struct worker *worker, void *snapshot)
     pool_review(worker->pool);
     loop_settle(worker->loop);
     log_queue_flush(worker->log_queue);
+    shares_review(worker->shares, snapshot);
 }
 
 void workers_adopt(struct workers *workers, const struct snapshot *snapshot)
@@ -211,7 +237,7 @@ static void count(struct worker *worker, void *argument)
     counts->tunnels += worker->tunnel_count;
     counts->sockets += worker->io->sockets;
     counts->pooled += pool_idle_count(worker->pool);
-    counts->buffered_bytes += worker->io->queued;
+    counts->buffered_bytes += worker->shares->pools[RESOURCE_MEMORY].used;
 }
 
 void workers_count(struct workers *workers, struct object_counts *counts)
@@ -223,15 +249,12 @@ void workers_count(struct workers *workers, struct object_counts *counts)
 static void wind_down(struct worker *worker, void *unused)
 {
     struct thread *thread = thread_of(worker);
-    struct client *client;
 
     (void)unused;
     listeners_free(thread->listeners);
     thread->listeners = NULL;
     dns_close_connections(worker);
-    TAILQ_FOREACH (client, &worker->clients, link)
-        if (!client->closed && client->ops->wind_down)
-            client->ops->wind_down(client);
+    each_client(worker, wind_down_client);
     timer_set(&thread->grace, worker->settings->timeouts.shutdown_ms);
     loop_stop(worker->loop);
 }

@@ -313,7 +313,8 @@ static void end(void)
             peer_free(&run.origins[--run.origin_count]);
         settle();
     } while (!is_idle());
-    REQUIRE(run.runtime.clients == 0);
+    for (size_t resource = 0; resource < PROCESS_RESOURCES; resource++)
+        REQUIRE(run.runtime.used[resource] == 0);
 
     workers_adopt(rig.workers, &empty_snapshot);
     while (rig_keep_log(&rig, see_record))

@@ -9,7 +9,7 @@
 #include "common/clock.h"
 #include "log/writer.h"
 #include "proxy/supervisor/alerts/alerts.h"
-#include "proxy/supervisor/log/merge_repeats.h"
+#include "proxy/supervisor/log/recorder.h"
 #include "proxy/supervisor/log/worker_sockets.h"
 #include "proxy/supervisor/metrics/metrics.h"
 #include "proxy/supervisor/metrics/server.h"
@@ -18,7 +18,6 @@ enum {
     STALL_MS = 1000, /* for a full pipe to take anything, before traffic is refused */
     RETRY_MS = 200,
     CHECK_MS = 1000,
-    MERGE_MS = 1000,
     TIDY_MS = 3600 * 1000,
     LAST_WRITE_WAIT_MS = 1000,
 };
@@ -36,7 +35,7 @@ struct logger {
     struct worker_sockets worker_sockets;
     struct task flush;
     struct event writable;
-    struct timer retry, merge, tidy;
+    struct timer retry, tidy;
     int64_t checked_ms;
 
     enum flow flow;
@@ -46,8 +45,8 @@ struct logger {
     struct log_figures figures;
     bool serving;
 
-    struct merge_repeats *flood;
-    bool merge_due;
+    struct recorder *recorder;
+    json_t *proxy_shares; /* as the proxy process last reported them */
     struct ancestor_cache ancestor_cache;
     struct alerts *alerts;
     void (*observe)(void *context, const struct record *record); /* or NULL */
@@ -76,17 +75,21 @@ static void count_lost(struct logger *logger, uint64_t count)
     logger->figures.lost += count;
 }
 
-static bool store(struct logger *logger, const struct record *record)
+static size_t store(void *context, const struct record *record)
 {
-    struct record whole = *record;
+    struct logger *logger = context;
+    size_t before = log_writer_queued(logger->writer);
 
-    whole.run_of = ancestors_run_of(ancestors_of(&logger->ancestor_cache, record->sandbox));
     loop_defer(logger->loop, &logger->flush);
+    /* A drain or a release of counts adds many records without a turn of the loop. */
+    if (before > LOG_QUEUE_MAX / 2 && logger->flow != FAILING) {
+        log_writer_flush(logger->writer, NULL);
+        before = log_writer_queued(logger->writer);
+    }
     logger->figures.records++;
-    if (log_writer_add(logger->writer, &whole))
-        return true;
-    count_lost(logger, record_weight(record));
-    return false;
+    if (!log_writer_add(logger->writer, record))
+        count_lost(logger, record_weight(record));
+    return log_writer_queued(logger->writer) - before;
 }
 
 static void measure(struct logger *logger, const struct record *record)
@@ -96,47 +99,31 @@ static void measure(struct logger *logger, const struct record *record)
                       ancestors_of(&logger->ancestor_cache, record->sandbox)->lasting, record);
 }
 
-static void store_merged(void *logger, const struct record *record)
+static void store_alert(void *context, const struct record *record)
 {
-    store(logger, record);
-}
+    struct logger *logger = context;
 
-static void store_alert(void *logger, const struct record *record)
-{
     measure(logger, record);
-    store(logger, record);
-}
-
-/* False if the record is lost. */
-static bool take(struct logger *logger, const struct record *record)
-{
-    measure(logger, record);
-    alerts_observe(logger->alerts, record);
-    if (logger->observe)
-        logger->observe(logger->observer, record);
-    if (!merge_repeats_absorb(logger->flood, record, loop_now_ms(logger->loop)))
-        return store(logger, record);
-    logger->figures.merged++;
-    if (!logger->merge_due)
-        timer_set(&logger->merge, MERGE_MS);
-    logger->merge_due = true;
-    return true;
-}
-
-static void merge_time_came(struct timer *timer)
-{
-    struct logger *logger = CONTAINER_OF(timer, struct logger, merge);
-
-    logger->merge_due = merge_repeats_release(logger->flood, loop_now_ms(logger->loop), false);
-    if (logger->merge_due)
-        timer_set(timer, MERGE_MS);
+    recorder_write(logger->recorder, record);
 }
 
 static bool take_from_worker(struct worker_sockets *worker_sockets, const struct record *record)
 {
     struct logger *logger = CONTAINER_OF(worker_sockets, struct logger, worker_sockets);
 
-    return take(logger, record) || logger->settings->allow_gaps;
+    measure(logger, record);
+    alerts_observe(logger->alerts, record);
+    if (logger->observe)
+        logger->observe(logger->observer, record);
+
+    /* While nothing can be written, what is left of the queue is for traffic that has left. */
+    bool crowded = logger->flow != FLOWING && log_writer_queued(logger->writer) > LOG_QUEUE_MAX / 4;
+    struct recorded recorded = recorder_take(logger->recorder, record, crowded);
+
+    logger->figures.merged += recorded.merged;
+    if (recorded.delay_ms)
+        worker_sockets_pace(worker_sockets, record->sandbox, recorded.delay_ms);
+    return !recorded.lost || logger->settings->allow_gaps;
 }
 
 static void batch_ended(struct worker_sockets *worker_sockets, uint64_t lost, bool malformed)
@@ -148,9 +135,6 @@ static void batch_ended(struct worker_sockets *worker_sockets, uint64_t lost, bo
         log_writer_remark(logger->writer, "bad_batch", 0,
                           "a worker sent what is no record, and can serve no more traffic");
     loop_defer(logger->loop, &logger->flush);
-    /* A drain takes many batches without a turn of the loop. */
-    if (logger->flow != FAILING && log_writer_queued(logger->writer) > LOG_QUEUE_MAX / 2)
-        log_writer_flush(logger->writer, NULL);
 }
 
 static bool refuses_traffic(const struct logger *logger)
@@ -271,13 +255,13 @@ struct logger *logger_open(struct loop *loop, const struct state *state,
     logger->worker_sockets.batch_ended = batch_ended;
     logger->flush.run = flush;
     logger->ancestor_cache.state = state;
-    logger->flood = merge_repeats_new(store_merged, logger);
+    logger->recorder = recorder_new(loop, log, log_writer_is_stream(writer),
+                                    &logger->ancestor_cache, store, logger);
     logger->alerts = alerts_new(loop, &logger->ancestor_cache, settings, store_alert, logger);
     /* Only a stream ever blocks, and a stream keeps its descriptor. */
     event_assign(&logger->writable, loop_base(loop), log_writer_fd(writer), EV_WRITE,
                  stream_has_room, logger);
     timer_init(&logger->retry, loop, retry_time_came);
-    timer_init(&logger->merge, loop, merge_time_came);
     timer_init(&logger->tidy, loop, tidy_time_came);
     if (!alerts_load(logger->alerts, diag)) {
         logger_close(logger);
@@ -311,10 +295,10 @@ void logger_close(struct logger *logger)
     event_del(&logger->writable);
     loop_cancel(logger->loop, &logger->flush);
     timer_stop(&logger->retry);
-    timer_stop(&logger->merge);
     timer_stop(&logger->tidy);
     metrics_free(logger->metrics);
-    merge_repeats_free(logger->flood);
+    recorder_free(logger->recorder);
+    json_decref(logger->proxy_shares);
     ancestor_cache_free(&logger->ancestor_cache);
     log_writer_close(logger->writer);
     free(logger);
@@ -331,7 +315,7 @@ bool logger_write(struct logger *logger, const struct record *record)
     worker_sockets_drain(&logger->worker_sockets);
     if (record->event == EVENT_CHANGE)
         ancestor_cache_invalidate(&logger->ancestor_cache);
-    store(logger, record);
+    recorder_write(logger->recorder, record);
     flush(&logger->flush);
     return logger->flow == FLOWING;
 }
@@ -339,7 +323,7 @@ bool logger_write(struct logger *logger, const struct record *record)
 void logger_drain(struct logger *logger)
 {
     worker_sockets_drain(&logger->worker_sockets);
-    merge_repeats_release(logger->flood, loop_now_ms(logger->loop), true);
+    recorder_release(logger->recorder);
     alerts_check_usage(logger->alerts);
     ancestor_cache_invalidate(&logger->ancestor_cache);
     flush(&logger->flush);
@@ -375,6 +359,25 @@ const char *logger_trouble(const struct logger *logger)
     return logger->flow == FAILING ? logger->trouble.text : NULL;
 }
 
+json_t *logger_describe_shares(struct logger *logger, const json_t *proxy_shares)
+{
+    json_t *report = must(proxy_shares ? json_deep_copy(proxy_shares) : json_object());
+
+    recorder_report(logger->recorder, report);
+    return report;
+}
+
+void logger_note_shares(struct logger *logger, json_t *proxy_shares)
+{
+    json_decref(logger->proxy_shares);
+    logger->proxy_shares = json_incref(proxy_shares);
+}
+
+const struct log_losses *logger_losses(const struct logger *logger)
+{
+    return log_writer_losses(logger->writer);
+}
+
 static unsigned make_page(void *context, struct slice path, struct buffer *body)
 {
     struct logger *logger = context;
@@ -382,6 +385,11 @@ static unsigned make_page(void *context, struct slice path, struct buffer *body)
     if (slice_equals(path, SLICE("/metrics"))) {
         logger->figures.writable = logger->flow != FAILING;
         metrics_format(logger->metrics, &logger->figures, body);
+
+        json_t *shares = logger_describe_shares(logger, logger->proxy_shares);
+
+        metrics_format_shares(shares, body);
+        json_decref(shares);
         return 200;
     }
     if (!slice_equals(path, SLICE("/healthz"))) {

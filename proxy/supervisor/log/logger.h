@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/store/state.h"
+#include "log/losses.h"
 #include "log/record.h"
 #include "log/settings.h"
 #include "proxy/io/loop.h"
@@ -49,6 +50,14 @@ void logger_set_observer(struct logger *logger,
 
 /* Why the log cannot be written, or NULL if it can. */
 const char *logger_trouble(const struct logger *logger);
+
+/* The records that the log is known to have lost. */
+const struct log_losses *logger_losses(const struct logger *logger);
+
+/* A new report of shares: that of the proxy process, which may be NULL, and the log's history. */
+json_t *logger_describe_shares(struct logger *logger, const json_t *proxy_shares);
+/* Keeps a reference to the report of the proxy process, for the metrics. */
+void logger_note_shares(struct logger *logger, json_t *proxy_shares);
 
 /* Serves /metrics and /healthz on `fd`, a listening TCP socket, which it takes over. */
 void logger_serve_metrics(struct logger *logger, int fd);

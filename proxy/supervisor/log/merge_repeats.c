@@ -5,13 +5,15 @@
 
 #include "common/store/sandbox.h"
 #include "common/table.h"
+#include "log/mergeable.h"
 
 enum {
     RESERVE = 500, /* credit that only merged records may spend */
     RESUME = 100,  /* credit beyond that with which merging ends */
     CREDIT_MAX = RESERVE + FLOOD_ALLOWANCE,
+    KEY_SIZE = SANDBOX_NAME_MAX + 2,
     TEXT_PER_CREDIT = 512,
-    TRAFFIC_EVENTS = EVENT_PACKET + 1,
+    ESCAPED_SIZE = 6, /* \u00ff */
 };
 
 /* A destination's events stay together, so that a reader can pair connections with requests. */
@@ -29,7 +31,7 @@ struct source {
     bool merging;
     struct group *groups; /* NULL if nothing waits; one more than the most, for all the rest */
     size_t group_count;
-    int64_t waiting; /* the records that they will make */
+    int64_t waiting; /* the cost of the records that they will make */
 };
 
 struct merge_repeats {
@@ -81,15 +83,27 @@ static bool is_free_lookup(const struct record *record)
     return record->event == EVENT_DNS && record->verdict != OUTCOME_BLOCK;
 }
 
-/* A refusal, a lookup, or a client that never named a destination; never what accounts for bytes.
- */
-static bool can_merge(const struct record *record)
+static size_t written_size(struct slice text)
 {
-    bool refused = record->verdict == OUTCOME_BLOCK;
-    bool aimless = record->verdict == OUTCOME_NONE && record->host.length == 0;
+    size_t size = 0;
 
-    return (refused || aimless || is_free_lookup(record)) && (int)record->event < TRAFFIC_EVENTS &&
-           !(record_owns_bytes(record) && (record->bytes_up || record->bytes_down));
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+
+        size += c < ' ' || c > '~' ? ESCAPED_SIZE : 1 + (c == '"' || c == '\\');
+    }
+    return size;
+}
+
+/* An allowed connection that came to nothing also pays for its `connect` record. */
+static int64_t cost_of(const struct record *record)
+{
+    size_t text = written_size(record->method) + written_size(record->path) +
+                  written_size(record->detail) + written_size(record->fix);
+    bool was_announced = record->event == EVENT_CLOSE && record->verdict != OUTCOME_BLOCK &&
+                         record->verdict != OUTCOME_NONE;
+
+    return 1 + was_announced + (int64_t)(text / TEXT_PER_CREDIT);
 }
 
 static void add_credit(struct source *source, int64_t now_ms)
@@ -100,15 +114,31 @@ static void add_credit(struct source *source, int64_t now_ms)
     source->credit = source->credit + seconds < CREDIT_MAX ? source->credit + seconds : CREDIT_MAX;
 }
 
+static struct slice make_key(const struct record *record, char key[KEY_SIZE])
+{
+    (void)snprintf(key, KEY_SIZE, "%c%.*s", is_free_lookup(record) ? 'l' : 'r',
+                   SLICE_ARGS(record->sandbox));
+    return slice_of(key);
+}
+
+bool merge_repeats_is_merging(struct merge_repeats *flood, const struct record *record,
+                              int64_t now_ms)
+{
+    char key[KEY_SIZE];
+    struct source *source =
+        flood->sources.count ? table_get(&flood->sources, make_key(record, key)) : NULL;
+
+    if (!source || !source->merging)
+        return false;
+    add_credit(source, now_ms);
+    return source->credit <= RESERVE + RESUME;
+}
+
 static struct source *find_source(struct merge_repeats *flood, const struct record *record,
                                   int64_t now_ms)
 {
-    char key[SANDBOX_NAME_MAX + 2];
-
-    (void)snprintf(key, sizeof(key), "%c%.*s", is_free_lookup(record) ? 'l' : 'r',
-                   SLICE_ARGS(record->sandbox));
-
-    struct source *source = table_get(&flood->sources, slice_of(key));
+    char key[KEY_SIZE];
+    struct source *source = table_get(&flood->sources, make_key(record, key));
 
     if (source)
         return source;
@@ -149,26 +179,26 @@ static struct group *find_group(struct source *source, const struct record *reco
     return group;
 }
 
-bool merge_repeats_absorb(struct merge_repeats *flood, const struct record *record, int64_t now_ms)
+bool merge_repeats_absorb(struct merge_repeats *flood, const struct record *record, bool at_once,
+                          int64_t now_ms)
 {
-    if (!can_merge(record))
+    if (!record_is_mergeable(record))
         return false;
 
     struct source *source = find_source(flood, record, now_ms);
 
     add_credit(source, now_ms);
     source->merging = source->credit <= RESERVE + (source->merging ? RESUME : 0);
-    if (!source->merging) {
-        size_t text = record->path.length + record->detail.length + record->fix.length;
-
-        source->credit -= 1 + (int64_t)(text / TEXT_PER_CREDIT);
+    if (!source->merging && !at_once) {
+        source->credit -= cost_of(record);
         return false;
     }
 
-    uint64_t *count = &find_group(source, record)->counts[record->event];
+    struct group *group = find_group(source, record);
 
-    source->waiting += *count == 0;
-    *count += record_weight(record);
+    if (group->counts[record->event] == 0)
+        source->waiting += 1 + (int64_t)(written_size(slice_of(group->fix)) / TEXT_PER_CREDIT);
+    group->counts[record->event] += record_weight(record);
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "proxy/supervisor/log/worker_sockets.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ struct worker_socket {
     struct event readable, writable;
     uint64_t received; /* the highest ticket */
     struct log_receipt due, sent;
+    struct log_pace pace; /* not sent yet, unless its delay is 0 */
     LIST_ENTRY(worker_socket) link;
 };
 
@@ -27,6 +29,25 @@ static void socket_close(struct worker_socket *feed)
     free(feed);
 }
 
+/* If the socket is full, the sandbox's next record brings another. */
+static void send_pace(struct worker_socket *feed)
+{
+    if (feed->pace.delay_ms)
+        (void)send(feed->fd, &feed->pace, sizeof(feed->pace), MSG_DONTWAIT | MSG_NOSIGNAL);
+    feed->pace.delay_ms = 0;
+}
+
+void worker_sockets_pace(struct worker_sockets *worker_sockets, struct slice sandbox,
+                         int64_t delay_ms)
+{
+    struct worker_socket *feed = worker_sockets->sender;
+
+    if (!slice_equals(slice_of(feed->pace.sandbox), sandbox))
+        send_pace(feed);
+    feed->pace.delay_ms = delay_ms;
+    (void)snprintf(feed->pace.sandbox, sizeof(feed->pace.sandbox), "%.*s", SLICE_ARGS(sandbox));
+}
+
 /* False if the batch is malformed. */
 static bool take_batch(struct worker_socket *feed, struct slice bytes, struct log_batch_head *head)
 {
@@ -37,12 +58,14 @@ static bool take_batch(struct worker_socket *feed, struct slice bytes, struct lo
     if (bytes.length < sizeof(*head) || bytes.length > LOG_BATCH_MAX)
         return false;
     memcpy(head, bytes.data, sizeof(*head));
+    feed->worker_sockets->sender = feed;
     for (bytes = slice_skip(bytes, sizeof(*head)); bytes.length;) {
         if (!log_batch_unpack(&bytes, &record))
             return false;
         record.time_ms = now_ms;
         complete &= feed->worker_sockets->take(feed->worker_sockets, &record);
     }
+    send_pace(feed);
     if (head->ticket)
         feed->received = head->ticket;
     if (head->ticket && !complete)

@@ -15,6 +15,7 @@ struct worker_sockets {
     void (*batch_ended)(struct worker_sockets *worker_sockets, uint64_t lost, bool malformed);
 
     LIST_HEAD(, worker_socket) all;
+    struct worker_socket *sender; /* of the record that is being taken */
     bool paused;
     char batch[LOG_BATCH_MAX];
 };
@@ -28,6 +29,10 @@ void worker_sockets_pause(struct worker_sockets *worker_sockets, bool paused);
 
 /* Takes now what the workers have sent. */
 void worker_sockets_drain(struct worker_sockets *worker_sockets);
+
+/* From `take`: tells the worker that sent the record to hold back that sandbox. */
+void worker_sockets_pace(struct worker_sockets *worker_sockets, struct slice sandbox,
+                         int64_t delay_ms);
 
 /* Tells each worker how the log is, and if `written`, that all that was taken is in it. */
 void worker_sockets_tell(struct worker_sockets *worker_sockets, enum log_condition condition,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/store/sandbox.h"
 #include "common/table.h"
 
 static const uint64_t bounds_ms[] = {5, 25, 100, 500, 2500, 10000, 60000, 300000};
@@ -166,9 +167,58 @@ void metrics_format(const struct metrics *metrics, const struct log_figures *log
     put_durations(metrics, out);
     put_single(out, "alerts_total", "counter", "Alerts raised.", metrics->alerts);
     put_single(out, "log_records_total", "counter", "Records taken for the log.", log->records);
-    put_single(out, "log_merged_total", "counter", "Denials merged into counted records.",
+    put_single(out, "log_merged_total", "counter", "Records merged into counts.",
                log->merged);
     put_single(out, "log_lost_total", "counter", "Records lost while the log could not be written.",
                log->lost);
     put_single(out, "log_writable", "gauge", "1 if the log can be written.", log->writable);
+}
+
+static bool is_label(const char *text)
+{
+    return sandbox_name_check(text, NULL);
+}
+
+/* Runs come and go, so only each resource's largest holder is named. */
+static void put_largest_shares(json_t *shares, struct buffer *out)
+{
+    const char *resource, *sandbox;
+    json_t *row, *used;
+
+    declare(out, "share_largest", "gauge", "What the sandbox that holds the most of it holds.");
+    json_object_foreach (shares, resource, row) {
+        const char *largest = NULL;
+        json_int_t most = 0;
+
+        json_object_foreach (json_object_get(row, "sandboxes"), sandbox, used)
+            if (json_integer_value(used) > most) {
+                most = json_integer_value(used);
+                largest = sandbox;
+            }
+        if (largest && is_label(resource) && is_label(largest))
+            buffer_printf(out, "egressd_share_largest{resource=\"%s\",sandbox=\"%s\"} %lld\n",
+                          resource, largest, most);
+    }
+}
+
+void metrics_format_shares(json_t *shares, struct buffer *out)
+{
+    static const struct {
+        const char *key, *name, *type, *help;
+    } columns[] = {
+        {"size", "share_pool_size", "gauge", "The size of a resource that sandboxes share."},
+        {"used", "share_pool_used", "gauge", "How much of it is in use."},
+        {"shortages", "share_shortages_total", "counter", "Times that a share of it ran out."},
+    };
+    const char *resource;
+    json_t *row;
+
+    for (size_t i = 0; i < COUNT_OF(columns); i++) {
+        declare(out, columns[i].name, columns[i].type, columns[i].help);
+        json_object_foreach (shares, resource, row)
+            if (is_label(resource))
+                buffer_printf(out, "egressd_%s{resource=\"%s\"} %lld\n", columns[i].name, resource,
+                              json_integer_value(json_object_get(row, columns[i].key)));
+    }
+    put_largest_shares(shares, out);
 }

@@ -1,6 +1,8 @@
 /* Counts records for Prometheus. No label takes its value from what a sandbox sends. */
 #pragma once
 
+#include <jansson.h>
+
 #include "log/record.h"
 
 enum { METRICS_SANDBOXES_MAX = 100 }; /* later ones share one label */
@@ -21,3 +23,5 @@ void metrics_count(struct metrics *metrics, const char *sandbox, const struct re
 /* Appends the text exposition format, version 0.0.4. */
 void metrics_format(const struct metrics *metrics, const struct log_figures *log,
                     struct buffer *out);
+/* Appends a report of shares, as proxy/sandbox/shares.h describes it. */
+void metrics_format_shares(json_t *shares, struct buffer *out);

@@ -1,10 +1,11 @@
 """What makes heavy traffic cheap, or bounds it, must not hold up or cut other traffic."""
 
+import contextlib
 import threading
 
 import pytest
 
-from harness import PATIENCE, payload, wait_for
+from harness import PATIENCE, Aborted, payload
 
 pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
 
@@ -40,12 +41,10 @@ def test_a_sandbox_that_hoards_memory_does_not_get_a_modest_one_cut(proxy, origi
     resolver.silent = True
     hoard = proxy.open("https://unresolved.test", "h2")
     for _ in range(100):
-        hoard.start("POST", "/").send(bytes(50_000))
-    wait_for(lambda: proxy.ctl_json("status")["census"]["buffered_bytes"] > 4 * MIB)
+        with contextlib.suppress(Aborted):
+            hoard.start("POST", "/").send(bytes(50_000))
+    assert proxy.record("request", reason="overloaded")["sandbox"] == "default"
 
     small_window = {"INITIAL_WINDOW_SIZE": 1024}
     slow = modest.open("https://a.test", "h2", h2_settings=small_window)
     assert slow.get("/bytes/20000").body == payload(20000)
-    proxy.open("https://a.test", "h2", h2_settings=small_window).start(
-        "GET", "/bytes/20000", more=False)
-    assert proxy.record("request", reason="overloaded")["sandbox"] == "default"

@@ -68,12 +68,13 @@ def test_a_storm_of_changes_is_enforced_step_by_step_and_spares_the_rest(proxy, 
 def test_a_request_that_finds_no_descriptor_is_told_so(egress, origin):
     egress.ctl("allow-host", PUBLIC_V4)
     egress.start(wrapper=("prlimit", "--nofile=64"))
-    process, early = egress.child("proxy"), egress.open(f"http://{PUBLIC_V4}")
+    early = egress.open(f"http://{PUBLIC_V4}")
+    wait_for(lambda: egress.ctl_json("status")["census"]["clients"], "the first to be accepted")
     crowd = [egress.raw() for _ in range(64)]
-    wait_for(lambda: process.num_fds() == 64, "descriptors to run out")
+    egress.record("close", reason="overloaded")
     response = early.get("/")
     assert (response.status, response.reason) == (503, "overloaded")
-    assert "Too many open files" in egress.record("request")["detail"] and origin.saw_nothing()
+    assert "ulimit -Hn" in egress.record("request")["detail"] and origin.saw_nothing()
     for wire in crowd:
         wire.close()
     wait_for(lambda: egress.get(f"http://{PUBLIC_V4}/").status == 200, "the proxy to recover")

@@ -113,11 +113,12 @@ static void leaf_arrived(struct leaf_wait *wait, const struct leaf *leaf)
 
 static void make_contexts(struct rig *rig, const char *origin_name)
 {
+    struct share *share = shares_of(rig->worker->shares, NULL);
     struct leaf_wait wait = {.done = leaf_arrived};
     struct host name;
 
     REQUIRE(host_parse(slice_of(origin_name), &name, NULL));
-    REQUIRE(!leaf_cache_get(rig->worker->leaf_cache, &name, &wait));
+    REQUIRE(!leaf_cache_get(rig->worker->leaf_cache, share, &name, &wait));
     while (wait.done)
         loop_turn(rig->worker->loop, true);
 
@@ -127,7 +128,7 @@ static void make_contexts(struct rig *rig, const char *origin_name)
     SSL *holder = must(SSL_new(rig->origin));
 
     REQUIRE(
-        leaf_install(must((void *)leaf_cache_get(rig->worker->leaf_cache, &name, &wait)), holder));
+        leaf_install(must((void *)leaf_cache_get(rig->worker->leaf_cache, share, &name, &wait)), holder));
     REQUIRE(SSL_CTX_use_certificate(rig->origin, SSL_get_certificate(holder)));
     REQUIRE(SSL_CTX_use_PrivateKey(rig->origin, SSL_get_privatekey(holder)));
     SSL_CTX_set1_groups_list(rig->client, "X25519");

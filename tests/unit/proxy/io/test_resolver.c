@@ -73,6 +73,11 @@ static int tear_down(void **state)
     return 0;
 }
 
+enum { LOOKUPS_ALLOWED = 600 };
+
+static struct share_table shares = {.pools[RESOURCE_LOOKUPS].size = 1000};
+static struct share share = {.table = &shares};
+
 static void count_call(struct lookup *lookup)
 {
     CONTAINER_OF(lookup, struct probe, lookup)->calls++;
@@ -84,7 +89,7 @@ static void start(struct probe *probe, const char *name)
 
     assert_true(host_parse(slice_of(name), &host, NULL));
     *probe = (struct probe){.lookup.done = count_call};
-    resolver_lookup(resolver, &host, &probe->lookup);
+    resolver_lookup(resolver, &share, &host, &probe->lookup);
     assert_int_equal(probe->calls, 0);
 }
 
@@ -339,16 +344,16 @@ TEST(open_questions_move_to_a_new_server)
 
 TEST(names_in_flight_are_bounded)
 {
-    struct probe *probes = xcalloc(RESOLVER_QUERIES_MAX, sizeof(*probes));
+    struct probe *probes = xcalloc(LOOKUPS_ALLOWED, sizeof(*probes));
     char name[32];
 
-    for (int i = 0; i < RESOLVER_QUERIES_MAX; i++) {
+    for (int i = 0; i < LOOKUPS_ALLOWED; i++) {
         snprintf(name, sizeof(name), "n%d.test", i);
         start(&probes[i], name);
         assert_non_null(probes[i].lookup.query);
         resolver_cancel(resolver, &probes[i].lookup);
     }
-    assert_contains(known("one-more.test"), "too many names");
+    assert_contains(known("one-more.test"), "its share of name lookups");
     assert_string_equal(known("localhost"), "127.0.0.1 ::1");
     free(probes);
 }

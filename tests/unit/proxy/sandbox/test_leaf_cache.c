@@ -27,10 +27,16 @@ int64_t clock_steady_ms(void)
     return 1;
 }
 
+enum { LEAVES_ALLOWED = 300 };
+
+static struct share_table shares = {.pools[RESOURCE_LEAVES].size = 500};
+static struct share greedy = {.table = &shares}, neighbour = {.table = &shares};
+
 static struct {
     struct state state;
     struct loop *loop;
     struct leaf_cache *leaf_cache;
+    struct share *share; /* of whoever asks */
     SSL_CTX *context;
     struct signer *signer;
     pthread_t thread;
@@ -78,6 +84,7 @@ static int set_up(void **unused)
     (void)unused;
     days_ahead = 0;
     assert_true(state_open(&rig.state, must(mkdtemp(path)), NULL));
+    rig.share = &greedy;
     rig.loop = loop_new();
     rig.leaf_cache = leaf_cache_new(rig.loop);
     rig.context = SSL_CTX_new(TLS_server_method());
@@ -133,7 +140,7 @@ static bool ask(struct waiter *waiter, const char *name)
     struct host host = host_of(name);
 
     *waiter = (struct waiter){.wait.done = on_done};
-    const struct leaf *leaf = leaf_cache_get(rig.leaf_cache, &host, &waiter->wait);
+    const struct leaf *leaf = leaf_cache_get(rig.leaf_cache, rig.share, &host, &waiter->wait);
     assert_int_equal(waiter->calls, 0);
     if (leaf)
         on_done(&waiter->wait, leaf);
@@ -322,9 +329,30 @@ static void waiters_share_a_leaf_and_may_cancel_each_other(void **unused)
     X509_free(third.certificate);
 }
 
+static void a_flood_neither_delays_nor_evicts_a_neighbours_leaf(void **unused)
+{
+    enum { COUNT = 2 * LEAVES_ALLOWED };
+    struct waiter *waiters = xcalloc(COUNT, sizeof *waiters);
+    char name[32];
+
+    (void)unused;
+    for (int i = 0; i < COUNT; i++) {
+        snprintf(name, sizeof name, "h%d.test", i);
+        ask(&waiters[i], name);
+    }
+    rig.share = &neighbour;
+    X509_free(fetch("neighbour.test"));
+    assert_int_equal(waiters[COUNT / 4].calls, 0);
+    for (int i = 0; i < COUNT; i++)
+        X509_free(await(&waiters[i]));
+    assert_true(is_cached("neighbour.test"));
+    assert_false(is_cached("h0.test"));
+    free(waiters);
+}
+
 static void a_flood_is_served_and_evicts_the_least_recently_used(void **unused)
 {
-    enum { COUNT = LEAF_CACHE_MAX + 10 };
+    enum { COUNT = LEAVES_ALLOWED + 10 };
     struct waiter *waiters = xcalloc(COUNT, sizeof *waiters);
     char name[32];
 
@@ -441,6 +469,7 @@ int main(void)
         TEST(dates_after_2049_keep_their_century),
         TEST(waiters_share_a_leaf_and_may_cancel_each_other),
         TEST(a_flood_is_served_and_evicts_the_least_recently_used),
+        TEST(a_flood_neither_delays_nor_evicts_a_neighbours_leaf),
         TEST(a_new_signer_is_asked_for_what_the_old_one_owed),
         TEST(the_signer_signs_only_canonical_hosts),
         cmocka_unit_test(a_loaded_leaf_has_the_bytes_that_were_signed),

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "ctl/log/reader.h"
+#include "proxy/sandbox/shares.h"
 #include "proxy/supervisor/log/logger.h"
 #include "tests/unit/bytes.h"
 
@@ -18,6 +19,7 @@ struct rig {
     struct settings settings;
     struct loop *loop;
     struct logger *logger;
+    struct share_table *shares;
     struct log_queue *log_queue;
     struct rlimit file_size;
     struct log_queue_wait wait;
@@ -45,7 +47,8 @@ static int set_up(void **state)
     rig->logger = logger_open(rig->loop, &rig->state, &rig->log, &rig->settings, NULL);
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
     logger_attach(rig->logger, pair[0]);
-    rig->log_queue = log_queue_new(rig->loop, pair[1]);
+    rig->shares = shares_new(&(struct settings){.workers = 1});
+    rig->log_queue = log_queue_new(rig->loop, pair[1], rig->shares);
     getrlimit(RLIMIT_FSIZE, &rig->file_size);
     *state = rig;
     return 0;
@@ -65,6 +68,7 @@ static int tear_down(void **state)
         log_queue_free(rig->log_queue);
     logger_close(rig->logger);
     loop_free(rig->loop);
+    shares_free(rig->shares);
     state_close(&rig->state);
     nftw(rig->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     free(rig);
@@ -141,24 +145,30 @@ static void a_worker_that_ends_with_a_receipt_unread_loses_nothing(void **state)
     assert_int_equal(logged(rig, ""), 2);
 }
 
-static void a_full_backlog_refuses_traffic_and_is_counted(void **state)
+static void a_full_share_holds_back_its_sandbox_alone_and_loses_nothing(void **state)
 {
     struct rig *rig = *state;
-    struct record record = bulky();
+    struct share *loud = shares_named(rig->shares, SLICE("loud"));
+    struct record sent = bulky(), denied = bulky();
 
+    sent.sandbox = denied.sandbox = SLICE("loud");
+    denied.verdict = OUTCOME_BLOCK;
     for (int i = 0; i < 1500; i++)
-        log_queue_emit(rig->log_queue, &record);
-    assert_false(log_queue_is_available(rig->log_queue));
+        log_queue_emit(rig->log_queue, &sent);
+    for (int i = 0; i < 700; i++)
+        log_queue_emit(rig->log_queue, &denied);
+    assert_false(log_queue_has_room(rig->log_queue, loud));
+    assert_true(log_queue_has_room(rig->log_queue, shares_named(rig->shares, SLICE("quiet"))));
 
-    uint64_t dropped = log_queue_emit_ahead(rig->log_queue, &record);
-
-    assert_false(await(rig, dropped));
-    while (!log_queue_is_available(rig->log_queue))
+    log_queue_await_room(rig->log_queue, loud, &rig->wait);
+    while (!rig->answered)
         loop_turn(rig->loop, true);
+    assert_true(rig->written && share_has_room(loud, RESOURCE_LOG_QUEUE, 0));
     assert_true(await(rig, log_queue_emit_ahead(rig->log_queue, &allowed)));
-    assert_false(log_queue_is_written(rig->log_queue, dropped));
-    assert_true(logged(rig, "gap") > 0);
-    assert_int_equal(logged(rig, "") + logged(rig, "gap"), 1502);
+    logger_drain(rig->logger);
+    assert_int_equal(logged(rig, ""), 1501);
+    assert_int_equal(logged(rig, "merged"), 700);
+    assert_int_equal(logged(rig, "gap"), 0);
 }
 
 /* Sends more than the supervisor can queue while its file cannot grow. Returns the last ticket. */
@@ -225,7 +235,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIGGED(a_ticket_is_written_only_once_its_record_is),
         RIGGED(a_worker_that_ends_with_a_receipt_unread_loses_nothing),
-        RIGGED(a_full_backlog_refuses_traffic_and_is_counted),
+        RIGGED(a_full_share_holds_back_its_sandbox_alone_and_loses_nothing),
         RIGGED(a_lost_record_is_never_acknowledged),
         RIGGED(with_gaps_allowed_traffic_goes_on_and_they_are_counted),
         RIGGED(a_worker_that_forges_a_change_is_cut_off),

@@ -37,21 +37,21 @@ TEST(only_the_flooding_sandbox_and_only_its_denials_are_merged)
     lookup.event = EVENT_DNS;
     cut.bytes_up = 1;
     for (int i = 0; i < FLOOD_ALLOWANCE; i++)
-        assert_false(merge_repeats_absorb(flood, &loud, 0));
+        assert_false(merge_repeats_absorb(flood, &loud, false, 0));
     for (int i = 0; i < 1000; i++)
-        assert_true(merge_repeats_absorb(flood, &loud, 0));
-    assert_false(merge_repeats_absorb(flood, &quiet, 0));
-    assert_false(merge_repeats_absorb(flood, &allowed, 0));
-    assert_false(merge_repeats_absorb(flood, &cut, 0));
+        assert_true(merge_repeats_absorb(flood, &loud, false, 0));
+    assert_false(merge_repeats_absorb(flood, &quiet, false, 0));
+    assert_false(merge_repeats_absorb(flood, &allowed, false, 0));
+    assert_false(merge_repeats_absorb(flood, &cut, false, 0));
     for (int i = 0; i < FLOOD_ALLOWANCE; i++)
-        assert_false(merge_repeats_absorb(flood, &lookup, 0));
-    assert_true(merge_repeats_absorb(flood, &lookup, 0));
+        assert_false(merge_repeats_absorb(flood, &lookup, false, 0));
+    assert_true(merge_repeats_absorb(flood, &lookup, false, 0));
 
     assert_false(merge_repeats_release(flood, 1000, false));
     assert_int_equal(totals.records, 2);
     assert_int_equal(totals.weight, 1001);
-    assert_true(merge_repeats_absorb(flood, &loud, 2000));
-    assert_false(merge_repeats_absorb(flood, &loud, 200000));
+    assert_true(merge_repeats_absorb(flood, &loud, false, 2000));
+    assert_false(merge_repeats_absorb(flood, &loud, false, 200000));
     merge_repeats_free(flood);
 }
 
@@ -69,7 +69,7 @@ TEST(an_hour_of_ever_new_names_makes_a_record_a_second_and_loses_no_count)
 
         struct record record = denial("loud", host);
 
-        if (!merge_repeats_absorb(flood, &record, now_ms))
+        if (!merge_repeats_absorb(flood, &record, false, now_ms))
             add_up(&totals, &record);
         if (i % rate == 0)
             merge_repeats_release(flood, now_ms, false);
