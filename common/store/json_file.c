@@ -23,6 +23,27 @@ bool json_file_check_size(struct slice text, struct diag *diag)
                     DOCUMENT_MAX_CONTAINERS, DOCUMENT_MAX_VALUES);
 }
 
+/* jansson says what it expected, and people want to know what they did. */
+static const char *likely_cause(struct slice text, const json_error_t *error)
+{
+    size_t end = error->position > 0 ? (size_t)error->position : 0;
+    struct slice last = slice_skip(slice_take(text, end), end - 1);
+    struct slice before = slice_trim(slice_take(text, end - 1));
+
+    if (!slice_trim(text).length)
+        return "; the file is empty";
+    if (json_error_code(error) != json_error_invalid_syntax || !last.length)
+        return "";
+    if (last.data[0] == '/' || last.data[0] == '#')
+        return "; JSON has no comments";
+    if (last.data[0] == '`')
+        return "; remove the Markdown fence";
+    if ((last.data[0] == '}' || last.data[0] == ']') && before.length &&
+        before.data[before.length - 1] == ',')
+        return "; remove the comma before it";
+    return "";
+}
+
 static json_t *parse_object(struct slice text, struct diag *diag)
 {
     json_error_t error;
@@ -36,7 +57,7 @@ static json_t *parse_object(struct slice text, struct diag *diag)
     else if (error.line < 0)
         diag_set(diag, "there is not enough memory to read it");
     else
-        diag_set(diag, "line %d, column %d: %s", error.line, error.column, error.text);
+        diag_set(diag, "line %d, column %d: %s%s", error.line, error.column, error.text, likely_cause(text, &error));
     json_decref(object);
     return NULL;
 }

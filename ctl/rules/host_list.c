@@ -238,7 +238,13 @@ static bool take_row(const struct list_reader *reader, struct slice row, struct 
 {
     struct slice host = {0};
     size_t filled = 0;
+    bool quoted = false;
 
+    for (size_t i = 0; i < row.length; i++)
+        quoted ^= row.data[i] == '"';
+    /* What follows would pass for a row of its own. */
+    if (quoted)
+        return diag_set(diag, "a quoted cell does not end on its line; remove the line break in it");
     for (size_t column = 0; row.length; column++) {
         struct slice cell = next_cell(&row, reader->delimiter);
 
@@ -282,6 +288,9 @@ static bool take_line(struct list_reader *reader, struct slice line, struct diag
     bool in_table = reader->columns && !reader->header_is_comment;
     struct slice text = slice_trim(line), decisive = {0};
 
+    /* Excel's way to name the delimiter, which the header shows too. */
+    if (reader->number == 1 && slice_starts_with(text, SLICE("sep=")))
+        return true;
     if (slice_starts_with(text, SLICE("//")))
         return take_comment(reader, slice_skip(text, 2));
     if (slice_starts_with(text, SLICE("#")) ||

@@ -12,6 +12,7 @@ fuzz/llhttp_%.o: /usr/share/llhttp/%.c
 fuzz/http1: $(llhttp_objects)
 
 fuzz/decoder: layers = $(CMOCKA_LIBS)
+fuzz/host_list: $(srcdir)/ctl/rules/host_list.c
 
 fuzz/tls13: layers = libio.a
 fuzz/tls13: libio.a

@@ -22,7 +22,7 @@ def test_a_list_gives_its_hosts_and_nothing_else(egress):
         ("; old.test\n;older.test\na.test; b.test\n", ["a.test", "b.test"]),
         ("192.0.2.0/24 ; SBL1 see c.test\n", ["192.0.2.0/24"]),
         ("host,owner\na.test,j.smith\nb.test,\"Doe, j.doe\"\n", ["a.test", "b.test"]),
-        ("Owner;Domain\nj.smith;a.test\n;b.test\n;\n", ["a.test", "b.test"]),
+        ("sep=;\nOwner;Domain\nj.smith;a.test\n;b.test\n;\n", ["a.test", "b.test"]),
         ("No\tHost\tOwner\n1\ta.test\tj.smith\n", ["a.test"]),
         ("192.0.2.0 255.255.255.0\n198.51.100.0/255.255.255.128\n203.0.113.0 0.0.0.255\n",
          ["192.0.2.0/24", "198.51.100.0/25", "203.0.113.0/24"]),
@@ -38,10 +38,17 @@ def test_a_list_that_could_be_read_two_ways_is_refused(egress):
         ("# host,owner\na.test,j.smith\n", "line 1 looks like the header of a table"),
         ("a.test ; old.test\n", "'old.test' could be an entry or a comment"),
         ("host,action\na.test,block\n", "'action' is a column that would change the rules"),
+        ('host,note\na.test,"replaces\nold.test"\n', "line 2: a quoted cell does not end"),
         ("host,owner\na.test,j.smith,b.test\n", "line 2: it has more columns"),
     ]:
         assert cause in egress.ctl("allow-host", "--from", "-", input=text, status=2).stderr
     assert egress.ctl_json("rules")["rules"] == []
+
+
+def test_json_that_does_not_parse_is_refused_with_the_cause(egress):
+    for text, cause in [('{"rules": [],\n}', "remove the comma"), ("// mine\n{}", "no comments"),
+                        ("```json\n{}\n```", "Markdown fence")]:
+        assert cause in egress.ctl("import", "-", input=text, status=2).stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
