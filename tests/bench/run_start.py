@@ -1,5 +1,6 @@
 #!/usr/bin/python3
-"""How long `egressctl run -- true` takes, beside bubblewrap's `true`. The goal is 10 times."""
+"""How long `egressctl run -- true` takes in a git repository, beside bubblewrap's `true`. The goals
+are 4 times with a daemon running, whatever the workspace's size, and 10 times without."""
 
 import argparse
 import json
@@ -17,14 +18,35 @@ import psutil
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("EGRESS_BUILD", ROOT / "build")).resolve()
 BWRAP = ["bwrap", "--unshare-all", "--dev-bind", "/", "/", "true"]
-GOAL = 10
+GOALS = {"small workspace": 4, "large workspace": 4, "daemon started": 10}
+SMALL, BRANCHES = 1000, 32
 
 
-def milliseconds(command, home):
-    start = time.perf_counter()
-    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True,
-                   env={"PATH": os.environ["PATH"], "HOME": str(home)})
-    return (time.perf_counter() - start) * 1000
+class Caller:
+    """A user with a home and a state directory in `folder`."""
+
+    def __init__(self, folder):
+        self.state = folder / "state"
+        self.env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(folder / "home")}
+        self.run = [BUILD / "egressctl", "--state", self.state, "run", "--"]
+        (folder / "home").mkdir()
+
+    def milliseconds(self, command, workspace):
+        start = time.perf_counter()
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True,
+                       env=self.env, cwd=workspace)
+        return (time.perf_counter() - start) * 1000
+
+
+def make_workspace(folder, files, per_folder):
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    for number in range(files):
+        group = number // per_folder
+        inner = folder / f"part{group % BRANCHES}/folder{group}"
+        if number % per_folder == 0:
+            inner.mkdir(parents=True)
+        os.mknod(inner / f"file{number}.c")
+    return folder
 
 
 def await_no_daemon(state):
@@ -45,42 +67,51 @@ def is_alive(process):
         return False
 
 
-def measure(home, rounds):
-    """The two programs take turns, so that a change in the machine's load falls on both."""
-    state = home / "state"
-    run = [BUILD / "egressctl", "--state", state, "run", "--"]
-    times = {"first use": [milliseconds([*run, "true"], home)],
-             "bwrap": [], "daemon started": [], "daemon running": []}
-    for _ in range(rounds):
-        await_no_daemon(state)
-        times["bwrap"].append(milliseconds(BWRAP, home))
-        times["daemon started"].append(milliseconds([*run, "true"], home))
-    with subprocess.Popen([*run, "sh", "-c", "echo; cat"], stdin=subprocess.PIPE,
-                          stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
-                          env={"PATH": os.environ["PATH"], "HOME": str(home)}) as holder:
+def measure(folder, options):
+    """The programs take turns, so that a change in the machine's load falls on all."""
+    caller = Caller(folder)
+    large = make_workspace(folder / "large", options.files, options.per_folder)
+    small = make_workspace(folder / "small", SMALL, options.per_folder)
+    true = [*caller.run, "true"]
+    times = {"bwrap": [], **{name: [] for name in GOALS},
+             "first use": [caller.milliseconds(true, small)]}
+    for _ in range(max(options.rounds // 3, 1)):
+        await_no_daemon(caller.state)
+        times["daemon started"].append(caller.milliseconds(true, small))
+    with subprocess.Popen([*caller.run, "sh", "-c", "echo; cat"], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=caller.env,
+                          cwd=small) as holder:
         holder.stdout.readline()
-        times["daemon running"] = [milliseconds([*run, "true"], home) for _ in range(rounds)]
-    await_no_daemon(state)
+        times["first in the large workspace"] = [caller.milliseconds(true, large)]
+        for _ in range(options.rounds):
+            times["bwrap"].append(caller.milliseconds(BWRAP, small))
+            times["small workspace"].append(caller.milliseconds(true, small))
+            times["large workspace"].append(caller.milliseconds(true, large))
+    await_no_daemon(caller.state)
     return {name: statistics.median(values) for name, values in times.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--files", type=int, default=100_000, help="in the large workspace")
+    parser.add_argument("--per-folder", type=int, default=100, help="files in each folder")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not shutil.which("bwrap"):
         sys.exit("bwrap is not installed: its package is bubblewrap")
-    with tempfile.TemporaryDirectory() as home:
-        medians = measure(Path(home), options.rounds)
-    ratio = medians["daemon started"] / medians["bwrap"]
+    with tempfile.TemporaryDirectory() as folder:
+        medians = measure(Path(folder), options)
+    ratios = {name: value / medians["bwrap"] for name, value in medians.items()}
+    missed = [name for name, goal in GOALS.items() if ratios[name] > goal]
     if options.json:
-        print(json.dumps({"median_ms": medians, "ratio": ratio, "goal": GOAL}))
+        print(json.dumps({"median_ms": medians, "ratios": ratios, "goals": GOALS}))
     else:
         for name, value in medians.items():
-            print(f"{name:15} {value:7.1f} ms {value / medians['bwrap']:5.1f} x")
-        print(f"goal of {GOAL} x with the daemon's start: {'met' if ratio <= GOAL else 'MISSED'}")
-    return ratio > GOAL
+            verdict = "MISSED" if name in missed else "met"
+            goal = f"   goal of {GOALS[name]} x: {verdict}" if name in GOALS else ""
+            print(f"{name:28} {value:7.1f} ms {ratios[name]:5.1f} x{goal}")
+    return bool(missed)
 
 
 if __name__ == "__main__":
