@@ -57,7 +57,7 @@ static void start_flow(struct client *client, int visitor)
     flow->destination = client->destination;
     flow->verdict = gate_judge(client, &flow->destination, NULL, &paused);
     flow->worker->tunnel_count++;
-    published->visitor = stream_new(client->worker->io, visitor);
+    published->visitor = stream_new(client->worker->io, flow->share, visitor);
     published->record_wait.done = on_recorded;
     if (flow->verdict.action == ACTION_DENY)
         flow_fail(flow, &paused);
@@ -113,7 +113,7 @@ void published_accept(struct worker *worker, const struct listener *listener)
     client->mode = MODE_TCP;
     client->destination.port = port;
     host_parse(SLICE(PUBLISHED_HOST), &client->destination.host, NULL);
-    if (client_has_room(client, &refusal) && client_identify(client, NULL, &refusal)) {
+    if (client_identify(client, NULL, &refusal)) {
         if (answered) {
             start_flow(client, fds[VISITOR]);
             return;
