@@ -12,15 +12,20 @@ static const struct {
     {offsetof(struct record, detail), RECORD_PROSE_MAX},
     {offsetof(struct record, fix), RECORD_PROSE_MAX},
     {offsetof(struct record, user), RECORD_WORD_MAX},
+    {offsetof(struct record, api), RECORD_WORD_MAX},
+    {offsetof(struct record, actions), RECORD_ACTIONS_MAX},
+    {offsetof(struct record, usage.model), RECORD_WORD_MAX},
 };
 
 /* The texts follow, in the order of the table. */
 struct packed {
     uint64_t conn, bytes_up, bytes_down, ms, count;
+    uint64_t input, output, cache_read, cache_write, cost;
+    uint16_t actions_omitted;
     uint16_t lengths[COUNT_OF(texts)];
     uint16_t client_port, port, status;
     struct address client, address;
-    uint8_t event, via, mode, verdict, reason;
+    uint8_t event, via, mode, verdict, reason, priced, estimated;
 };
 
 void log_batch_pack(const struct record *record, struct buffer *out)
@@ -33,6 +38,14 @@ void log_batch_pack(const struct record *record, struct buffer *out)
     packed.bytes_down = record->bytes_down;
     packed.ms = record->ms;
     packed.count = record->count;
+    packed.input = record->usage.input;
+    packed.output = record->usage.output;
+    packed.cache_read = record->usage.cache_read;
+    packed.cache_write = record->usage.cache_write;
+    packed.cost = record->usage.cost;
+    packed.priced = record->usage.priced;
+    packed.estimated = record->usage.estimated;
+    packed.actions_omitted = (uint16_t)record->actions_omitted;
     packed.client_port = record->client.port;
     packed.port = record->port;
     packed.status = record->status;
@@ -97,6 +110,15 @@ bool log_batch_unpack(struct slice *bytes, struct record *record)
         .bytes_down = packed.bytes_down,
         .ms = packed.ms,
         .count = packed.count,
+        .actions_omitted = packed.actions_omitted,
+        .usage = {{0},
+                  packed.input,
+                  packed.output,
+                  packed.cache_read,
+                  packed.cache_write,
+                  packed.cost,
+                  packed.priced,
+                  packed.estimated},
     };
 
     struct slice rest = slice_skip(*bytes, sizeof(packed));

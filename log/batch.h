@@ -32,7 +32,10 @@ struct log_pace {
 };
 
 /* The most that log_batch_pack() appends. */
-enum { LOG_PACKED_MAX = 256 + 6 * RECORD_WORD_MAX + 2 * RECORD_PROSE_MAX + RECORD_PATH_MAX };
+enum {
+    LOG_PACKED_MAX =
+        256 + 8 * RECORD_WORD_MAX + 2 * RECORD_PROSE_MAX + RECORD_PATH_MAX + RECORD_ACTIONS_MAX
+};
 
 /* Leaves out the time, which is the supervisor's to tell. */
 void log_batch_pack(const struct record *record, struct buffer *out);

@@ -4,7 +4,7 @@
 
 #include "common/units.h"
 
-enum type { TEXT, NUMBER, SMALL_NUMBER, ARGUMENTS };
+enum type { TEXT, NUMBER, SMALL_NUMBER, ARGUMENTS, ACTIONS, USAGE };
 
 #define MEMBER(name, type, member)                                                                 \
     {                                                                                              \
@@ -36,6 +36,10 @@ static const struct member {
     MEMBER("rule", TEXT, record.rule),
     MEMBER("method", TEXT, record.method),
     MEMBER("path", TEXT, record.path),
+    MEMBER("api", TEXT, record.api),
+    MEMBER("actions", ACTIONS, record.actions),
+    MEMBER("actions_omitted", NUMBER, record.actions_omitted),
+    MEMBER("usage", USAGE, record.usage),
     MEMBER("status", SMALL_NUMBER, record.status),
     MEMBER("bytes_up", NUMBER, record.bytes_up),
     MEMBER("bytes_down", NUMBER, record.bytes_down),
@@ -132,6 +136,93 @@ static bool scan_arguments(const char **at, const char *end, struct fix *fix)
     return *(*at)++ == ']';
 }
 
+/* The two have no place in the form that records carry. */
+static bool append_fact(struct buffer *out, struct slice name, struct slice value, bool first)
+{
+    size_t start = buffer_length(out) + !first;
+
+    buffer_printf(out, "%s%.*s=", first ? "" : "\t", SLICE_ARGS(name));
+    buffer_append(out, value);
+
+    struct slice added = slice_skip(buffer_slice(out), start);
+
+    return !memchr(added.data, '\t', added.length) && !memchr(added.data, '\n', added.length);
+}
+
+/* Appends an object of strings as a line. Its names come in a fixed order, so none is there twice
+ * unless someone has edited the log, and that is left to jansson. */
+static bool scan_object(const char **at, const char *end, struct buffer *out)
+{
+    const char *start = *at;
+    struct slice name, value;
+
+    if (**at != '{')
+        return false;
+    for (bool first = true; first ? (*at)[1] != '}' : **at == ','; first = false) {
+        ++*at;
+        if (!scan_string(at, end, &name) || *(*at)++ != ':' || *at > end ||
+            memmem(start, (size_t)(name.data - 1 - start), name.data - 1, name.length + 3) ||
+            !scan_string(at, end, &value))
+            return false;
+        append_fact(out, name, value, first);
+    }
+    *at += *at == start;
+    buffer_append_byte(out, '\n');
+    return *at < end && *(*at)++ == '}';
+}
+
+static bool scan_actions(const char **at, const char *end, struct buffer *out)
+{
+    buffer_clear(out);
+    if (**at != '[')
+        return false;
+    do {
+        ++*at;
+        if (!scan_object(at, end, out))
+            return false;
+    } while (**at == ',');
+    return *(*at)++ == ']';
+}
+
+static bool scan_text(const char **at, const char *end, struct slice text)
+{
+    bool found = slice_starts_with((struct slice){*at, (size_t)(end - *at)}, text);
+
+    *at += found ? text.length : 0;
+    return found;
+}
+
+/* Below a million dollars, where a double is still exact to the last place. */
+static bool scan_cost(const char **at, const char *end, uint64_t *cost)
+{
+    uint64_t place = NANO_DOLLARS;
+
+    if (!scan_number(at, cost) || *cost >= 1000000)
+        return false;
+    *cost *= place;
+    if (!scan_text(at, end, SLICE(".")))
+        return true;
+    for (; place > 1 && **at >= '0' && **at <= '9'; ++*at)
+        *cost += (uint64_t)(**at - '0') * (place /= 10);
+    return place < NANO_DOLLARS;
+}
+
+static bool scan_usage(const char **at, const char *end, struct model_usage *usage)
+{
+    *usage = (struct model_usage){0};
+    if (!scan_text(at, end, SLICE("{\"model\":")) || !scan_string(at, end, &usage->model) ||
+        !scan_text(at, end, SLICE(",\"input\":")) || !scan_number(at, &usage->input) ||
+        !scan_text(at, end, SLICE(",\"output\":")) || !scan_number(at, &usage->output) ||
+        !scan_text(at, end, SLICE(",\"cache_read\":")) || !scan_number(at, &usage->cache_read) ||
+        !scan_text(at, end, SLICE(",\"cache_write\":")) || !scan_number(at, &usage->cache_write))
+        return false;
+    usage->priced = scan_text(at, end, SLICE(",\"cost\":"));
+    if (usage->priced && !scan_cost(at, end, &usage->cost))
+        return false;
+    usage->estimated = scan_text(at, end, SLICE(",\"estimated\":true"));
+    return scan_text(at, end, SLICE("}"));
+}
+
 static bool scan_value(const char **at, const char *end, const struct member *member,
                        struct log_parser *parser, struct log_entry *entry)
 {
@@ -140,6 +231,10 @@ static bool scan_value(const char **at, const char *end, const struct member *me
 
     if (member->type == ARGUMENTS)
         return scan_arguments(at, end, &parser->fix);
+    if (member->type == ACTIONS)
+        return scan_actions(at, end, &parser->actions);
+    if (member->type == USAGE)
+        return scan_usage(at, end, &entry->record.usage);
     return member->type == TEXT ? scan_string(at, end, &text) && set_text(entry, member, text)
                                 : scan_number(at, &number) && set_number(entry, member, number);
 }
@@ -193,18 +288,72 @@ static void load_arguments(const json_t *list, struct fix *fix)
             break;
 }
 
+static struct slice text_of(const json_t *value)
+{
+    return (struct slice){json_string_value(value), json_string_length(value)};
+}
+
+static bool load_object(json_t *object, struct buffer *out)
+{
+    const char *name;
+    json_t *value;
+    bool first = true, ok = true;
+
+    json_object_foreach (object, name, value) {
+        ok &= append_fact(out, slice_of(name), text_of(value), first);
+        first = false;
+    }
+    buffer_append_byte(out, '\n');
+    return ok;
+}
+
+static bool load_actions(const json_t *list, struct buffer *out)
+{
+    bool ok = true;
+
+    buffer_clear(out);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        ok &= load_object(json_array_get(list, i), out);
+    return ok;
+}
+
+static uint64_t count_at(const json_t *object, const char *key)
+{
+    json_int_t count = json_integer_value(json_object_get(object, key));
+
+    return count < 0 ? 0 : (uint64_t)count;
+}
+
+static struct model_usage load_usage(const json_t *usage)
+{
+    const json_t *cost = json_object_get(usage, "cost");
+
+    return (struct model_usage){text_of(json_object_get(usage, "model")),
+                                count_at(usage, "input"),
+                                count_at(usage, "output"),
+                                count_at(usage, "cache_read"),
+                                count_at(usage, "cache_write"),
+                                dollars_from_real(json_number_value(cost)),
+                                json_is_number(cost),
+                                json_is_true(json_object_get(usage, "estimated"))};
+}
+
 static bool load_line(struct log_parser *parser, struct slice line, struct log_entry *entry)
 {
     json_decref(parser->tree);
     parser->tree = line.length ? json_loadb(line.data, line.length, JSON_ALLOW_NUL, NULL) : NULL;
     for (size_t i = 0; i < COUNT_OF(members); i++) {
         const json_t *value = json_object_get(parser->tree, members[i].name);
-        struct slice text = {json_string_value(value), json_string_length(value)};
+        struct slice text = text_of(value);
         json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
 
         if (members[i].type == ARGUMENTS)
             load_arguments(value, &parser->fix);
-        if (!value || json_is_null(value) || members[i].type == ARGUMENTS)
+        if (members[i].type == USAGE)
+            entry->record.usage = load_usage(value);
+        if (members[i].type == ACTIONS && !load_actions(value, &parser->actions))
+            return false;
+        if (!value || json_is_null(value) || members[i].type >= ARGUMENTS)
             continue;
         if (text.data ? !set_text(entry, &members[i], text)
                       : number < 0 || !set_number(entry, &members[i], (uint64_t)number))
@@ -269,6 +418,7 @@ enum log_line log_line_parse(struct log_parser *parser, struct slice line, struc
 {
     *entry = (struct log_entry){0};
     fix_clear(&parser->fix);
+    buffer_clear(&parser->actions);
     bool read = scan_line(parser, line, entry);
 
     if (!read) {
@@ -276,6 +426,7 @@ enum log_line log_line_parse(struct log_parser *parser, struct slice line, struc
         read = load_line(parser, line, entry);
     }
     entry->record.fix = fix_pack(&parser->fix);
+    entry->record.actions = buffer_slice(&parser->actions);
     if (entry->version > RECORD_VERSION)
         return LOG_LINE_NEWER;
     if (!read || entry->version == 0 || !read_names(entry) ||
@@ -288,4 +439,5 @@ void log_parser_free(struct log_parser *parser)
 {
     json_decref(parser->tree);
     parser->tree = NULL;
+    buffer_free(&parser->actions);
 }

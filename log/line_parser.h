@@ -18,6 +18,7 @@ struct log_entry {
 struct log_parser {
     json_t *tree;
     struct fix fix;
+    struct buffer actions;
     char minute[16]; /* of the last time read, with its value */
     int64_t minute_ms;
 };

@@ -13,7 +13,7 @@ static inline bool record_is_mergeable(const struct record *record)
 
     switch (record->event) {
     case EVENT_REQUEST:
-        return !moved;
+        return !moved && !record->usage.model.length;
     case EVENT_CLOSE:
         if (record_owns_bytes(record))
             return !moved && record->verdict == OUTCOME_BLOCK;

@@ -1,6 +1,7 @@
 #include "log/record.h"
 
 #include "common/text.h"
+#include "common/units.h"
 
 const char *event_name(enum record_event event)
 {
@@ -11,7 +12,8 @@ const char *event_name(enum record_event event)
 
 const char *via_name(enum via via)
 {
-    static const char *const names[] = {"", "http", "connect", "socks5", "transparent", "published"};
+    static const char *const names[] = {"",       "http",        "connect",
+                                        "socks5", "transparent", "published"};
     return names[via];
 }
 
@@ -107,6 +109,51 @@ static void put_fix(struct buffer *out, struct slice packed)
     buffer_free(&command);
 }
 
+/* `line` is NAME=VALUE, with tabs between. */
+static void put_object(struct buffer *out, struct slice line)
+{
+    buffer_append_byte(out, '{');
+    while (line.length) {
+        struct slice value = slice_split(&line, '\t');
+
+        text_json(out, slice_split(&value, '='));
+        buffer_append_byte(out, ':');
+        text_json(out, value);
+        buffer_append(out, line.length ? SLICE(",") : SLICE(""));
+    }
+    buffer_append_byte(out, '}');
+}
+
+static void put_actions(struct buffer *out, const struct record *record)
+{
+    struct slice rest = slice_take(record->actions, RECORD_ACTIONS_MAX);
+
+    put_text(out, KEY("api"), record->api, RECORD_WORD_MAX);
+    buffer_append(out, KEY("actions"));
+    buffer_append_byte(out, '[');
+    while (rest.length) {
+        put_object(out, slice_split(&rest, '\n'));
+        buffer_append(out, rest.length ? SLICE(",") : SLICE(""));
+    }
+    buffer_append_byte(out, ']');
+    put_number(out, KEY("actions_omitted"), record->actions_omitted, false);
+}
+
+static void put_usage(struct buffer *out, const struct model_usage *usage)
+{
+    char cost[DOLLARS_TEXT_SIZE];
+
+    buffer_append(out, KEY("usage"));
+    put_text(out, SLICE("{\"model\":"), usage->model, RECORD_WORD_MAX);
+    put_number(out, KEY("input"), usage->input, true);
+    put_number(out, KEY("output"), usage->output, true);
+    put_number(out, KEY("cache_read"), usage->cache_read, true);
+    put_number(out, KEY("cache_write"), usage->cache_write, true);
+    if (usage->priced)
+        buffer_printf(out, ",\"cost\":%s", dollars_format(usage->cost, cost));
+    buffer_append(out, usage->estimated ? SLICE(",\"estimated\":true}") : SLICE("}"));
+}
+
 void record_format(const struct record *record, struct buffer *out)
 {
     bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
@@ -129,6 +176,10 @@ void record_format(const struct record *record, struct buffer *out)
     put_text(out, KEY("rule"), record->rule, RECORD_WORD_MAX);
     put_text(out, KEY("method"), record->method, RECORD_WORD_MAX);
     put_text(out, KEY("path"), record->path, RECORD_PATH_MAX);
+    if (record->api.length)
+        put_actions(out, record);
+    if (record->usage.model.length)
+        put_usage(out, &record->usage);
     put_number(out, KEY("status"), record->status, false);
     put_number(out, KEY("bytes_up"), record->bytes_up, totals);
     put_number(out, KEY("bytes_down"), record->bytes_down, totals);

@@ -22,6 +22,15 @@ enum via { VIA_NONE, VIA_HTTP, VIA_CONNECT, VIA_SOCKS5, VIA_TRANSPARENT, VIA_PUB
 enum mode { MODE_NONE, MODE_INTERCEPT, MODE_BYPASS, MODE_TCP, MODE_PLAIN };
 enum outcome { OUTCOME_NONE, OUTCOME_ALLOW, OUTCOME_BLOCK, OUTCOME_WOULD_BLOCK };
 
+/* What one request to a model used. */
+struct model_usage {
+    struct slice model; /* empty if there is no usage */
+    uint64_t input, output, cache_read, cache_write;
+    uint64_t cost;  /* in NANO_DOLLARS */
+    bool priced;    /* else the cost is not known */
+    bool estimated; /* the provider never said */
+};
+
 struct record {
     enum record_event event;
     int64_t time_ms; /* 0 means now */
@@ -38,6 +47,10 @@ struct record {
     enum reason reason;
     struct slice rule; /* its id */
     struct slice method, path;
+    struct slice api;
+    struct slice actions;     /* a line for each, of NAME=VALUE with tabs between */
+    uint64_t actions_omitted; /* those that had no room */
+    struct model_usage usage;
     uint16_t status;
     uint64_t bytes_up, bytes_down, ms; /* always written for EVENT_REQUEST and EVENT_CLOSE */
     /* The kind of thing within the event: a DNS type, "udp", "start", "approve", "new_host"; for
@@ -57,8 +70,9 @@ enum {
     RECORD_WORD_MAX = 256,
     RECORD_PROSE_MAX = 2048, /* detail and fix */
     RECORD_PATH_MAX = 4096,
+    RECORD_ACTIONS_MAX = 4096,
     /* No line that record_format() makes is longer, whatever has to be escaped. */
-    RECORD_LINE_MAX = 64 * 1024,
+    RECORD_LINE_MAX = 128 * 1024,
 };
 
 /* The names that the log uses; "" for the zero of all but events. */

@@ -38,9 +38,10 @@ struct decision_trace {
     struct verdict verdict;
     enum decision_step step;
     const struct rule *rule;
-    const struct rule *owner;      /* the one that wins among the owners, or NULL */
-    const struct builtin *builtin; /* for STEP_BUILTIN */
-    bool other_reading;            /* the path as sent would have fared better */
+    const struct rule *owner;        /* the one that wins among the owners, or NULL */
+    const struct builtin *builtin;   /* for STEP_BUILTIN */
+    const struct api_action *action; /* the one that fared worst, or NULL */
+    bool other_reading;              /* the path as sent would have fared better */
 };
 
 /* As judge() and judge_address(). `machine` may be NULL. */

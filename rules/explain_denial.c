@@ -5,7 +5,10 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "rules/decision_trace.h"
+#include "rules/rule_api.h"
 #include "rules/source_text.h"
+
+enum { ACTION_SHOWN_MAX = 200 };
 
 struct denial {
     struct policy_query query;
@@ -45,6 +48,12 @@ static void describe_subject(const struct denial *denial, struct buffer *out)
     bool detailed = request && rule && rule->scope;
     char authority[AUTHORITY_TEXT_SIZE];
 
+    if (detailed && denial->found.action) {
+        api_action_describe(request->actions->api, denial->found.action, out);
+        out->end = out->start + slice_take(buffer_slice(out), ACTION_SHOWN_MAX).length;
+        buffer_append(out, SLICE(" on "));
+        detailed = false;
+    }
     if (detailed)
         buffer_printf(out, "%s ", source_excerpt(slice_take(request->method, METHOD_MAX)).text);
     buffer_append(out, slice_of(authority_format(&question->destination->host,
@@ -67,6 +76,14 @@ static void describe_address(const struct denial *denial, struct buffer *out)
         buffer_printf(out, " %s %s, which",
                       denial->named.verdict.dial_given ? "was sought at" : "resolves to",
                       address_format(denial->address, address));
+}
+
+static const char *advice_for(const struct denial *denial)
+{
+    const struct api *api =
+        denial->found.action ? denial->query.question.request->actions->api : NULL;
+
+    return api && api->advise ? api->advise(denial->found.action) : NULL;
 }
 
 static void describe_cause(const struct denial *denial, struct buffer *out)
@@ -95,6 +112,8 @@ static void describe_cause(const struct denial *denial, struct buffer *out)
     default:
         buffer_printf(out, " is blocked by rule %s", id);
     }
+    if (found->step == STEP_NARROWED && advice_for(denial))
+        buffer_printf(out, "; %s", advice_for(denial));
     if (found->other_reading)
         buffer_append(out, SLICE(" (a server may read the path as another)"));
 }
@@ -206,6 +225,46 @@ static void extend_list(json_t *rule, const char *key, struct slice word, bool k
         json_array_append_new(list, json_stringn_nocheck(word.data, word.length));
 }
 
+/* A rule like the owner, for just the actions that were refused. It keeps the owner's hosts, since
+ * a rule for this one alone would take it from all its owners. */
+static void offer_actions(const struct denial *denial)
+{
+    struct request_facts facts = *denial->query.question.request;
+    struct policy_query query = denial->query;
+    json_t *json = rule_to_json(denial->found.rule);
+    bool exact = !advice_for(denial);
+
+    query.question.request = &facts;
+    json_object_del(json, "shadowed_until");
+    json_object_del(json, "where");
+    for (size_t i = 0; exact && i < facts.actions->count; i++) {
+        facts.action = &facts.actions->at[i];
+        if (trace_verdict(&query).verdict.reason != REASON_NONE)
+            exact = rule_json_add_action(json, facts.actions->api, facts.action);
+    }
+    if (exact)
+        offer(denial, json, NULL);
+    else
+        json_decref(json);
+}
+
+/* The request is not one of the API that its host is open for. */
+static void offer_beside_api(const struct denial *denial)
+{
+    const struct request_facts *request = denial->query.question.request;
+    const struct rule *owner = denial->found.rule;
+    json_t *json = json_pack(
+        "{ss ss s[s%s*] s[s%] sb}", "action", "allow",
+        owner->pattern->kind == PATTERN_RANGE ? "cidr" : "host", owner->pattern->text, "methods",
+        request->method.data, request->method.length, request_is_disguised(request) ? "POST" : NULL,
+        "paths", request->path.data, request->path.length, "private", owner->allow_private);
+
+    if (json && !memchr(request->path.data, '*', request->path.length))
+        offer(denial, json, NULL);
+    else
+        json_decref(json);
+}
+
 static void offer_request(const struct denial *denial)
 {
     const struct request_facts *request = denial->query.question.request;
@@ -262,7 +321,12 @@ static void offer_fix(const struct denial *denial)
         offer_private(denial);
         return;
     case STEP_NARROWED:
-        offer_request(denial);
+        if (!rule_api(rule))
+            offer_request(denial);
+        else if (denial->found.action && question->request->actions->api == rule_api(rule))
+            offer_actions(denial);
+        else
+            offer_beside_api(denial);
         return;
     case STEP_READINGS:
         return;
@@ -308,6 +372,13 @@ void judge_explain(const struct question *question, const struct verdict *verdic
     buffer_free(&message);
     if (stands)
         offer_fix(&denial);
+}
+
+void judge_explain_unreadable(const struct api_actions *actions, const struct diag *why,
+                              struct refusal *refusal)
+{
+    refusal_set(refusal, REASON_UNREADABLE_REQUEST, "the request cannot be read as %s: %s",
+                actions->api->title, why->text);
 }
 
 void judge_offer_tunnel(const struct question *question, enum action tunnel,

@@ -19,6 +19,10 @@ struct survey {
     bool ask_private;
     const struct rule *later_ask; /* a filter that may fit the requests of this connection */
     const struct rule *grant, *inspector, *runaway, *path_rule;
+
+    unsigned owner_apis, filter_apis; /* of the owners and the filters that cover the request */
+    bool plain_owner;                 /* an owner that has no API fits */
+    const struct rule *api_grant;
 };
 
 static bool opens_private(const struct rule *rule)
@@ -37,15 +41,35 @@ static void keep_first(const struct rule **slot, const struct rule *rule)
         *slot = rule;
 }
 
+static unsigned api_covering(const struct survey *survey, const struct rule *rule)
+{
+    const struct request_facts *request = survey->query->question.request;
+
+    return rule_api(rule) && request && rule_covers(rule, request, survey->reading)
+               ? api_bit(rule->scope->api)
+               : 0;
+}
+
+/* Of the owners that do not fit, the one that is nearest to fitting makes for the narrowest fix. */
+static unsigned nearness(const struct survey *survey, const struct rule *rule)
+{
+    if (!rule)
+        return 0;
+    return api_covering(survey, rule) ? 4 : rule_api(rule) ? 2 : has_globs(rule) ? 3 : 1;
+}
+
 static void survey_filter(struct survey *survey, const struct rule *rule)
 {
     const struct request_facts *request = survey->query->question.request;
-    bool undecided = !request && rule->scope;
+    bool undecided = request ? rule_api(rule) && !request->actions : rule->scope != NULL;
 
+    survey->filter_apis |= api_covering(survey, rule);
     if (request && !rule_fits(rule, request, survey->reading))
         return;
     if (rule->action == RULE_ASK) {
         keep_first(undecided ? &survey->later_ask : &survey->ask, rule);
+        if (!undecided && rule_api(rule))
+            survey->ask = rule; /* it takes more to answer */
         survey->ask_private |= opens_private(rule);
     } else if (!undecided) {
         keep_first(&survey->block, rule);
@@ -62,17 +86,19 @@ static void survey_owner(struct survey *survey, const struct rule *rule)
     if (rank > survey->rank) {
         survey->rank = rank;
         survey->owner = survey->narrowed = NULL;
-        survey->owner_private = false;
+        survey->owner_private = survey->plain_owner = false;
+        survey->owner_apis = 0;
     }
+    survey->owner_apis |= api_covering(survey, rule);
     if (request && !rule_fits(rule, request, survey->reading)) {
-        /* One with paths makes for the narrower fix. */
-        if (!survey->narrowed || (has_globs(rule) && !has_globs(survey->narrowed)))
+        if (nearness(survey, rule) > nearness(survey, survey->narrowed))
             survey->narrowed = rule;
         return;
     }
     if (!survey->owner || rule->action > survey->owner->action)
         survey->owner = rule;
     survey->owner_private |= opens_private(rule);
+    survey->plain_owner |= !rule_api(rule);
 }
 
 static void survey_rule(const struct rule *rule, void *context)
@@ -92,15 +118,16 @@ static void survey_rule(const struct rule *rule, void *context)
     }
     if (rule_inspects(rule))
         keep_first(&survey->inspector, rule);
-    if (has_globs(rule))
+    if (has_globs(rule) || rule_api(rule))
         keep_first(&survey->path_rule, rule);
 
     if (rule_is_filter(rule))
         survey_filter(survey, rule);
     else if (rule->action != RULE_GRANT)
         survey_owner(survey, rule);
-    else if (request && rule_fits(rule, request, survey->reading))
-        keep_first(&survey->grant, rule);
+    else if (request && (request->actions || !rule_api(rule)) &&
+             rule_fits(rule, request, survey->reading))
+        keep_first(rule_api(rule) ? &survey->api_grant : &survey->grant, rule);
 }
 
 /* Ancestors go first. What one of them blocks or asks about stays so, whatever a child adds. */
@@ -149,11 +176,14 @@ static struct decision_trace permit(const struct survey *survey, enum action act
 static struct decision_trace hold(const struct survey *survey, enum decision_step step,
                                   const struct rule *rule)
 {
-    struct decision_trace trace = survey->grant
-                                      ? permit(survey, ACTION_ALLOW, STEP_GRANT, survey->grant)
-                                      : permit(survey, ACTION_ASK, step, rule);
+    /* A grant for a path says nothing of what a request to it does. */
+    const struct rule *grant =
+        survey->api_grant || (rule && rule_api(rule)) ? survey->api_grant : survey->grant;
+    struct decision_trace trace = grant ? permit(survey, ACTION_ALLOW, STEP_GRANT, grant)
+                                        : permit(survey, ACTION_ASK, step, rule);
 
     trace.verdict.allow_private |= survey->ask_private;
+    trace.verdict.asks_actions = !grant && rule && rule_api(rule);
     return trace;
 }
 
@@ -216,7 +246,12 @@ static struct decision_trace conclude(const struct survey *survey)
 {
     struct decision_trace trace = weigh(survey);
 
+    const struct request_facts *request = survey->query->question.request;
+
     trace.owner = survey->owner;
+    trace.verdict.apis = (uint16_t)(survey->owner_apis | survey->filter_apis);
+    trace.verdict.provisional =
+        trace.verdict.apis && !request->actions && (survey->filter_apis || !survey->plain_owner);
     return trace;
 }
 
@@ -227,25 +262,36 @@ static unsigned severity(const struct verdict *verdict)
     return verdict->action == ACTION_ASK ? 2 : verdict->would_block;
 }
 
+/* Makes `*worst` the worse of the two, with what either says must be read or withheld. */
+static bool take_worse(struct decision_trace *worst, const struct decision_trace *trace, bool first)
+{
+    struct verdict other = first ? trace->verdict : worst->verdict;
+    bool worse = first || severity(&trace->verdict) > severity(&worst->verdict);
+
+    if (worse)
+        *worst = *trace;
+    else
+        other = trace->verdict;
+    worst->verdict.allow_private &= other.allow_private;
+    worst->verdict.apis |= other.apis;
+    worst->verdict.provisional |= other.provisional;
+    return worse;
+}
+
 /* The reading that fares worst decides. */
 static struct decision_trace judge_readings(const struct survey *sent)
 {
     struct readings readings = {0};
     struct decision_trace worst =
         decision_trace_denial(REASON_BLOCKED, STEP_READINGS, sent->path_rule);
-    bool allow_private = true;
     size_t count = readings_of_path(&readings, sent->reading) ? readings.count : 0;
 
     for (size_t i = 0; i < count; i++) {
         struct survey survey = take_survey(sent->query, sent->host, readings_at(&readings, i));
         struct decision_trace trace = conclude(&survey);
-        allow_private &= trace.verdict.allow_private;
-        if (i == 0 || severity(&trace.verdict) > severity(&worst.verdict)) {
-            worst = trace;
+        if (take_worse(&worst, &trace, i == 0))
             worst.other_reading = i > 0;
-        }
     }
-    worst.verdict.allow_private &= allow_private;
     readings_free(&readings);
     return worst;
 }
@@ -309,7 +355,7 @@ static struct decision_trace judge_given(const struct policy_query *query,
     return given;
 }
 
-struct decision_trace trace_verdict(const struct policy_query *query)
+static struct decision_trace trace_action(const struct policy_query *query)
 {
     const struct destination *destination = query->question.destination;
     const struct rule *inspector;
@@ -318,7 +364,52 @@ struct decision_trace trace_verdict(const struct policy_query *query)
     if (!destination->given.family ||
         address_equals(&destination->given, &destination->host.address))
         return named;
-    return judge_given(query, &named, inspector);
+
+    struct decision_trace trace = judge_given(query, &named, inspector);
+
+    trace.verdict.apis |= named.verdict.apis;
+    trace.verdict.provisional |= named.verdict.provisional;
+    return trace;
+}
+
+struct decision_trace trace_verdict(const struct policy_query *query)
+{
+    const struct request_facts *request = query->question.request;
+
+    if (!request || !request->actions || request->action)
+        return trace_action(query);
+
+    struct request_facts facts = *request;
+    struct policy_query one = *query;
+    struct decision_trace worst = {0};
+
+    one.question.request = &facts;
+    for (size_t i = 0; i < request->actions->count; i++) {
+        facts.action = &request->actions->at[i];
+
+        struct decision_trace trace = trace_action(&one);
+
+        if (take_worse(&worst, &trace, i == 0))
+            worst.action = facts.action;
+    }
+    return worst;
+}
+
+struct verdict judge_whole(const struct question *question, const struct api_request *request,
+                           struct api_actions *actions, struct refusal *refusal)
+{
+    struct request_facts facts = *question->request;
+    struct question read = {question->rules, question->destination, &facts, question->now_ms};
+    struct verdict verdict = judge(question);
+    struct diag diag;
+
+    if (verdict.action == ACTION_DENY || !verdict.apis)
+        return verdict;
+    facts.actions = actions;
+    if (api_read(verdict.apis, request, actions, &diag))
+        return judge(&read);
+    judge_explain_unreadable(actions, &diag, refusal);
+    return (struct verdict){.reason = refusal->reason};
 }
 
 struct verdict judge(const struct question *question)

@@ -1,6 +1,7 @@
 /* The decision: policy and facts in, verdict out. No I/O and no clock, and safe from any thread. */
 #pragma once
 
+#include "api/api.h"
 #include "common/reason.h"
 #include "rules/policy.h"
 
@@ -28,6 +29,10 @@ struct request_facts {
     struct slice method;
     struct slice path; /* as sent, without the query */
     bool has_body, has_upgrade, has_method_override;
+    /* What it does, once it has been read as an API. Every action is judged, and the worst decides.
+     */
+    const struct api_actions *actions;
+    const struct api_action *action; /* one of those, to judge it alone */
 };
 
 struct question {
@@ -45,6 +50,9 @@ struct verdict {
     bool would_block;        /* let through only by `policy audit` */
     bool allow_private;      /* the built-in blocks of private addresses are lifted */
     bool dial_given;         /* an address rule admits destination.given: dial that */
+    uint16_t apis;           /* those that rules read the request as; see api_bit() */
+    bool asks_actions;       /* the rule that asks has an API */
+    bool provisional;        /* it has not been read, and its actions could fare worse */
 };
 
 /* What the built-in address rules need to know about this machine. */
@@ -63,6 +71,14 @@ struct machine {
  * destination: that is a denial. For a request, ACTION_TCP and ACTION_BYPASS are never given: a
  * cleartext request to such a destination gets ACTION_ALLOW. */
 struct verdict judge(const struct question *question);
+
+/* For a request whose body is at hand: reads it into zeroed `actions` if a rule has an API for it,
+ * and judges those. If it cannot be read, `refusal` says why. Free `actions` either way. */
+struct verdict judge_whole(const struct question *question, const struct api_request *request,
+                           struct api_actions *actions, struct refusal *refusal);
+/* Words the refusal of a request that api_read() could not read. */
+void judge_explain_unreadable(const struct api_actions *actions, const struct diag *why,
+                              struct refusal *refusal);
 
 /* Judges one address of a destination that got `verdict`; literal addresses must pass here too.
  * Returns `verdict` as it is, or a denial. */

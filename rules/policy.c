@@ -43,6 +43,7 @@ static void index_rule(struct policy *policy, struct rule *rule)
     struct prefixes *prefixes =
         pattern->range.base.family == AF_INET ? &policy->ipv4 : &policy->ipv6;
 
+    policy->has_apis |= rule_api(rule) != NULL;
     switch (pattern->kind) {
     case PATTERN_EVERYTHING:
         rule->next = policy->everything;
@@ -214,6 +215,11 @@ void policy_visit_path(const struct policy *policy, const struct host *host, str
                        rule_visitor *visit, void *context)
 {
     walk_host(&(struct walk){policy, &path, visit, context}, host);
+}
+
+bool policy_has_apis(const struct policy *policy)
+{
+    return policy->has_apis;
 }
 
 bool policy_opens_port(const struct policy *policy, uint16_t port, int64_t now_ms)

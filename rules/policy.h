@@ -61,6 +61,9 @@ void policy_visit_path(const struct policy *policy, const struct host *host, str
 void policy_visit_address(const struct policy *policy, const struct address *address,
                           rule_visitor *visit, void *context);
 
+/* True if some rule has an API. */
+bool policy_has_apis(const struct policy *policy);
+
 /* True if a rule in force allows or asks about some name on `port`. */
 bool policy_opens_port(const struct policy *policy, uint16_t port, int64_t now_ms);
 

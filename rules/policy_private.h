@@ -26,6 +26,7 @@ struct policy {
     struct prefixes ipv4, ipv6;
     struct table path_indexes; /* of the long lists, by the address of their first rule */
 
+    bool has_apis;
     struct table openings;
     int64_t *expiries; /* rising; also the times at which shadowed rules return */
     size_t expiry_count;

@@ -1,7 +1,7 @@
 /* Whether a request fits a rule's methods and paths. Doubt counts against the request: a filter
  * takes the wide meaning of its words, and an allow the narrow one. */
 #include "rules/path_glob.h"
-#include "rules/rule.h"
+#include "rules/rule_api.h"
 
 static bool method_only_reads(struct slice method)
 {
@@ -68,12 +68,15 @@ static bool globs_catch(const struct words *globs, struct slice path)
            globs_match(globs, slice_take(path, path.length - 1), true);
 }
 
-bool rule_fits(const struct rule *rule, const struct request_facts *request, struct slice reading)
+bool rule_covers(const struct rule *rule, const struct request_facts *request, struct slice reading)
 {
     const struct scope *scope = rule->scope;
 
     if (!scope)
         return true;
+    if (scope->api && ((scope->api->claims && !scope->api->claims(request->method, reading)) ||
+                       (request->has_method_override && !rule_is_filter(rule))))
+        return false;
     if (rule_is_filter(rule))
         return (!scope->methods.count || methods_catch(&scope->methods, request)) &&
                (!scope->paths.count || globs_catch(&scope->globs, reading));
@@ -84,11 +87,21 @@ bool rule_fits(const struct rule *rule, const struct request_facts *request, str
     return !scope->paths.count || globs_match(&scope->globs, reading, false);
 }
 
+bool rule_fits(const struct rule *rule, const struct request_facts *request, struct slice reading)
+{
+    if (!rule_covers(rule, request, reading))
+        return false;
+    if (!rule_api(rule) || !request->actions)
+        return true;
+    return request->actions->api == rule->scope->api &&
+           (!request->action || rule_fits_action(rule, request->action));
+}
+
 bool rule_fits_request(const struct rule *rule, const struct request_facts *request)
 {
     if (path_is_plain(request->path))
         return rule_fits(rule, request, request->path.length ? request->path : SLICE("/"));
-    if (!rule->scope || !rule->scope->globs.count)
+    if (!rule->scope || (!rule->scope->globs.count && !rule->scope->api))
         return rule_fits(rule, request, request->path);
 
     struct readings readings = {0};

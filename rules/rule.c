@@ -5,6 +5,7 @@
 
 #include "common/units.h"
 #include "rules/path_glob.h"
+#include "rules/rule_api.h"
 #include "rules/source_text.h"
 
 enum { ID_LENGTH = 8, GRANT_PATH_MAX = 8192 };
@@ -19,7 +20,7 @@ const char *rule_action_name(enum rule_action action)
     return action_names[action];
 }
 
-static void words_add(struct words *words, struct slice word)
+void words_add(struct words *words, struct slice word)
 {
     char *copy = slice_dup(word);
     size_t at = words->count;
@@ -35,7 +36,7 @@ static void words_add(struct words *words, struct slice word)
     words->at[at] = copy;
 }
 
-static void words_free(struct words *words)
+void words_free(struct words *words)
 {
     for (size_t i = 0; i < words->count; i++)
         free(words->at[i]);
@@ -48,6 +49,7 @@ void rule_clear(struct rule *rule)
         words_free(&rule->scope->methods);
         words_free(&rule->scope->paths);
         words_free(&rule->scope->globs);
+        scope_free_api(rule->scope);
         free(rule->scope);
     }
     pattern_free(rule->pattern);
@@ -263,6 +265,7 @@ static const struct member {
     {"paths", read_paths},     {"private", read_private},
     {"expires", read_expires}, {"note", read_note},
     {"source", read_source},   {"shadowed_until", read_shadowed_until},
+    {"api", rule_read_api},    {"where", rule_read_where},
 };
 
 static const char *unknown_key(const json_t *json)
@@ -274,7 +277,7 @@ static const char *unknown_key(const json_t *json)
         size_t i = 0;
         while (i < COUNT_OF(members) && strcmp(members[i].key, key) != 0)
             i++;
-        if (i == COUNT_OF(members))
+        if (i == COUNT_OF(members) && !rule_api_with_option(json, key))
             return key;
     }
     return NULL;
@@ -286,7 +289,7 @@ static bool read_members(const json_t *json, struct rule *rule, const char **key
     if (*key)
         return diag_set(diag,
                         "unknown key '%s'; a rule has action, host or cidr, methods, "
-                        "paths, private, expires, shadowed_until, note and source",
+                        "paths, api, where, private, expires, shadowed_until, note and source",
                         source_excerpt(slice_of(*key)).text);
     if (!json_object_get(json, "action"))
         return diag_set(diag, "a rule needs an action, as in {\"action\": \"allow\", \"host\": "
@@ -303,7 +306,7 @@ static bool read_members(const json_t *json, struct rule *rule, const char **key
     if (rule->action == RULE_GRANT &&
         (!rule->scope || !rule->scope->methods.count || !rule->scope->paths.count))
         return diag_set(diag, "a grant needs \"methods\" and \"paths\"");
-    return true;
+    return rule_read_api_options(json, rule, diag);
 }
 
 /* Logs keep ids, so this must not change: FNV-1a, stirred, in Crockford's base 32. */

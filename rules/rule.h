@@ -17,21 +17,31 @@ struct words {
     size_t count;
 };
 
+void words_add(struct words *words, struct slice word);
+void words_free(struct words *words);
+/* Sets a member of `json` to a list of them, unless there are none. */
+void words_to_json(const struct words *words, json_t *json, const char *key);
+
 /* What narrows a rule to some requests. An empty list narrows nothing. */
 struct scope {
     struct words methods;
     struct words paths; /* globs; for a grant, paths exactly as they are sent */
     struct words globs; /* every reading of the paths */
+
+    const struct api *api;             /* or NULL, and then so are the rest */
+    struct words where[API_FACTS_MAX]; /* globs for each fact */
+    json_t *options;                   /* those of the API's that the rule has */
+    void *settings;                    /* what the API made of them, or NULL */
 };
 
 struct rule {
-    char id[RULE_ID_SIZE]; /* a digest of the action, the pattern, the methods and the paths */
+    char id[RULE_ID_SIZE]; /* a digest of the action, the pattern, and the scope */
     enum rule_action action;
     bool allow_private;
     int64_t expires_ms;        /* 0 for never */
     int64_t shadowed_until_ms; /* while a rule that expires stands in its place; else 0 */
     struct pattern *pattern;
-    struct scope *scope;     /* NULL unless it has methods or paths */
+    struct scope *scope;     /* NULL unless it has methods, paths or an API */
     char *note, *source;     /* or NULL */
     const struct rule *next; /* in a policy: the next rule for the same hosts */
 };
@@ -61,6 +71,11 @@ static inline bool rule_in_force(const struct rule *rule, int64_t now_ms)
     return now_ms >= rule->shadowed_until_ms && !rule_has_expired(rule, now_ms);
 }
 
+static inline const struct api *rule_api(const struct rule *rule)
+{
+    return rule->scope ? rule->scope->api : NULL;
+}
+
 static inline bool rule_is_tunnel(const struct rule *rule)
 {
     return rule->action == RULE_BYPASS || rule->action == RULE_TCP;
@@ -81,7 +96,11 @@ static inline bool rule_inspects(const struct rule *rule)
 /* True for a GET, HEAD or OPTIONS that could send data all the same. */
 bool request_is_disguised(const struct request_facts *request);
 
-/* Whether the rule's methods and paths fit the request, with its path read as `reading`. */
+/* Whether the rule's methods and paths fit the request, with its path read as `reading`, and its
+ * API could take it for one of its own. */
+bool rule_covers(const struct rule *rule, const struct request_facts *request,
+                 struct slice reading);
+/* The same, and its conditions fit the request's action, if that is known. */
 bool rule_fits(const struct rule *rule, const struct request_facts *request, struct slice reading);
 /* The same over all readings: a filter needs one to fit, and an allow needs every one. */
 bool rule_fits_request(const struct rule *rule, const struct request_facts *request);

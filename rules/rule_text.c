@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "rules/rule_api.h"
 
 static void append_words(struct buffer *out, const struct words *words)
 {
@@ -27,9 +28,14 @@ void rule_identity(const struct rule *rule, struct buffer *out)
         append_words(out, &rule->scope->methods);
         append_words(out, &rule->scope->paths);
     }
+    if (rule_api(rule)) {
+        buffer_append(out, slice_of(rule->scope->api->name));
+        for (size_t i = 0; i < API_FACTS_MAX; i++)
+            append_words(out, &rule->scope->where[i]);
+    }
 }
 
-static void set_words(json_t *json, const char *key, const struct words *words)
+void words_to_json(const struct words *words, json_t *json, const char *key)
 {
     if (!words->count)
         return;
@@ -47,9 +53,11 @@ json_t *rule_to_json(const struct rule *rule)
                                   rule->pattern->text));
 
     if (rule->scope) {
-        set_words(json, "methods", &rule->scope->methods);
-        set_words(json, "paths", &rule->scope->paths);
+        words_to_json(&rule->scope->methods, json, "methods");
+        words_to_json(&rule->scope->paths, json, "paths");
     }
+    if (rule_api(rule))
+        scope_api_to_json(rule->scope, json);
     if (rule->allow_private)
         json_object_set_new(json, "private", json_true());
     if (rule->expires_ms)
@@ -102,6 +110,8 @@ json_t *rule_arguments(const struct rule *rule)
         add_option(arguments, "--method", buffer_text(&methods));
     for (size_t i = 0; scope && i < scope->paths.count; i++)
         add_option(arguments, "--path", scope->paths.at[i]);
+    if (rule_api(rule))
+        scope_api_arguments(scope, arguments);
     if (rule->allow_private)
         add_argument(arguments, "--private");
     buffer_free(&methods);

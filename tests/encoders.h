@@ -14,9 +14,12 @@ static const struct encoding {
     enum coding coding;
     int zlib_bits;
 } encodings[] = {
-    {"identity", CODING_IDENTITY, 0},       {"gzip", CODING_GZIP, MAX_WBITS + 16},
-    {"deflate", CODING_DEFLATE, MAX_WBITS}, {"deflate", CODING_DEFLATE, -MAX_WBITS},
-    {"zstd", CODING_ZSTD, 0},               {"br", CODING_BROTLI, 0},
+    {"identity", CODING_IDENTITY, 0},
+    {"gzip", CODING_GZIP, MAX_WBITS + 16},
+    {"deflate", CODING_DEFLATE, MAX_WBITS},
+    {"deflate", CODING_DEFLATE, -MAX_WBITS},
+    {"zstd", CODING_ZSTD, 0},
+    {"br", CODING_BROTLI, 0},
 };
 
 static inline size_t encode_zlib(char *out, size_t size, struct slice plain, int bits)

@@ -57,7 +57,8 @@ static json_t *parse_object(struct slice text, struct diag *diag)
     else if (error.line < 0)
         diag_set(diag, "there is not enough memory to read it");
     else
-        diag_set(diag, "line %d, column %d: %s%s", error.line, error.column, error.text, likely_cause(text, &error));
+        diag_set(diag, "line %d, column %d: %s%s", error.line, error.column, error.text,
+                 likely_cause(text, &error));
     json_decref(object);
     return NULL;
 }

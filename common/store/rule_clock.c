@@ -23,7 +23,8 @@ static struct reading read_clock(void)
 {
     int64_t wall_ms = clock_wall_ms();
 
-    return (struct reading){(json_int_t)(clock_boot_id() >> 11), wall_ms - clock_boot_ms(), wall_ms};
+    return (struct reading){(json_int_t)(clock_boot_id() >> 11), wall_ms - clock_boot_ms(),
+                            wall_ms};
 }
 
 /* Zeroed if there is none. */
@@ -72,7 +73,8 @@ static bool move_expiry(json_t *rule, int64_t back_ms)
     char text[TIME_TEXT_SIZE];
     int64_t expires_ms;
 
-    if (!time_parse(slice_of(json_string_value(json_object_get(rule, "expires"))), &expires_ms, NULL))
+    if (!time_parse(slice_of(json_string_value(json_object_get(rule, "expires"))), &expires_ms,
+                    NULL))
         return false;
     time_format(expires_ms > back_ms ? expires_ms - back_ms : 1, text);
     json_object_set_new(rule, "expires", json_string(text));
@@ -138,7 +140,8 @@ bool rule_clock_follow(const struct state *state, enum clock_reader reader, stru
         return true;
     }
 
-    int lock = change_lock(state, change_lock_open(state, diag), 0, 0, reader == CLOCK_OF_EDITOR, diag);
+    int lock =
+        change_lock(state, change_lock_open(state, diag), 0, 0, reader == CLOCK_OF_EDITOR, diag);
     bool moved = lock >= 0 && move_all_expiries(state, diag);
 
     file_close(lock);

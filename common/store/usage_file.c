@@ -69,9 +69,9 @@ static bool check(int fd, struct header *header, struct diag *diag)
         errno = ENOTSUP;
         return false;
     }
-    if (header->version == 1 ? status.st_size >= VERSION_1_SIZE
-                             : status.st_size == sizeof(struct usage_file) &&
-                                   memcmp(end, MAGIC, sizeof end) == 0)
+    if (header->version == 1
+            ? status.st_size >= VERSION_1_SIZE
+            : status.st_size == sizeof(struct usage_file) && memcmp(end, MAGIC, sizeof end) == 0)
         return true;
     return fail_as_lost("damaged", diag);
 }

@@ -10,6 +10,12 @@
 #include "ctl/rules/policy_json.h"
 #include "rules/rule.h"
 
+static bool read_actions(const json_t *entry, struct api_actions *actions)
+{
+    return api_actions_from_json(actions, slice_of(message_text(entry, "api")),
+                                 json_object_get(entry, "actions"));
+}
+
 /* The entry comes from the process that parses traffic, so each part of it is checked. */
 static json_t *grant_for(const json_t *entry, int64_t grant_ms, struct diag *diag)
 {
@@ -22,11 +28,32 @@ static json_t *grant_for(const json_t *entry, int64_t grant_ms, struct diag *dia
     };
     uint16_t port = (uint16_t)json_integer_value(json_object_get(entry, "port"));
     int64_t expires_ms = grant_ms == GRANT_FOR_EVER ? 0 : clock_wall_ms() + grant_ms;
+    struct api_actions actions = {0};
     struct host host;
+    json_t *grant = NULL;
 
-    if (!host_parse(slice_of(message_text(entry, "host")), &host, diag))
-        return NULL;
-    return policy_json_grant(&host, port, &facts, expires_ms, diag);
+    if (read_actions(entry, &actions))
+        facts.actions = &actions;
+    if (host_parse(slice_of(message_text(entry, "host")), &host, diag))
+        grant = policy_json_grant(&host, port, &facts, expires_ms, diag);
+    api_actions_free(&actions);
+    return grant;
+}
+
+/* "summary" says in words what the request does. */
+static void describe_actions(json_t *entry)
+{
+    struct api_actions actions = {0};
+    struct buffer text = {0};
+
+    for (size_t i = 0, known = read_actions(entry, &actions); known && i < actions.count; i++) {
+        buffer_append(&text, slice_of(i ? "\n" : ""));
+        api_action_describe(actions.api, &actions.at[i], &text);
+    }
+    if (buffer_length(&text))
+        json_object_set_new(entry, "summary", message_string(buffer_text(&text)));
+    api_actions_free(&actions);
+    buffer_free(&text);
 }
 
 /* Whoever decides must see how much more than this request a grant would let through. */
@@ -39,7 +66,9 @@ static void describe_grant(json_t *entry)
     if (json && rule_parse(json, &rule, NULL, NULL)) {
         buffer_append_byte(&text, '`');
         rule_describe(&rule, &text);
-        buffer_append(&text, SLICE("`, which admits any query, headers and body"));
+        buffer_append(&text, rule_api(&rule)
+                                 ? SLICE("`, which admits any request that does this")
+                                 : SLICE("`, which admits any query, headers and body"));
         json_object_set_new(entry, "grant", rule_to_json(&rule));
         json_object_set_new(entry, "grant_text", message_string(buffer_text(&text)));
         rule_clear(&rule);
@@ -61,8 +90,10 @@ json_t *approvals_list(const struct state *state, const char *sandbox, struct di
     json_array_foreach (json_object_get(reply, "pending"), index, entry)
         if (!sandbox || strcmp(message_text(entry, "sandbox"), sandbox) == 0)
             json_array_append(list, entry);
-    json_array_foreach (list, index, entry)
+    json_array_foreach (list, index, entry) {
         describe_grant(entry);
+        describe_actions(entry);
+    }
     json_decref(reply);
     return list;
 }

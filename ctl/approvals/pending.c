@@ -47,9 +47,11 @@ static void print_entry(const json_t *entry)
     text_printable(&safe, buffer_slice(&line));
     printf("%s%s%s\n", colour(stdout, COLOUR_BOLD), buffer_text(&safe),
            colour(stdout, COLOUR_NONE));
+    print_field("    does: ", message_text(entry, "summary"));
     print_field("    | ", preview);
     if (json_is_true(json_object_get(entry, "websocket")))
-        puts("    (opens a WebSocket, whose messages will not be held)");
+        puts(*preview ? "    (a message on a WebSocket)"
+                      : "    (opens a WebSocket, whose messages will not be held)");
     else if (json_is_null(length))
         puts("    (the body is streamed, and may go on)");
     else if ((uint64_t)json_integer_value(length) > strlen(preview))

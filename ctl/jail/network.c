@@ -122,5 +122,5 @@ bool network_build(struct network *network, const struct run_options *options, s
            listen_on_loopback(network, "dns-tcp", SOCK_STREAM, DNS_PORT, diag) &&
            (network->redirected ? capture_by_redirect(network, diag)
                                 : capture_common_ports(network, diag)) &&
- capture_host_ports(network, &options->ports, diag);
+           capture_host_ports(network, &options->ports, diag);
 }

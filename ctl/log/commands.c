@@ -92,7 +92,7 @@ const struct command log_commands[] = {
                    "fits. What was blocked is left out, and listed on standard error. Read the "
                    "policy before you import it: a sandbox chose these hosts.",
         .examples = "egressctl log suggest --since 1h > policy.json\n"
-"egressctl log suggest --project > egress.json",
+                    "egressctl log suggest --project > egress.json",
         .flags = {suggest_flags, filter_flags},
         .run = log_command_suggest,
     },

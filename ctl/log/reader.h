@@ -18,7 +18,8 @@ const char *reader_diverted_to(const struct reader *reader);
 /* Keeps the oldest files open, so that retention cannot take them from a reader that must see every
  * record. Call it first, and not with reader_refresh(). */
 void reader_hold_files(struct reader *reader);
-/* Whether the log has been rotated or pruned since it was opened, so that some of it was not read. */
+/* Whether the log has been rotated or pruned since it was opened, so that some of it was not read.
+ */
 bool reader_was_overtaken(const struct reader *reader);
 
 /* Leaves out the files that were last written before this time. Call it first. */

@@ -14,6 +14,7 @@
 #include "ctl/log/filter.h"
 #include "ctl/log/traffic.h"
 #include "ctl/rules/policy_file.h"
+#include "log/actions.h"
 
 enum { CHANGES_MAX = 10000 };
 
@@ -24,7 +25,7 @@ static const char *const fate_names[] = {"block", "ask", "allow"};
 
 /* The attempts of one method on one destination whose fate changes in one way. */
 struct change {
-    char *key, *host, *method, *path; /* the path is the first of them */
+    char *key, *host, *method, *path, *actions; /* the last two are of the first of them */
     uint16_t port;
     enum fate was, becomes;
     struct verdict verdict;
@@ -54,15 +55,22 @@ static bool past_fate(const struct record *record, enum fate *fate)
 }
 
 static struct verdict judge_again(const struct replay *replay, const struct log_entry *entry,
-                                  struct destination *destination)
+                                  struct destination *destination,
+                                  const struct api_actions *actions)
 {
     const struct record *record = &entry->record;
     struct request_facts facts = traffic_request_facts(record);
     struct question question = {&replay->rules, destination, record->method.length ? &facts : NULL,
                                 replay->now_ms};
     struct address address = destination->host.address;
+
+    facts.actions = actions;
+
     struct verdict verdict = judge(&question);
 
+    /* A rule would read the body, which the log does not have. */
+    if (verdict.action != ACTION_DENY && verdict.provisional)
+        return (struct verdict){.reason = REASON_UNREADABLE_REQUEST};
     if (!address.family && !address_parse(entry->address, &address)) {
         /* The address is not known, but it was refused; only --private is sure to lift that. */
         if (record->reason == REASON_PRIVATE_ADDRESS && !verdict.allow_private)
@@ -109,6 +117,9 @@ static uint64_t *find_count(struct replay *replay, const struct record *record,
     change->port = record->port;
     change->method = text_printable_copy(record->method);
     change->path = text_printable_copy(slice_take(record->path, RECORD_WORD_MAX));
+    buffer_clear(&replay->key);
+    record_describe_actions(record, &replay->key);
+    change->actions = text_printable_copy(slice_take(buffer_slice(&replay->key), RECORD_WORD_MAX));
     table_put(&replay->changes, slice_of(change->key), change);
     return &change->count;
 }
@@ -119,7 +130,8 @@ static void replay_entry(void *context, const struct log_entry *entry)
     struct destination destination = {.port = record->port};
     struct replay *replay = context;
     struct change change = {0};
-    bool request = record->event == EVENT_REQUEST && record->method.length;
+    bool is_message = record->event == EVENT_SEND && record->kind.length;
+    bool request = (record->event == EVENT_REQUEST || is_message) && record->method.length;
 
     if (record->via == VIA_PUBLISHED)
         return; /* no rule concerns it */
@@ -131,7 +143,12 @@ static void replay_entry(void *context, const struct log_entry *entry)
     if ((!request && record->event != EVENT_CONNECT) || !past_fate(record, &change.was) ||
         record->port == 0 || !host_parse(record->host, &destination.host, NULL))
         return;
-    change.verdict = judge_again(replay, entry, &destination);
+
+    struct api_actions actions = {0};
+
+    change.verdict = judge_again(replay, entry, &destination,
+                                 record_actions(record, &actions) ? &actions : NULL);
+    api_actions_free(&actions);
     change.becomes = new_fate(record, &change.verdict, change.was);
 
     uint64_t *count =
@@ -183,7 +200,7 @@ static void print_columns(struct replay *replay, const struct change *changes, s
         grid_cell(grid, COLOUR_NONE, "%s", reason_name(change->verdict.reason));
         grid_cell(grid, COLOUR_NONE, "%" PRIu64, change->count);
         grid_cell(grid, COLOUR_NONE, "%s %s", *change->method ? change->method : "a connection",
-                  change->path);
+                  *change->actions ? change->actions : change->path);
     }
     grid_print(grid, stdout);
     putchar('\n');
@@ -222,6 +239,7 @@ static void change_free(void *value)
     free(change->host);
     free(change->method);
     free(change->path);
+    free(change->actions);
     free(change);
 }
 

@@ -8,6 +8,7 @@
 #include "ctl/log/columns.h"
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
+#include "log/actions.h"
 
 enum { FOLLOW_US = 100 * 1000, WIDE = 120, DAY_LENGTH = 10, CLOCK_LENGTH = 8 };
 
@@ -31,12 +32,13 @@ static void put_number(struct buffer *row, uint64_t number, bool even_zero)
 
 static const char csv_heading[] =
     "seq,time,event,sandbox,conn,client,via,host,port,address,mode,verdict,reason,rule,method,path,"
-    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of";
+    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of,api,actions";
 
 static void print_csv(struct buffer *row, const struct log_entry *entry)
 {
     const struct record *record = &entry->record;
     bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
+    struct buffer words = {0};
 
     put_number(row, entry->seq, true);
     cell_csv(row, entry->time);
@@ -64,6 +66,10 @@ static void print_csv(struct buffer *row, const struct log_entry *entry)
     cell_csv(row, record->user);
     put_number(row, record->count, false);
     cell_csv(row, record->run_of);
+    cell_csv(row, record->api);
+    record_describe_actions(record, &words);
+    cell_csv(row, buffer_slice(&words));
+    buffer_free(&words);
     cell_csv_print_row(row);
 }
 
@@ -73,6 +79,17 @@ static void add_word(struct buffer *out, struct slice word)
         return;
     text_printable(out, word);
     buffer_append_byte(out, ' ');
+}
+
+static void add_actions(struct buffer *out, const struct record *record)
+{
+    struct buffer words = {0};
+
+    record_describe_actions(record, &words);
+    if (buffer_length(&words))
+        buffer_append_byte(&words, ':');
+    add_word(out, buffer_slice(&words));
+    buffer_free(&words);
 }
 
 /* The most telling comes first, since a narrow terminal cuts the end. */
@@ -88,6 +105,7 @@ static void add_details(struct buffer *out, const struct log_entry *entry)
         add_word(out, record->kind);
     if (record->status)
         buffer_printf(out, "%u ", record->status);
+    add_actions(out, record);
     add_word(out, record->method);
     add_word(out, record->path);
     if (record->event == EVENT_CONNECT && record->verdict != OUTCOME_BLOCK)

@@ -7,7 +7,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
-#include "ctl/log/traffic.h"
+#include "ctl/log/suggest_actions.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
@@ -21,7 +21,7 @@ struct suggestion {
     json_t *present;     /* that policy; NULL if it cannot be read */
     struct traffic traffic;
     bool *covered; /* by a preset, for each visit */
-    bool project; /* it is to be a project file */
+    bool project;  /* it is to be a project file */
     bool exact_paths, widen;
     bool *incomplete; /* for each visit: some of what passed has no rule */
     json_t *rules;
@@ -82,7 +82,8 @@ static bool preset_covers(const struct suggestion *suggestion, size_t index,
 {
     const struct visit *visit = suggestion->traffic.visits[index];
 
-    return !suggestion->covered[index] && visit_passed(visit) && visit_is_admitted(visit, policy);
+    return !suggestion->covered[index] && !visit->action_count && visit_passed(visit) &&
+           visit_is_admitted(visit, policy);
 }
 
 /* A preset fits if at least half of its hosts were used as it allows, and it lifts no refusal.
@@ -172,24 +173,45 @@ static json_t *keys_of(json_t *object)
     return keys;
 }
 
-/* Takes the references to `methods` and `paths`, either of which may be NULL. */
-static bool add_rule(json_t *rules, const struct visit *visit, const char *action, json_t *methods,
-                     json_t *paths)
+/* `json` has the members that narrow the rule. */
+static bool add_scoped(json_t *rules, const struct visit *visit, const char *action, json_t *json)
 {
     const struct destination *destination = &visit->destination;
     bool private = visit->address.family && !host_is_address(&destination->host) &&
                    traffic_is_private(destination, &visit->address);
-    json_t *json =
-        must(json_pack("{ss ss so* so* so*}", "action", action, "host", visit->name, "methods",
-                       methods, "paths", paths, "private", private ? json_true() : NULL));
     struct rule rule;
+
+    json_object_update_new(
+        json, json_pack("{ss ss sb}", "action", action, "host", visit->name, "private", private));
+
     bool valid = rule_parse(json, &rule, NULL, NULL);
 
     if (valid)
         json_array_append_new(rules, rule_to_json(&rule));
     rule_clear(&rule);
+    return valid;
+}
+
+/* Takes the references to `methods` and `paths`, either of which may be NULL. */
+static bool add_rule(json_t *rules, const struct visit *visit, const char *action, json_t *methods,
+                     json_t *paths)
+{
+    json_t *json = must(json_pack("{so* so*}", "methods", methods, "paths", paths));
+    bool valid = add_scoped(rules, visit, action, json);
+
     json_decref(json);
     return valid;
+}
+
+static bool add_action_rules(const struct suggestion *suggestion, const struct visit *visit)
+{
+    bool whole = true;
+    json_t *scopes = suggest_action_scopes(visit, suggestion->widen, &whole);
+
+    for (size_t i = 0; i < json_array_size(scopes); i++)
+        whole &= add_scoped(suggestion->rules, visit, "allow", json_array_get(scopes, i));
+    json_decref(scopes);
+    return whole;
 }
 
 /* Rules for these very paths. False if some of them have none. */
@@ -254,17 +276,20 @@ static bool a_method_was_also_refused(const struct visit *visit)
 static bool add_rules(const struct suggestion *suggestion, const struct visit *visit)
 {
     json_t *rules = suggestion->rules, *passed = visit->passed.by_method;
-    bool whole = true;
+    bool whole = add_action_rules(suggestion, visit);
 
     if (visit->tunnel)
         return add_rule(rules, visit, visit->tunnel == MODE_TCP ? "tcp" : "bypass", NULL, NULL);
     if (!json_object_size(passed) && !json_object_size(visit->upgraded.by_method)) {
+        if (visit_has_actions(visit, false))
+            return whole;
         if (suggestion->widen)
             REMARK("%s gets GET, although no request to it was seen.\n", visit->name);
         return suggestion->widen && add_rule(rules, visit, "allow", json_pack("[s]", "GET"), NULL);
     }
-    if (suggestion->exact_paths || a_method_was_also_refused(visit))
-        whole = add_request_rules(suggestion, visit, &visit->passed);
+    /* A rule for a whole method would admit any action too. */
+    if (suggestion->exact_paths || visit->action_count || a_method_was_also_refused(visit))
+        whole &= add_request_rules(suggestion, visit, &visit->passed);
     else if (json_object_size(passed))
         add_rule(rules, visit, "allow", keys_of(passed), NULL);
     return add_request_rules(suggestion, visit, &visit->upgraded) && whole;
@@ -409,8 +434,8 @@ int log_command_suggest(struct invocation *invocation)
     struct suggestion suggestion = {.state = &invocation->state,
                                     .sandbox = exists ? named : invocation->sandbox,
                                     .exact_paths = flag_given(invocation, "paths"),
-.project = flag_given(invocation, "project"),
-.widen = flag_given(invocation, "widen"),
+                                    .project = flag_given(invocation, "project"),
+                                    .widen = flag_given(invocation, "widen"),
                                     .rules = must(json_array())};
     bool presets = !suggestion.exact_paths && !flag_given(invocation, "no-presets");
     struct filter filter;

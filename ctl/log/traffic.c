@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/net/interfaces.h"
 #include "common/text.h"
+#include "log/actions.h"
 #include "rules/path_glob.h"
 #include "rules/rule.h"
 
@@ -87,6 +88,49 @@ static bool is_method(struct slice method)
     return method.length > 0 && method.length <= METHOD_MAX;
 }
 
+static void add_action(struct traffic *traffic, struct visit *visit, const struct record *record,
+                       const struct api *api, const struct api_action *action)
+{
+    struct slice path = traffic_request_facts(record).path;
+    bool refused = record->verdict == OUTCOME_BLOCK;
+
+    for (size_t i = 0; i < visit->action_count; i++) {
+        const struct seen_action *seen = &visit->actions[i];
+
+        if (seen->refused == refused && seen->actions.api == api &&
+            api_action_equals(seen->actions.at, action) &&
+            (api->claims || slice_equals(slice_of(seen->path), path)))
+            return;
+    }
+    if (visit->action_count == TRAFFIC_ACTIONS_MAX || !is_literal(path) ||
+        traffic->path_count >= TRAFFIC_ALL_PATHS_MAX) {
+        traffic->incomplete = true;
+        return;
+    }
+    visit->actions =
+        xreallocarray(visit->actions, visit->action_count + 1, sizeof(*visit->actions));
+
+    struct seen_action *seen = &visit->actions[visit->action_count++];
+
+    *seen = (struct seen_action){{.api = api}, slice_dup(record->method), slice_dup(path), refused};
+    api_actions_add(&seen->actions, action, NULL);
+    traffic->path_count++;
+}
+
+/* False if the request was not read as an API. Installing takes any package, and talking to a model
+ * goes by path as well as by name, so those count as plain requests. */
+static bool add_actions(struct traffic *traffic, struct visit *visit, const struct record *record)
+{
+    struct api_actions actions = {0};
+    bool known = record_actions(record, &actions) && !actions.api->options;
+
+    for (size_t i = 0; known && i < actions.count; i++)
+        add_action(traffic, visit, record, actions.api, &actions.at[i]);
+    traffic->incomplete |= record->actions_omitted > 0;
+    api_actions_free(&actions);
+    return known;
+}
+
 static void add_request(struct traffic *traffic, struct requests *requests,
                         const struct record *record)
 {
@@ -105,7 +149,7 @@ static void add_request(struct traffic *traffic, struct requests *requests,
     if (json_object_getn(paths, path.data, path.length))
         return;
     if (record->path.length == 0 || !is_literal(path) ||
-        requests->path_count == TRAFFIC_PATHS_MAX || traffic->path_count == TRAFFIC_ALL_PATHS_MAX)
+        requests->path_count == TRAFFIC_PATHS_MAX || traffic->path_count >= TRAFFIC_ALL_PATHS_MAX)
         path = SLICE("");
     requests->path_count += path.length > 0;
     traffic->path_count += path.length > 0;
@@ -129,7 +173,7 @@ static void add_refusal(struct traffic *traffic, struct visit *visit, const stru
         free(visit->fix_command);
         visit->fix_command = text_printable_copy(entry->fix_command);
     }
-    if (record->method.length)
+    if (record->method.length && !add_actions(traffic, visit, record))
         add_request(traffic, &visit->refused, record);
 }
 
@@ -156,8 +200,10 @@ void traffic_add(struct traffic *traffic, const struct log_entry *entry)
     if (record->mode == MODE_TCP || (record->mode == MODE_BYPASS && !visit->tunnel))
         visit->tunnel = record->mode;
     /* A `send` record may be followed by a refusal, so it is the request's end that counts. */
+    if (record->event == EVENT_SEND && record->kind.length)
+        add_actions(traffic, visit, record);
     if (record->event == EVENT_REQUEST && record->method.length &&
-        record->reason != REASON_BAD_REQUEST)
+        record->reason != REASON_BAD_REQUEST && !add_actions(traffic, visit, record))
         add_request(traffic, record->status == 101 ? &visit->upgraded : &visit->passed, record);
     if (!visit->address.family && address_parse(entry->address, &address))
         visit->address = address;
@@ -185,6 +231,12 @@ static void visit_free(void *value)
     json_decref(visit->passed.by_method);
     json_decref(visit->upgraded.by_method);
     json_decref(visit->refused.by_method);
+    for (size_t i = 0; i < visit->action_count; i++) {
+        api_actions_free(&visit->actions[i].actions);
+        free(visit->actions[i].method);
+        free(visit->actions[i].path);
+    }
+    free(visit->actions);
     free(visit->fix_command);
     free(visit);
 }
@@ -195,9 +247,17 @@ void traffic_free(struct traffic *traffic)
     free((void *)traffic->visits);
 }
 
+bool visit_has_actions(const struct visit *visit, bool refused)
+{
+    for (size_t i = 0; i < visit->action_count; i++)
+        if (visit->actions[i].refused == refused)
+            return true;
+    return false;
+}
+
 bool visit_passed(const struct visit *visit)
 {
-    return json_object_size(visit->passed.by_method) > 0 ||
+    return visit_has_actions(visit, false) || json_object_size(visit->passed.by_method) > 0 ||
            json_object_size(visit->upgraded.by_method) > 0 ||
            (visit->connected &&
             ((!visit->refusal && !visit->held) || (visit->tunnel && visit->address.family)));
@@ -236,6 +296,21 @@ static bool any_request(const struct visit *visit, const struct requests *reques
     return false;
 }
 
+static bool any_action(const struct visit *visit, bool refused, const struct policy *policy,
+                       bool admitted)
+{
+    for (size_t i = 0; i < visit->action_count; i++) {
+        const struct seen_action *seen = &visit->actions[i];
+        struct request_facts request = {slice_of(seen->method), slice_of(seen->path),
+                                        .actions = &seen->actions};
+
+        if (seen->refused == refused &&
+            (ask(visit, policy, &request).action >= ACTION_TCP) == admitted)
+            return true;
+    }
+    return false;
+}
+
 bool visit_is_admitted(const struct visit *visit, const struct policy *policy)
 {
     enum action action = ask(visit, policy, NULL).action;
@@ -243,14 +318,16 @@ bool visit_is_admitted(const struct visit *visit, const struct policy *policy)
     if (visit->tunnel)
         return action == ACTION_TCP || (action == ACTION_BYPASS && visit->tunnel == MODE_BYPASS);
     return action >= ACTION_TCP && !any_request(visit, &visit->passed, policy, false) &&
-           !any_request(visit, &visit->upgraded, policy, false);
+           !any_request(visit, &visit->upgraded, policy, false) &&
+           !any_action(visit, false, policy, false);
 }
 
 bool visit_refusal_is_lifted(const struct visit *visit, const struct policy *policy)
 {
     if (!visit->refusal)
         return false;
-    if (json_object_size(visit->refused.by_method) == 0)
+    if (json_object_size(visit->refused.by_method) == 0 && !visit_has_actions(visit, true))
         return ask(visit, policy, NULL).action >= ACTION_TCP;
-    return any_request(visit, &visit->refused, policy, true);
+    return any_request(visit, &visit->refused, policy, true) ||
+           any_action(visit, true, policy, true);
 }

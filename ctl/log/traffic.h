@@ -11,12 +11,19 @@ enum {
     TRAFFIC_PATHS_MAX = 10000, /* for each destination, let through and refused apart */
     TRAFFIC_ALL_PATHS_MAX = 50000,
     TRAFFIC_METHODS_MAX = 32,
+    TRAFFIC_ACTIONS_MAX = 256, /* for each destination */
 };
 
 /* Requests by method: {"GET": {"/path": true, ...}}. The path "" stands for those not kept. */
 struct requests {
     json_t *by_method;
     size_t path_count;
+};
+
+struct seen_action {
+    struct api_actions actions; /* just one */
+    char *method, *path;        /* of a request that had it */
+    bool refused;
 };
 
 struct visit {
@@ -28,8 +35,10 @@ struct visit {
     bool held;              /* a request had to wait for approval */
     bool rejected_ca;
     struct requests passed, refused;
-    struct requests upgraded; /* those that passed as WebSockets, which are not in `passed` */
-    enum reason refusal;      /* the last by policy, or REASON_NONE */
+    struct requests upgraded;    /* those that passed as WebSockets, which are not in `passed` */
+    struct seen_action *actions; /* of those that were read as an API, which are in none of these */
+    size_t action_count;
+    enum reason refusal; /* the last by policy, or REASON_NONE */
     struct fix fix;
     char *fix_command; /* or NULL; all that a record of 0.1.0 has */
 };
@@ -46,6 +55,7 @@ void traffic_add(struct traffic *traffic, const struct log_entry *entry);
 void traffic_sort(struct traffic *traffic);
 void traffic_free(struct traffic *traffic);
 
+bool visit_has_actions(const struct visit *visit, bool refused);
 /* True if more than a connection to a host that then refused or held everything was let through. */
 bool visit_passed(const struct visit *visit);
 /* True if the policy lets through all that passed; or, for the second, some of what was refused. */

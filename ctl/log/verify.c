@@ -200,7 +200,8 @@ static int report(const struct check *check, bool json)
         return EXIT_DONE;
     if (check->records)
         printf("The chain is intact%s: records %" PRIu64 " to %" PRIu64 ".\n",
- check->losses.last_seq ? ", but the log is not complete" : "", check->first, check->last);
+               check->losses.last_seq ? ", but the log is not complete" : "", check->first,
+               check->last);
     else
         puts("The log is empty.");
     if (check->wanted)

@@ -163,7 +163,7 @@ static bool eclipses(const struct rule *block, const struct rule *rule)
         return false;
     if (!block->scope)
         return true;
-    if (block->scope->paths.count || !rule->scope)
+    if (block->scope->paths.count || block->scope->api || !rule->scope)
         return false;
     for (size_t i = 0; i < rule->scope->methods.count; i++) {
         struct request_facts request = {.method = slice_of(rule->scope->methods.at[i])};
@@ -239,7 +239,8 @@ static bool is_wider(const struct rule *other, const struct rule *rule)
     if (other->action == RULE_GRANT || other->action >= RULE_ASK || (!around && !within))
         return false;
     if (rule->scope)
-        return rule->action == RULE_BLOCK || !other->scope;
+        return rule->action == RULE_BLOCK || !other->scope ||
+               (rule_api(rule) && !rule_api(other) && !other->scope->paths.count);
     if (!within || !port_set_contains(&rule->pattern->ports, &other->pattern->ports))
         return true;
     return !around && !rule_is_filter(rule);

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/net/interfaces.h"
+#include "common/store/file.h"
 #include "common/text.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
@@ -15,12 +16,15 @@
 #include "rules/decision_trace.h"
 #include "rules/limit.h"
 
-enum { MATCHES_SHOWN = 20 };
+enum { MATCHES_SHOWN = 20, BODY_FILE_MAX = 64 << 20 };
 
 struct check {
     struct destination destination;
     struct request_facts request;
     char method[METHOD_MAX + 1];
+    struct slice url_query;
+    struct buffer body;
+    struct api_actions actions;
     bool cleartext;
     struct address address; /* none if it would take a lookup */
 
@@ -60,6 +64,8 @@ static bool read_target(const char *text, struct check *check, struct diag *diag
     struct slice authority = slice_take(rest, strcspn(rest.data, "/?#"));
     rest = slice_skip(rest, authority.length);
     check->request.path = slice_take(rest, strcspn(rest.data, "?#"));
+    check->url_query =
+        slice_skip(slice_take(rest, strcspn(rest.data, "#")), check->request.path.length + 1);
     while (memchr(authority.data, '@', authority.length))
         slice_split(&authority, '@');
 
@@ -109,10 +115,15 @@ static bool read_arguments(const struct invocation *invocation, struct check *ch
                            struct diag *diag)
 {
     const char *method = flag_value(invocation, "method");
+    const char *file = flag_value(invocation, "body-file");
 
-    check->request.has_body = flag_given(invocation, "body");
+    check->request.has_body = file || flag_given(invocation, "body");
     return read_target(invocation->operands[0], check, diag) &&
-           read_method(method ? method : "GET", check, diag) &&
+           read_method(method ? method
+                       : file ? "POST"
+                              : "GET",
+                       check, diag) &&
+           (!file || file_read_input(file, BODY_FILE_MAX, &check->body, diag)) &&
            read_address(flag_value(invocation, "address"), check, diag);
 }
 
@@ -186,6 +197,37 @@ static void tell_trace(struct check *check, const char *step, const struct decis
     free(text);
 }
 
+/* False if the request cannot be read. */
+static bool read_actions(struct check *check, unsigned apis)
+{
+    const struct request_facts *facts = &check->request;
+    struct api_request request = {.host = host_slice(&check->destination.host),
+                                  .method = facts->method,
+                                  .path = facts->path,
+                                  .query = check->url_query,
+                                  .has_body = facts->has_body,
+                                  .opens_websocket = facts->has_upgrade,
+                                  .body = buffer_slice(&check->body)};
+    struct api_plan plan = api_plan(apis, &request);
+    struct buffer words = {0};
+    struct diag diag;
+    bool read = api_read(apis, &request, &check->actions, &diag) &&
+                (!plan.limit || plan.has_enough || request.body.length <= plan.limit ||
+                 diag_set(&diag, "it is larger than %zu bytes", plan.limit));
+
+    if (!read) {
+        check->verdict = (struct verdict){.reason = REASON_UNREADABLE_REQUEST};
+        judge_explain_unreadable(&check->actions, &diag, &check->refusal);
+        add_step(check, "api", NULL, "a rule reads the request; --body-file gives it a body");
+        return false;
+    }
+    check->request.actions = &check->actions;
+    api_actions_describe(&check->actions, &words);
+    add_step(check, "actions", NULL, buffer_text(&words));
+    buffer_free(&words);
+    return true;
+}
+
 /* In the daemon's order: the connection, the request inside it, and the address. */
 static void judge_target(struct check *check)
 {
@@ -199,6 +241,11 @@ static void judge_target(struct check *check)
     if (!question->request &&
         (trace.verdict.action == ACTION_ALLOW || trace.verdict.action == ACTION_ASK)) {
         question->request = &check->request;
+        trace = trace_verdict(&check->query);
+    }
+    if (trace.verdict.action != ACTION_DENY && trace.verdict.apis) {
+        if (!read_actions(check, trace.verdict.apis))
+            return;
         trace = trace_verdict(&check->query);
     }
     tell_trace(check, "decision", &trace);
@@ -357,12 +404,15 @@ static int print_result(const struct check *check, bool as_json)
 
     if (as_json)
         print_json(json_pack(
-            "{ss sb ss* ss* ss* ss ss si ss* ss* so* sO}", "verdict", verdict_name(verdict),
+            "{ss sb ss* ss* ss* ss ss si ss* ss* so* ss* so* sO}", "verdict", verdict_name(verdict),
             "allowed", allowed, "reason", or_null(reason_name(verdict->reason)), "rule",
             or_null(verdict->rule), "mode", mode_name(check), "sandbox",
             check->query.question.rules->sandbox, "host", check->destination.host.text, "port",
             check->destination.port, "message", or_null(check->refusal.message), "fix", fix,
-            "fix_rule", fix_rule(&check->refusal.fix), "steps", check->steps));
+            "fix_rule", fix_rule(&check->refusal.fix), "api",
+            check->actions.api ? check->actions.api->name : NULL, "actions",
+            check->actions.api ? api_actions_to_json(&check->actions) : NULL, "steps",
+            check->steps));
     else
         print_for_people(check, allowed, fix);
     buffer_free(&command);
@@ -406,6 +456,8 @@ int run_check(struct invocation *invocation)
                                                : fail(EXIT_REFUSED, "%s", diag.text);
 done:
     json_decref(check.steps);
+    api_actions_free(&check.actions);
+    buffer_free(&check.body);
     policy_file_ruleset_free(rules);
     free(facts.listeners);
     free(own);

@@ -18,6 +18,9 @@
 static const struct flag check_flags[] = {
     {.name = "method", .value = "METHOD", .help = "the request's method, if not GET"},
     {.name = "body", .help = "the request has a body"},
+    {.name = "body-file",
+     .value = "FILE",
+     .help = "its body, for rules with --api; - is standard input"},
     {.name = "address", .value = "IP", .help = "suppose that the name resolves to this"},
     {0},
 };
@@ -37,8 +40,23 @@ const struct command rule_commands[] = {
         .examples = "egressctl allow-host example.com '*.example.com'\n"
                     "egressctl allow-host api.example.com --method GET,HEAD --path '/v1/**'\n"
                     "egressctl allow-host wiki.example.com --private --for 1h\n"
+                    "egressctl allow-host mcp.example.com --api mcp --where 'tool=get_*,list_*'\n"
                     "egressctl allow-host --from hosts.txt",
         ADDS_RULES,
+    },
+    {
+        .name = "allow-repo",
+        .operands = "HOST/OWNER/NAME...",
+        .min_operands = 1,
+        .max_operands = OPERANDS_ANY,
+        .summary = "Allow fetching a git repository, and pushing some branches",
+        .details =
+            "It takes a clone URL too, and writes ordinary rules, which `remove` with the same "
+            "name deletes. On github.com they also allow reading the repository through the "
+            "REST and GraphQL APIs. No call of those can move a branch.",
+        .examples = "egressctl allow-repo github.com/acme/app --push 'agent/*' --pull-requests",
+        .flags = {repo_option_flags},
+        .run = run_rule_verb,
     },
     {
         .name = "block-host",
@@ -145,7 +163,8 @@ const struct command rule_commands[] = {
         .max_operands = OPERANDS_ANY,
         .summary = "Delete rules",
         .details =
-            "A pattern deletes every rule that has it, whatever its action, methods and paths. "
+            "A pattern deletes every rule that has it, whatever its action, methods and paths, and "
+            "HOST/OWNER/NAME those of allow-repo. "
             "Open flows that are then denied are cut.",
         .examples = "egressctl remove example.com",
         .run = run_remove,

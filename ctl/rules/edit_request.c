@@ -1,31 +1,30 @@
 #include "ctl/rules/edit_request.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/store/file.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
+#include "ctl/rules/flags.h"
 #include "ctl/rules/host_list.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
+#include "ctl/rules/repo_rules.h"
 #include "rules/rule.h"
 
 #define LONGEST_LIFE_MS (100LL * 365 * 24 * 60 * 60 * 1000)
 
 static const struct verb {
     const char *name;
-    const char *action, *key; /* NULL for a preset */
+    const char *action, *key; /* NULL for one that stands for several rules */
 } verbs[] = {
-    {"allow-host", "allow", "host"},
-    {"allow-cidr", "allow", "cidr"},
-    {"block-host", "block", "host"},
-    {"block-cidr", "block", "cidr"},
-    {"bypass-host", "bypass", "host"},
-    {"bypass-cidr", "bypass", "cidr"},
-    {"allow-tcp", "tcp", "host"},
-    {"ask-host", "ask", "host"},
-    {"preset", NULL, NULL},
+    {"allow-host", "allow", "host"},   {"allow-cidr", "allow", "cidr"},
+    {"block-host", "block", "host"},   {"block-cidr", "block", "cidr"},
+    {"bypass-host", "bypass", "host"}, {"bypass-cidr", "bypass", "cidr"},
+    {"allow-tcp", "tcp", "host"},      {"ask-host", "ask", "host"},
+    {"allow-repo", NULL, NULL},        {"preset", NULL, NULL},
 };
 
 /* A verb, and the arguments among which its patterns and options stand. */
@@ -34,6 +33,7 @@ struct group {
     const struct argument *first, *end;
     json_t *options; /* the members that each of its rules gets */
     json_t *rules;
+    json_t *repository; /* the options of allow-repo */
 };
 
 static const struct verb *verb_named(const char *name)
@@ -51,12 +51,7 @@ bool edit_request_is_rule_verb(const char *command)
 
 static bool is_option(const struct argument *argument)
 {
-    static const char *const names[] = {"method", "path", "private", "for", "note", "from"};
-
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (argument_is(argument, names[i]))
-            return true;
-    return false;
+    return argument->flag && flag_is_rule_option(argument->flag);
 }
 
 static void add_word(json_t *options, const char *key, struct slice word)
@@ -65,6 +60,29 @@ static void add_word(json_t *options, const char *key, struct slice word)
         json_object_set_new(options, key, json_array());
     json_array_append_new(json_object_get(options, key),
                           json_stringn_nocheck(word.data, word.length));
+}
+
+static void add_words(json_t *options, const char *key, struct slice list)
+{
+    do
+        add_word(options, key, slice_split(&list, ','));
+    while (list.length);
+}
+
+static bool read_condition(struct slice text, json_t *options, struct diag *diag)
+{
+    struct slice globs = text;
+    char *fact = slice_dup(slice_trim(slice_split(&globs, '=')));
+
+    if (!json_object_get(options, "where"))
+        json_object_set_new(options, "where", json_object());
+
+    bool ok = *fact && globs.length && strspn(fact, "abcdefghijklmnopqrstuvwxyz") == strlen(fact);
+
+    if (ok)
+        add_words(json_object_get(options, "where"), fact, globs);
+    free(fact);
+    return ok || diag_quote(diag, text, "is not a condition such as --where op=fetch");
 }
 
 static bool read_lifetime(const char *text, json_t *options, struct diag *diag)
@@ -81,14 +99,26 @@ static bool read_lifetime(const char *text, json_t *options, struct diag *diag)
     return true;
 }
 
-static bool read_option(const struct argument *argument, json_t *options, struct diag *diag)
+static bool read_option(const struct argument *argument, struct group *group, struct diag *diag)
 {
+    const struct api_option *of_api = api_option_for_flag(argument->flag->name);
     struct slice value = slice_of(argument->value);
+    json_t *options = group->options;
 
     if (argument_is(argument, "method")) {
-        do
-            add_word(options, "methods", slice_split(&value, ','));
-        while (value.length);
+        add_words(options, "methods", value);
+    } else if (argument_is(argument, "api")) {
+        json_object_set_new(options, "api", json_string_nocheck(argument->value));
+    } else if (argument_is(argument, "where")) {
+        return read_condition(value, options, diag);
+    } else if (of_api && of_api->is_list) {
+        add_words(options, of_api->key, value);
+    } else if (of_api) {
+        json_object_set_new(options, of_api->key, json_string_nocheck(argument->value));
+    } else if (argument_is(argument, "push")) {
+        add_words(group->repository, "push", value);
+    } else if (argument_is(argument, "pull-requests")) {
+        json_object_set_new(group->repository, "pull_requests", json_true());
     } else if (argument_is(argument, "path")) {
         add_word(options, "paths", value);
     } else if (argument_is(argument, "private")) {
@@ -145,6 +175,25 @@ static bool add_preset(struct slice name, void *context, struct diag *diag)
     return ok;
 }
 
+static bool add_repository(struct slice name, struct group *group, struct diag *diag)
+{
+    json_t *rules = repo_rules(name, json_object_get(group->repository, "push"),
+                               json_object_get(group->repository, "pull_requests"), diag);
+    bool ok = rules != NULL;
+
+    for (size_t i = 0; ok && i < json_array_size(rules); i++)
+        ok = add_rule(group, json_incref(json_array_get(rules, i)), diag);
+    json_decref(rules);
+    return ok;
+}
+
+static bool add_subject(struct group *group, struct slice text, struct diag *diag)
+{
+    if (strcmp(group->verb->name, "allow-repo") == 0)
+        return add_repository(text, group, diag);
+    return list_each_in_word(text, group->verb->action ? add_pattern : add_preset, group, diag);
+}
+
 static bool add_list(struct group *group, const char *path, struct diag *diag)
 {
     struct buffer bytes = {0};
@@ -165,18 +214,18 @@ static bool read_rules(struct group *group, struct diag *diag)
     size_t before = json_array_size(group->rules);
 
     for (const struct argument *at = group->first; at < group->end; at++) {
-        if (!verb->action &&
-            (argument_is(at, "method") || argument_is(at, "path") || argument_is(at, "from")))
-            return diag_set(diag, "--%s cannot follow a preset; put it after its rule",
-                            at->flag->name);
-        if (!read_option(at, group->options, diag))
+        if (!is_option(at))
+            continue;
+        if (!flag_fits_verb(at->flag, verb->name))
+            return diag_set(diag, "--%s cannot follow %s%s; put it after its rule", at->flag->name,
+                            strcmp(verb->name, "preset") == 0 ? "a " : "--", verb->name);
+        if (!read_option(at, group, diag))
             return false;
     }
     for (const struct argument *at = group->first; at < group->end; at++) {
         /* Under a flag, the operands are not the verb's: they may be a program to run. */
         bool is_subject = argument_is(group->first, verb->name) ? at == group->first : !at->flag;
-        if (is_subject && !list_each_in_word(slice_of(at->value),
-                                             verb->action ? add_pattern : add_preset, group, diag))
+        if (is_subject && !add_subject(group, slice_of(at->value), diag))
             return false;
         if (argument_is(at, "from") && !add_list(group, at->value, diag))
             return false;
@@ -189,11 +238,13 @@ static bool read_rules(struct group *group, struct diag *diag)
 static int read_group(struct edit_request *request, const struct verb *verb,
                       const struct argument *first, const struct argument *end)
 {
-    struct group group = {verb, first, end, must(json_object()), request->rules};
+    struct group group = {
+        verb, first, end, must(json_object()), request->rules, must(json_object())};
     struct diag diag;
     bool ok = read_rules(&group, &diag);
 
     json_decref(group.options);
+    json_decref(group.repository);
     return ok ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
 }
 

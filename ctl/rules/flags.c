@@ -18,8 +18,16 @@
 #define RULE_OPTIONS                                                                               \
     REPEATED("method", "METHODS", "only these methods, such as GET,HEAD; not for tunnels"),        \
         REPEATED("path", "GLOB", "likewise these paths; * stays within a segment, ** does not"),   \
+        REPEATED("api", "NAME", "read requests as this API, such as git, graphql or mcp"),         \
+        REPEATED("where", "FACT=GLOB,...", "only the actions that have such a fact"),              \
         LIFE_OPTIONS,                                                                              \
         REPEATED("from", "FILE", "also take patterns from a list; - is standard input")
+
+#define REPO_OPTIONS                                                                               \
+    REPEATED("push", "GLOB", "let a repository's matching branches be created and updated"),       \
+        REPEATED("pull-requests", NULL, "let its pull requests be opened and commented on")
+
+const struct flag repo_option_flags[] = {REPO_OPTIONS, LIFE_OPTIONS, {0}};
 
 const struct flag preset_option_flags[] = {LIFE_OPTIONS, {0}};
 
@@ -36,9 +44,36 @@ const struct flag rule_flags[] = {
     REPEATED("allow-cidr", "CIDR", "allow a range of addresses"),
     REPEATED("block-cidr", "CIDR", "refuse a range of addresses"),
     REPEATED("bypass-cidr", "CIDR", "allow TLS to a range without decrypting it"),
+    REPEATED("allow-repo", "HOST/OWNER/NAME", "allow fetching a git repository"),
     RULE_OPTIONS,
+    REPO_OPTIONS,
     {0},
 };
+
+static bool table_has(const struct flag *table, const char *name)
+{
+    while (table->name && strcmp(table->name, name) != 0)
+        table++;
+    return table->name != NULL;
+}
+
+bool flag_fits_verb(const struct flag *flag, const char *verb)
+{
+    return table_has(strcmp(verb, "preset") == 0       ? preset_option_flags
+                     : strcmp(verb, "allow-repo") == 0 ? repo_option_flags
+                                                       : rule_option_flags,
+                     flag->name);
+}
+
+bool flag_is_rule_option(const struct flag *flag)
+{
+    return table_has(rule_option_flags, flag->name) || table_has(repo_option_flags, flag->name);
+}
+
+bool flag_starts_rule(const struct flag *flag)
+{
+    return flag->repeats && table_has(rule_flags, flag->name) && !flag_is_rule_option(flag);
+}
 
 static int advise(const struct state *state, const char *parent, const json_t *policy,
                   const json_t *added)

@@ -244,7 +244,8 @@ static bool take_row(const struct list_reader *reader, struct slice row, struct 
         quoted ^= row.data[i] == '"';
     /* What follows would pass for a row of its own. */
     if (quoted)
-        return diag_set(diag, "a quoted cell does not end on its line; remove the line break in it");
+        return diag_set(diag,
+                        "a quoted cell does not end on its line; remove the line break in it");
     for (size_t column = 0; row.length; column++) {
         struct slice cell = next_cell(&row, reader->delimiter);
 

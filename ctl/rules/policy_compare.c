@@ -38,6 +38,8 @@ static bool does_work_of(const struct rule *rule, const struct rule *wanted)
 {
     if (rule->action == RULE_BLOCK && wanted->action == RULE_ASK)
         return true;
+    if (rule_api(rule) && !json_equal(rule->scope->options, wanted->scope->options))
+        return false;
     return rule->action == wanted->action && rule->allow_private >= wanted->allow_private;
 }
 

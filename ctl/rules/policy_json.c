@@ -5,7 +5,8 @@
 
 #include "common/clock.h"
 #include "common/units.h"
-#include "rules/rule.h"
+#include "ctl/rules/repo_rules.h"
+#include "rules/rule_api.h"
 
 json_t *policy_json_new(void)
 {
@@ -213,10 +214,54 @@ static size_t remove_matching(json_t *policy, const char *id, const struct patte
     return count;
 }
 
+/* Returns whether some other source is left. */
+static bool drop_source(json_t *rule, const char *gone)
+{
+    struct buffer others = {0};
+
+    for (struct slice rest = slice_of(text_at(rule, "source")); rest.length;) {
+        struct slice word = slice_split(&rest, ' ');
+        if (!slice_equals(word, slice_of(gone)))
+            buffer_printf(&others, "%s%.*s", buffer_length(&others) ? " " : "", SLICE_ARGS(word));
+    }
+    bool any = buffer_length(&others) > 0;
+    json_object_set_new(rule, "source", json_string(buffer_text(&others)));
+    buffer_free(&others);
+    return any;
+}
+
+static bool remove_source(json_t *policy, const char *source, json_t *removed)
+{
+    json_t *kept = must(json_array()), *rule;
+    bool found = false;
+    size_t i;
+
+    json_array_foreach (json_object_get(policy, "rules"), i, rule) {
+        bool brought = source_has(text_at(rule, "source"), slice_of(source));
+        bool goes = brought && !drop_source(rule, source);
+        if (goes)
+            json_object_del(rule, "shadowed_until");
+        json_array_append(goes ? removed : kept, rule);
+        found |= brought;
+    }
+    json_object_set_new(policy, "rules", kept);
+    return found;
+}
+
+static bool remove_repository(json_t *policy, const char *name, json_t *removed)
+{
+    char *source = repo_rules_source(slice_of(name));
+    bool found = source && remove_source(policy, source, removed);
+
+    free(source);
+    return found;
+}
+
 bool policy_json_remove(json_t *policy, const char *id_or_pattern, json_t *removed,
                         struct diag *diag)
 {
-    if (remove_matching(policy, id_or_pattern, NULL, removed, NULL))
+    if (remove_matching(policy, id_or_pattern, NULL, removed, NULL) ||
+        remove_repository(policy, id_or_pattern, removed))
         return true;
     struct pattern *pattern = pattern_parse(slice_of(id_or_pattern), PATTERN_ALL_PORTS, diag);
     if (!pattern) {
@@ -245,39 +290,12 @@ bool source_has_preset(const char *source, const char *name)
     return has;
 }
 
-/* Returns whether some other source is left. */
-static bool drop_source(json_t *rule, const char *name)
-{
-    struct buffer others = {0};
-    char *gone = xasprintf("preset:%s", name);
-
-    for (struct slice rest = slice_of(text_at(rule, "source")); rest.length;) {
-        struct slice word = slice_split(&rest, ' ');
-        if (!slice_equals(word, slice_of(gone)))
-            buffer_printf(&others, "%s%.*s", buffer_length(&others) ? " " : "", SLICE_ARGS(word));
-    }
-    bool any = buffer_length(&others) > 0;
-    json_object_set_new(rule, "source", json_string(buffer_text(&others)));
-    buffer_free(&others);
-    free(gone);
-    return any;
-}
-
 bool policy_json_remove_preset(json_t *policy, const char *name, json_t *removed)
 {
-    json_t *kept = must(json_array()), *rule;
-    bool found = false;
-    size_t i;
+    char *source = xasprintf("preset:%s", name);
+    bool found = remove_source(policy, source, removed);
 
-    json_array_foreach (json_object_get(policy, "rules"), i, rule) {
-        bool brought = source_has_preset(text_at(rule, "source"), name);
-        bool goes = brought && !drop_source(rule, name);
-        if (goes)
-            json_object_del(rule, "shadowed_until");
-        json_array_append(goes ? removed : kept, rule);
-        found |= brought;
-    }
-    json_object_set_new(policy, "rules", kept);
+    free(source);
     return found;
 }
 
@@ -296,6 +314,13 @@ json_t *policy_json_grant(const struct host *host, uint16_t port,
 
     if (!rule)
         diag_set(diag, "the path is not UTF-8");
+    for (size_t i = 0; rule && request->actions && i < request->actions->count; i++) {
+        if (!rule_json_add_action(rule, request->actions->api, &request->actions->at[i])) {
+            diag_set(diag, "not all of what it does can be told");
+            json_decref(rule);
+            rule = NULL;
+        }
+    }
     return rule;
 }
 

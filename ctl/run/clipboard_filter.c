@@ -101,9 +101,9 @@ static bool in_text(struct clipboard_filter *filter, uint8_t byte, struct buffer
 {
     bool continues = filter->continuations && (byte & 0xc0) == 0x80;
 
-    filter->continuations = continues ? filter->continuations - 1
-                                      : (unsigned)(byte > UTF8_C1_LEAD) + (byte >= 0xe0) +
-                                            (byte >= 0xf0);
+    filter->continuations = continues
+                                ? filter->continuations - 1
+                                : (unsigned)(byte > UTF8_C1_LEAD) + (byte >= 0xe0) + (byte >= 0xf0);
     if (byte == ESC)
         begin_escape(filter, false);
     else if (byte == UTF8_C1_LEAD)

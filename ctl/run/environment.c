@@ -130,8 +130,9 @@ static void report_dropped(const char *name)
 /* One of git's pairs may be emptied rather than removed. */
 static bool withholds(const char *name, const json_t *value)
 {
-    return json_is_null(value) || (slice_starts_with(slice_of(name), SLICE("GIT_CONFIG_")) &&
-                                   !slice_equals(slice_of(json_string_value(value)), slice_of(getenv(name))));
+    return json_is_null(value) ||
+           (slice_starts_with(slice_of(name), SLICE("GIT_CONFIG_")) &&
+            !slice_equals(slice_of(json_string_value(value)), slice_of(getenv(name))));
 }
 
 void environment_report_dropped(json_t *changes, const json_t *placeholders)

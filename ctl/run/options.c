@@ -220,7 +220,7 @@ static bool read_surroundings(struct run_options *options, struct diag *diag)
 }
 
 int run_options_read_flags(struct run_options *options, const struct invocation *invocation,
-                     const struct run_file *const *files)
+                           const struct run_file *const *files)
 {
     struct diag diag;
     int status;
@@ -231,7 +231,8 @@ int run_options_read_flags(struct run_options *options, const struct invocation 
     status = run_policy_build(invocation, files, options->policy, &options->duration_ms);
     if (status != EXIT_DONE)
         return status == EXIT_USAGE ? status : EXIT_NO_JAIL;
-    if (!read_plain_flags(options, &diag) || !run_ports_read(&options->ports, &options->flags, &diag))
+    if (!read_plain_flags(options, &diag) ||
+        !run_ports_read(&options->ports, &options->flags, &diag))
         return fail(EXIT_USAGE, "%s", run_files_blame(files, invocation, &diag));
     run_ports_add_rules(&options->ports, options->policy);
     return EXIT_DONE;

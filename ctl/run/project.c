@@ -101,7 +101,8 @@ static void add_fact(struct project *project, const char *kind, const char *path
 
 bool project_flag_reads_file(const struct flag *flag)
 {
-    return flag->value && strcmp(flag->value, "FILE") == 0 && strcmp(flag->name, "summary-file") != 0;
+    return flag->value && strcmp(flag->value, "FILE") == 0 &&
+           strcmp(flag->name, "summary-file") != 0;
 }
 
 static bool names_path(const struct flag *flag)

@@ -12,7 +12,8 @@ struct project {
     struct run_file file;
     char *folder; /* without links */
     char *path;   /* in that folder; it may itself be a link */
-    /* What must not change: {"content": DIGEST, "links": {PATH: TARGET}, "files": {PATH: DIGEST}} */
+    /* What must not change: {"content": DIGEST, "links": {PATH: TARGET}, "files": {PATH: DIGEST}}
+     */
     json_t *facts;
     json_t *grants;  /* what it asks for, in lines of printable ASCII */
     json_t *notices; /* lines about paths that are absent */

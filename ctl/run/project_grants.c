@@ -1,5 +1,6 @@
 #include "ctl/run/project_grants.h"
 
+#include "ctl/rules/flags.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -43,9 +44,9 @@ json_t *project_grants(const struct run_file *file)
                       flag->value ? " " : "");
         if (flag->value)
             text_shell_word(&line, slice_of(file->arguments[i].value));
-        else if (!run_flag_is_rule_option(flag))
+        else if (!flag_is_rule_option(flag))
             buffer_printf(&line, "  (%s)", flag->help);
-        if (i + 1 == file->count || !run_flag_is_rule_option(file->arguments[i + 1].flag))
+        if (i + 1 == file->count || !flag_is_rule_option(file->arguments[i + 1].flag))
             add_line(grants, &line);
     }
     add_json(grants, "default", json_object_get(file->policy, "default"));
@@ -69,7 +70,8 @@ void project_grants_add_facts(json_t *grants, const json_t *facts)
 }
 
 /* Shows the lines that `others` lacks, and returns how many. `*size` grows by their bytes. */
-static size_t show_missing(const char *mark, const json_t *lines, const json_t *others, size_t *size)
+static size_t show_missing(const char *mark, const json_t *lines, const json_t *others,
+                           size_t *size)
 {
     json_t *set = must(json_object());
     size_t count = 0;

@@ -63,10 +63,9 @@ static bool record_covers(const json_t *record, const struct project *project)
 static bool save_record(const struct project *project, struct diag *diag)
 {
     char *path = record_path(project->path), time[TIME_TEXT_SIZE];
-    json_t *record = must(json_pack("{si so ss sO sO}", "version", 1, "path",
-                                    message_string(project->path), "time",
-                                    time_format(clock_wall_ms(), time), "facts", project->facts,
-                                    "grants", project->grants));
+    json_t *record = must(json_pack(
+        "{si so ss sO sO}", "version", 1, "path", message_string(project->path), "time",
+        time_format(clock_wall_ms(), time), "facts", project->facts, "grants", project->grants));
     bool ok = json_file_save(project->state, path, record, STATE_DURABLE, diag);
 
     json_decref(record);
@@ -251,9 +250,9 @@ static json_t *list_records(const struct state *state)
         json_t *record = read_record(state, path);
 
         if (record)
-            rows[count++] = must(json_pack("{ss ss ss}", "path", message_text(record, "path"),
-                                           "status", find_standing(state, record), "time",
-                                           message_text(record, "time")));
+            rows[count++] =
+                must(json_pack("{ss ss ss}", "path", message_text(record, "path"), "status",
+                               find_standing(state, record), "time", message_text(record, "time")));
         json_decref(record);
         free(path);
         free(names[i]);
@@ -283,7 +282,8 @@ int trust_command_list(struct invocation *invocation)
         const char *status = message_text(row, "status");
 
         grid_cell(grid, COLOUR_NONE, "%s", message_text(row, "path"));
-        grid_cell(grid, strcmp(status, "trusted") == 0 ? COLOUR_GREEN : COLOUR_YELLOW, "%s", status);
+        grid_cell(grid, strcmp(status, "trusted") == 0 ? COLOUR_GREEN : COLOUR_YELLOW, "%s",
+                  status);
         grid_cell(grid, COLOUR_NONE, "%.10s", message_text(row, "time"));
     }
     grid_print(grid, stdout);

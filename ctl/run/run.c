@@ -120,7 +120,8 @@ static int grant_secrets(struct run *run)
     for (size_t i = 0; i < invocation->argument_count; i++)
         if (argument_is(&invocation->arguments[i], "secret") &&
             !secret_document_grant(run->secrets, &invocation->state, invocation->sandbox,
-                                   invocation->arguments[i].value, flag_given(invocation, "other-credentials"), &diag)) {
+                                   invocation->arguments[i].value,
+                                   flag_given(invocation, "other-credentials"), &diag)) {
             diag_prefix(&diag, "--secret");
             return bad_flag(run, &diag);
         }
@@ -271,11 +272,11 @@ static void run_free(struct run *run)
 }
 
 int run_with_profile(const struct invocation *invocation, const struct run_file *profile,
- const char *project_path)
+                     const char *project_path)
 {
-    static int (*const steps[])(struct run *) = {open_project, read_options, prepare_jail,    spawn_jail,
-                                                 grant_secrets,   prepare_summary_file,
-                                                 prepare_sandbox, run_command};
+    static int (*const steps[])(struct run *) = {
+        open_project,  read_options,         prepare_jail,    spawn_jail,
+        grant_secrets, prepare_summary_file, prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
         .files = {profile},

@@ -9,4 +9,4 @@ int run_jailed(struct invocation *invocation);
  * needs no trust. `project_path`, if not NULL, is the project file unless --file names one. The
  * invocation's operands are the program and its arguments. */
 int run_with_profile(const struct invocation *invocation, const struct run_file *profile,
- const char *project_path);
+                     const char *project_path);

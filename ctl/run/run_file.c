@@ -19,23 +19,6 @@ static bool is_among(const char *name, const char *const *names, size_t count)
     return count > 0;
 }
 
-static bool table_has(const struct flag *table, const struct flag *flag)
-{
-    while (table->name && strcmp(table->name, flag->name) != 0)
-        table++;
-    return table->name != NULL;
-}
-
-bool run_flag_is_rule_option(const struct flag *flag)
-{
-    return table_has(rule_option_flags, flag) || table_has(preset_option_flags, flag);
-}
-
-static bool starts_rule(const struct flag *flag)
-{
-    return flag->repeats && table_has(rule_flags, flag) && !run_flag_is_rule_option(flag);
-}
-
 const struct flag *run_flag_named(struct slice name)
 {
     const struct command *run = command_named(SLICE("run"));
@@ -157,7 +140,7 @@ static bool add_options(struct run_file *file, const char *key, json_t *object, 
     json_object_foreach (object, name, values) {
         const struct flag *flag = flag_of_key(name, NULL);
 
-        if (flag && run_flag_is_rule_option(flag)) {
+        if (flag && flag_is_rule_option(flag)) {
             if (!add_flag(file, key, flag, values, diag))
                 return diag_prefix(diag, "\"%s\"", name);
         } else if (in_entry && strcmp(name, "value") != 0) {
@@ -208,8 +191,8 @@ static bool check_keys(const struct run_file *file, bool *has_options, struct di
 
         if (!flag)
             return run_file_blame(file, key, diag);
-        rule_keys += starts_rule(flag);
-        if (run_flag_is_rule_option(flag))
+        rule_keys += flag_starts_rule(flag);
+        if (flag_is_rule_option(flag))
             option = key;
     }
     *has_options = option != NULL;
@@ -233,9 +216,9 @@ static bool read_flags(struct run_file *file, struct diag *diag)
     json_object_foreach (file->json, key, values) {
         const struct flag *flag = is_own_key(key) ? NULL : flag_of_key(key, NULL);
 
-        if (!flag || run_flag_is_rule_option(flag))
+        if (!flag || flag_is_rule_option(flag))
             continue;
-        if (starts_rule(flag)
+        if (flag_starts_rule(flag)
                 ? !add_rules(file, key, flag, values, has_options ? file->json : NULL, diag)
                 : !add_flag(file, key, flag, values, diag))
             return run_file_blame(file, key, diag);

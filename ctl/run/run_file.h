@@ -40,8 +40,5 @@ struct invocation run_files_join(const struct run_file *const *files,
 /* If the diagnostic starts with a flag that came from a file, adds the place. Returns its text. */
 const char *run_files_blame(const struct run_file *const *files,
                             const struct invocation *invocation, struct diag *diag);
-
-/* Such as --method, which belongs to the rule before it. */
-bool run_flag_is_rule_option(const struct flag *flag);
 /* NULL if `run` has no flag of this name. */
 const struct flag *run_flag_named(struct slice name);

@@ -58,9 +58,10 @@ void secret_copies_replace(json_t *variables, const json_t *changes, const json_
     if (granted)
         replace_all(variables, changes, granted);
     for (size_t i = 0; i < depth; i++) {
-        struct secrets *stored = state_exists(&flags->state, sandbox_secrets_path(chain[i].name, path))
-                                     ? secrets_file_load(&flags->state, chain[i].name, NULL)
-                                     : NULL;
+        struct secrets *stored =
+            state_exists(&flags->state, sandbox_secrets_path(chain[i].name, path))
+                ? secrets_file_load(&flags->state, chain[i].name, NULL)
+                : NULL;
 
         if (stored)
             replace_all(variables, changes, stored->document);

@@ -100,8 +100,7 @@ static void add_items(json_t *items, const json_t *totals, const char *class, co
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *item = must(json_deep_copy(json_array_get(rows, i)));
 
-        add_cures(item, json_object_get(item, "fixes"), sandbox,
- buffer_slice(&hosts));
+        add_cures(item, json_object_get(item, "fixes"), sandbox, buffer_slice(&hosts));
         json_object_del(item, "fixes");
         if (strcmp(class, "failed") != 0)
             json_object_set_new(item, "would_block", json_boolean(strcmp(class, "blocked") != 0));

@@ -89,7 +89,8 @@ static void print_share(const char *resource, json_t *row)
             largest = sandbox;
     if (*largest)
         format_amount(resource, number_at(sandboxes, largest), most);
-    print_row(resource, "%9s %9s %9lld%s%s%s%s", format_amount(resource, number_at(row, "used"), used),
+    print_row(resource, "%9s %9s %9lld%s%s%s%s",
+              format_amount(resource, number_at(row, "used"), used),
               format_amount(resource, number_at(row, "size"), size), number_at(row, "shortages"),
               *largest ? "  " : "", largest, *largest ? ": " : "", most);
 }

@@ -38,7 +38,8 @@ const struct command secret_commands[] = {
         .details = "`env` and `run --secret` put the placeholder in the variable NAME. The proxy "
                    "swaps it for the value in request headers, only towards the secret's hosts and "
                    "only over verified TLS, and masks the value in their responses. Those hosts "
- "take no other credentials, so that nothing can be sent to a stranger's account there. A secret "
+                   "take no other credentials, so that nothing can be sent to a stranger's account "
+                   "there. A secret "
                    "allows no host by itself.\n\n"
                    "The value is read from standard input unless a flag names its source. Setting "
                    "a secret again keeps its placeholder, and without --host also its hosts.",

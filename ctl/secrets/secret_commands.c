@@ -52,7 +52,8 @@ static bool collect_hosts(const struct invocation *invocation, json_t *hosts, st
     if (flag_given(invocation, "from-env") && flag_given(invocation, "from-file"))
         return diag_set(diag, "give --from-env or --from-file, not both");
     if (flag_given(invocation, "require") + flag_given(invocation, "other-credentials") +
-            flag_given(invocation, "no-other-credentials") > 1)
+            flag_given(invocation, "no-other-credentials") >
+        1)
         return diag_set(diag, "give only one of --require, --other-credentials and "
                               "--no-other-credentials");
     return true;
@@ -167,8 +168,8 @@ static bool put(const struct invocation *invocation, struct secrets *stored, str
         return diag_set(diag, "say which hosts may receive it: --host api.example.com");
     if (value.length == 0 && may_keep_value(invocation))
         value = slice_of(message_text(old, "value"));
-    return secret_document_put(stored->document, name, value, hosts,
-                               choose_admits(invocation, old), diag);
+    return secret_document_put(stored->document, name, value, hosts, choose_admits(invocation, old),
+                               diag);
 }
 
 static int store_secret(const struct invocation *invocation, struct slice value,
@@ -239,7 +240,8 @@ out:
 
 static void print_table(json_t *entries)
 {
-    static const char *const headings[] = {"NAME", "HOSTS", "REQUIRED", "OTHER CREDENTIALS", "PLACEHOLDER", NULL};
+    static const char *const headings[] = {"NAME",        "HOSTS", "REQUIRED", "OTHER CREDENTIALS",
+                                           "PLACEHOLDER", NULL};
     struct grid *grid = grid_new(headings);
     const char *name;
     json_t *entry;
@@ -251,7 +253,7 @@ static void print_table(json_t *entries)
         grid_cell(grid, COLOUR_NONE, "%s", name);
         grid_cell(grid, COLOUR_NONE, "%s", buffer_text(&hosts));
         grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].required);
- grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].others);
+        grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].others);
         grid_cell(grid, COLOUR_DIM, "%s", message_text(entry, "placeholder"));
         buffer_free(&hosts);
     }

@@ -149,7 +149,7 @@ bool secret_document_put(json_t *document, const char *name, struct slice value,
     json_t *canonical = must(json_array()), *text = json_stringn(value.data, value.length);
     struct buffer placeholder = {0};
     bool ok = secret_check_name(name, diag) && secret_check_value(value, diag) &&
- check_pasted(value, diag) &&
+              check_pasted(value, diag) &&
               (text || diag_set(diag, "the value is not text: it is neither ASCII nor UTF-8")) &&
               (old || json_object_size(entries) < SECRETS_MAX ||
                diag_set(diag, "a sandbox can have at most %d secrets", SECRETS_MAX));
@@ -161,10 +161,10 @@ bool secret_document_put(json_t *document, const char *name, struct slice value,
             buffer_append(&placeholder, slice_of(json_string_value(old)));
         else
             placeholder_make(&placeholder, value);
-        json_object_set_new(
-            entries, name,
-            must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
-                           buffer_text(&placeholder), "hosts", canonical, "require", admits == ADMITS_SECRET)));
+        json_object_set_new(entries, name,
+                            must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
+                                           buffer_text(&placeholder), "hosts", canonical, "require",
+                                           admits == ADMITS_SECRET)));
         if (admits == ADMITS_OWN)
             json_object_set_new(json_object_get(entries, name), "own_only", json_true());
     }

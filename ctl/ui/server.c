@@ -11,8 +11,8 @@
 #include "common/net/host.h"
 #include "common/store/file.h"
 #include "common/text.h"
-#include "ctl/ui/api.h"
 #include "ctl/ui/assets.h"
+#include "ctl/ui/endpoints.h"
 
 enum { REQUEST_MAX = 65536, IDLE_SECONDS = 30, FORBIDDEN = 403 };
 
@@ -21,14 +21,14 @@ struct server {
     struct evhttp *http;
     struct endpoint address;
     struct buffer token;
-    struct api api;
+    struct ui ui;
 };
 
 static const struct route {
     const char *path, *type;
     const struct slice *asset;
     bool is_public; /* it is the same for everyone, and a browser cannot send the token for it */
-    api_handler *handler;
+    ui_handler *handler;
     enum evhttp_cmd_type method;
 } routes[] = {
     {"/", "text/html", &asset_index_html, false, NULL, EVHTTP_REQ_GET},
@@ -37,12 +37,12 @@ static const struct route {
     {"/chart.js", "text/javascript", &asset_chart_js, true, NULL, EVHTTP_REQ_GET},
     {"/common.js", "text/javascript", &asset_common_js, true, NULL, EVHTTP_REQ_GET},
     {"/rule.js", "text/javascript", &asset_rule_js, true, NULL, EVHTTP_REQ_GET},
-    {"/api/overview", "application/json", NULL, false, api_overview, EVHTTP_REQ_GET},
-    {"/api/log", "application/json", NULL, false, api_log, EVHTTP_REQ_GET},
-    {"/api/budgets", "application/json", NULL, false, api_budgets, EVHTTP_REQ_GET},
-    {"/api/pending", "application/json", NULL, false, api_pending, EVHTTP_REQ_GET},
-    {"/api/rule", "application/json", NULL, false, api_rule, EVHTTP_REQ_POST},
-    {"/api/decision", "application/json", NULL, false, api_decision, EVHTTP_REQ_POST},
+    {"/api/overview", "application/json", NULL, false, ui_overview, EVHTTP_REQ_GET},
+    {"/api/log", "application/json", NULL, false, ui_log, EVHTTP_REQ_GET},
+    {"/api/budgets", "application/json", NULL, false, ui_budgets, EVHTTP_REQ_GET},
+    {"/api/pending", "application/json", NULL, false, ui_pending, EVHTTP_REQ_GET},
+    {"/api/rule", "application/json", NULL, false, ui_rule, EVHTTP_REQ_POST},
+    {"/api/decision", "application/json", NULL, false, ui_decision, EVHTTP_REQ_POST},
 };
 
 static void reply(struct evhttp_request *request, int status, const char *type, struct slice body)
@@ -112,12 +112,12 @@ static void call_api(struct server *server, struct evhttp_request *request,
 {
     struct evbuffer *input = evhttp_request_get_input_buffer(request);
     size_t length = evbuffer_get_length(input);
-    struct api_call call = {
+    struct ui_call call = {
         .query = query,
         .body =
             length ? json_loadb((const char *)evbuffer_pullup(input, -1), length, 0, NULL) : NULL};
 
-    if (route->handler(&server->api, &call))
+    if (route->handler(&server->ui, &call))
         reply(request, HTTP_OK, route->type, buffer_slice(&call.answer));
     else
         refuse(request, HTTP_BADREQUEST, call.diag.text);
@@ -181,7 +181,7 @@ struct server *server_open(const struct state *state, const struct endpoint *add
 {
     struct server *server = xcalloc(1, sizeof(*server));
 
-    server->api.state = state;
+    server->ui.state = state;
     server->base = must(event_base_new());
     server->http = must(evhttp_new(server->base));
     evhttp_set_gencb(server->http, on_request, server);

@@ -77,8 +77,9 @@ static void judge(struct finder *f, const char *real, bool writes)
     const struct mount_plan *plan = &f->files->plan;
     enum host_access access = mount_plan_access(plan, real);
 
-    if (strcmp(real, "/") == 0 || path_below(real, "/proc") || path_below(real, "/dev/pts") ||
-        is_among(&f->options->state_directories, real) || is_among(&f->options->hidden, real))
+    if (strcmp(real, "/") == 0 || strcmp(real, "/dev") == 0 || path_below(real, "/proc") ||
+        path_below(real, "/dev/pts") || is_among(&f->options->state_directories, real) ||
+        is_among(&f->options->hidden, real))
         return;
     if (access == HOST_HIDDEN && path_type(real) == S_IFSOCK)
         add_hint(f, real, "hidden", "allow-socket");

@@ -114,7 +114,8 @@ static void require_stage(struct exchange *exchange, size_t index)
 
     struct chain *chain = flow->chain ? flow->chain : chain_new(exchange);
 
-    chain->unasked |= UINT32_C(1) << index;
+    /* What it finds may call for those after it. */
+    chain->unasked |= UINT32_MAX << index & ~chain->present;
     if (exchange->phase != PHASE_IN_STAGES)
         recall_request(chain);
 }

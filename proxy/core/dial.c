@@ -6,8 +6,8 @@
 
 #include "common/units.h"
 #include "proxy/core/parent_proxy.h"
-#include "rules/rule.h"
 #include "proxy/io/happy_eyeballs.h"
+#include "rules/rule.h"
 
 struct dialer {
     struct flow *flow;
@@ -259,7 +259,8 @@ static void reach_parent(struct dialer *dialer)
 {
     dialer->stage = REACHING_PARENT;
     dialer->parent_lookup = (struct lookup){.done = on_parent_resolved};
-    resolver_lookup(dialer->flow->worker->resolver, dialer->attempts.share, &dialer->parent->host, &dialer->parent_lookup);
+    resolver_lookup(dialer->flow->worker->resolver, dialer->attempts.share, &dialer->parent->host,
+                    &dialer->parent_lookup);
 }
 
 static void on_resolved(struct lookup *lookup)

@@ -121,7 +121,8 @@ static void announce(struct exchange *exchange, const struct refusal *refusal)
 {
     struct client *client = exchange->flow.client;
 
-    if (!exchange->is_fetch && (client->outcome == OUTCOME_NONE || (!refusal && client->outcome == OUTCOME_BLOCK)))
+    if (!exchange->is_fetch &&
+        (client->outcome == OUTCOME_NONE || (!refusal && client->outcome == OUTCOME_BLOCK)))
         client_announce(client, &exchange->flow.verdict, refusal);
 }
 
@@ -136,12 +137,13 @@ static bool judge_request(struct exchange *exchange, struct refusal *refusal)
     }
     if (exchange->is_fetch ||
         gate_locate(client, &exchange->request, &flow->destination, &exchange->tls, refusal))
-        flow->verdict = gate_judge(client, &flow->destination, &exchange->request, refusal);
+        flow->verdict = gate_judge(client, &flow->destination, flow, refusal);
 
     bool allowed = flow->verdict.action != ACTION_DENY;
 
     /* An allowed destination's record waits its turn with the request. */
-    if (flow->destination.host.length && (!allowed || log_queue_has_room(flow->worker->log_queue, flow->share)))
+    if (flow->destination.host.length &&
+        (!allowed || log_queue_has_room(flow->worker->log_queue, flow->share)))
         announce(exchange, allowed ? NULL : refusal);
     return allowed;
 }

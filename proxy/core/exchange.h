@@ -9,7 +9,7 @@ enum phase {
     PHASE_NEW,
     PHASE_IN_STAGES,
     PHASE_ADMITTED, /* and waits until the log has room for its records */
-    PHASE_READY, /* to find a connection, once the client's is in the log */
+    PHASE_READY,    /* to find a connection, once the client's is in the log */
     PHASE_CONNECTING,
     PHASE_LOGGING_SEND,
     PHASE_SENT,

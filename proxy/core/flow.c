@@ -166,7 +166,7 @@ bool flow_may_reach(const struct flow *flow, const struct address *address, stru
                     struct refusal *refusal)
 {
     *verdict = flow->verdict;
-    return gate_admits(flow->client, &flow->destination, flow->request, verdict, address, refusal);
+    return gate_admits(flow->client, &flow->destination, flow, verdict, address, refusal);
 }
 
 static bool still_fits(const struct flow *flow, const struct verdict *verdict, struct refusal *why)
@@ -192,12 +192,11 @@ void flow_review(struct flow *flow)
     if (flow->closed)
         return;
 
-    struct verdict verdict = gate_judge(flow->client, &flow->destination, flow->request, &why);
+    struct verdict verdict = gate_judge(flow->client, &flow->destination, flow, &why);
     bool stays = still_fits(flow, &verdict, &why);
 
     if (stays && flow->address.family)
-        stays = gate_admits(flow->client, &flow->destination, flow->request, &verdict,
-                            &flow->address, &why);
+        stays = gate_admits(flow->client, &flow->destination, flow, &verdict, &flow->address, &why);
     flow->verdict = verdict;
     if (!stays) {
         why.reason = REASON_REVOKED;

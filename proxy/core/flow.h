@@ -71,7 +71,8 @@ struct flow {
     struct lane lanes[2];
 
     struct destination destination;
-    const struct http_head *request; /* NULL for a tunnel */
+    const struct http_head *request;   /* NULL for a tunnel */
+    const struct api_actions *actions; /* once a stage has read the request as an API */
     struct verdict verdict;
     struct address address; /* once one is connected to */
     struct meter meter;

@@ -6,7 +6,7 @@
 #include "proxy/core/chain.h"
 
 enum {
-    EARLY_BYTES_MAX = 64 * 1024,             /* read from a source before its sink is ready */
+    EARLY_BYTES_MAX = 64 * 1024, /* read from a source before its sink is ready */
 };
 
 void flow_pump_later(struct flow *flow)
@@ -131,8 +131,7 @@ static void pump(struct flow *flow, enum direction direction)
     struct lane *lane = &flow->lanes[direction];
 
     if (!lane->congested)
-        io_dequeue(flow->share, &lane->held,
-                   forward(flow, direction, buffer_slice(&lane->held)));
+        io_dequeue(flow->share, &lane->held, forward(flow, direction, buffer_slice(&lane->held)));
     if (flow->chain)
         chain_pump(flow->chain, direction);
     if (flow->closed)

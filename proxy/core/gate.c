@@ -27,9 +27,11 @@ static bool overrides_method(const struct http_fields *fields)
     return false;
 }
 
-static struct question ask(const struct client *client, const struct destination *destination,
-                           const struct http_head *request, struct request_facts *facts)
+struct question gate_question(const struct client *client, const struct destination *destination,
+                              const struct flow *flow, struct request_facts *facts)
 {
+    const struct http_head *request = flow ? flow->request : NULL;
+
     if (request)
         *facts = (struct request_facts){
             .method = request->method,
@@ -37,6 +39,7 @@ static struct question ask(const struct client *client, const struct destination
             .has_body = request->framing != FRAMING_NONE,
             .has_upgrade = request->websocket,
             .has_method_override = overrides_method(&request->fields),
+            .actions = flow->actions,
         };
     return (struct question){&client->sandbox->rules, destination, request ? facts : NULL,
                              clock_wall_ms()};
@@ -82,7 +85,7 @@ static void explain(const struct client *client, const struct question *question
 }
 
 struct verdict gate_judge(const struct client *client, const struct destination *destination,
-                          const struct http_head *request, struct refusal *refusal)
+                          const struct flow *flow, struct refusal *refusal)
 {
     const struct sandbox *sandbox = client->sandbox;
     const struct address *literal = &destination->host.address;
@@ -104,7 +107,7 @@ struct verdict gate_judge(const struct client *client, const struct destination 
         return denial(refusal);
     }
 
-    struct question question = ask(client, destination, request, &facts);
+    struct question question = gate_question(client, destination, flow, &facts);
     struct verdict verdict = judge(&question);
 
     if (verdict.action == ACTION_DENY)
@@ -113,17 +116,17 @@ struct verdict gate_judge(const struct client *client, const struct destination 
              !secrets_allow_tunnel(sandbox, destination, refusal))
         verdict = denial(refusal);
     else if (literal->family)
-        gate_admits(client, destination, request, &verdict, literal, refusal);
+        gate_admits(client, destination, flow, &verdict, literal, refusal);
     return verdict;
 }
 
 bool gate_admits(const struct client *client, const struct destination *destination,
-                 const struct http_head *request, struct verdict *verdict,
-                 const struct address *address, struct refusal *refusal)
+                 const struct flow *flow, struct verdict *verdict, const struct address *address,
+                 struct refusal *refusal)
 {
     const struct machine *machine = &client->worker->snapshot->machine;
     struct request_facts facts;
-    struct question question = ask(client, destination, request, &facts);
+    struct question question = gate_question(client, destination, flow, &facts);
 
     *verdict = judge_address(&question, verdict, address, machine);
     if (verdict->action == ACTION_DENY)
@@ -133,7 +136,7 @@ bool gate_admits(const struct client *client, const struct destination *destinat
 
 void gate_offer_tunnel(const struct client *client, enum action tunnel, struct refusal *refusal)
 {
-    struct question question = ask(client, &client->destination, NULL, NULL);
+    struct question question = gate_question(client, &client->destination, NULL, NULL);
     struct refusal obstacle;
 
     fix_clear(&refusal->fix);

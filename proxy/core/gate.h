@@ -2,17 +2,20 @@
  * here. A denial fills in `refusal`. */
 #pragma once
 
-#include "proxy/core/client.h"
-#include "proxy/wire/http.h"
+#include "proxy/core/flow.h"
 
-/* Judges a request, or the connection if `request` is NULL. */
+/* What the rules are asked. `facts` is where the question keeps those of a request. */
+struct question gate_question(const struct client *client, const struct destination *destination,
+                              const struct flow *flow, struct request_facts *facts);
+
+/* Judges the flow's request, or the connection if there is none or `flow` is NULL. */
 struct verdict gate_judge(const struct client *client, const struct destination *destination,
-                          const struct http_head *request, struct refusal *refusal);
+                          const struct flow *flow, struct refusal *refusal);
 
 /* Whether what got `verdict` may go to this address. If not, the denial replaces `*verdict`. */
 bool gate_admits(const struct client *client, const struct destination *destination,
-                 const struct http_head *request, struct verdict *verdict,
-                 const struct address *address, struct refusal *refusal);
+                 const struct flow *flow, struct verdict *verdict, const struct address *address,
+                 struct refusal *refusal);
 
 /* Replaces the fix with the rule that would tunnel the client's connection, or with none if
  * something must see its requests. */

@@ -212,8 +212,8 @@ void dns_serve_connection(struct worker *worker, const struct listener *listener
 
     struct dns_connection *connection = xmalloc(sizeof(*connection));
 
-    *connection =
-        (struct dns_connection){.worker = worker, .share = share, .listener = listener->id, .client = *client};
+    *connection = (struct dns_connection){
+        .worker = worker, .share = share, .listener = listener->id, .client = *client};
     LIST_INSERT_HEAD(&connections, connection, link);
     timer_init(&connection->deadline, worker->loop, on_deadline);
     connection_extend(connection);

@@ -118,7 +118,8 @@ void published_accept(struct worker *worker, const struct listener *listener)
             start_flow(client, fds[VISITOR]);
             return;
         }
-        refusal_set(&refusal, REASON_CONNECT_FAILED, "the command does not listen on port %u", port);
+        refusal_set(&refusal, REASON_CONNECT_FAILED, "the command does not listen on port %u",
+                    port);
     }
     client_close(client, CLOSE_DROP, &refusal);
     file_close(answered ? fds[VISITOR] : -1);

@@ -49,7 +49,8 @@ void sniff_intercept(struct sniff *sniff)
     timer_set(&client->timer, client->worker->settings->timeouts.head_ms);
     sniff->leaf_wait.done = on_leaf;
 
-    const struct leaf *leaf = leaf_cache_get(client->worker->leaf_cache, client->stream->share, name, &sniff->leaf_wait);
+    const struct leaf *leaf =
+        leaf_cache_get(client->worker->leaf_cache, client->stream->share, name, &sniff->leaf_wait);
 
     if (leaf)
         on_leaf(&sniff->leaf_wait, leaf);

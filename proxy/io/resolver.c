@@ -114,7 +114,7 @@ static void query_free(struct query *query)
 {
     timer_stop(&query->timer);
     if (query->share)
-    share_return(query->share, RESOURCE_LOOKUPS, 1);
+        share_return(query->share, RESOURCE_LOOKUPS, 1);
     free(query);
 }
 
@@ -233,7 +233,8 @@ static void query_ask(struct query *query)
     resolver_channel_ask(channel, name.text, AF_INET6, on_answer, query);
 }
 
-static struct query *query_new(struct resolver *resolver, struct share *share, const struct host *name)
+static struct query *query_new(struct resolver *resolver, struct share *share,
+                               const struct host *name)
 {
     struct query *query = xcalloc(1, sizeof(*query));
 
@@ -278,7 +279,8 @@ static bool resolve_locally(struct resolver *resolver, const struct host *name,
     return true;
 }
 
-void resolver_lookup(struct resolver *resolver, struct share *share, const struct host *name, struct lookup *lookup)
+void resolver_lookup(struct resolver *resolver, struct share *share, const struct host *name,
+                     struct lookup *lookup)
 {
     struct resolution found = {0};
 

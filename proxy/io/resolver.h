@@ -42,7 +42,8 @@ void resolver_configure(struct resolver *resolver, const struct resolver_config 
  * `localhost` and the names under it are loopback without a query. A new query counts against
  * `share` until the servers are done with it, and fails at once if there is no room. The
  * daemon's own lookups have no share. */
-void resolver_lookup(struct resolver *resolver, struct share *share, const struct host *name, struct lookup *lookup);
+void resolver_lookup(struct resolver *resolver, struct share *share, const struct host *name,
+                     struct lookup *lookup);
 /* Harmless if the lookup has ended or never began. */
 void resolver_cancel(struct resolver *resolver, struct lookup *lookup);
 

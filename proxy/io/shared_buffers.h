@@ -1,4 +1,5 @@
-/* What the streams of one loop share: scratch space, spare pipes, and the streams that are closing. */
+/* What the streams of one loop share: scratch space, spare pipes, and the streams that are closing.
+ */
 #pragma once
 
 #include "common/buffer.h"
@@ -40,7 +41,8 @@ void io_free(struct io *io);
 /* The scratch buffer, emptied. */
 struct buffer *io_scratch(struct io *io);
 
-/* Add to, and take from, a buffer that counts against a share of memory, and holds memory only while in use. */
+/* Add to, and take from, a buffer that counts against a share of memory, and holds memory only
+ * while in use. */
 void io_queue(struct share *share, struct buffer *queue, struct slice bytes);
 void io_dequeue(struct share *share, struct buffer *queue, size_t size);
 void io_discard(struct share *share, struct buffer *queue);

@@ -150,7 +150,8 @@ static void begin_tls(struct stream *stream)
     if (stream->layered && rest.length)
         stream_note_end(stream, STREAM_BROKEN, "bytes came before the TLS handshake");
     do {
-        io_queue(stream->share, &stream->in, stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
+        io_queue(stream->share, &stream->in,
+                 stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
         rest = slice_skip(rest, IO_READ_SIZE);
     } while (rest.length && !stream->closing);
     io_discard(stream->share, &early);

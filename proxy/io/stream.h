@@ -43,9 +43,9 @@ enum stream_closing {
 struct stream {
     void *owner;
     struct share *share; /* pays for its descriptors and its buffers */
-    bool secure;   /* it has TLS, or is starting it */
-    bool chose_h2; /* in its handshake */
-    SSL *ssl;      /* during the handshake, and later only if OpenSSL is still needed */
+    bool secure;         /* it has TLS, or is starting it */
+    bool chose_h2;       /* in its handshake */
+    SSL *ssl;            /* during the handshake, and later only if OpenSSL is still needed */
     enum stream_end end;
     const char *error; /* static text */
     int tls_error;     /* OpenSSL's SSL_R_ reason, if TLS failed */

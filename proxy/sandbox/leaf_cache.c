@@ -52,7 +52,7 @@ struct leaf_cache {
 
     struct table mintings;
     TAILQ_HEAD(mintings, minting) queue; /* by turn */
-    uint64_t turn; /* of the last that was asked for */
+    uint64_t turn;                       /* of the last that was asked for */
     unsigned unanswered;
 };
 
@@ -86,8 +86,8 @@ static void make_room(struct leaf_cache *leaf_cache, struct share *share)
         evict(leaf_cache, victim);
 }
 
-static struct leaf *store(struct leaf_cache *leaf_cache, struct share *share, struct slice name, X509 *certificate,
-                          struct leaf_term term)
+static struct leaf *store(struct leaf_cache *leaf_cache, struct share *share, struct slice name,
+                          X509 *certificate, struct leaf_term term)
 {
     struct leaf *stale = table_get(&leaf_cache->cached, name);
 
@@ -181,7 +181,8 @@ static bool take_reply(struct leaf_cache *leaf_cache, struct slice message)
     X509 *certificate = leaf_load(slice_skip(message, name.length), leaf_cache->key);
     if (!certificate)
         ERR_clear_error();
-    finish(minting, certificate ? store(leaf_cache, minting->share, name, certificate, reply.term) : NULL);
+    finish(minting,
+           certificate ? store(leaf_cache, minting->share, name, certificate, reply.term) : NULL);
     return true;
 }
 
@@ -302,7 +303,8 @@ static void enqueue(struct leaf_cache *leaf_cache, struct minting *minting)
         TAILQ_INSERT_HEAD(&leaf_cache->queue, minting, link);
 }
 
-static struct minting *start_minting(struct leaf_cache *leaf_cache, struct share *share, const struct host *host)
+static struct minting *start_minting(struct leaf_cache *leaf_cache, struct share *share,
+                                     const struct host *host)
 {
     struct minting *minting = xcalloc(1, sizeof *minting);
 
@@ -319,8 +321,8 @@ static struct minting *start_minting(struct leaf_cache *leaf_cache, struct share
     return minting;
 }
 
-const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share, const struct host *host,
-                                  struct leaf_wait *wait)
+const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share,
+                                  const struct host *host, struct leaf_wait *wait)
 {
     struct leaf *leaf = table_get(&leaf_cache->cached, host_slice(host));
     int64_t now = clock_wall_ms() / 1000;

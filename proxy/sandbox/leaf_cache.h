@@ -30,8 +30,8 @@ void leaf_cache_connect(struct leaf_cache *leaf_cache, int fd);
 /* The cached leaf, valid until the loop next turns. Else returns NULL, and calls wait->done once,
  * within a bounded time and never from inside this call. A new leaf counts against `share`, and
  * sandboxes take turns at the signer. */
-const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share, const struct host *host,
-                                  struct leaf_wait *wait);
+const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share,
+                                  const struct host *host, struct leaf_wait *wait);
 /* Harmless if it is not waiting. */
 void leaf_cache_cancel(struct leaf_cache *leaf_cache, struct leaf_wait *wait);
 

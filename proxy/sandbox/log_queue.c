@@ -42,11 +42,11 @@ struct log_queue {
     struct timer lazy, patience;
 
     TAILQ_HEAD(batches, batch) batches; /* never empty; records are added to the last */
-    int64_t oldest_ms; /* when the first record that waits came */
-    uint64_t lost;     /* records dropped here, and not reported yet */
-    bool blocked;      /* the socket is full */
-    bool unavailable;  /* says the supervisor */
-    bool silent;       /* it is gone, or has not answered in time */
+    int64_t oldest_ms;                  /* when the first record that waits came */
+    uint64_t lost;                      /* records dropped here, and not reported yet */
+    bool blocked;                       /* the socket is full */
+    bool unavailable;                   /* says the supervisor */
+    bool silent;                        /* it is gone, or has not answered in time */
 
     uint64_t issued, written;    /* tickets */
     uint64_t void_from, void_to; /* among these, some will never be written */

@@ -12,6 +12,7 @@
 struct sandbox_runtime {
     atomic_size_t used[PROCESS_RESOURCES]; /* by its shares on all workers */
     struct usage_counters *account;
+    _Atomic(struct known_ids *) known_ids; /* NULL until it has learnt one */
     _Atomic(struct synthetic_addresses *)
         synthetic_addresses; /* NULL until it has a DNS or transparent listener */
 };
@@ -38,7 +39,7 @@ enum listener_kind {
     LISTENER_TRANSPARENT,
     LISTENER_DNS_UDP,
     LISTENER_DNS_TCP,
-    LISTENER_PACKETS, /* NFLOG */
+    LISTENER_PACKETS,   /* NFLOG */
     LISTENER_PUBLISHED, /* see proxy/front/published.h */
     LISTENER_KINDS,
 };

@@ -52,7 +52,8 @@ static enum stage_result await_decision(struct stage *stage, struct slice body, 
         stage_step_aside(stage);
         return STAGE_NEXT;
     }
-    if (!held->approval.pending && !approval_ask(&held->approval, stage->exchange, &refusal))
+    if (!held->approval.pending &&
+        !approval_ask(&held->approval, stage->exchange, stage->exchange->flow.actions, &refusal))
         return stage_refuse(stage, &refusal);
     return approval_preview(&held->approval, body) && !last ? STAGE_MORE : STAGE_WAIT;
 }

@@ -24,6 +24,7 @@ struct pending {
     struct slice sandbox, method, host, url, path;
     uint16_t port;
     struct buffer preview;
+    struct slice api, actions; /* packed */
     int64_t asked_ms, expires_ms;
     enum framing framing;
     uint64_t length;
@@ -35,21 +36,32 @@ static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(, pending) queue = TAILQ_HEAD_INITIALIZER(queue);
 
 /* A stored value would otherwise reach a terminal and the web page. */
-static struct slice keep_excerpt(struct pending *pending, struct slice text)
+static struct slice keep_masked(struct pending *pending, struct slice text)
 {
-    struct buffer masked = {0}, shown = {0};
+    struct buffer masked = {0};
 
     sandbox_mask_url(pending->exchange->flow.client->sandbox, &text, &masked);
-    buffer_append(&shown, slice_take(text, APPROVAL_URL_BYTES));
-    if (text.length > APPROVAL_URL_BYTES)
-        buffer_append(&shown, SLICE(" [cut]"));
-    text = http_fields_keep(&pending->texts, buffer_slice(&shown));
+    text = http_fields_keep(&pending->texts, text);
     buffer_free(&masked);
+    return text;
+}
+
+static struct slice keep_excerpt(struct pending *pending, struct slice text)
+{
+    struct buffer shown = {0};
+
+    text = keep_masked(pending, text);
+    if (text.length <= APPROVAL_URL_BYTES)
+        return text;
+    buffer_append(&shown, slice_take(text, APPROVAL_URL_BYTES));
+    buffer_append(&shown, SLICE(" [cut]"));
+    text = http_fields_keep(&pending->texts, buffer_slice(&shown));
     buffer_free(&shown);
     return text;
 }
 
-static void describe(struct pending *pending, const struct exchange *exchange)
+static void describe(struct pending *pending, const struct exchange *exchange,
+                     const struct api_actions *actions)
 {
     const struct destination *to = &exchange->flow.destination;
     const struct http_head *request = &exchange->request;
@@ -66,6 +78,12 @@ static void describe(struct pending *pending, const struct exchange *exchange)
     pending->port = to->port;
     pending->url = keep_excerpt(pending, buffer_slice(&url));
     pending->path = keep_excerpt(pending, http_path(request));
+    if (actions) {
+        buffer_clear(&url);
+        api_actions_pack(actions, SIZE_MAX, &url);
+        pending->api = slice_of(actions->api->name);
+        pending->actions = keep_masked(pending, buffer_slice(&url));
+    }
     pending->framing = request->framing;
     pending->length = request->length;
     pending->websocket = request->websocket;
@@ -170,7 +188,8 @@ static bool enqueue(struct pending *pending)
     return room;
 }
 
-bool approval_ask(struct approval *approval, struct exchange *exchange, struct refusal *refusal)
+bool approval_ask(struct approval *approval, struct exchange *exchange,
+                  const struct api_actions *actions, struct refusal *refusal)
 {
     struct worker *worker = exchange->flow.worker;
     struct pending *pending = xcalloc(1, sizeof *pending);
@@ -181,7 +200,12 @@ bool approval_ask(struct approval *approval, struct exchange *exchange, struct r
     pending->asked_ms = clock_wall_ms();
     pending->expires_ms = pending->asked_ms + timeout_ms;
     timer_init(&pending->timer, worker->loop, expire);
-    describe(pending, exchange);
+    describe(pending, exchange, actions);
+    if (pending->actions.length > APPROVAL_ACTIONS_BYTES) {
+        pending_free(pending);
+        return refusal_set(refusal, REASON_APPROVAL_DENIED,
+                           "it has more actions than a person can be shown; send fewer at a time");
+    }
     /* Each makes records, even if its client leaves at once. */
     if (!log_queue_has_room(worker->log_queue, exchange->flow.share) || !enqueue(pending)) {
         pending_free(pending);
@@ -257,7 +281,8 @@ static json_t *pending_to_json(const struct pending *pending)
 {
     char asked[TIME_TEXT_SIZE], expires[TIME_TEXT_SIZE];
 
-    return must(json_pack(
+    struct api_actions actions = {0};
+    json_t *json = must(json_pack(
         "{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:o, s:b, s:s, s:s}", "id", pending->id,
         "sandbox", to_json(pending->sandbox), "method", to_json(pending->method), "url",
         to_json(pending->url), "preview", to_json(buffer_slice(&pending->preview)), "length",
@@ -266,6 +291,12 @@ static json_t *pending_to_json(const struct pending *pending)
         "host", to_json(pending->host), "port", pending->port, "path", to_json(pending->path),
         "websocket", pending->websocket, "time", time_format(pending->asked_ms, asked), "expires",
         time_format(pending->expires_ms, expires)));
+
+    if (pending->api.length && api_actions_unpack(&actions, pending->api, pending->actions))
+        json_object_update_new(json, json_pack("{ss so}", "api", actions.api->name, "actions",
+                                               api_actions_to_json(&actions)));
+    api_actions_free(&actions);
+    return json;
 }
 
 json_t *approval_list(void)

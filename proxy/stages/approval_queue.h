@@ -15,8 +15,10 @@ struct approval {
 
 /* These three are called on the request's worker. */
 
-/* Queues the request and logs that, within the approval timeout. Refuses if the queue is full. */
-bool approval_ask(struct approval *approval, struct exchange *exchange, struct refusal *refusal);
+/* Queues the request and logs that, within the approval timeout. `actions` may be NULL.
+ * Refuses if the queue is full. */
+bool approval_ask(struct approval *approval, struct exchange *exchange,
+                  const struct api_actions *actions, struct refusal *refusal);
 
 /* Takes the start of the body, as far as it has come. True if more of it would be shown. */
 bool approval_preview(struct approval *approval, struct slice body);
@@ -31,6 +33,7 @@ enum {
     APPROVALS_MAX_PER_SANDBOX = 64,
     APPROVAL_PREVIEW_BYTES = 2048,
     APPROVAL_URL_BYTES = 8192,
+    APPROVAL_ACTIONS_BYTES = 8192,
 };
 
 /* What `egressctl pending --json` prints, oldest first. */

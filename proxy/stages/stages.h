@@ -6,5 +6,5 @@
 /* In the order in which a request passes them, with NULL at the end. */
 extern const struct stage_ops *const all_stages[];
 
-extern const struct stage_ops scan_stage, approval_stage, ranges_stage, credentials_stage,
-    masking_stage;
+extern const struct stage_ops scan_stage, api_rules_stage, api_answers_stage, approval_stage,
+    ranges_stage, credentials_stage, masking_stage;

@@ -334,8 +334,9 @@ void sandbox_entry_drop(struct sandbox_entry *entry, struct completion *completi
 
 bool sandbox_entry_is_replaced(struct sandbox_entry *entry)
 {
-    if (!entry->has_usage || (entry->usage_stamp &&
-                              entry->usage_stamp == usage_file_stamp(entry->state, entry->spec.name)))
+    if (!entry->has_usage ||
+        (entry->usage_stamp &&
+         entry->usage_stamp == usage_file_stamp(entry->state, entry->spec.name)))
         return false;
     entry->announced = false;
     return entry->usage_id && entry->usage_id != usage_file_id(entry->state, entry->spec.name);

@@ -16,10 +16,10 @@ static json_t *answer_census(const struct query_context *context, const json_t *
     (void)request;
     workers_count(context->workers, &counts);
     workers_call(context->workers, report_shares, shares);
-    return json_pack("{so s{sI sI sI sI sI sI}}", "shares", shares, "census", "clients", (json_int_t)counts.clients,
-                     "exchanges", (json_int_t)counts.exchanges, "tunnels",
-                     (json_int_t)counts.tunnels, "sockets", (json_int_t)counts.sockets, "pooled",
-                     (json_int_t)counts.pooled, "buffered_bytes",
+    return json_pack("{so s{sI sI sI sI sI sI}}", "shares", shares, "census", "clients",
+                     (json_int_t)counts.clients, "exchanges", (json_int_t)counts.exchanges,
+                     "tunnels", (json_int_t)counts.tunnels, "sockets", (json_int_t)counts.sockets,
+                     "pooled", (json_int_t)counts.pooled, "buffered_bytes",
                      (json_int_t)counts.buffered_bytes);
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/store/json_file.h"
 #include "proxy/sandbox/budget.h"
+#include "proxy/sandbox/known_ids.h"
 #include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/worker/snapshot_builder.h"
 #include "secrets/leak_patterns.h"
@@ -88,6 +89,7 @@ static void destroy_row(void *object)
     struct sandbox_row *row = object;
 
     usage_counters_close(row->runtime.account);
+    known_ids_free(row->runtime.known_ids);
     if (row->runtime.synthetic_addresses)
         synthetic_addresses_close(row->runtime.synthetic_addresses);
     if (row->policy)

@@ -67,6 +67,14 @@ def scratch(monkeypatch):
 
 
 @pytest.fixture
+def project(scratch, monkeypatch):
+    """A working directory that can be a run's workspace, as it does not hold HOME."""
+    (scratch / "project").mkdir()
+    monkeypatch.chdir(scratch / "project")
+    return scratch / "project"
+
+
+@pytest.fixture
 def other_user(scratch):
     """A uid that is not root's, for `user=`. It owns HOME."""
     if not namespace.has_many_users():

@@ -16,7 +16,8 @@ static bool decode(enum coding coding, struct slice wire, size_t step, struct bu
         struct slice part = slice_take(wire, step);
 
         while (valid && (part.length || decoder_has_output(decoder)))
-            valid = decoder_step(decoder, &part, plain) == DECODE_OK && buffer_length(plain) < ENOUGH;
+            valid =
+                decoder_step(decoder, &part, plain) == DECODE_OK && buffer_length(plain) < ENOUGH;
     }
     valid = valid && decoder_is_complete(decoder);
     REQUIRE(!valid || decoder_is_drained(decoder));

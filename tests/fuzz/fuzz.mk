@@ -2,7 +2,7 @@
 
 llhttp_flags = -isystem /usr/share/include -isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
 llhttp_objects = $(addprefix fuzz/llhttp_,api.o http.o llhttp.o)
-parser_layers = libwire.a libsecrets.a librules.a libapi.a libcontent.a liblog.a libcommon.a
+parser_layers = libwire.a libsecrets.a librules.a liblog.a libapi.a libcontent.a libcommon.a
 
 # The oracle is not under test: it gets no sanitizer, only the counters that guide the search.
 fuzz/llhttp_%.o: /usr/share/llhttp/%.c

@@ -21,7 +21,8 @@ static void fuzz(struct slice input)
     REQUIRE(read || (diag.text[0] && is_printable(slice_of(diag.text))));
     for (size_t i = 0; i < input.length; i++) {
         ascii &= input.data[i] != '\r' && input.data[i] && !(input.data[i] & 0x80);
-        buffer_append(&crlf, input.data[i] == '\n' ? SLICE("\r\n") : (struct slice){input.data + i, 1});
+        buffer_append(&crlf,
+                      input.data[i] == '\n' ? SLICE("\r\n") : (struct slice){input.data + i, 1});
     }
     if (ascii) {
         REQUIRE(list_each_in_file(buffer_slice(&crlf), collect, &again, NULL) == read);

@@ -1,5 +1,6 @@
-/* The readers of WebSocket frames, gRPC prefixes and byte ranges. The first two give the same result
- * however their input is split, and what is written from a result reads back as that result. */
+/* The readers of WebSocket frames, gRPC prefixes and byte ranges. The first two give the same
+ * result however their input is split, and what is written from a result reads back as that result.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "content/grpc.h"
@@ -63,7 +64,8 @@ static void fuzz_range(struct slice input)
     }
     if (http_span_parse(input, &span)) {
         http_span_answer(&head, &span);
-        REQUIRE(http_span_parse(http_fields_get(&head.fields, SLICE("content-range")), &span_again));
+        REQUIRE(
+            http_span_parse(http_fields_get(&head.fields, SLICE("content-range")), &span_again));
         REQUIRE(memcmp(&span, &span_again, sizeof(span)) == 0 && head.length == span.length);
     }
     http_head_free(&head);

@@ -17,7 +17,7 @@ static void check_accepted(const struct run_file *file)
 
     REQUIRE(policy != NULL);
     REQUIRE(!flag_given(&flags, "file") && !flag_given(&flags, "trust"));
-    REQUIRE(file->count == 0 || !run_flag_is_rule_option(file->arguments[0].flag));
+    REQUIRE(file->count == 0 || !flag_is_rule_option(file->arguments[0].flag));
     REQUIRE(json_array_size(grants) >=
             (file->count > 0) + json_array_size(json_object_get(file->json, "rules")));
     for (size_t i = 0; i < json_array_size(grants); i++)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/units.h"
+#include "log/actions.h"
 #include "proxy/supervisor/alerts/seen_hosts.h"
 #include "proxy/supervisor/alerts/usage_alerts.h"
 
@@ -68,6 +69,19 @@ static bool covers(const struct alerts *alerts, const struct active_alert *activ
 {
     return !active->alert.sandbox[0] ||
            ancestors_includes(ancestors_of(alerts->ancestor_cache, sandbox), active->alert.sandbox);
+}
+
+static void observe_pending(struct active_alert *active, const struct record *record)
+{
+    struct buffer actions = {0};
+
+    record_describe_actions(record, &actions);
+    outbox_add(active->outbox, record->sandbox, record->host,
+               "%.*s%s%.*s %.*s%.*s waits for approval; see `egressctl pending`",
+               SLICE_ARGS(slice_take(buffer_slice(&actions), RECORD_WORD_MAX)),
+               buffer_length(&actions) ? ": " : "", SLICE_ARGS(record->method),
+               SLICE_ARGS(record->host), SLICE_ARGS(slice_take(record->path, RECORD_WORD_MAX)));
+    buffer_free(&actions);
 }
 
 static void observe_host(struct active_alert *active, const struct record *record)
@@ -141,10 +155,7 @@ void alerts_observe(struct alerts *alerts, const struct record *record)
         else if (kind == ALERT_BUDGET)
             observe_refusal(active, record);
         else
-            outbox_add(active->outbox, record->sandbox, record->host,
-                       "%.*s %.*s%.*s waits for approval; see `egressctl pending`",
-                       SLICE_ARGS(record->method), SLICE_ARGS(record->host),
-                       SLICE_ARGS(slice_take(record->path, RECORD_WORD_MAX)));
+            observe_pending(active, record);
     }
 }
 

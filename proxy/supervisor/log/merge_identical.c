@@ -33,7 +33,7 @@ static void remember(struct merge_identical *merger, struct slice key)
 
 bool merge_identical_absorb(struct merge_identical *merger, const struct record *record)
 {
-    if (record->event > EVENT_CLOSE)
+    if (record->event > EVENT_CLOSE || record->usage.model.length)
         return false;
 
     struct slice key = pack_common_part(merger, record);

@@ -99,7 +99,8 @@ static size_t written_size(struct slice text)
 static int64_t cost_of(const struct record *record)
 {
     size_t text = written_size(record->method) + written_size(record->path) +
-                  written_size(record->detail) + written_size(record->fix);
+                  written_size(record->detail) + written_size(record->fix) +
+                  written_size(record->actions);
     bool was_announced = record->event == EVENT_CLOSE && record->verdict != OUTCOME_BLOCK &&
                          record->verdict != OUTCOME_NONE;
 

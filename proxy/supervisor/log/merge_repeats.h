@@ -1,6 +1,6 @@
 /* Merges one sandbox's flood of denials, lookups or attempts that moved nothing into counted
- * records. Each sandbox has an allowance that ordinary use never reaches; beyond it, they make about
- * one record a second. */
+ * records. Each sandbox has an allowance that ordinary use never reaches; beyond it, they make
+ * about one record a second. */
 #pragma once
 
 #include "log/record.h"

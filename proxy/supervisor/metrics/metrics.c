@@ -167,8 +167,7 @@ void metrics_format(const struct metrics *metrics, const struct log_figures *log
     put_durations(metrics, out);
     put_single(out, "alerts_total", "counter", "Alerts raised.", metrics->alerts);
     put_single(out, "log_records_total", "counter", "Records taken for the log.", log->records);
-    put_single(out, "log_merged_total", "counter", "Records merged into counts.",
-               log->merged);
+    put_single(out, "log_merged_total", "counter", "Records merged into counts.", log->merged);
     put_single(out, "log_lost_total", "counter", "Records lost while the log could not be written.",
                log->lost);
     put_single(out, "log_writable", "gauge", "1 if the log can be written.", log->writable);

@@ -217,12 +217,12 @@ def test_a_recipe_confines_the_guest(proxy, guest, origin, scratch, heading, int
         proxy.ctl("firewall", "remove", "--interface", "bridge0")
 
 
-def test_the_ci_recipe_reports_what_was_blocked(proxy, origin, scratch):
-    (scratch / "ci-policy.json").write_text(allowing("a.test")["policy.json"])
-    (scratch / "Makefile").write_text("test:\n\tcurl -sS https://a.test/ https://evil.test/\n")
+def test_the_ci_recipe_reports_what_was_blocked(proxy, origin, project):
+    (project / "ci-policy.json").write_text(allowing("a.test")["policy.json"])
+    (project / "Makefile").write_text("test:\n\tcurl -sS https://a.test/ https://evil.test/\n")
     done = run("sh", "-ec", "\n".join(recipe("containers.md", "A CI job")))
     assert "hello from a.test" in done.stdout
-    assert re.search(r"evil\.test.*not_allowed", (scratch / "egress.md").read_text())
+    assert re.search(r"evil\.test.*not_allowed", (project / "egress.md").read_text())
 
 
 def test_a_squid_domain_list_converts(egress, scratch):

@@ -118,14 +118,11 @@ def test_a_policy_larger_than_a_socket_buffer_arrives_whole(proxy, origin):
 
 
 def test_pause_holds_while_the_proxy_process_is_out_of_descriptors(egress, origin):
-    egress.start(wrapper=("prlimit", "--nofile=64")).ctl("allow-host", "a.test")
-    stream, process = egress.stream(URL + "events"), egress.child("proxy")
-    crowd = [egress.raw() for _ in range(100)]
-    wait_for(lambda: process.num_fds() >= 62, "descriptors to run out")
-    egress.ctl("sandbox", "pause", "default")
-    assert stream.was_aborted()
-    for wire in crowd:
-        wire.close()
+    egress.start().ctl("allow-host", "a.test")
+    stream = egress.stream(URL + "events")
+    with egress.without_descriptors():
+        egress.ctl("sandbox", "pause", "default")
+        assert stream.was_aborted()
     egress.ctl("sandbox", "resume", "default")
     wait_for(lambda: egress.get(URL).status == 200, "the proxy to recover")
 
@@ -361,7 +358,7 @@ def test_an_attached_sandbox_lasts_as_long_as_its_connection(proxy, origin):
         with socket.create_server(("127.0.0.1", 3200)) as listener:
             assert control.call([listener.fileno()], op="attach", name="job", extends="default",
                                 listeners=["proxy"], policy=json.loads(policy_for("a.test"))
-                                ) == {"name": "job"}
+                                ) == {"name": "job", "on_demand": False}
         proxy.ctl("reload")
         assert "ends with its run" in proxy.ctl("sandbox", "rm", "job", status=1).stderr
         stream = proxy.client(3200).stream(URL + "events")

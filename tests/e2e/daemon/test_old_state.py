@@ -105,7 +105,7 @@ def test_what_the_first_release_writes_opens_whole(egress, origin, first_release
 
     check_commands(egress, requests=4)
     for name, policy in policies.items():
-        assert egress.ctl("-s", name, "export").json() == policy
+        assert egress.ctl("-s", name, "export").json() == {"limits": {}, "scan": "off", **policy}
     check_daemon(egress, origin)
     assert egress.get("https://asked.test/granted").status == 200
     egress.post("https://a.test/found", "ACME-1234")

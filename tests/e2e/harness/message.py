@@ -121,7 +121,8 @@ class Response(Message):
     @property
     def reason(self):
         """Why the proxy answered in the origin's place, or None if it did not."""
-        return self.json()["reason"] if "proxy-status" in self.headers else None
+        status = self.headers.get("proxy-status")
+        return status and status.partition('details="')[2].partition('"')[0]
 
     def next_event(self):
         """The data of the next server-sent event."""

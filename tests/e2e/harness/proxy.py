@@ -125,6 +125,15 @@ class Proxy(Client):
         """The supervisor's, as psutil.Process."""
         return list(filter(is_alive, psutil.Process(self.pid).children()))
 
+    @contextlib.contextmanager
+    def without_descriptors(self):
+        """The proxy process can open no more, though its table of shares has room."""
+        process = self.child("proxy")
+        limits = process.rlimit(psutil.RLIMIT_NOFILE)
+        process.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+        yield
+        process.rlimit(psutil.RLIMIT_NOFILE, limits)
+
     def child(self, role):
         """The "proxy" or the "signer" process."""
         return psutil.Process(self.ctl_json("status")["pids"][role])

@@ -159,7 +159,7 @@ def test_a_duration_runs_from_the_first_traffic_under_it_and_cuts_idle_flows(pro
     wire = proxy.tunnel("a.test", 9000)
     assert wire.send(b"x").read(1) == b"x"
     wind_back(proxy, 0, STARTED_OFFSET, 3_600_000 - 300)
-    proxy.ctl("reload")
+    proxy.ctl("allow-host", "b.test")  # so that the flow looks at its clock
     assert wire.drain() == b""
     assert "duration limit of 1h" in proxy.get("https://a.test/").json()["error"]
     proxy.ctl("limit", "--duration", "none")

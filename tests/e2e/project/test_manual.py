@@ -15,20 +15,22 @@ LEFT_OUT = re.compile(r"\bui\b|--watch|log -f|firewall|doctor|\| (source|man|cer
 # These exit with 1 to say no.
 REFUSING = re.compile(r"egressctl (check|log replay)")
 # What differs from one run to the next: approvals' ids, times, amounts, bars and column widths.
-VARYING = [(r"\b[0-9a-f]{8}\b", "ID"), (r"\d{4}-\d\d-\d\dT[\d:.]+Z|\b\d\d:\d\d\b", "TIME"),
+VARYING = [(r"\b[0-9a-f]{8}\b", "ID"), (r"(?<=ed )\w{8}:", "RULE"),
+           (r"\d{4}-\d\d-\d\dT[\d:.]+Z|\b\d\d:\d\d\b", "TIME"),
            (r"\b(\d+[hms])+\b", "SPAN"), (r"\b[\d.]+ [kMG]?B\b", "SIZE"), (r"#(?=[#.]*\])", "."),
            (r"(?<![\w.:])\d+(?![\w.:])", "N"), (r" +", " ")]
 
 
 @pytest.fixture
-def desk(proxy, origin, scratch):
+def desk(proxy, origin, scratch, project):
     """A running daemon, and the files that the examples take for granted."""
     (scratch / "home/.ssh").mkdir()
-    (scratch / "egress.json").write_text('{"version": 1}')
-    (scratch / "hosts.txt").write_text("a.test\n")
-    (scratch / "policy.json").write_text(proxy.ctl("export").stdout)
-    (scratch / "agent").write_text("#!/bin/sh\ncurl -sS --fail https://api.example.com/\n")
-    (scratch / "agent").chmod(0o755)
+    (scratch / "home/notes").mkdir()
+    (project / "egress.json").write_text('{"version": 1}')
+    (project / "hosts.txt").write_text("a.test\n")
+    (project / "policy.json").write_text(proxy.ctl("export").stdout)
+    (project / "agent").write_text("#!/bin/sh\ncurl -sS --fail https://api.example.com/\n")
+    (project / "agent").chmod(0o755)
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
         "-subj", "/CN=Sandbox CA", "-keyout", "sandbox-ca.key", "-out", "sandbox-ca.crt")
 
@@ -96,6 +98,7 @@ BEFORE = {
     "egressctl pending": hold_a_deployment,
     "egressctl usage": use_the_api,
     "egressctl log summary": visit_two_hosts,
+    "egressctl block-host example.com": lambda proxy: proxy.ctl("allow-host", "example.com"),
     "egressctl check wiki": lambda proxy: proxy.ctl("allow-host", "*.example.com"),
 }
 
@@ -143,7 +146,7 @@ def test_the_logs_schema_has_every_member(egress):
     egress.ctl("allow-host", "a.test")
     columns = egress.ctl("log", "--csv").stdout.splitlines()[0].split(",")
     schema = json.loads((ROOT / "contrib/schemas/log.schema.json").read_text())
-    assert {"v", "prev", "fix_args", *columns} == set(schema["properties"])
+    assert {"v", "prev", "fix_args", "actions_omitted", *columns} == set(schema["properties"])
 
 
 def anchors(page):

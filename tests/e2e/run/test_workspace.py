@@ -103,7 +103,7 @@ def test_with_user_the_workspace_and_the_home_are_that_users(egress, other_user,
     users = jail.write("passwd", f"me:x:{other_user}:{other_user}::{scratch}/home:/bin/sh\n")
     jail.write("secret", "registry=hush\n").chmod(0o600)
     jail.outside("sh", "-ec", "ln -s ../secret home/.npmrc; git init -q work;"
-                 f"chown -R {other_user}: work")
+                 f"chown -R {other_user}:{other_user} work")
     with Replaced(users, "/etc/passwd"):
         for _ in range(2):
             done = jail.sh("echo x >> ~/note; cat ~/note ~/.npmrc; git remote add far /x; touch "

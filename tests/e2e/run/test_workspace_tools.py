@@ -176,7 +176,7 @@ def test_pip_from_pyenv(jail, python_index):
     jail.write(jail.home / ".config/pip/pip.conf", "[global]\nindex-url = https://a.test/simple\n"
                "disable-pip-version-check = true\n")
     output = work(jail, "python3 -m venv --without-pip .venv; .venv/bin/python "
-                        "/usr/share/python-wheels/pip-*.whl/pip install -q greet;"
+                        "$(ls /usr/share/python-wheels/pip-*.whl)/pip install -q greet;"
                         ".venv/bin/python -m greet", path=[".pyenv/shims"], flags=REGISTRY)
     assert output == jail.outside(".venv/bin/python", "-m", "greet").stdout == f"{python_index}\n"
 
@@ -198,10 +198,10 @@ def test_cargo_from_rustup(jail, origin):
         jail.write(jail.home / ".cargo/bin" / name,
                    f'#!/bin/sh\nexec {toolchain}/bin/{name} "$@"\n').chmod(0o755)
     (toolchain / "lib").symlink_to("/usr/lib")
-    jail.write(jail.home / ".cargo/config.toml", '[build]\ntarget-dir = "out"\n')
-    output = work(jail, "cargo new -q hello; cd hello; cargo run -q; touch ~/.cargo/.package-cache",
+    jail.write(jail.home / ".cargo/config.toml", '[alias]\ngo = "run -q"\n')
+    output = work(jail, "cargo new -q hello; cd hello; cargo go; touch ~/.cargo/.package-cache",
                   path=[".cargo/bin"])
-    assert output == jail.outside("hello/out/debug/hello").stdout == "Hello, world!\n"
+    assert output == jail.outside("hello/target/debug/hello").stdout == "Hello, world!\n"
 
 
 def test_go_from_the_home(jail, origin):
@@ -224,7 +224,7 @@ def test_go_from_the_home(jail, origin):
 
 def test_bubblewrap_under_allow_mounts(jail):
     git(jail, "init")
-    inner = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp " \
+    inner = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc " \
             "--bind $PWD $PWD sh -ec 'git add .; git commit -qm inner; ! touch .git/hooks/x'"
     jail.sh(inner, status=1)
     work(jail, inner, flags=["--allow-mounts"])

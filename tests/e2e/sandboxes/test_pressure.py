@@ -196,7 +196,8 @@ def test_a_compressed_body_is_inflated_only_so_far(capped):
     capped.ctl("scan", "block")
     member, headers = gzip.compress(bytes(MIB)), {"Content-Encoding": "gzip"}
     assert capped.post("http://a.test/", member, headers=headers).status == 200
-    assert capped.post("http://a.test/", member * 200, headers=headers).reason == "leak_detected"
+    assert capped.post("http://a.test/", member * 200,
+                       headers=headers).reason == "unreadable_request"
 
 
 @pytest.mark.parametrize("command", [

@@ -69,14 +69,12 @@ def test_an_unknown_issuer_comes_with_the_flag_that_trusts_it(proxy):
 
 
 def test_a_lookup_that_finds_no_descriptor_is_an_overload(proxy, resolver):
-    proxy.restart(wrapper=("prlimit", "--nofile=64"))
-    process, early = proxy.child("proxy"), proxy.open("http://a.test")
-    crowd = [proxy.raw() for _ in range(64)]
-    wait_for(lambda: process.num_fds() == 64, "descriptors to run out")
-    response = early.get("/")
+    early = proxy.open("http://a.test")
+    wait_for(lambda: any(link.status == "ESTABLISHED" for link in proxy.child("proxy").connections()),
+             "the connection to be accepted")
+    with proxy.without_descriptors():
+        response = early.get("/")
     assert (response.status, response.reason) == (503, "overloaded") and resolver.saw_nothing()
-    for wire in crowd:
-        wire.close()
     wait_for(lambda: proxy.get("http://a.test/").status == 200, "the proxy to recover")
 
 

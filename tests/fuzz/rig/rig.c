@@ -127,8 +127,8 @@ static void make_contexts(struct rig *rig, const char *origin_name)
 
     SSL *holder = must(SSL_new(rig->origin));
 
-    REQUIRE(
-        leaf_install(must((void *)leaf_cache_get(rig->worker->leaf_cache, share, &name, &wait)), holder));
+    REQUIRE(leaf_install(must((void *)leaf_cache_get(rig->worker->leaf_cache, share, &name, &wait)),
+                         holder));
     REQUIRE(SSL_CTX_use_certificate(rig->origin, SSL_get_certificate(holder)));
     REQUIRE(SSL_CTX_use_PrivateKey(rig->origin, SSL_get_privatekey(holder)));
     SSL_CTX_set1_groups_list(rig->client, "X25519");

@@ -109,8 +109,9 @@ TEST(finds_the_ends_of_grpc_messages_at_any_split)
     for (size_t split = 0; split <= wire.length; split++) {
         struct grpc_reader reader = {0};
 
-        assert_int_equal(grpc_read(&reader, slice_take(wire, split)),
-                         split < 7 ? 0 : split < 12 ? 7 : 12);
+        assert_int_equal(grpc_read(&reader, slice_take(wire, split)), split < 7    ? 0
+                                                                      : split < 12 ? 7
+                                                                                   : 12);
         assert_int_equal(reader.compressed, split > 12);
         assert_int_equal(grpc_read(&reader, slice_skip(wire, split)), split < 12 ? 12 - split : 0);
     }

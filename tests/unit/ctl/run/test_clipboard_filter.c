@@ -23,20 +23,13 @@ static void check_at_every_split(const char *input, const char *expected)
 TEST(every_spelling_is_dropped)
 {
     static const char *const spellings[] = {
-        ESC "]52;c;aGk=\a",
-        ESC "]52;c;?" ST,
-        ESC "]0052;;aGk=\a",
-        ESC "] +52;c;aGk=\a",
-        ESC "]5\n\1772;c;aGk=\a",
-        ESC ESC "]52;c;aGk=\a",
-        ESC "]65588;c;aGk=\a",
-        ESC "]4294967348;c;aGk=\a",
-        "\23552;c;aGk=\234",
-        "\302\23552;c;aGk=\302\234",
-        ESC "]52;c;aGk=\030",
-        ESC "]5522;type=write" ST,
-        ESC "]1337;Copy=:aGk=\a",
-        ESC "]1337;Co\npyToClipboard=\a",
+        ESC "]52;c;aGk=\a",           ESC "]52;c;?" ST,
+        ESC "]0052;;aGk=\a",          ESC "] +52;c;aGk=\a",
+        ESC "]5\n\1772;c;aGk=\a",     ESC ESC "]52;c;aGk=\a",
+        ESC "]65588;c;aGk=\a",        ESC "]4294967348;c;aGk=\a",
+        "\23552;c;aGk=\234",          "\302\23552;c;aGk=\302\234",
+        ESC "]52;c;aGk=\030",         ESC "]5522;type=write" ST,
+        ESC "]1337;Copy=:aGk=\a",     ESC "]1337;Co\npyToClipboard=\a",
         ESC "]50;CopyToClipboard=\a",
     };
 

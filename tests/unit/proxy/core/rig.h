@@ -165,8 +165,7 @@ static void rigs_open(const struct stage_ops **stages)
         .runtime = &shared.runtime};
     shared.sandbox.stages = stages_used_by(stages, &shared.sandbox);
     shared.sandboxes[0] = &shared.sandbox;
-    shared.listener =
-        (struct listener){.id = 1, .sandboxes = shared.sandboxes, .sandbox_count = 1};
+    shared.listener = (struct listener){.id = 1, .sandboxes = shared.sandboxes, .sandbox_count = 1};
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
     shared.listener.fd = pair[0];
     shared.snapshot = (struct snapshot){.listeners = &shared.listener,
@@ -248,7 +247,8 @@ static void settle(void)
 static void send_split(int fd, struct slice bytes, size_t split)
 {
     for (size_t step = split; bytes.length; step = bytes.length) {
-        ssize_t size = write(fd, bytes.data, split == SIZE_MAX ? 1 : slice_take(bytes, step).length);
+        ssize_t size =
+            write(fd, bytes.data, split == SIZE_MAX ? 1 : slice_take(bytes, step).length);
 
         settle();
         bytes = size < 0 ? SLICE("") : slice_skip(bytes, (size_t)size);
@@ -289,8 +289,8 @@ static void disconnect_client(void)
         if (rig->origins[i].socket >= 0)
             close(rig->origins[i].socket);
         else if (rig->origins[i].leg.flow)
-            exchange_lose_origin(exchange_of(&rig->origins[i].leg), LOSS_FINAL, REASON_ORIGIN_CLOSED,
-                                 "the test is over");
+            exchange_lose_origin(exchange_of(&rig->origins[i].leg), LOSS_FINAL,
+                                 REASON_ORIGIN_CLOSED, "the test is over");
     }
     settle();
     close(rig->client);
@@ -356,7 +356,7 @@ static void write_h2_fields(struct buffer *wire, const struct http_fields *field
 /* Appends a POST, and returns the length of its head. */
 static size_t write_request(struct buffer *wire, const struct outgoing *message)
 {
-    static const char *const pseudo[] = {":method", "POST",   ":scheme", "http",
+    static const char *const pseudo[] = {":method",    "POST",   ":scheme", "http",
                                          ":authority", "a.test", ":path",   "/"};
     struct http_head head = {
         .method = SLICE("POST"), .target = SLICE("/"), .authority = SLICE("a.test")};
@@ -444,9 +444,10 @@ static void read_h2_fields(nghttp2_hd_inflater *inflater, struct slice block,
         REQUIRE(used >= 0);
         block = slice_skip(block, (size_t)used);
         if (flags & NGHTTP2_HD_INFLATE_EMIT)
-            http_fields_set(&fields,
-                            http_fields_keep(&fields, (struct slice){(char *)field.name, field.namelen}),
-                            (struct slice){(char *)field.value, field.valuelen});
+            http_fields_set(
+                &fields,
+                http_fields_keep(&fields, (struct slice){(char *)field.name, field.namelen}),
+                (struct slice){(char *)field.value, field.valuelen});
     }
     nghttp2_hd_inflate_end_headers(inflater);
     slice_to_number(http_fields_get(&fields, SLICE(":status")), &status);

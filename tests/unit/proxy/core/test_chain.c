@@ -70,8 +70,9 @@ static enum stage_result refuse(struct stage *stage)
     struct refusal why;
 
     refusal_set(&why, REASON_BLOCKED, "a forbidden word");
-    return script.replies ? stage_reply(stage, &why, &(struct http_head){.status = 200}, SLICE("no"))
-                          : stage_refuse(stage, &why);
+    return script.replies
+               ? stage_reply(stage, &why, &(struct http_head){.status = 200}, SLICE("no"))
+               : stage_refuse(stage, &why);
 }
 
 static enum stage_result fetch_first(struct stage *stage, struct http_head *request)
@@ -325,8 +326,8 @@ static void refuse_request(const struct sample *sample, enum reason reason, cons
             REQUIRE(rig->origin_count == 0);
         /* Of a watched body, nothing from which even the word's first letter could be had. */
         if (script.uses[UPLOAD] == BODY_WATCH && buffer_length(&request->body)) {
-            enum coding coding = coding_add(CODING_IDENTITY, http_fields_get(&request->fields,
-                                                                             SLICE("content-encoding")));
+            enum coding coding = coding_add(
+                CODING_IDENTITY, http_fields_get(&request->fields, SLICE("content-encoding")));
             struct decoder *decoder = coding ? decoder_new(coding) : NULL;
             struct slice sent = buffer_slice(&request->body);
             struct buffer plain = {0};
@@ -392,7 +393,8 @@ static void responses_are_refused(void)
     make_sample(&request, TEXT, &encodings[0], true);
     make_sample(&answer, FORBIDDEN, &encodings[1], false);
     for (int held = 0; held < 2; held++) {
-        script = (typeof(script)){.uses = {BODY_SKIP, held ? BODY_HOLD : BODY_WATCH}, .waits = true};
+        script =
+            (typeof(script)){.uses = {BODY_SKIP, held ? BODY_HOLD : BODY_WATCH}, .waits = true};
         FOR_EACH_SPLIT(split, answer.message.body.length)
         {
             connect_client();
@@ -539,8 +541,9 @@ static void converse(const char *last, const char *for_origin, const char *for_c
                          "websocket\r\nSec-WebSocket-Extensions: permessage-deflate\r\n\r\n"),
                    0);
         REQUIRE(has(&origin->request.fields, "sec-websocket-extensions", ""));
-        exchange_respond(exchange_of(&origin->leg),
-                         &(struct http_head){.version = HTTP_1_1, .status = 101, .websocket = true});
+        exchange_respond(
+            exchange_of(&origin->leg),
+            &(struct http_head){.version = HTTP_1_1, .status = 101, .websocket = true});
         settle();
         send_split(origin->socket, buffer_slice(&down), split);
         send_split(rig->client, buffer_slice(&up), split);
@@ -576,12 +579,15 @@ static void messages_pass(void)
 
 static void run(void **test)
 {
-    rigs_run(*(void (**)(void))*test);
+    rigs_run(*(void (**)(void)) * test);
 }
 
 #define RIG_TEST(function)                                                                         \
     {                                                                                              \
-        .name = #function, .test_func = run, .initial_state = &(void (*)(void)){function}          \
+        .name = #function, .test_func = run, .initial_state = &(void (*)(void))                    \
+        {                                                                                          \
+            function                                                                               \
+        }                                                                                          \
     }
 
 int main(void)

@@ -1,5 +1,5 @@
 /* The page's views of the log. */
-#include "ctl/ui/api.h"
+#include "ctl/ui/endpoints.h"
 
 #include <inttypes.h>
 
@@ -26,12 +26,12 @@ struct overview {
     struct bucket buckets[BUCKET_COUNT];
 };
 
-static bool read_filter(const struct api_call *call, struct filter *filter, struct diag *diag)
+static bool read_filter(const struct ui_call *call, struct filter *filter, struct diag *diag)
 {
-    const char *since = api_parameter(call, "since");
+    const char *since = ui_parameter(call, "since");
 
-    *filter = (struct filter){.sandbox = api_parameter(call, "sandbox"),
-                              .blocked = api_parameter(call, "blocked") != NULL};
+    *filter = (struct filter){.sandbox = ui_parameter(call, "sandbox"),
+                              .blocked = ui_parameter(call, "blocked") != NULL};
     return filter_parse_moment(since ? since : "1h", &filter->since_ms, diag);
 }
 
@@ -91,7 +91,7 @@ static void write_overview(const struct state *state, const struct overview *ove
     buffer_append(out, SLICE("]}"));
 }
 
-bool api_overview(struct api *api, struct api_call *call)
+bool ui_overview(struct ui *ui, struct ui_call *call)
 {
     int64_t now_ms = clock_wall_ms();
     struct overview overview = {0};
@@ -99,8 +99,7 @@ bool api_overview(struct api *api, struct api_call *call)
     struct filter filter;
     struct reader *reader;
 
-    if (!read_filter(call, &filter, &call->diag) ||
-        !(reader = reader_open(api->state, &call->diag)))
+    if (!read_filter(call, &filter, &call->diag) || !(reader = reader_open(ui->state, &call->diag)))
         return false;
     /* Buckets lie on round times, so that the bars hold still from one look to the next. */
     overview.bucket_ms = filter.since_ms < now_ms
@@ -114,7 +113,7 @@ bool api_overview(struct api *api, struct api_call *call)
         if (filter_accepts(&filter, &entry))
             add_record(&overview, &entry);
     summary_finish(&overview.summary);
-    write_overview(api->state, &overview, &call->answer);
+    write_overview(ui->state, &overview, &call->answer);
     summary_free(&overview.summary);
     return reader_close(reader, &call->diag);
 }
@@ -159,16 +158,15 @@ static bool tells_something(const struct log_entry *entry)
     return record->event != EVENT_SEND;
 }
 
-bool api_log(struct api *api, struct api_call *call)
+bool ui_log(struct ui *ui, struct ui_call *call)
 {
-    struct slice search = slice_of(api_parameter(call, "search"));
+    struct slice search = slice_of(ui_parameter(call, "search"));
     struct log_entry entry;
     struct filter filter;
     struct reader *reader;
     size_t shown = 0;
 
-    if (!read_filter(call, &filter, &call->diag) ||
-        !(reader = reader_open(api->state, &call->diag)))
+    if (!read_filter(call, &filter, &call->diag) || !(reader = reader_open(ui->state, &call->diag)))
         return false;
     reader_to_end(reader);
     buffer_append_byte(&call->answer, '[');

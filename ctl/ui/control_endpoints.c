@@ -1,6 +1,6 @@
 /* What the page can change. Rules go through egressctl itself, so that they meet the same checks
  * and give the same warnings as typed ones. */
-#include "ctl/ui/api.h"
+#include "ctl/ui/endpoints.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,12 +13,12 @@
 enum { WORDS_MAX = 16, PREFIX_WORDS = 5 };
 
 /* On success, `errors` has its warnings. */
-static bool run_egressctl(const struct api *api, const char *sandbox, const char *const *words,
+static bool run_egressctl(const struct ui *ui, const char *sandbox, const char *const *words,
                           struct buffer *output, struct buffer *errors, struct diag *diag)
 {
-    const char *argv[PREFIX_WORDS + WORDS_MAX + 1] = {
-        "egressctl", "--state", api->state->path, "-s",
-        sandbox && *sandbox ? sandbox : DEFAULT_SANDBOX};
+    const char *argv[PREFIX_WORDS + WORDS_MAX + 1] = {"egressctl", "--state", ui->state->path, "-s",
+                                                      sandbox && *sandbox ? sandbox
+                                                                          : DEFAULT_SANDBOX};
     struct program program = {
         .path = "/proc/self/exe", .argv = argv, .output = output, .errors = errors};
 
@@ -32,12 +32,12 @@ static bool run_egressctl(const struct api *api, const char *sandbox, const char
     return status == 0;
 }
 
-bool api_budgets(struct api *api, struct api_call *call)
+bool ui_budgets(struct ui *ui, struct ui_call *call)
 {
     struct buffer errors = {0};
-    bool ok = run_egressctl(api, api_parameter(call, "sandbox"),
-                            (const char *[]){"usage", "--json", NULL}, &call->answer, &errors,
-                            &call->diag);
+    bool ok =
+        run_egressctl(ui, ui_parameter(call, "sandbox"), (const char *[]){"usage", "--json", NULL},
+                      &call->answer, &errors, &call->diag);
 
     buffer_free(&errors);
     return ok;
@@ -69,12 +69,12 @@ static bool read_words(const json_t *list, const char *words[WORDS_MAX + 1], str
     return true;
 }
 
-bool api_rule(struct api *api, struct api_call *call)
+bool ui_rule(struct ui *ui, struct ui_call *call)
 {
     const char *words[WORDS_MAX + 1] = {0};
     struct buffer output = {0}, errors = {0};
     bool ok = read_words(json_object_get(call->body, "words"), words, &call->diag) &&
-              run_egressctl(api, message_text(call->body, "sandbox"), words, &output, &errors,
+              run_egressctl(ui, message_text(call->body, "sandbox"), words, &output, &errors,
                             &call->diag);
 
     buffer_append(&output, buffer_slice(&errors));
@@ -86,9 +86,9 @@ bool api_rule(struct api *api, struct api_call *call)
     return ok;
 }
 
-bool api_pending(struct api *api, struct api_call *call)
+bool ui_pending(struct ui *ui, struct ui_call *call)
 {
-    json_t *list = approvals_list(api->state, api_parameter(call, "sandbox"), &call->diag);
+    json_t *list = approvals_list(ui->state, ui_parameter(call, "sandbox"), &call->diag);
 
     /* With no daemon, nothing waits. */
     if (!list && errno != ENOENT && errno != ECONNRESET)
@@ -102,16 +102,16 @@ bool api_pending(struct api *api, struct api_call *call)
     return true;
 }
 
-bool api_decision(struct api *api, struct api_call *call)
+bool ui_decision(struct ui *ui, struct ui_call *call)
 {
     const char *id = message_text(call->body, "id"),
                *decision = message_text(call->body, "decision");
 
     buffer_append(&call->answer, SLICE("{}"));
     if (strcmp(decision, "deny") == 0)
-        return approvals_deny(api->state, id, &call->diag);
+        return approvals_deny(ui->state, id, &call->diag);
     if (strcmp(decision, "approve") == 0 || strcmp(decision, "always") == 0)
-        return approvals_approve(api->state, id,
+        return approvals_approve(ui->state, id,
                                  strcmp(decision, "always") == 0 ? GRANT_FOR_EVER : 0, &call->diag);
     return diag_set(&call->diag, "\"decision\" must be approve, always or deny");
 }

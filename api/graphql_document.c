@@ -1,0 +1,295 @@
+#include "api/graphql_document.h"
+
+#include "api/graphql_lexer.h"
+#include "common/buffer.h"
+#include "common/table.h"
+
+struct definition {
+    struct slice operation; /* empty for a fragment */
+    struct slice name;
+    size_t first, end; /* its selections */
+    bool visited;
+};
+
+struct document {
+    struct graphql_lexer lexer;
+    unsigned depth;
+    struct buffer definitions;
+    struct buffer selections; /* of struct graphql_field; the spread of a fragment has no key */
+    struct table operations, fragments;
+
+    bool (*visit)(const struct graphql_field *field, void *context);
+    void *context;
+    struct diag *diag;
+};
+
+static bool fail(struct document *document, const char *error)
+{
+    if (!document->lexer.error)
+        document->lexer.error = error;
+    return false;
+}
+
+static bool take(struct document *document, char kind)
+{
+    return graphql_accept(&document->lexer, kind);
+}
+
+static bool expect(struct document *document, char kind)
+{
+    return take(document, kind) || fail(document, "the syntax is wrong");
+}
+
+static bool expect_name(struct document *document, struct slice *name)
+{
+    *name = document->lexer.token;
+    return expect(document, GRAPHQL_NAME);
+}
+
+static bool accept_word(struct document *document, struct slice word)
+{
+    return slice_equals(document->lexer.token, word) && take(document, GRAPHQL_NAME);
+}
+
+/* Parses items up to `closer`, after the token that opened them. */
+static bool parse_list(struct document *document, bool (*parse_item)(struct document *),
+                       char closer, bool may_be_empty)
+{
+    if (++document->depth > GRAPHQL_NESTING_MAX)
+        return fail(document, "it is nested more than 128 deep");
+    if (!may_be_empty && !parse_item(document))
+        return false;
+    while (!take(document, closer))
+        if (!parse_item(document))
+            return false;
+    document->depth--;
+    return true;
+}
+
+static bool parse_argument(struct document *document);
+
+static bool parse_value(struct document *document)
+{
+    if (take(document, '['))
+        return parse_list(document, parse_value, ']', true);
+    if (take(document, '{'))
+        return parse_list(document, parse_argument, '}', true);
+    if (take(document, GRAPHQL_STRING) || take(document, GRAPHQL_NUMBER))
+        return true;
+    take(document, '$');
+    return expect(document, GRAPHQL_NAME);
+}
+
+static bool parse_argument(struct document *document)
+{
+    return expect(document, GRAPHQL_NAME) && expect(document, ':') && parse_value(document);
+}
+
+static bool parse_arguments(struct document *document)
+{
+    return !take(document, '(') || parse_list(document, parse_argument, ')', false);
+}
+
+static bool parse_directives(struct document *document)
+{
+    while (take(document, '@'))
+        if (!expect(document, GRAPHQL_NAME) || !parse_arguments(document))
+            return false;
+    return true;
+}
+
+static bool parse_variable(struct document *document)
+{
+    size_t lists = 0;
+
+    if (!expect(document, '$') || !expect(document, GRAPHQL_NAME) || !expect(document, ':'))
+        return false;
+    while (take(document, '['))
+        lists++;
+    if (!expect(document, GRAPHQL_NAME))
+        return false;
+    for (take(document, '!'); lists > 0; lists--, take(document, '!'))
+        if (!expect(document, ']'))
+            return false;
+    return (!take(document, '=') || parse_value(document)) && parse_directives(document);
+}
+
+static size_t selection_count(const struct document *document)
+{
+    return buffer_length(&document->selections) / sizeof(struct graphql_field);
+}
+
+static bool keep_selection(struct document *document, const struct graphql_field *field)
+{
+    buffer_append(&document->selections, (struct slice){(const char *)field, sizeof(*field)});
+    return selection_count(document) <= GRAPHQL_SELECTIONS_MAX ||
+           fail(document, "its definitions have more than 65536 selections");
+}
+
+/* The rest of the text, if the current token is of this kind. */
+static struct slice from_here(const struct document *document, char kind)
+{
+    const struct graphql_lexer *lexer = &document->lexer;
+
+    return (struct slice){lexer->token.data, lexer->kind == kind ? 1 + lexer->rest.length : 0};
+}
+
+static bool parse_selection_set(struct document *document, bool at_top);
+
+static bool parse_selection(struct document *document, bool at_top)
+{
+    struct graphql_field field = {0};
+
+    if (take(document, '.')) {
+        bool typed = accept_word(document, SLICE("on"));
+        if (typed || document->lexer.kind != GRAPHQL_NAME)
+            return (!typed || expect(document, GRAPHQL_NAME)) && parse_directives(document) &&
+                   parse_selection_set(document, at_top);
+        return expect_name(document, &field.name) && parse_directives(document) &&
+               (!at_top || keep_selection(document, &field));
+    }
+    if (!expect_name(document, &field.key))
+        return false;
+    field.name = field.key;
+    if (take(document, ':') && !expect_name(document, &field.name))
+        return false;
+    field.arguments = from_here(document, '(');
+    if (!parse_arguments(document) || !parse_directives(document))
+        return false;
+    field.selection = from_here(document, '{');
+    return (!at_top || keep_selection(document, &field)) &&
+           (!field.selection.length || parse_selection_set(document, false));
+}
+
+static bool parse_top_selection(struct document *document)
+{
+    return parse_selection(document, true);
+}
+
+static bool parse_inner_selection(struct document *document)
+{
+    return parse_selection(document, false);
+}
+
+static bool parse_selection_set(struct document *document, bool at_top)
+{
+    return expect(document, '{') &&
+           parse_list(document, at_top ? parse_top_selection : parse_inner_selection, '}', false);
+}
+
+/* All of a definition that comes before its selections. */
+static bool parse_signature(struct document *document, struct definition *definition)
+{
+    if (document->lexer.kind == '{') {
+        definition->operation = SLICE("query");
+        return true;
+    }
+    if (accept_word(document, SLICE("fragment")))
+        return expect_name(document, &definition->name) &&
+               (accept_word(document, SLICE("on")) || fail(document, "a fragment has no type")) &&
+               expect(document, GRAPHQL_NAME) && parse_directives(document);
+    definition->operation = document->lexer.token;
+    if (!accept_word(document, SLICE("query")) && !accept_word(document, SLICE("mutation")) &&
+        !accept_word(document, SLICE("subscription")))
+        return fail(document, "a definition is neither an operation nor a fragment");
+    if (document->lexer.kind == GRAPHQL_NAME)
+        expect_name(document, &definition->name);
+    return (!take(document, '(') || parse_list(document, parse_variable, ')', false)) &&
+           parse_directives(document);
+}
+
+static size_t definition_count(const struct document *document)
+{
+    return buffer_length(&document->definitions) / sizeof(struct definition);
+}
+
+static bool parse_definition(struct document *document)
+{
+    struct definition definition = {.first = selection_count(document)};
+
+    if (definition_count(document) == GRAPHQL_DEFINITIONS_MAX)
+        return fail(document, "it has more than 4096 definitions");
+    if (!parse_signature(document, &definition) || !parse_selection_set(document, true))
+        return false;
+    definition.end = selection_count(document);
+    buffer_append(&document->definitions,
+                  (struct slice){(const char *)&definition, sizeof(definition)});
+    return true;
+}
+
+static bool parse(struct document *document, struct slice text)
+{
+    while (parse_definition(document) && document->lexer.kind != GRAPHQL_END)
+        continue;
+    return !document->lexer.error ||
+           diag_set(document->diag, "bad GraphQL at byte %zu: %s",
+                    text.length - document->lexer.rest.length - document->lexer.token.length,
+                    document->lexer.error);
+}
+
+/* Also indexes the fragments. NULL if servers could choose differently. */
+static struct definition *choose_operation(struct document *document, struct slice name)
+{
+    struct definition *all = (struct definition *)(void *)document->definitions.data,
+                      *chosen = NULL;
+    size_t count = definition_count(document), candidates = 0;
+
+    for (struct definition *one = all; one < all + count; one++) {
+        struct table *names = one->operation.length ? &document->operations : &document->fragments;
+        if (count > 1 && one->name.length && table_put(names, one->name, one)) {
+            diag_quote(document->diag, one->name, "is defined twice");
+            return NULL;
+        }
+        if (one->operation.length && (!name.length || slice_equals(name, one->name))) {
+            chosen = one;
+            candidates++;
+        }
+    }
+    if (candidates == 1)
+        return chosen;
+    if (name.length)
+        diag_quote(document->diag, name, "is its operationName, but no operation has that name");
+    else
+        diag_set(document->diag, "it has %zu operations and no operationName", candidates);
+    return NULL;
+}
+
+static bool visit_definition(struct document *document, struct definition *definition,
+                             struct slice operation, unsigned depth)
+{
+    struct graphql_field *fields = (struct graphql_field *)(void *)document->selections.data;
+
+    if (definition->visited)
+        return true;
+    if (depth > GRAPHQL_NESTING_MAX)
+        return diag_set(document->diag, "its fragments are nested more than 128 deep");
+    definition->visited = true;
+    for (size_t i = definition->first; i < definition->end; i++) {
+        struct definition *fragment =
+            fields[i].key.length ? NULL : table_get(&document->fragments, fields[i].name);
+        if (!fields[i].key.length && !fragment)
+            return diag_quote(document->diag, fields[i].name, "is a fragment that it lacks");
+        fields[i].operation = operation;
+        if (fragment ? !visit_definition(document, fragment, operation, depth + 1)
+                     : !document->visit(&fields[i], document->context))
+            return false;
+    }
+    return true;
+}
+
+bool graphql_document_visit(struct slice text, struct slice operation_name,
+                            bool (*visit)(const struct graphql_field *field, void *context),
+                            void *context, struct diag *diag)
+{
+    struct document document = {
+        .lexer = graphql_lex(text), .visit = visit, .context = context, .diag = diag};
+    struct definition *chosen =
+        parse(&document, text) ? choose_operation(&document, operation_name) : NULL;
+    bool ok = chosen && visit_definition(&document, chosen, chosen->operation, 0);
+
+    table_free(&document.operations, NULL);
+    table_free(&document.fragments, NULL);
+    buffer_free(&document.definitions);
+    buffer_free(&document.selections);
+    return ok;
+}
