@@ -18,6 +18,13 @@ void stage_keep(struct stage *stage, size_t size)
     stage->current->kept = size;
 }
 
+void stage_discard(struct stage *stage)
+{
+    buffer_consume(&stage->current->input, stage->current->read);
+    buffer_clear(&stage->current->decoded);
+    stage->current->read = 0;
+}
+
 void stage_resume(struct stage *stage, enum direction direction)
 {
     stage->passages[direction].waiting = false;

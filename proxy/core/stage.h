@@ -110,6 +110,9 @@ void stage_emit(struct stage *stage, struct slice bytes);
 /* The last `size` bytes that a watching stage has seen may not go on yet. */
 void stage_keep(struct stage *stage, size_t size);
 
+/* For `data`: drops what a holding stage has seen, once it knows that it will refuse. */
+void stage_discard(struct stage *stage);
+
 /* Ends a wait, or has `data` called again for a held body, on a later turn. */
 void stage_resume(struct stage *stage, enum direction direction);
 /* The stage has had no effect, and `need` is to be asked again when the policy changes. */

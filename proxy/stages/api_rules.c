@@ -22,7 +22,7 @@ struct api_rules {
     struct api_actions message;
     enum message_step step;
     struct approval approval;
-    struct refusal *denial; /* for MESSAGE_DENIED */
+    struct refusal *denial; /* of the request, or for MESSAGE_DENIED */
     struct log_queue_wait record_wait;
     /* What earlier messages did, and so may still be doing. */
     struct api_actions allowed, approved;
@@ -75,7 +75,25 @@ static enum stage_result refuse_unreadable(struct stage *stage, const struct api
                                : stage_refuse(stage, &refusal);
 }
 
-static enum stage_result judge_request(struct api_rules *rules, const struct api_request *request)
+static void keep_denial(struct api_rules *rules, const struct refusal *refusal)
+{
+    rules->denial = xreallocarray(rules->denial, 1, sizeof(*refusal));
+    *rules->denial = *refusal;
+}
+
+/* git loses an answer that comes while it is still sending, so the rest of its pack is read first.
+ */
+static enum stage_result refuse_at_end(struct api_rules *rules, const struct api_request *request,
+                                       bool last)
+{
+    if (last)
+        return api_refuse(&rules->stage, request, &rules->actions, rules->denial);
+    stage_discard(&rules->stage);
+    return STAGE_MORE;
+}
+
+static enum stage_result judge_request(struct api_rules *rules, const struct api_request *request,
+                                       bool last)
 {
     struct stage *stage = &rules->stage;
     struct flow *flow = &stage->exchange->flow;
@@ -86,8 +104,10 @@ static enum stage_result judge_request(struct api_rules *rules, const struct api
         return refuse_unreadable(stage, request, &rules->actions, &diag);
     flow->actions = &rules->actions;
     flow->verdict = api_judge(stage->exchange, flow->actions, &refusal);
-    return flow->verdict.action == ACTION_DENY ? api_refuse(stage, request, flow->actions, &refusal)
-                                               : STAGE_NEXT;
+    if (flow->verdict.action != ACTION_DENY)
+        return STAGE_NEXT;
+    keep_denial(rules, &refusal);
+    return refuse_at_end(rules, request, last);
 }
 
 static enum stage_result on_head(struct stage *stage, struct http_head *head,
@@ -101,7 +121,7 @@ static enum stage_result on_head(struct stage *stage, struct http_head *head,
     rules->plan = api_plan(rules->apis, &request);
     plan->limit = rules->plan.limit;
     if (!request.has_body || !rules->plan.limit)
-        return judge_request(rules, &request);
+        return judge_request(rules, &request, true);
     plan->use = rules->plan.has_enough ? BODY_HOLD_START : BODY_HOLD;
     plan->name = rules->plan.name;
     return STAGE_NEXT;
@@ -113,8 +133,10 @@ static enum stage_result on_body(struct stage *stage, struct slice body, bool la
     struct api_request request = api_request_of(stage->exchange);
 
     request.body = body;
+    if (rules->denial)
+        return refuse_at_end(rules, &request, last);
     if (last || (rules->plan.has_enough && rules->plan.has_enough(body, rules->progress)))
-        return judge_request(rules, &request);
+        return judge_request(rules, &request, last);
     api_read_ahead(rules->apis, &request, &rules->actions);
     return STAGE_MORE;
 }
@@ -123,7 +145,8 @@ static enum stage_result on_unreadable(struct stage *stage, enum body_fault faul
                                        const struct refusal *why)
 {
     (void)fault, (void)why;
-    return stage->exchange->flow.verdict.apis ? STAGE_ANSWERED : STAGE_NEXT;
+    return stage->exchange->flow.verdict.apis || rules_of(stage)->denial ? STAGE_ANSWERED
+                                                                         : STAGE_NEXT;
 }
 
 static void on_decided(struct approval *approval, const struct refusal *refusal)
@@ -131,10 +154,8 @@ static void on_decided(struct approval *approval, const struct refusal *refusal)
     struct api_rules *rules = CONTAINER_OF(approval, struct api_rules, approval);
 
     rules->step = refusal ? MESSAGE_DENIED : MESSAGE_APPROVED;
-    if (refusal) {
-        rules->denial = xreallocarray(rules->denial, 1, sizeof(*refusal));
-        *rules->denial = *refusal;
-    }
+    if (refusal)
+        keep_denial(rules, refusal);
     stage_resume(&rules->stage, UPLOAD);
 }
 
