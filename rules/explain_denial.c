@@ -5,8 +5,8 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "rules/decision_trace.h"
+#include "rules/error_location.h"
 #include "rules/rule_api.h"
-#include "rules/source_text.h"
 
 enum { ACTION_SHOWN_MAX = 200 };
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "common/text.h"
+#include "rules/error_location.h"
 #include "rules/regex.h"
-#include "rules/source_text.h"
 
 enum { SUFFIX_SIZE = sizeof(":65535-65535"), MAPPED_PREFIX = 96 };
 

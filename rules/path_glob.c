@@ -1,7 +1,7 @@
 #include "rules/path_glob.h"
 
 #include "common/text.h"
-#include "rules/source_text.h"
+#include "rules/error_location.h"
 
 bool path_is_plain(struct slice path)
 {

@@ -1,9 +1,9 @@
 /* Reads a policy from its JSON, and names the place of a fault. */
 #include "rules/policy_private.h"
 
+#include "rules/error_location.h"
 #include "rules/limit.h"
 #include "rules/rule.h"
-#include "rules/source_text.h"
 
 /* Where a policy is at fault. */
 struct fault {

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "common/units.h"
+#include "rules/error_location.h"
 #include "rules/path_glob.h"
 #include "rules/rule_api.h"
-#include "rules/source_text.h"
 
 enum { ID_LENGTH = 8, GRANT_PATH_MAX = 8192 };
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "rules/source_text.h"
+#include "rules/error_location.h"
 
 static void list_name(struct buffer *names, const char *name)
 {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "common/store/file.h"
-#include "rules/source_text.h"
+#include "rules/error_location.h"
 
 /* The data file as it was at the build; see scripts/embed. */
 extern const struct slice asset_leak_patterns_txt;

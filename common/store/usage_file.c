@@ -12,7 +12,7 @@
 
 #include "common/clock.h"
 #include "common/store/file.h"
-#include "common/store/guarded_map.h"
+#include "common/store/guarded_mmap.h"
 #include "common/store/sandbox.h"
 
 #define MAGIC "egrusage"

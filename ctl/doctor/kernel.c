@@ -8,7 +8,7 @@
 
 #include "ctl/doctor/doctor.h"
 #include "ctl/jail/lockdown.h"
-#include "ctl/jail/mounts.h"
+#include "ctl/jail/mount_calls.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/redirect.h"
 #include "ctl/system/netfilter.h"

@@ -1,7 +1,7 @@
 /* Whether rules can hold a subject at all, and what they would leave open. */
 #pragma once
 
-#include "ctl/firewall/subject.h"
+#include "ctl/firewall/confined_subject.h"
 
 /* Fails for a resolved subject that could undo its confinement, or that rules would not see.
  * `state` is NULL if no state directory is used. */

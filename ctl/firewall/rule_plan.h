@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/store/sandbox.h"
-#include "ctl/firewall/subject.h"
+#include "ctl/firewall/confined_subject.h"
 
 enum { OPENINGS_MAX = 16, LOG_PER_SECOND = 20, LOG_BURST = 50 };
 

@@ -2,9 +2,9 @@
  * A mount on the host's file would not do, as the kernel drops it when the host replaces that. */
 #pragma once
 
+#include "ctl/jail/mount_calls.h"
 #include "ctl/jail/mount_plan.h"
 #include "ctl/jail/mount_table.h"
-#include "ctl/jail/mounts.h"
 
 /* Before the other steps. False where no overlay can be had, or one would leave out the mounts
  * inside /etc, as in a container. */

@@ -3,8 +3,8 @@
 #include "common/store/json_file.h"
 #include "common/table.h"
 #include "ctl/rules/policy_json.h"
+#include "rules/error_location.h"
 #include "rules/rule.h"
-#include "rules/source_text.h"
 
 /* Blocks come last, so that one replaces an allow with the same pattern. */
 static const struct docker_list {

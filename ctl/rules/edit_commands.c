@@ -7,17 +7,17 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
-#include "ctl/rules/advice.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/docker_import.h"
 #include "ctl/rules/edit_request.h"
 #include "ctl/rules/policy_compare.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
+#include "ctl/rules/rule_warnings.h"
 #include "ctl/secrets/secrets_file.h"
+#include "rules/error_location.h"
 #include "rules/limit.h"
 #include "rules/rule.h"
-#include "rules/source_text.h"
 
 enum { LINES_MAX = 20, SUMMARY_MAX = 1500 };
 

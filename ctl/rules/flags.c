@@ -1,9 +1,9 @@
 #include "ctl/rules/flags.h"
 
 #include "ctl/cli/output.h"
-#include "ctl/rules/advice.h"
 #include "ctl/rules/edit_request.h"
 #include "ctl/rules/policy_file.h"
+#include "ctl/rules/rule_warnings.h"
 
 #define REPEATED(name, value, help)                                                                \
     {                                                                                              \

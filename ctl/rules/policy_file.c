@@ -12,7 +12,7 @@
 #include "ctl/daemon/state_change.h"
 #include "ctl/rules/policy_compare.h"
 #include "ctl/rules/policy_json.h"
-#include "rules/source_text.h"
+#include "rules/error_location.h"
 
 static bool load_own(struct policy_file *file, const struct state *state, const char *sandbox,
                      struct diag *diag)

@@ -15,7 +15,7 @@
 #include "ctl/jail/lockdown.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/run/run_policy.h"
-#include "ctl/workspace/layout.h"
+#include "ctl/workspace/mount_layout.h"
 
 /* Each is also a key of a project file. A value called PATH, DIR or FILE is a path there. */
 const struct flag run_flags[] = {

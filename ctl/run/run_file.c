@@ -4,9 +4,9 @@
 
 #include "ctl/help/did_you_mean.h"
 #include "ctl/rules/flags.h"
+#include "rules/error_location.h"
 #include "rules/policy.h"
 #include "rules/rule.h"
-#include "rules/source_text.h"
 
 static const char *const policy_keys[] = {"default", "rules", "limits"};
 /* They say which file to read, and a file cannot vouch for itself. */

@@ -8,12 +8,12 @@
 #include "common/store/file.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/state_change.h"
-#include "ctl/rules/advice.h"
 #include "ctl/rules/policy_file.h"
+#include "ctl/rules/rule_warnings.h"
 #include "ctl/secrets/commands.h"
 #include "ctl/secrets/secrets_file.h"
+#include "rules/error_location.h"
 #include "rules/judge.h"
-#include "rules/source_text.h"
 
 enum { SOURCE_MAX = 4 * SECRET_LONGEST, WEAKLY_SHORT = 8 };
 

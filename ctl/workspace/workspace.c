@@ -15,13 +15,13 @@
 #include "common/store/file.h"
 #include "ctl/cli/output.h"
 #include "ctl/jail/channel.h"
-#include "ctl/jail/mounts.h"
+#include "ctl/jail/mount_calls.h"
 #include "ctl/workspace/autorun_guards.h"
-#include "ctl/workspace/discarded.h"
-#include "ctl/workspace/hints.h"
+#include "ctl/workspace/autorun_sweep.h"
+#include "ctl/workspace/discarded_writes.h"
+#include "ctl/workspace/files_report.h"
+#include "ctl/workspace/hidden_file_hints.h"
 #include "ctl/workspace/homes.h"
-#include "ctl/workspace/report.h"
-#include "ctl/workspace/sweep.h"
 #include "ctl/workspace/untrusted_files.h"
 
 enum { INDEX_MAX = 1 << 30, LAST_OUTPUT_SIZE = 8192 };

@@ -4,7 +4,7 @@
 
 #include "ctl/run/summary.h"
 #include "ctl/workspace/autorun.h"
-#include "ctl/workspace/layout.h"
+#include "ctl/workspace/mount_layout.h"
 
 /* Owns its members. A zeroed one has not been prepared. */
 struct workspace {

@@ -1,4 +1,5 @@
-/* What flow.c, which has a flow's life, flow_lanes.c, which moves its bytes, and the chain share.
+/* What flow.c, which has a flow's life, flow_forwarding.c, which moves its bytes, and the chain
+ * share.
  */
 #pragma once
 

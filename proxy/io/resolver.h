@@ -3,7 +3,7 @@
 
 #include "common/net/host.h"
 #include "proxy/io/loop.h"
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 
 enum { LOOKUP_ADDRESSES_MAX = 16 };
 

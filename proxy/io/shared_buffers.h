@@ -4,7 +4,7 @@
 
 #include "common/buffer.h"
 #include "proxy/io/loop.h"
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 
 enum {
     IO_READ_SIZE = 128 * 1024,

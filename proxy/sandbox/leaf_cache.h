@@ -5,7 +5,7 @@
 
 #include "common/net/host.h"
 #include "proxy/io/loop.h"
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 
 struct leaf_cache;
 struct leaf;

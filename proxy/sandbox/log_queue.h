@@ -4,7 +4,7 @@
 
 #include "log/record.h"
 #include "proxy/io/loop.h"
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 
 struct log_queue;
 

@@ -1,10 +1,10 @@
 /* A worker's table of shares: how large each resource is, which share is a sandbox's, and what a
- * client and `status` are told. proxy/io/share.h has the counting and the rule. */
+ * client and `status` are told. proxy/io/resource_share.h has the counting and the rule. */
 #pragma once
 
 #include <jansson.h>
 
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 #include "proxy/sandbox/settings.h"
 #include "proxy/sandbox/snapshot.h"
 

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 #include "rules/judge.h"
 
 /* What outlives the snapshots of one sandbox. */

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "common/store/file.h"
-#include "common/store/guarded_map.h"
+#include "common/store/guarded_mmap.h"
 
 /* A smaller disagreement between the clocks is the time that it took to read them. */
 enum { JUMP_MS = 1000 };

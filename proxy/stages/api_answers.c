@@ -5,7 +5,7 @@
 
 #include "content/sse.h"
 #include "proxy/core/gate.h"
-#include "proxy/sandbox/known_ids.h"
+#include "proxy/sandbox/known_api_ids.h"
 #include "proxy/stages/api_exchange.h"
 
 enum { ANSWER_BYTES_MAX = 16 << 20 };

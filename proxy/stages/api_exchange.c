@@ -1,7 +1,7 @@
 #include "proxy/stages/api_exchange.h"
 
 #include "proxy/core/gate.h"
-#include "proxy/sandbox/known_ids.h"
+#include "proxy/sandbox/known_api_ids.h"
 #include "rules/rule.h"
 
 struct rule_search {

@@ -2,7 +2,7 @@
  * supervisor. */
 #pragma once
 
-#include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/async_completion.h"
 #include "proxy/supervisor/config.h"
 #include "proxy/supervisor/message_channel.h"
 

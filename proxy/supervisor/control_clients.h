@@ -1,7 +1,7 @@
 /* The connections to the control socket. Each has one request in hand at a time. */
 #pragma once
 
-#include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/async_completion.h"
 #include "proxy/supervisor/message_channel.h"
 
 enum { CLIENTS_MAX = 8192 };

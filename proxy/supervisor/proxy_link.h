@@ -3,7 +3,7 @@
  * requests can be made at any time. */
 #pragma once
 
-#include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/async_completion.h"
 #include "proxy/supervisor/message_channel.h"
 
 struct proxy_link {

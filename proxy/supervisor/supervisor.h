@@ -6,7 +6,7 @@
 #include "proxy/supervisor/children.h"
 #include "proxy/supervisor/clock_watch.h"
 #include "proxy/supervisor/control_clients.h"
-#include "proxy/supervisor/host_watch.h"
+#include "proxy/supervisor/host_changes_watch.h"
 #include "proxy/supervisor/log/logger.h"
 #include "proxy/supervisor/sandbox_registry.h"
 

@@ -7,7 +7,7 @@
 
 #include "common/store/json_file.h"
 #include "proxy/sandbox/budget.h"
-#include "proxy/sandbox/known_ids.h"
+#include "proxy/sandbox/known_api_ids.h"
 #include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/worker/snapshot_builder.h"
 #include "secrets/leak_patterns.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/supervisor/alerts/outbox.h"
-#include "proxy/supervisor/log/ancestors.h"
+#include "proxy/supervisor/log/ancestor_cache.h"
 
 /* `write` is given the records for the log. It starts without any alert. */
 struct alerts *alerts_new(struct loop *loop, struct ancestor_cache *ancestor_cache,

@@ -7,8 +7,8 @@
 #include "common/clock.h"
 #include "common/store/file.h"
 #include "common/units.h"
+#include "rules/error_location.h"
 #include "rules/policy.h"
-#include "rules/source_text.h"
 
 enum { WARNING_PERCENT = 80, LEVELS_MAX = 4 * LIMIT_SCOPES_MAX * LIMIT_KINDS };
 

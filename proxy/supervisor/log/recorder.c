@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "log/mergeable.h"
-#include "proxy/supervisor/log/history.h"
+#include "proxy/supervisor/log/history_share.h"
 #include "proxy/supervisor/log/merge_identical.h"
 
 enum { REPEATS_MS = 1000, IDENTICAL_MS = 30000 };

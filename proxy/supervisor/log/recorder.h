@@ -7,7 +7,7 @@
 #include "log/record.h"
 #include "log/settings.h"
 #include "proxy/io/loop.h"
-#include "proxy/supervisor/log/ancestors.h"
+#include "proxy/supervisor/log/ancestor_cache.h"
 
 /* Queues a record for the file. Returns the size of its line, or 0 if it is lost. */
 typedef size_t recorder_store(void *context, const struct record *record);

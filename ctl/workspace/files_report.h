@@ -3,7 +3,8 @@
 
 #include "ctl/run/summary.h"
 
-/* With empty lists, for ctl/workspace/sweep.h, discarded.h and hints.h. Either may be NULL. */
+/* With empty lists, for ctl/workspace/autorun_sweep.h, discarded.h and hints.h. Either may be NULL.
+ */
 json_t *report_new(const char *workspace, const char *home);
 
 void report_describe(struct run_summary *summary, const json_t *report);

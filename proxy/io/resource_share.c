@@ -1,4 +1,4 @@
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 
 enum { OVERDRAFT_MAX = 3 }; /* times a pool's size, beyond which nobody is assured of anything */
 

@@ -1,4 +1,4 @@
-#include "common/store/guarded_map.h"
+#include "common/store/guarded_mmap.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "rules/source_text.h"
+#include "rules/error_location.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "proxy/supervisor/log/history.h"
+#include "proxy/supervisor/log/history_share.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "ctl/rules/advice.h"
+#include "ctl/rules/rule_warnings.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "proxy/io/loop.h"
-#include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/async_completion.h"
 
 /* A zeroed one is closed. */
 struct host_watch {

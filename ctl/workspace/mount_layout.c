@@ -1,4 +1,4 @@
-#include "ctl/workspace/layout.h"
+#include "ctl/workspace/mount_layout.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

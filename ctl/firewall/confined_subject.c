@@ -1,4 +1,4 @@
-#include "ctl/firewall/subject.h"
+#include "ctl/firewall/confined_subject.h"
 
 #include <ctype.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "proxy/sandbox/known_ids.h"
+#include "proxy/sandbox/known_api_ids.h"
 
 #include <pthread.h>
 #include <stdlib.h>

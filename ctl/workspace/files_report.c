@@ -1,4 +1,4 @@
-#include "ctl/workspace/report.h"
+#include "ctl/workspace/files_report.h"
 
 #include "common/control/message.h"
 #include "ctl/jail/paths.h"

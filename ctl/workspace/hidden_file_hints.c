@@ -1,4 +1,4 @@
-#include "ctl/workspace/hints.h"
+#include "ctl/workspace/hidden_file_hints.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "log/settings.h"
-#include "proxy/io/share.h"
+#include "proxy/io/resource_share.h"
 
 struct history_share {
     uint64_t used;

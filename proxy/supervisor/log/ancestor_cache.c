@@ -1,4 +1,4 @@
-#include "proxy/supervisor/log/ancestors.h"
+#include "proxy/supervisor/log/ancestor_cache.h"
 
 #include <stdlib.h>
 

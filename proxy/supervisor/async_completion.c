@@ -1,4 +1,4 @@
-#include "proxy/supervisor/completion.h"
+#include "proxy/supervisor/async_completion.h"
 
 #include <stdlib.h>
 

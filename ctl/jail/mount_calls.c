@@ -1,4 +1,4 @@
-#include "ctl/jail/mounts.h"
+#include "ctl/jail/mount_calls.h"
 
 #include <errno.h>
 #include <fcntl.h>

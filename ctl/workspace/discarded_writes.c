@@ -1,11 +1,11 @@
-#include "ctl/workspace/discarded.h"
+#include "ctl/workspace/discarded_writes.h"
 
 #include <fts.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "common/control/message.h"
-#include "ctl/jail/mounts.h"
+#include "ctl/jail/mount_calls.h"
 #include "ctl/workspace/autorun_guards.h"
 
 enum { LISTED_MAX = 1000 };

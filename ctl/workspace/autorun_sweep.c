@@ -1,4 +1,4 @@
-#include "ctl/workspace/sweep.h"
+#include "ctl/workspace/autorun_sweep.h"
 
 #include <errno.h>
 #include <fcntl.h>

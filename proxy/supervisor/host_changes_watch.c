@@ -1,4 +1,4 @@
-#include "proxy/supervisor/host_watch.h"
+#include "proxy/supervisor/host_changes_watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
