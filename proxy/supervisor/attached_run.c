@@ -8,7 +8,7 @@
 #include "common/store/file.h"
 #include "common/store/sandbox.h"
 #include "log/run_counts_file.h"
-#include "proxy/supervisor/message_channel.h"
+#include "proxy/io/message_channel.h"
 
 /* More rows take longer to save, and so are saved less often. */
 enum { SAVE_DELAY_MS = 100, SAVE_DELAY_MS_PER_ROW = 2 };

@@ -2,9 +2,9 @@
  * supervisor. */
 #pragma once
 
+#include "proxy/io/message_channel.h"
 #include "proxy/supervisor/async_completion.h"
 #include "proxy/supervisor/config.h"
-#include "proxy/supervisor/message_channel.h"
 
 struct child {
     pid_t pid;           /* 0 while there is none */

@@ -1,8 +1,8 @@
 /* The connections to the control socket. Each has one request in hand at a time. */
 #pragma once
 
+#include "proxy/io/message_channel.h"
 #include "proxy/supervisor/async_completion.h"
-#include "proxy/supervisor/message_channel.h"
 
 enum { CLIENTS_MAX = 8192 };
 

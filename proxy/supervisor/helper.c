@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/store/file.h"
+#include "proxy/io/message_channel.h"
 #include "proxy/supervisor/launcher.h"
-#include "proxy/supervisor/message_channel.h"
 #include "proxy/supervisor/spawn.h"
 
 struct helper_job {

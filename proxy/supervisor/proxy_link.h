@@ -3,8 +3,8 @@
  * requests can be made at any time. */
 #pragma once
 
+#include "proxy/io/message_channel.h"
 #include "proxy/supervisor/async_completion.h"
-#include "proxy/supervisor/message_channel.h"
 
 struct proxy_link {
     struct message_channel *channel; /* NULL while it is closed */

@@ -1,4 +1,4 @@
-#include "proxy/supervisor/message_channel.h"
+#include "proxy/io/message_channel.h"
 
 #include <errno.h>
 #include <fcntl.h>
