@@ -136,14 +136,27 @@ bool filter_scan(const struct filter *filter, const struct state *state,
             any = true;
         }
     }
-    if (!any)
-        filter_warn_if_unknown(filter, state);
-    return reader_close(reader, diag);
+    return reader_close(reader, diag) && (any || filter_check_sandbox(filter, state, diag));
 }
 
-void filter_warn_if_unknown(const struct filter *filter, const struct state *state)
+bool filter_check_sandbox(const struct filter *filter, const struct state *state, struct diag *diag)
 {
-    if (filter->sandbox && !sandbox_exists(state, filter->sandbox))
-        warning("there is no sandbox '%s', and no such record; see `egressctl sandbox ls`",
-                filter->sandbox);
+    if (!filter->sandbox || sandbox_exists(state, filter->sandbox))
+        return true;
+
+    struct filter by_name = {.sandbox = filter->sandbox};
+    struct reader *reader = reader_open(state, diag);
+    struct log_entry entry;
+    bool named = false;
+
+    if (!reader)
+        return false;
+    reader_to_end(reader);
+    while (!named && reader_previous(reader, &entry))
+        named = filter_accepts(&by_name, &entry);
+    return reader_close(reader, diag) &&
+           (named || diag_set(diag,
+                              "there is no sandbox '%s', and the log has no record of one; see "
+                              "`egressctl sandbox ls`",
+                              filter->sandbox));
 }

@@ -34,5 +34,6 @@ bool filter_scan(const struct filter *filter, const struct state *state,
                  void (*visit)(void *context, const struct log_entry *entry), void *context,
                  struct diag *diag);
 
-/* For when nothing matched. A sandbox that is gone may be named, so a slip is no error. */
-void filter_warn_if_unknown(const struct filter *filter, const struct state *state);
+/* For when nothing matched: fails if the filter's sandbox neither exists nor has any record. */
+bool filter_check_sandbox(const struct filter *filter, const struct state *state,
+                          struct diag *diag);

@@ -265,8 +265,15 @@ static bool show(const struct invocation *invocation, const struct filter *filte
     if (limit != UINT64_MAX)
         go_back(reader, filter, limit);
     print_heading(&view);
-    if (print_records(&view, reader, filter, limit) == 0)
-        filter_warn_if_unknown(filter, &invocation->state);
+
+    bool known = print_records(&view, reader, filter, limit) > 0 ||
+                 filter_check_sandbox(filter, &invocation->state, diag);
+
+    /* One that is followed may be yet to start. */
+    if (!known && follow) {
+        warning("%s", diag->text);
+        known = true;
+    }
     while (follow && fflush(stdout) == 0 && !ferror(stdout)) {
         if (print_records(&view, reader, filter, UINT64_MAX) == 0)
             usleep(FOLLOW_US);
@@ -274,7 +281,7 @@ static bool show(const struct invocation *invocation, const struct filter *filte
     }
     buffer_free(&view.line);
     buffer_free(&view.cell);
-    return reader_close(reader, diag);
+    return reader_close(reader, diag) && known;
 }
 
 int log_command_show(struct invocation *invocation)

@@ -71,7 +71,16 @@ def test_filters_work_across_files(egress):
     }.items():
         assert shown(egress, *flags.split()) == numbers, flags
     assert len(egress.ctl("log", "-q").stdout.splitlines()) == 5
-    assert "no sandbox 'sumary'" in egress.ctl("log", "sumary").stderr
+
+
+def test_a_sandbox_that_never_was_is_an_error_and_one_that_is_gone_is_not(egress, scratch):
+    egress.ctl("sandbox", "create", "gone")
+    egress.ctl("sandbox", "rm", "gone")
+    (scratch / "policy.json").write_text("{}")
+    for command in ("log --blocked", "log summary --blocked --json", "log suggest",
+                    "log replay policy.json", "log summary --until 2020-01-01T00:00Z"):
+        egress.ctl(*command.split(), "gone")
+        assert "no sandbox 'gnoe'" in egress.ctl(*command.split(), "gnoe", status=1).stderr
 
 
 @pytest.mark.parametrize("flags, complaint", [
