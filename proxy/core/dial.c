@@ -176,14 +176,9 @@ static void on_secured(struct stream *stream)
 static void on_ended(struct stream *stream)
 {
     struct dialer *dialer = stream->owner;
-    const char *distrust = stream->ssl ? tls_certificate_problem(stream->ssl) : NULL;
-    char advised[160];
+    char problem[TLS_PROBLEM_SIZE];
+    const char *distrust = stream->ssl ? tls_certificate_problem(stream->ssl, problem) : NULL;
 
-    if (distrust && tls_issuer_is_unknown(stream->ssl)) {
-        snprintf(advised, sizeof(advised),
-                 "%s; if you trust its issuer, start egressd with --upstream-ca FILE", distrust);
-        distrust = advised;
-    }
     if (dialer->stage != SECURING_ORIGIN)
         give_up(dialer, REASON_CONNECT_FAILED, "the upstream proxy failed on the way to",
                 distrust ? distrust : stream->error);
@@ -300,7 +295,14 @@ static bool charge_for_name(struct flow *flow, const struct host *name)
 
     for (; rules && !fixed; rules = rules->parent)
         policy_visit(rules->policy, name, note_exact_name, &fixed);
-    return fixed || flow_charge(flow, UPLOAD, name->length);
+    if (fixed || flow_charge(flow, UPLOAD, name->length))
+        return true;
+
+    size_t used = strlen(flow->refusal.message);
+
+    snprintf(flow->refusal.message + used, sizeof(flow->refusal.message) - used,
+             "; a name that no rule spells out counts as upload");
+    return false;
 }
 
 struct dialer *dial_start(struct flow *flow, const struct dial_order *order)

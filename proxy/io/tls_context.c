@@ -190,21 +190,40 @@ bool tls_chose_h2(const SSL *ssl)
     return slice_equals((struct slice){(const char *)chosen, length}, SLICE("h2"));
 }
 
-const char *tls_certificate_problem(const SSL *ssl)
+static bool lacks_alternative_names(const SSL *ssl)
 {
-    long result = SSL_get_verify_result(ssl);
+    const X509 *leaf = sk_X509_value(SSL_get_peer_cert_chain(ssl), 0);
 
-    return result == X509_V_OK ? NULL : X509_verify_cert_error_string(result);
+    return leaf && X509_get_ext_by_NID(leaf, NID_subject_alt_name, -1) < 0;
 }
 
-bool tls_issuer_is_unknown(const SSL *ssl)
+static const char *cure_for(const SSL *ssl, long result)
+{
+    switch (result) {
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+    case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
+    case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
+    case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
+        return "; if you trust its issuer, start egressd with --upstream-ca FILE";
+    case X509_V_ERR_HOSTNAME_MISMATCH:
+        return lacks_alternative_names(ssl)
+                   ? "; it has only a common name, so reissue it with the host as a subject "
+                     "alternative name, or use bypass-host"
+                   : "";
+    default:
+        return "";
+    }
+}
+
+const char *tls_certificate_problem(const SSL *ssl, char text[TLS_PROBLEM_SIZE])
 {
     long result = SSL_get_verify_result(ssl);
 
-    return result == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
-           result == X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE ||
-           result == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
-           result == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT;
+    if (result == X509_V_OK)
+        return NULL;
+    snprintf(text, TLS_PROBLEM_SIZE, "%s%s", X509_verify_cert_error_string(result),
+             cure_for(ssl, result));
+    return text;
 }
 
 bool tls_error_is_distrust(int reason)

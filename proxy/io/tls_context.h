@@ -30,10 +30,10 @@ void tls_stop_keeping_sessions(SSL *ssl);
 
 bool tls_chose_h2(const SSL *ssl);
 
-/* Why the peer's certificate was refused, or NULL if it was not. */
-const char *tls_certificate_problem(const SSL *ssl);
-/* Whether that was for want of a trusted root. */
-bool tls_issuer_is_unknown(const SSL *ssl);
+enum { TLS_PROBLEM_SIZE = 224 };
+
+/* Why the peer's certificate was refused, with any cure, in `text`; NULL if it was not. */
+const char *tls_certificate_problem(const SSL *ssl, char text[TLS_PROBLEM_SIZE]);
 
 /* True if this SSL_R_ reason is an alert by which a peer says that it distrusts our certificate. */
 bool tls_error_is_distrust(int reason);

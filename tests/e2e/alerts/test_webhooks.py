@@ -81,8 +81,10 @@ def test_traffic_and_webhooks_trust_the_same_certificates(egress, origin, author
 
 
 def test_a_name_in_the_subject_alone_is_refused(proxy, origin):
-    proxy.ctl("allow-host", "subject-only.test", "a.test")
-    assert proxy.get("https://subject-only.test/").reason == "origin_certificate"
+    proxy.ctl("allow-host", "subject-only.test", "misnamed.test", "a.test")
+    refusal = proxy.get("https://subject-only.test/")
+    assert refusal.reason == "origin_certificate" and "reissue it" in refusal.text
+    assert "reissue it" not in proxy.get("https://misnamed.test/").json()["error"]
     raise_alert(proxy, "https://subject-only.test/T0KEN")
     assert "certificate refused" in proxy.record(kind="webhook_failed")["detail"]
     assert not origin.requests

@@ -139,4 +139,4 @@ def test_a_name_that_no_rule_spells_out_counts_as_upload(proxy, origin, resolver
         proxy.raw().send(f"CONNECT {name}:22 HTTP/1.1\r\nHost: {name}\r\n\r\n").drain()
     assert set(resolver.names) == {"listed.w.test", *names[:2]}
     assert proxy.ctl_json("usage")["upload"] == 2 * len(names[0])
-    assert proxy.record(host=names[2], reason="budget_exhausted")
+    assert "counts as upload" in proxy.record(host=names[2], reason="budget_exhausted")["detail"]
