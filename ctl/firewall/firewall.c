@@ -7,6 +7,7 @@
 
 #include "common/store/file.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/free_port.h"
 #include "ctl/daemon/state_change.h"
 #include "ctl/firewall/allowed_ports.h"
 #include "ctl/firewall/backend.h"
@@ -158,13 +159,17 @@ static bool leave(const struct firewall_task *task, const char *sandbox, struct 
     struct sandbox_spec spec;
     bool used = false;
 
-    if (!task->state || !sandbox_exists(task->state, sandbox))
+    if (!task->state)
         return true;
-    if (!sandbox_load(task->state, sandbox, &spec, diag))
-        return false;
     for (const struct installed *other = task->survey.items;
          other < task->survey.items + task->survey.count; other++)
         used |= !is_subjects(task, other) && strcmp(other->sandbox, sandbox) == 0;
+    if (!used)
+        ports_let_go(task->state, sandbox);
+    if (!sandbox_exists(task->state, sandbox))
+        return true;
+    if (!sandbox_load(task->state, sandbox, &spec, diag))
+        return false;
     if (!used)
         allowed_ports_release(&spec);
     return publish(task, &spec, "remove", diag);

@@ -7,6 +7,7 @@
 
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
+#include "ctl/daemon/free_port.h"
 #include "ctl/daemon/state_change.h"
 
 static bool check_childless(const struct state *state, const char *name, struct diag *diag)
@@ -37,12 +38,18 @@ static bool check_removable(const struct state *state, const char *name, struct 
                         "%s ends with its run; to stop its traffic: egressctl sandbox pause %s",
                         name, name);
     /* One whose file is damaged can be removed all the same. */
-    if (!sandbox_exists(state, name) || !check_childless(state, name, diag))
-        return false;
-    if (loaded && spec.ports[PORT_TRANSPARENT].count)
-        warning("a firewall that sends traffic to %s stays closed until: egressctl firewall remove",
-                name);
-    return true;
+    return sandbox_exists(state, name) && check_childless(state, name, diag);
+}
+
+static bool hold_firewalls_ports(const struct state *state, const char *name, struct diag *diag)
+{
+    struct sandbox_spec spec;
+
+    if (!sandbox_load(state, name, &spec, NULL) || !spec.ports[PORT_TRANSPARENT].count)
+        return true;
+    warning("a firewall that sends traffic to %s stays closed until: egressctl firewall remove",
+            name);
+    return ports_hold(state, &spec, diag);
 }
 
 static bool remove_sandbox(const struct state *state, const char *name, const char *summary,
@@ -51,7 +58,8 @@ static bool remove_sandbox(const struct state *state, const char *name, const ch
     if (!check_removable(state, name, diag))
         return false;
 
-    char *folder = sandbox_set_aside(state, name, diag);
+    char *folder =
+        hold_firewalls_ports(state, name, diag) ? sandbox_set_aside(state, name, diag) : NULL;
 
     if (!folder) {
         if (change_pause(state, name, true, "sandbox pause, as it could not be removed"))
