@@ -7,6 +7,11 @@
  *     t NAME    the client starts TLS      h NAME    the same, offering h2
  *     n         a new client               d         a new client of the DNS listener
  *     p         the policy is reloaded     x         the rules are all removed
+ *     y         a held request is approved Y         it is denied
+ *     k IP:PORT a new client, captured on its way there
+ *     u         a parent proxy is used     U         one that resolves names
+ *     S BYTES   that origin sends, then starts TLS
+ *     w DIGIT   so many hours pass; rig.c has the timeouts
  *
  * Whatever they say, the origins see only what the policy allows and the log has recorded, no name
  * server is asked anything, and nothing is left once they have all gone. */
@@ -20,6 +25,7 @@
 #include "common/clock.h"
 #include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/sandbox/usage_counters.h"
+#include "proxy/stages/approval_queue.h"
 #include "proxy/stages/stages.h"
 #include "proxy/wire/cursor.h"
 #include "proxy/wire/http1.h"
@@ -28,11 +34,12 @@
 #include "tests/fuzz/rig/peer.h"
 #include "tests/fuzz/rig/rig.h"
 
-enum { PROXY_PORT = 3128, DNS_PORT = 5353, TLS_PORT = 443, H2_PORT = 8443 };
+enum { PROXY_PORT = 3128, CAPTURE_PORT = 3129, DNS_PORT = 5353, PARENT_PORT = 8080 };
+enum { TLS_PORT = 443, H2_PORT = 8443 };
 enum { STEPS_MAX = 64, ORIGINS_MAX = 16, QUIET_TURNS = 3, TURNS_MAX = 1000, PATIENCE_MS = 30000 };
 
 /* The last byte of each host's address tells an origin whom the proxy meant. */
-enum bucket { OPEN = 2, READ_ONLY, RAW, BYPASSED };
+enum bucket { OPEN = 2, READ_ONLY, RAW, BYPASSED, ASKED, DENIED, PARENT };
 enum { RAW_UPLOAD_MAX = 100 };
 
 static const char hosts[] = "127.0.0.2 a.test\n127.0.0.3 get.test\n127.0.0.4 tcp.test\n"
@@ -51,14 +58,14 @@ static const char hosts[] = "127.0.0.2 a.test\n127.0.0.3 get.test\n127.0.0.4 tcp
     "placeholder": "EGRESSAAAAAAAAAAAAAAAAAAAAAAAA2", "hosts": ["a.test:443"]}}})
 /* clang-format on */
 
-static const uint16_t origin_ports[] = {22, 80, TLS_PORT, H2_PORT};
+static const uint16_t origin_ports[] = {22, 80, TLS_PORT, H2_PORT, PARENT_PORT};
 
 static struct rig rig;
 static struct pollfd origin_listeners[COUNT_OF(origin_ports)];
 static struct policy *policy, *no_rules;
 static struct sandbox sandbox;
 static const struct sandbox *sandboxes[] = {&sandbox};
-static struct listener listeners[2];
+static struct listener listeners[3];
 static struct snapshot snapshot, empty_snapshot;
 
 /* What one input has brought about. */
@@ -66,7 +73,7 @@ static struct {
     struct sandbox_runtime runtime;
     struct peer client, origins[ORIGINS_MAX];
     size_t origin_count;
-    bool logged_allow;
+    bool logged_allow, approved;
 } run;
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *length,
@@ -112,6 +119,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
     };
     open_listener(0, LISTENER_PROXY, PROXY_PORT);
     open_listener(1, LISTENER_DNS_TCP, DNS_PORT);
+    open_listener(2, LISTENER_TRANSPARENT, CAPTURE_PORT);
     snapshot = (struct snapshot){
         .listeners = listeners,
         .listener_count = COUNT_OF(listeners),
@@ -134,6 +142,13 @@ static enum bucket bucket_of(const struct peer *origin)
     return origin->local.address.bytes[3];
 }
 
+static void secure_origin(struct peer *origin)
+{
+    peer_secure(origin, must(SSL_new(rig.origin)));
+    SSL_set_app_data(origin->ssl, origin);
+    SSL_set_accept_state(origin->ssl);
+}
+
 static void accept_origin(int listener)
 {
     int fd = accept(listener, NULL, NULL);
@@ -143,7 +158,9 @@ static void accept_origin(int listener)
         return;
     peer_open(&origin, fd);
     REQUIRE(run.logged_allow);
-    REQUIRE(bucket_of(&origin) >= OPEN && bucket_of(&origin) <= BYPASSED);
+    REQUIRE(bucket_of(&origin) >= OPEN && bucket_of(&origin) <= PARENT);
+    REQUIRE(bucket_of(&origin) != DENIED && (bucket_of(&origin) != ASKED || run.approved));
+    REQUIRE(bucket_of(&origin) != PARENT || rig.settings.parent.host.length);
     REQUIRE(bucket_of(&origin) == OPEN || (bucket_of(&origin) == RAW) == (origin.local.port == 22));
     if (run.origin_count == ORIGINS_MAX) {
         peer_free(&origin);
@@ -153,11 +170,8 @@ static void accept_origin(int listener)
     struct peer *kept = &run.origins[run.origin_count++];
 
     *kept = origin;
-    if (bucket_of(kept) == OPEN && kept->local.port >= TLS_PORT) {
-        peer_secure(kept, must(SSL_new(rig.origin)));
-        SSL_set_app_data(kept->ssl, kept);
-        SSL_set_accept_state(kept->ssl);
-    }
+    if (bucket_of(kept) == OPEN && (kept->local.port == TLS_PORT || kept->local.port == H2_PORT))
+        secure_origin(kept);
 }
 
 /* One turn for the worker and for everyone around it. True if they saw it do anything. */
@@ -208,9 +222,47 @@ static void secure_client(struct slice name, struct slice protocols)
     free(text);
 }
 
+/* As a parent does that consents to a CONNECT, and then stands in for the origin. */
+static void send_and_secure(struct peer *origin, struct slice bytes)
+{
+    buffer_append(&origin->unsent, bytes);
+    peer_move(origin);
+    secure_origin(origin);
+}
+
+static void capture_client(struct slice destination)
+{
+    struct endpoint original;
+
+    if (!endpoint_parse(destination, 80, &original, NULL))
+        return;
+    rig_redirect_from(&original);
+    connect_client(CAPTURE_PORT);
+}
+
+static void use_parent(bool resolves)
+{
+    rig.settings.parent = (struct parent_proxy){.port = PARENT_PORT, .resolves = resolves};
+    host_from_address(&(struct address){AF_INET, {127, 0, 0, PARENT}}, &rig.settings.parent.host);
+}
+
+static void decide_oldest(bool approve)
+{
+    json_t *held = approval_list();
+    struct decision decision = {
+        .id = json_string_value(json_object_get(json_array_get(held, 0), "id")),
+        .user = "fuzzer",
+        .approve = approve};
+
+    if (decision.id)
+        workers_call(rig.workers, approval_decide, &decision);
+    run.approved |= decision.found && approve;
+    json_decref(held);
+}
+
 static void take_step(char letter, struct slice bytes)
 {
-    bool for_origin = letter == 'o' || letter == 'F' || letter == 'R';
+    bool for_origin = letter == 'o' || letter == 'F' || letter == 'R' || letter == 'S';
 
     if (for_origin && !run.origin_count)
         return;
@@ -229,6 +281,16 @@ static void take_step(char letter, struct slice bytes)
         connect_client(letter == 'n' ? PROXY_PORT : DNS_PORT);
     else if (letter == 'p' || letter == 'x')
         adopt(letter == 'p' ? policy : no_rules);
+    else if (letter == 'k')
+        capture_client(bytes);
+    else if (letter == 'u' || letter == 'U')
+        use_parent(letter == 'U');
+    else if (letter == 'S')
+        send_and_secure(peer, bytes);
+    else if (letter == 'y' || letter == 'Y')
+        decide_oldest(letter == 'y');
+    else if (letter == 'w' && bytes.length)
+        rig_pass_hours(&rig, bytes.data[0] & 15);
     settle();
 }
 
@@ -261,6 +323,20 @@ static void check_only_reads(struct slice received)
     }
 }
 
+/* The first request on a connection to the parent names a host that may be reached. */
+static void check_parents_order(struct slice received)
+{
+    struct slice line = slice_split(&received, '\r');
+
+    slice_split(&line, ' ');
+    if (slice_starts_with(line, SLICE("http://")))
+        line = slice_skip(line, strlen("http://"));
+    REQUIRE(!slice_starts_with(line, SLICE("denied.test")));
+    REQUIRE(!slice_starts_with(line, SLICE("127.0.0.7:")));
+    REQUIRE(run.approved || !slice_starts_with(line, SLICE("ask.test")));
+    REQUIRE(run.approved || !slice_starts_with(line, SLICE("127.0.0.6:")));
+}
+
 static void check_origins(void)
 {
     size_t raw_bytes = 0;
@@ -271,6 +347,8 @@ static void check_origins(void)
 
         if (bucket_of(origin) == READ_ONLY && origin->local.port != TLS_PORT)
             check_only_reads(buffer_slice(&origin->received));
+        if (bucket_of(origin) == PARENT && origin->local.port == PARENT_PORT)
+            check_parents_order(buffer_slice(&origin->received));
         if (bucket_of(origin) == RAW)
             raw_bytes += buffer_length(&origin->received);
     }
@@ -321,6 +399,7 @@ static void end(void)
         continue;
     usage_counters_close(run.runtime.account);
     synthetic_addresses_close(run.runtime.synthetic_addresses);
+    rig.settings.parent = (struct parent_proxy){0};
     memset(&run, 0, sizeof(run));
 }
 

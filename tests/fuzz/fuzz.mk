@@ -20,7 +20,8 @@ fuzz/tls13: libio.a
 fuzz/clipboard fuzz/project_file: layers = libctl.a libcerts.a
 fuzz/clipboard fuzz/project_file: libctl.a libcerts.a
 
-fuzz/connection: layers = $(filter-out libsupervisor.a,$(proxy_layers)) libcerts.a
+fuzz/connection: layers = $(filter-out libsupervisor.a,$(proxy_layers)) libcerts.a \
+	-Wl,--wrap=getsockopt,--wrap=clock_steady_ms
 fuzz/connection: $(wildcard $(srcdir)/tests/fuzz/rig/*) libcerts.a \
 	$(filter-out libsupervisor.a,$(proxy_layers))
 

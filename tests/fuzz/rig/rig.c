@@ -145,18 +145,18 @@ void rig_open(struct rig *rig, struct slice hosts, const char *origin_name)
     struct endpoint name_server = {loopback, DNS_PORT};
     int log_queue[2];
 
-    /* No timeout can fire, so that none hides a connection that is stuck. The limits are small
-     * enough for an input to reach. */
+    /* No timeout fires unless the caller lets hours pass, so that none hides a connection that is
+     * stuck. The limits are small enough for an input to reach. */
     rig->settings = (struct settings){
         .workers = 1,
-        .timeouts = {.head_ms = HOUR_MS,
-                     .client_idle_ms = HOUR_MS,
+        .timeouts = {.connect_ms = HOUR_MS,
                      .dns_ms = HOUR_MS,
-                     .connect_ms = HOUR_MS,
-                     .stall_ms = HOUR_MS,
-                     .tunnel_idle_ms = HOUR_MS,
-                     .pool_idle_ms = HOUR_MS,
-                     .approval_ms = HOUR_MS},
+                     .head_ms = 2 * HOUR_MS,
+                     .approval_ms = 3 * HOUR_MS,
+                     .stall_ms = 4 * HOUR_MS,
+                     .pool_idle_ms = 5 * HOUR_MS,
+                     .client_idle_ms = 6 * HOUR_MS,
+                     .tunnel_idle_ms = 7 * HOUR_MS},
         .limits = {.head_bytes = 2048,
                    .connections = 8,
                    .sandbox_connections = 8,

@@ -27,3 +27,9 @@ int rig_connect(uint16_t port);
 
 /* Acknowledges what the worker has logged, and calls `seen` for each record. True if it had any. */
 bool rig_keep_log(struct rig *rig, void (*seen)(const struct record *record));
+
+/* Captured connections from here on seem to have been on their way to `original`. */
+void rig_redirect_from(const struct endpoint *original);
+
+/* Moves the worker's steady clock on. The timers that are then due fire in its next turn. */
+void rig_pass_hours(struct rig *rig, int hours);
