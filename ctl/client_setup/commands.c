@@ -83,7 +83,8 @@ const struct command trust_commands[] = {
         .name = "ca import",
         .summary = "Replace the CA with one of your own",
         .details = "It may be a root, or an intermediate with or without its chain. The files are "
-                   "PEM or DER, and - is standard input. The old CA and its key are deleted.",
+                   "PEM or DER, and - is standard input. The old CA and its key are kept "
+                   "under removed/ in the state directory.",
         .examples = "egressctl ca import --cert sandbox-ca.crt --key sandbox-ca.key",
         .flags = {import_flags},
         .run = run_ca_import,

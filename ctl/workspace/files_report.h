@@ -3,7 +3,8 @@
 
 #include "ctl/run/summary.h"
 
-/* With empty lists, for ctl/workspace/autorun_sweep.h, discarded.h and hints.h. Either may be NULL.
+/* With empty lists, for autorun_sweep.h, discarded_writes.h and hidden_file_hints.h. Either may be
+ * NULL.
  */
 json_t *report_new(const char *workspace, const char *home);
 
