@@ -15,12 +15,16 @@ static const struct {
     {offsetof(struct record, api), RECORD_WORD_MAX},
     {offsetof(struct record, actions), RECORD_ACTIONS_MAX},
     {offsetof(struct record, usage.model), RECORD_WORD_MAX},
+    {offsetof(struct record, program), RECORD_FILE_MAX},
+    {offsetof(struct record, cwd), RECORD_FILE_MAX},
+    {offsetof(struct record, capture), RECORD_WORD_MAX},
 };
 
 /* The texts follow, in the order of the table. */
 struct packed {
     uint64_t conn, bytes_up, bytes_down, ms, count;
     uint64_t input, output, cache_read, cache_write, cost;
+    uint32_t pid;
     uint16_t actions_omitted;
     uint16_t lengths[COUNT_OF(texts)];
     uint16_t client_port, port, status;
@@ -34,6 +38,7 @@ void log_batch_pack(const struct record *record, struct buffer *out)
 
     memset(&packed, 0, sizeof(packed)); /* its padding is sent too */
     packed.conn = record->conn;
+    packed.pid = (uint32_t)record->pid;
     packed.bytes_up = record->bytes_up;
     packed.bytes_down = record->bytes_down;
     packed.ms = record->ms;
@@ -99,6 +104,7 @@ bool log_batch_unpack(struct slice *bytes, struct record *record)
         .event = packed.event,
         .conn = packed.conn,
         .client = {packed.client, packed.client_port},
+        .pid = packed.pid,
         .via = packed.via,
         .port = packed.port,
         .address = packed.address,

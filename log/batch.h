@@ -33,8 +33,8 @@ struct log_pace {
 
 /* The most that log_batch_pack() appends. */
 enum {
-    LOG_PACKED_MAX =
-        256 + 8 * RECORD_WORD_MAX + 2 * RECORD_PROSE_MAX + RECORD_PATH_MAX + RECORD_ACTIONS_MAX
+    LOG_PACKED_MAX = 256 + 9 * RECORD_WORD_MAX + 2 * RECORD_FILE_MAX + 2 * RECORD_PROSE_MAX +
+                     RECORD_PATH_MAX + RECORD_ACTIONS_MAX
 };
 
 /* Leaves out the time, which is the supervisor's to tell. */

@@ -154,6 +154,13 @@ static void put_usage(struct buffer *out, const struct model_usage *usage)
     buffer_append(out, usage->estimated ? SLICE(",\"estimated\":true}") : SLICE("}"));
 }
 
+static void put_process(struct buffer *out, const struct record *record)
+{
+    put_number(out, KEY("pid"), record->pid, false);
+    put_text(out, KEY("program"), record->program, RECORD_FILE_MAX);
+    put_text(out, KEY("cwd"), record->cwd, RECORD_FILE_MAX);
+}
+
 void record_format(const struct record *record, struct buffer *out)
 {
     bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
@@ -165,6 +172,8 @@ void record_format(const struct record *record, struct buffer *out)
     put_number(out, KEY("conn"), record->conn, false);
     if (record->client.address.family)
         put_client(out, &record->client);
+    if (record->pid || record->cwd.length)
+        put_process(out, record);
     put_plain(out, KEY("via"), slice_of(via_name(record->via)));
     put_text(out, KEY("host"), record->host, RECORD_WORD_MAX);
     put_number(out, KEY("port"), record->port, false);
@@ -184,6 +193,11 @@ void record_format(const struct record *record, struct buffer *out)
     put_number(out, KEY("bytes_up"), record->bytes_up, totals);
     put_number(out, KEY("bytes_down"), record->bytes_down, totals);
     put_number(out, KEY("ms"), record->ms, totals);
+    put_text(out, KEY("capture"), record->capture, RECORD_WORD_MAX);
+    if (record->event == EVENT_CHANGE) {
+        put_text(out, KEY("command"), record->command, RECORD_PROSE_MAX);
+        put_number(out, KEY("exit_status"), record->exit_status, record_has_exit_status(record));
+    }
     put_text(out, KEY("kind"), record->kind, RECORD_WORD_MAX);
     put_text(out, KEY("detail"), record->detail, RECORD_PROSE_MAX);
     if (record->fix.length)

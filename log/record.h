@@ -38,6 +38,8 @@ struct record {
     struct slice run_of; /* if that is a run's, the one that it extends; the supervisor adds it */
     uint64_t conn;
     struct endpoint client;
+    uint64_t pid;              /* of the process that made a run's connection, inside the jail */
+    struct slice program, cwd; /* its executable and its folder; at a run's start, the folder */
     enum via via;
     struct slice host;
     uint16_t port;
@@ -53,6 +55,9 @@ struct record {
     struct model_usage usage;
     uint16_t status;
     uint64_t bytes_up, bytes_down, ms; /* always written for EVENT_REQUEST and EVENT_CLOSE */
+    struct slice capture;              /* see log/capture.h */
+    struct slice command;              /* at a run's start */
+    uint16_t exit_status;              /* see record_has_exit_status() */
     /* The kind of thing within the event: a DNS type, "udp", "start", "approve", "new_host"; for
      * EVENT_CLOSE, "tunnel" if its bytes belong to no request. */
     struct slice kind;
@@ -69,11 +74,16 @@ enum {
     /* Longer texts are cut to these lengths in the log. */
     RECORD_WORD_MAX = 256,
     RECORD_PROSE_MAX = 2048, /* detail and fix */
+    RECORD_FILE_MAX = 1024,  /* program and cwd */
     RECORD_PATH_MAX = 4096,
     RECORD_ACTIONS_MAX = 4096,
     /* No line that record_format() makes is longer, whatever has to be escaped. */
     RECORD_LINE_MAX = 128 * 1024,
 };
+
+/* The details of the EVENT_CHANGE records that open and close a run. */
+#define RUN_STARTED "run"
+#define RUN_ENDED "run ended"
 
 /* The names that the log uses; "" for the zero of all but events. */
 const char *event_name(enum record_event event);
@@ -95,4 +105,10 @@ static inline bool record_owns_bytes(const struct record *record)
 {
     return record->event == EVENT_REQUEST ||
            (record->event == EVENT_CLOSE && slice_equals(record->kind, SLICE("tunnel")));
+}
+
+/* True at the end of a run, unless `egressctl run` was killed. */
+static inline bool record_has_exit_status(const struct record *record)
+{
+    return record->event == EVENT_CHANGE && slice_equals(record->kind, SLICE("exit"));
 }

@@ -18,6 +18,7 @@
  *            ends first, a folder that the run holds with flock() stays, and "resume" takes it up.
  *            With "notices", one more descriptor is a socket on which the run is told
  *            {"op": "limit-spent"}, {"op": "removed"} and, with a listener, {"op": "publish"}.
+ *            The "command" and its "cwd" are for the log, as is the exit "status" of the next.
  *   detach   Cuts the flows of this connection's sandbox, and replies with run_counts_totals() when
  *            their records are in the log. The folder stays, so that its usage can be read, until
  *            the connection ends.

@@ -21,6 +21,18 @@ static const struct flag summary_flags[] = {
     {0},
 };
 
+static const struct flag runs_flags[] = {
+    {.name = "limit", .value = "N", .help = "only the last N runs"},
+    {.name = "since", .value = "WHEN", .help = "started from this long ago (1h), or this UTC time"},
+    {.name = "until", .value = "WHEN", .help = "up to then"},
+    {0},
+};
+
+static const struct flag har_flags[] = {
+    {.name = "blocked", .help = "only what was blocked, or would have been"},
+    {0},
+};
+
 static const struct flag verify_flags[] = {
     {.name = "head", .value = "HASH", .help = "an earlier head, which must still be in the chain"},
     {0},
@@ -73,9 +85,43 @@ const struct command log_commands[] = {
         .run = log_command_summary,
     },
     {
+        .name = "log runs",
+        .operands = "[SANDBOX]",
+        .max_operands = 1,
+        .summary = "List the runs, with their commands, exit statuses, usage and blocks",
+        .details = "`egressctl log RUN` then shows what one of them did, and which program did it.",
+        .examples = "egressctl log runs --since 1d",
+        .flags = {runs_flags},
+        .run = log_command_runs,
+    },
+    {
+        .name = "log show",
+        .operands = "SEQ",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Show one record in full, with its captured heads and bodies",
+        .details = "SEQ is the record's `seq`. `egressctl log` prints it after a # for the records "
+                   "that name a program or a capture.",
+        .examples = "egressctl log show 1",
+        .run = log_command_record,
+    },
+    {
+        .name = "log har",
+        .operands = "[SANDBOX]",
+        .max_operands = 1,
+        .summary = "Print the captured requests as HAR 1.2",
+        .details =
+            "Browsers' developer tools and mitmproxy open the file. It holds bodies, cookies "
+            "and whatever else the sandbox sent, so keep it private.",
+        .examples = "egressctl log har --since 1h > traffic.har",
+        .flags = {har_flags, filter_flags},
+        .run = log_command_har,
+    },
+    {
         .name = "log verify",
         .summary = "Check that no record was edited, removed or reordered",
-        .details = "Each record holds the hash of the one before. That alone cannot show that the "
+        .details = "Each record holds the hash of the one before, and of its capture. That alone "
+                   "cannot show that the "
                    "end was cut off, or that someone who can write the files rewrote them all. "
                    "For that, keep the head that this prints somewhere else, and give it to --head "
                    "later. Nothing shows that a record was true when it was written.",

@@ -4,6 +4,9 @@
 #include "ctl/cli/command.h"
 
 int log_command_show(struct invocation *invocation);
+int log_command_record(struct invocation *invocation);
+int log_command_runs(struct invocation *invocation);
+int log_command_har(struct invocation *invocation);
 int log_command_summary(struct invocation *invocation);
 int log_command_verify(struct invocation *invocation);
 int log_command_suggest(struct invocation *invocation);

@@ -1,5 +1,8 @@
 #include "ctl/log/filter.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
+
 #include "common/clock.h"
 #include "common/store/sandbox.h"
 #include "common/units.h"
@@ -9,6 +12,7 @@ const struct flag filter_flags[] = {
     {.name = "since", .value = "WHEN", .help = "from this long ago (1h), or from this UTC time"},
     {.name = "until", .value = "WHEN", .help = "up to then"},
     {.name = "host", .value = "PATTERN", .help = "only these hosts or addresses"},
+    {.name = "program", .value = "GLOB", .help = "only what this program of a run did"},
     {0},
 };
 
@@ -50,6 +54,7 @@ bool filter_parse(struct filter *filter, const struct invocation *invocation, co
     const char *host = flag_value(invocation, "host"), *events = flag_value(invocation, "event");
 
     *filter = (struct filter){.sandbox = sandbox, .blocked = flag_given(invocation, "blocked")};
+    filter->program = flag_value(invocation, "program");
     if (sandbox && invocation->sandbox_given && strcmp(sandbox, invocation->sandbox) != 0)
         return diag_set(diag, "two sandboxes are named; leave out one");
     if (invocation->sandbox_given)
@@ -85,6 +90,17 @@ static bool host_matches(const struct pattern *pattern, struct slice text, uint1
            MATCH_NO;
 }
 
+static bool program_matches(const char *glob, struct slice program)
+{
+    char path[RECORD_FILE_MAX + 1];
+
+    snprintf(path, sizeof(path), "%.*s", SLICE_ARGS(program));
+
+    const char *slash = strrchr(path, '/');
+
+    return slash && (fnmatch(glob, path, 0) == 0 || fnmatch(glob, slash + 1, 0) == 0);
+}
+
 bool filter_accepts(const struct filter *filter, const struct log_entry *entry)
 {
     const struct record *record = &entry->record;
@@ -99,6 +115,8 @@ bool filter_accepts(const struct filter *filter, const struct log_entry *entry)
         return false;
     if (filter->sandbox && !slice_equals(record->sandbox, slice_of(filter->sandbox)) &&
         !slice_equals(record->run_of, slice_of(filter->sandbox)))
+        return false;
+    if (filter->program && !program_matches(filter->program, record->program))
         return false;
     return !filter->host || host_matches(filter->host, record->host, record->port) ||
            (pattern_is_numeric(filter->host) &&

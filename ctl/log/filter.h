@@ -9,6 +9,7 @@ struct filter {
     const char *sandbox;        /* with the runs made from it */
     int64_t since_ms, until_ms; /* both inclusive; 0 for no bound */
     struct pattern *host;       /* owned */
+    const char *program;        /* a glob for its path or its name; or NULL */
     bool blocked;               /* only what was refused, or would have been */
     unsigned events;            /* a bit for each that is wanted; 0 for all */
 };

@@ -32,7 +32,8 @@ static void put_number(struct buffer *row, uint64_t number, bool even_zero)
 
 static const char csv_heading[] =
     "seq,time,event,sandbox,conn,client,via,host,port,address,mode,verdict,reason,rule,method,path,"
-    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of,api,actions";
+    "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of,api,actions,pid,program,cwd,"
+    "capture,command,exit_status";
 
 static void print_csv(struct buffer *row, const struct log_entry *entry)
 {
@@ -70,6 +71,12 @@ static void print_csv(struct buffer *row, const struct log_entry *entry)
     record_describe_actions(record, &words);
     cell_csv(row, buffer_slice(&words));
     buffer_free(&words);
+    put_number(row, record->pid, false);
+    cell_csv(row, record->program);
+    cell_csv(row, record->cwd);
+    cell_csv(row, record->capture);
+    cell_csv(row, record->command);
+    put_number(row, record->exit_status, record_has_exit_status(record));
     cell_csv_print_row(row);
 }
 
@@ -92,17 +99,35 @@ static void add_actions(struct buffer *out, const struct record *record)
     buffer_free(&words);
 }
 
+/* The number is for `log show`, which has the rest. */
+static void add_program(struct buffer *out, const struct log_entry *entry)
+{
+    struct slice path = entry->record.program, name = {0};
+
+    if (path.length || entry->record.capture.length)
+        buffer_printf(out, "#%" PRIu64 " ", entry->seq);
+    while (path.length)
+        name = slice_split(&path, '/');
+    if (name.length) {
+        text_printable(out, name);
+        buffer_printf(out, "[%" PRIu64 "] ", entry->record.pid);
+    }
+}
+
 /* The most telling comes first, since a narrow terminal cuts the end. */
 static void add_details(struct buffer *out, const struct log_entry *entry)
 {
     const struct record *record = &entry->record;
     char up[SIZE_TEXT_SIZE], down[SIZE_TEXT_SIZE], took[DURATION_TEXT_SIZE];
 
+    add_program(out, entry);
     if (record->count > 1)
         buffer_printf(out, "x%" PRIu64 " ", record->count);
     add_word(out, entry->reason);
     if (record->event != EVENT_ALERT)
         add_word(out, record->kind);
+    if (record_has_exit_status(record))
+        buffer_printf(out, "%u: ", record->exit_status);
     if (record->status)
         buffer_printf(out, "%u ", record->status);
     add_actions(out, record);
@@ -121,6 +146,7 @@ static void add_details(struct buffer *out, const struct log_entry *entry)
     if (record->detail.length && entry->reason.length)
         add_word(out, SLICE("-"));
     add_word(out, record->detail);
+    add_word(out, record->command);
     if (record->user.length) {
         add_word(out, SLICE("by"));
         add_word(out, record->user);

@@ -6,6 +6,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
+#include "ctl/log/verify_captures.h"
 #include "log/losses.h"
 
 enum { PASSES_MAX = 8 };
@@ -23,6 +24,7 @@ struct check {
     bool wanted_found;
     uint64_t wanted_seq;
     struct log_losses losses;
+    struct capture_check captures;
 
     const char *problem; /* one word; NULL while the chain holds */
     uint64_t problem_seq;
@@ -125,6 +127,9 @@ static bool check_line(struct check *check, struct slice line)
         return blame_number(check, &entry);
     if (!log_hash_is(&check->head, entry.prev))
         return blame_link(check, line, &entry);
+    if (!capture_check_add(&check->captures, &entry.record))
+        return blame(check, "capture_edited", entry.seq, reader_position(check->reader),
+                     "has a capture that was edited");
 
     if (check->records++ == 0)
         check->first = entry.seq;
@@ -176,6 +181,8 @@ static void print_as_json(const struct check *check)
     }
     if (check->losses.last_seq)
         json_object_set_new(result, "losses", log_losses_to_json(&check->losses));
+    json_object_update_new(result,
+                           json_pack("{so*}", "captures", capture_check_to_json(&check->captures)));
     if (check->place)
         json_object_set_new(result, "seq", json_integer((json_int_t)check->problem_seq));
     print_json(result);
@@ -196,6 +203,7 @@ static int report(const struct check *check, bool json)
         warning("%s", losses);
         free(losses);
     }
+    capture_check_print(&check->captures, !json);
     if (json)
         return EXIT_DONE;
     if (check->records)
@@ -226,6 +234,7 @@ static void check_free(struct check *check)
 {
     log_parser_free(&check->parser);
     log_hasher_free(&check->hasher);
+    capture_check_free(&check->captures);
     free(check->place);
     free(check->message);
 }
@@ -239,7 +248,8 @@ int log_command_verify(struct invocation *invocation)
     if (head && !log_hash_parse(slice_trim(slice_of(head)), &wanted))
         return fail(EXIT_USAGE, "--head: expected the 64 hex digits that `log verify` printed");
     for (int pass = 1;; pass++) {
-        struct check check = {.wanted = head ? &wanted : NULL};
+        struct check check = {.wanted = head ? &wanted : NULL,
+                              .captures.state = &invocation->state};
 
         check.reader = filter_open_log(&(struct filter){0}, &invocation->state, &diag);
         if (!check.reader)

@@ -116,7 +116,7 @@ static bool take_listeners(struct attachment *attachment, struct message *networ
 }
 
 bool attachment_open(struct attachment *attachment, struct message *network, json_t *secrets,
-                     struct diag *diag)
+                     const char *command, struct diag *diag)
 {
     const struct run_options *options = attachment->options;
 
@@ -126,6 +126,8 @@ bool attachment_open(struct attachment *attachment, struct message *network, jso
         "{ss ss* ss sO sO* sO sb}", "op", "attach", "name", flag_value(&options->flags, "name"),
         "extends", options->flags.sandbox, "policy", options->policy, "secrets", secrets,
         "listeners", json_object_get(network->json, "listeners"), "notices", true));
+    json_object_set_new(attachment->request, "command", message_string(command));
+    json_object_set_new(attachment->request, "cwd", message_string(options->directory));
     if (!attach(attachment, diag) || !lock_folder(attachment, diag))
         return false;
     json_object_set_new(attachment->request, "name", json_string(attachment->sandbox));
@@ -264,14 +266,15 @@ struct attachment_news attachment_attend(struct attachment *attachment, bool rea
     return news;
 }
 
-json_t *attachment_detach(struct attachment *attachment)
+json_t *attachment_detach(struct attachment *attachment, int exit_status)
 {
     publisher_close(&attachment->publisher);
 
-    json_t *totals =
-        attachment->daemon < 0
-            ? NULL
-            : daemon_call(attachment->daemon, json_pack("{ss}", "op", "detach"), NULL, 0, NULL);
+    json_t *totals = attachment->daemon < 0
+                         ? NULL
+                         : daemon_call(attachment->daemon,
+                                       json_pack("{ss si}", "op", "detach", "status", exit_status),
+                                       NULL, 0, NULL);
 
     attachment->detached = totals != NULL;
     if (totals)

@@ -38,9 +38,9 @@ struct attachment_news {
 bool attachment_hold_daemon(struct attachment *attachment, const struct run_options *options,
                             struct diag *diag);
 /* Makes the sandbox, with the listeners that it takes from the jail's "network" message, and
- * publishes the ports of the options. `secrets` may be NULL. */
+ * publishes the ports of the options. `secrets` may be NULL. `command` is for the log. */
 bool attachment_open(struct attachment *attachment, struct message *network, json_t *secrets,
-                     struct diag *diag);
+                     const char *command, struct diag *diag);
 
 /* Fills in what to wait for, and returns the timeout for poll(). */
 int attachment_prepare(const struct attachment *attachment, struct pollfd *fd);
@@ -49,5 +49,5 @@ struct attachment_news attachment_attend(struct attachment *attachment, bool rea
 
 /* Cuts what is left of the traffic, and returns run_counts_totals(). The sandbox's usage can be
  * read until attachment_close(). */
-json_t *attachment_detach(struct attachment *attachment);
+json_t *attachment_detach(struct attachment *attachment, int exit_status);
 void attachment_close(struct attachment *attachment);

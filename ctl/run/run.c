@@ -1,6 +1,7 @@
 #include "ctl/run/run.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "ctl/daemon/client.h"
 #include "ctl/jail/channel.h"
 #include "ctl/run/environment.h"
+#include "ctl/run/logged_command.h"
 #include "ctl/run/monitor.h"
 #include "ctl/run/project_trust.h"
 #include "ctl/run/secret_copies.h"
@@ -153,15 +155,17 @@ static int prepare_summary_file(struct run *run)
 /* The daemon starts while the jail is being built. */
 static int prepare_sandbox(struct run *run)
 {
+    char *command = logged_command(&run->options, run->variables, run->secrets);
     struct message network = {0}, ready = {0};
     struct diag diag;
     bool ok = attachment_hold_daemon(&run->attachment, &run->options, &diag) &&
               await_jail(run, &network, &diag) &&
-              attachment_open(&run->attachment, &network, run->secrets, &diag) &&
+              attachment_open(&run->attachment, &network, run->secrets, command, &diag) &&
               await_jail(run, &ready, &diag) && project_check_paths(&run->project, &diag);
 
     if (ok && ready.fd_count)
         terminal_connect(&run->terminal, message_take_fd(&ready, 0), message_take_fd(&ready, 1));
+    free(command);
     message_free(&network);
     message_free(&ready);
     return ok ? EXIT_DONE : not_run(&diag);
@@ -219,7 +223,7 @@ static int conclude(struct run *run, const struct ending *ending)
 {
     const struct run_options *options = &run->options;
     const char *sandbox = run->attachment.sandbox;
-    json_t *totals = attachment_detach(&run->attachment);
+    json_t *totals = attachment_detach(&run->attachment, ending->status);
     struct run_summary summary;
     struct diag diag;
     int status;

@@ -48,15 +48,14 @@ static void replace_all(json_t *variables, const json_t *changes, const json_t *
     }
 }
 
-void secret_copies_replace(json_t *variables, const json_t *changes, const json_t *granted,
-                           const struct invocation *flags)
+/* A new list: `granted`, and the documents that are stored for the sandbox and its ancestors. */
+static json_t *list_documents(const json_t *granted, const struct invocation *flags)
 {
     struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
     size_t depth = sandbox_load_chain(&flags->state, flags->sandbox, chain, NULL);
+    json_t *documents = must(json_pack("[O*]", granted));
     char path[SANDBOX_PATH_SIZE];
 
-    if (granted)
-        replace_all(variables, changes, granted);
     for (size_t i = 0; i < depth; i++) {
         struct secrets *stored =
             state_exists(&flags->state, sandbox_secrets_path(chain[i].name, path))
@@ -64,7 +63,30 @@ void secret_copies_replace(json_t *variables, const json_t *changes, const json_
                 : NULL;
 
         if (stored)
-            replace_all(variables, changes, stored->document);
+            json_array_append(documents, stored->document);
         secrets_free(stored);
     }
+    return documents;
+}
+
+void secret_copies_replace(json_t *variables, const json_t *changes, const json_t *granted,
+                           const struct invocation *flags)
+{
+    json_t *documents = list_documents(granted, flags);
+
+    for (size_t i = 0; i < json_array_size(documents); i++)
+        replace_all(variables, changes, json_array_get(documents, i));
+    json_decref(documents);
+}
+
+json_t *secret_copies_values(const json_t *granted, const struct invocation *flags)
+{
+    json_t *documents = list_documents(granted, flags), *values = must(json_array()), *secret;
+    const char *name;
+
+    for (size_t i = 0; i < json_array_size(documents); i++)
+        json_object_foreach (json_object_get(json_array_get(documents, i), "secrets"), name, secret)
+            json_array_append(values, json_object_get(secret, "value"));
+    json_decref(documents);
+    return values;
 }

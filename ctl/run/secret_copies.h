@@ -11,3 +11,6 @@
  * `changes` sets or removes, --env included, is left alone. */
 void secret_copies_replace(json_t *variables, const json_t *changes, const json_t *granted,
                            const struct invocation *flags);
+
+/* A new list of the values of those secrets. */
+json_t *secret_copies_values(const json_t *granted, const struct invocation *flags);

@@ -56,8 +56,9 @@ bool sandbox_mask_url(const struct sandbox *sandbox, struct slice *url, struct b
 void sandbox_mask_record(const struct sandbox *sandbox, struct record *record,
                          struct http_fields *storage)
 {
-    struct slice *texts[] = {&record->host,   &record->method,  &record->path,
-                             &record->detail, &record->actions, &record->usage.model};
+    struct slice *texts[] = {&record->host,    &record->method,  &record->path,
+                             &record->detail,  &record->actions, &record->usage.model,
+                             &record->program, &record->cwd};
     struct buffer masked = {0};
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)

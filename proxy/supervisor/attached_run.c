@@ -19,7 +19,8 @@ struct attached_run {
     struct message_channel *notices; /* or NULL */
     struct run_counts *counts;
     struct timer save;
-    bool unsaved, ended;
+    bool unsaved, ended, ending_taken;
+    int exit_status;
 };
 
 static void on_message(void *owner, struct message *message)
@@ -102,9 +103,19 @@ void attached_run_count(struct attached_run *run, const struct record *record)
     run->unsaved = true;
 }
 
-void attached_run_end(struct attached_run *run)
+void attached_run_end(struct attached_run *run, int exit_status)
 {
     run->ended = true;
+    run->exit_status = exit_status;
+}
+
+bool attached_run_take_ending(struct attached_run *run, int *exit_status)
+{
+    if (run->ending_taken)
+        return false;
+    run->ending_taken = true;
+    *exit_status = run->ended ? run->exit_status : -1;
+    return true;
 }
 
 json_t *attached_run_totals(const struct attached_run *run)

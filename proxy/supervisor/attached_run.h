@@ -22,7 +22,9 @@ void attached_run_count(struct attached_run *run, const struct record *record);
 void attached_run_notify(struct attached_run *run, json_t *notice, int fd);
 
 /* The command has ended, so the flows that are cut from now on were not refused anything. */
-void attached_run_end(struct attached_run *run);
+void attached_run_end(struct attached_run *run, int exit_status);
+/* Gives that status, or -1 if there is none. False after the first time. */
+bool attached_run_take_ending(struct attached_run *run, int *exit_status);
 /* A new reference; see run_counts_totals(). */
 json_t *attached_run_totals(const struct attached_run *run);
 /* Writes the counts to the sandbox's folder now, for the next daemon. */

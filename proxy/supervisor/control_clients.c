@@ -19,6 +19,7 @@ static void free_client(struct control_client *client)
         struct completion *completion = supervisor_background_task(supervisor);
         bool served = !client->sandbox->dropped;
 
+        run_requests_log_end(client);
         registry_discard(&supervisor->registry, client->sandbox, completion);
         if (served)
             proxy_link_order(&supervisor->link, completion, "publish");

@@ -128,8 +128,6 @@ static void on_attach(struct control_client *client, struct message *request,
     if (!run_requests_attach(client, request, completion))
         return;
     client->holds = true;
-    log_change(client, client->sandbox->spec.name,
-               json_is_true(json_object_get(request->json, "resume")) ? "run resumed" : "run");
     json_object_set_new(completion->result, "name", json_string(client->sandbox->spec.name));
     proxy_link_order(&supervisor->link, completion, "publish");
 }

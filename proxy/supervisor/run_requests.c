@@ -18,6 +18,40 @@ static void count_record(void *context, const struct record *record)
         attached_run_count(entry->run, record);
 }
 
+/* Completes a change to the client's sandbox, and writes it. */
+static void log_change(const struct control_client *client, struct record record)
+{
+    char *user = control_user_name(client->uid);
+
+    record.event = EVENT_CHANGE;
+    record.sandbox = slice_of(client->sandbox->spec.name);
+    record.user = slice_of(user);
+    logger_write(client->supervisor->logger, &record);
+    free(user);
+}
+
+static void log_start(const struct control_client *client, const json_t *request)
+{
+    if (json_is_true(json_object_get(request, "resume")))
+        log_change(client, (struct record){.detail = SLICE("run resumed")});
+    else
+        log_change(client, (struct record){.detail = SLICE(RUN_STARTED),
+                                           .command = slice_of(message_text(request, "command")),
+                                           .cwd = slice_of(message_text(request, "cwd"))});
+}
+
+void run_requests_log_end(struct control_client *client)
+{
+    int status;
+
+    if (!attached_run_take_ending(client->sandbox->run, &status))
+        return;
+    logger_drain(client->supervisor->logger);
+    log_change(client, (struct record){.detail = SLICE(RUN_ENDED),
+                                       .kind = status < 0 ? SLICE("") : SLICE("exit"),
+                                       .exit_status = (uint16_t)(status < 0 ? 0 : status)});
+}
+
 bool run_requests_attach(struct control_client *client, struct message *request,
                          struct completion *completion)
 {
@@ -36,6 +70,7 @@ bool run_requests_attach(struct control_client *client, struct message *request,
     client->sandbox->run =
         attached_run_new(supervisor->state, supervisor->loop, client->sandbox->spec.name, notices,
                          json_is_true(json_object_get(request->json, "resume")));
+    log_start(client, request->json);
     logger_set_observer(supervisor->logger, count_record, &supervisor->registry);
     json_object_set_new(completion->result, "on_demand",
                         json_boolean(supervisor->config->first_client >= 0));
@@ -49,6 +84,7 @@ static void on_dropped(void *owner, struct completion *dropping)
     struct completion *completion = client->detaching;
 
     logger_drain(client->supervisor->logger);
+    run_requests_log_end(client);
     json_object_update_new(completion->result, attached_run_totals(client->sandbox->run));
     (void)dropping; /* if the proxy process has ended, so have the flows */
     client->detaching = NULL;
@@ -58,7 +94,8 @@ static void on_dropped(void *owner, struct completion *dropping)
 void run_requests_detach(struct control_client *client, struct message *request,
                          struct completion *completion)
 {
-    (void)request;
+    const json_t *status = json_object_get(request->json, "status");
+
     if (!client->sandbox) {
         completion_fail(completion, "this connection has no sandbox");
         return;
@@ -67,7 +104,8 @@ void run_requests_detach(struct control_client *client, struct message *request,
     struct completion *dropping = completion_new(on_dropped, client);
 
     client->detaching = completion_hold(completion);
-    attached_run_end(client->sandbox->run);
+    attached_run_end(client->sandbox->run,
+                     json_is_integer(status) ? (int)json_integer_value(status) : -1);
     sandbox_entry_drop(client->sandbox, dropping);
     proxy_link_order(&client->supervisor->link, dropping, "publish");
     completion_release(dropping);

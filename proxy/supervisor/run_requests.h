@@ -16,3 +16,6 @@ void run_requests_publish(struct control_client *client, struct message *request
 /* The client is about to be freed. True if its run outlives this daemon, and the sandbox's folder
  * must therefore stay. */
 bool run_requests_leave_for_next_daemon(struct control_client *client);
+
+/* Writes the record that closes the client's run, unless it has one. */
+void run_requests_log_end(struct control_client *client);

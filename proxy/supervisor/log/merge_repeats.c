@@ -100,7 +100,8 @@ static int64_t cost_of(const struct record *record)
 {
     size_t text = written_size(record->method) + written_size(record->path) +
                   written_size(record->detail) + written_size(record->fix) +
-                  written_size(record->actions);
+                  written_size(record->actions) + written_size(record->program) +
+                  written_size(record->cwd);
     bool was_announced = record->event == EVENT_CLOSE && record->verdict != OUTCOME_BLOCK &&
                          record->verdict != OUTCOME_NONE;
 
