@@ -18,7 +18,8 @@ egressd_LDADD = $(proxy_layers) $(shared_layers) $(DEPS_LIBS)
 EXTRA_egressd_DEPENDENCIES = egressd-helper$(EXEEXT)
 
 # A program of its own, since libcurl loads some thirty libraries.
-egressd_helper_SOURCES = proxy/helper/main.c proxy/helper/http_post.c proxy/helper/http_post.h
+egressd_helper_SOURCES = proxy/helper/main.c proxy/helper/http_post.c proxy/helper/http_post.h \
+	proxy/helper/run_command.c proxy/helper/run_command.h
 egressd_helper_LDADD = libio.a libwire.a libcerts.a libcommon.a $(DEPS_LIBS) $(CURL_LIBS)
 
 egressctl_SOURCES = ctl/main.c

@@ -33,6 +33,7 @@
     X(TIMEOUT, "timeout", 504, "http_response_timeout")                                            \
     X(LOG_UNAVAILABLE, "log_unavailable", 503, "proxy_internal_error")                             \
     X(SIGNER_UNAVAILABLE, "signer_unavailable", 503, "proxy_internal_error")                       \
+    X(SECRET_UNAVAILABLE, "secret_unavailable", 503, "proxy_internal_error")                       \
     X(OVERLOADED, "overloaded", 503, "connection_limit_reached")                                   \
     X(SHUTTING_DOWN, "shutting_down", 503, "proxy_internal_error")
 

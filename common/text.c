@@ -201,3 +201,27 @@ int text_hex_digit(char c)
 
     return digit ? (int)(digit - hex_digits) : -1;
 }
+
+void text_from_form(struct buffer *out, struct slice text)
+{
+    while (text.length) {
+        size_t length = text.length;
+        struct slice word = slice_split(&text, '+');
+
+        text_from_percent(out, word);
+        if (word.length < length)
+            buffer_append_byte(out, ' ');
+    }
+}
+
+void text_percent(struct buffer *out, struct slice bytes)
+{
+    for (size_t i = 0; i < bytes.length; i++) {
+        char c = ascii_lower(bytes.data[i]);
+
+        if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || (c && strchr("-._~", c)))
+            buffer_append_byte(out, bytes.data[i]);
+        else
+            buffer_printf(out, "%%%02X", (uint8_t)bytes.data[i]);
+    }
+}

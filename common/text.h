@@ -29,5 +29,9 @@ bool text_from_base64(struct buffer *out, struct slice text);
 /* Decodes %XX; a % that is not followed by two hex digits stays. */
 void text_from_percent(struct buffer *out, struct slice text);
 
+/* The same for a name or a value of a form or a query, in which + is a space. */
+void text_from_form(struct buffer *out, struct slice text);
+/* Encodes all but the unreserved characters of RFC 3986. */
+void text_percent(struct buffer *out, struct slice bytes);
 /* The value of a hex digit, or -1. */
 int text_hex_digit(char c);

@@ -82,7 +82,7 @@ static bool is_accounted_for(struct pass *pass, size_t start)
 
         for (size_t j = 0; j < secrets->count; j++)
             if (stands_at(pass, start, secrets->list[j].placeholder) ||
-                stands_at(pass, start, secrets->list[j].value))
+                (secrets->list[j].value.length && stands_at(pass, start, secrets->list[j].value)))
                 return true;
     }
     return false;

@@ -147,6 +147,9 @@ static bool check_secrets(const struct edit *edit, const struct ruleset *rules, 
         for (size_t j = 0; ok && j < secret->host_count; j++)
             ok = advice_check_secret(rules, secret->hosts[j], diag) ||
                  diag_prefix(diag, "secret %s", secret->name);
+        if (ok && secret->login.host)
+            ok = advice_check_secret(rules, secret->login.host, diag) ||
+                 diag_prefix(diag, "secret %s", secret->name);
     }
     secrets_free(secrets);
     return ok;

@@ -9,6 +9,15 @@ static const struct flag set_flags[] = {
      .repeats = true},
     {.name = "from-env", .value = "VAR", .help = "take the value from this environment variable"},
     {.name = "from-file", .value = "FILE", .help = "take the value from this file"},
+    {.name = "from-command",
+     .value = "COMMAND",
+     .help = "have the daemon run this for the value, outside any jail"},
+    {.name = "ttl", .value = "TIME", .help = "how long that value is used (default 5m)"},
+    {.name = "oauth",
+     .value = "TOKEN_URL",
+     .help = "keep the tokens that this URL gives when the sandbox logs in"},
+    {.name = "aws", .help = "sign requests with the keys in the AWS_* variables, or the command's"},
+    {.name = "in-query", .value = "PARAMETER", .help = "also swap it in this query parameter"},
     {.name = "require", .help = "also refuse requests to those hosts that carry no credentials"},
     {.name = "other-credentials", .help = "let requests to those hosts carry any credentials"},
     {.name = "no-other-credentials", .help = "refuse those again, as for a new secret"},
@@ -42,10 +51,15 @@ const struct command secret_commands[] = {
                    "there. A secret "
                    "allows no host by itself.\n\n"
                    "The value is read from standard input unless a flag names its source. Setting "
-                   "a secret again keeps its placeholder, and without --host also its hosts.",
+                   "a secret again keeps its placeholder, and without --host also its hosts.\n\n"
+                   "A command is run by `sh -c` when a request needs the value, as the daemon's "
+                   "user and with its PATH. With --aws it prints the JSON of a credential_process. "
+                   "If it fails, the request gets 503 secret_unavailable.",
         .examples =
             "egressctl secret set API_KEY --host api.example.com --from-env API_KEY\n"
-            "gh auth token | egressctl secret set GH_TOKEN --host github.com api.github.com",
+            "gh auth token | egressctl secret set GH_TOKEN --host github.com api.github.com\n"
+            "egressctl secret set GH_TOKEN --host api.github.com --from-command 'gh auth token'\n"
+            "egressctl secret set LOGIN --host api.example.com --oauth https://example.com/token",
         .flags = {set_flags},
         .run = run_secret_set,
     },

@@ -1,21 +1,20 @@
 /* `secret set`, `secret ls` and `secret rm`. No message here may quote a value, nor an argument
  * that could be one. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/control/message.h"
 #include "common/store/file.h"
+#include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/state_change.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/rules/rule_warnings.h"
 #include "ctl/secrets/commands.h"
+#include "ctl/secrets/secret_source.h"
 #include "ctl/secrets/secrets_file.h"
-#include "rules/error_location.h"
 #include "rules/judge.h"
-
-enum { SOURCE_MAX = 4 * SECRET_LONGEST, WEAKLY_SHORT = 8 };
+#include "secrets/login_file.h"
 
 static const struct {
     const char *flag, *required, *others;
@@ -49,57 +48,11 @@ static bool collect_hosts(const struct invocation *invocation, json_t *hosts, st
         if (after_host)
             json_array_append_new(hosts, message_string(argument->value));
     }
-    if (flag_given(invocation, "from-env") && flag_given(invocation, "from-file"))
-        return diag_set(diag, "give --from-env or --from-file, not both");
     if (flag_given(invocation, "require") + flag_given(invocation, "other-credentials") +
             flag_given(invocation, "no-other-credentials") >
         1)
         return diag_set(diag, "give only one of --require, --other-credentials and "
                               "--no-other-credentials");
-    return true;
-}
-
-/* With no new value, such a command changes only which requests the hosts take. */
-static bool may_keep_value(const struct invocation *invocation)
-{
-    return (flag_given(invocation, "other-credentials") ||
-            flag_given(invocation, "no-other-credentials")) &&
-           !flag_given(invocation, "host") && !flag_given(invocation, "from-env") &&
-           !flag_given(invocation, "from-file");
-}
-
-static bool read_value(const struct invocation *invocation, struct buffer *out, struct diag *diag)
-{
-    const char *variable = flag_value(invocation, "from-env");
-    const char *path =
-        flag_given(invocation, "from-file") ? flag_value(invocation, "from-file") : "-";
-
-    if (variable && !getenv(variable))
-        return diag_set(diag,
-                        "the variable that --from-env names is not set; give its name without "
-                        "a $, and export it (sudo drops it, unless told --preserve-env)");
-    if (variable)
-        buffer_append(out, slice_of(getenv(variable)));
-    else if (strcmp(path, "-") != 0 || !isatty(STDIN_FILENO))
-        return file_read_input(path, SOURCE_MAX, out, diag);
-    else if (!may_keep_value(invocation))
-        buffer_append(out, slice_of(getpass("Value (not shown): ")));
-    return true;
-}
-
-/* A line copied from a .env file, or a quoted word, would be sent just as it stands. */
-static bool check_bare(const char *name, struct slice value, struct diag *diag)
-{
-    struct slice rest = value;
-
-    if (slice_starts_with(rest, SLICE("export ")))
-        rest = slice_skip(rest, strlen("export "));
-    if (slice_starts_with(rest, slice_of(name)) &&
-        slice_starts_with(slice_skip(rest, strlen(name)), SLICE("=")))
-        return diag_set(diag, "the value starts with %s=; give only what follows that", name);
-    if (value.length > 1 && (value.data[0] == '"' || value.data[0] == '\'') &&
-        value.data[value.length - 1] == value.data[0])
-        return diag_set(diag, "the value stands in quotes; give only what is between them");
     return true;
 }
 
@@ -132,14 +85,55 @@ static void append_hosts(struct buffer *out, const json_t *entry)
         buffer_printf(out, "%s%s", i ? "," : "", json_string_value(json_array_get(hosts, i)));
 }
 
-static json_t *describe(const char *name, const json_t *entry)
+/* What the sandbox was told at the last login or refresh, so that it has only placeholders. */
+static json_t *describe_login(const struct invocation *invocation, const char *name,
+                              const json_t *entry)
 {
-    enum secret_admits admits = secret_entry_admits(entry);
+    json_t *tokens = login_file_load(&invocation->state, invocation->sandbox, name, entry);
+    char time[TIME_TEXT_SIZE];
 
-    return must(json_pack("{s:s, s:O, s:b, s:b, s:O}", "name", name, "hosts",
-                          json_object_get(entry, "hosts"), "require", admits == ADMITS_SECRET,
-                          "other_credentials", admits == ADMITS_OTHERS, "placeholder",
-                          json_object_get(entry, "placeholder")));
+    if (!tokens)
+        return json_null();
+
+    json_t *login =
+        must(json_pack("{ss sO*}", "time",
+                       time_format(json_integer_value(json_object_get(tokens, "stored")), time),
+                       "answer", json_object_get(tokens, "answer")));
+
+    json_decref(tokens);
+    return login;
+}
+
+static json_t *describe(const struct invocation *invocation, const char *name, const json_t *entry)
+{
+    static const char *const optional[] = {"in_query", "command", "ttl_ms", "oauth",
+                                           "refresh_placeholder"};
+    enum secret_admits admits = secret_entry_admits(entry);
+    json_t *json = must(json_pack(
+        "{s:s, s:O, s:b, s:b, s:O}", "name", name, "hosts", json_object_get(entry, "hosts"),
+        "require", admits == ADMITS_SECRET, "other_credentials", admits == ADMITS_OTHERS,
+        "placeholder", json_object_get(entry, "placeholder")));
+
+    for (size_t i = 0; i < COUNT_OF(optional); i++)
+        json_object_set(json, optional[i], json_object_get(entry, optional[i]));
+    if (json_object_get(entry, "aws"))
+        json_object_set_new(json, "aws", json_true());
+    if (json_object_get(entry, "oauth"))
+        json_object_set_new(json, "login", describe_login(invocation, name, entry));
+    return json;
+}
+
+/* For the log. A command is left out, since it may hold a password. */
+static void append_source(struct buffer *out, const json_t *entry)
+{
+    if (json_object_get(entry, "aws"))
+        buffer_append(out, SLICE(" --aws"));
+    if (json_object_get(entry, "command"))
+        buffer_append(out, SLICE(" --from-command ..."));
+    if (json_object_get(entry, "oauth"))
+        buffer_printf(out, " --oauth %s", message_text(entry, "oauth"));
+    if (json_object_get(entry, "in_query"))
+        buffer_printf(out, " --in-query %s", message_text(entry, "in_query"));
 }
 
 /* A stored secret keeps its setting, but --require goes with the hosts that it was given with. */
@@ -155,8 +149,8 @@ static enum secret_admits choose_admits(const struct invocation *invocation, con
     return secret_entry_admits(old);
 }
 
-/* Without --host, an existing secret keeps its hosts. */
-static bool put(const struct invocation *invocation, struct secrets *stored, struct slice value,
+/* Without --host, an existing secret keeps its hosts; without `source`, that too. */
+static bool put(const struct invocation *invocation, struct secrets *stored, const json_t *source,
                 const json_t *hosts, struct diag *diag)
 {
     const char *name = invocation->operands[0];
@@ -166,13 +160,32 @@ static bool put(const struct invocation *invocation, struct secrets *stored, str
         hosts = json_object_get(old, "hosts");
     if (!hosts)
         return diag_set(diag, "say which hosts may receive it: --host api.example.com");
-    if (value.length == 0 && may_keep_value(invocation))
-        value = slice_of(message_text(old, "value"));
-    return secret_document_put(stored->document, name, value, hosts, choose_admits(invocation, old),
-                               diag);
+
+    json_t *whole = must(json_deep_copy(source ? source : old));
+    bool ok = secret_source_add_settings(invocation, whole, old, diag) &&
+              secret_document_put_source(stored->document, name, whole, hosts,
+                                         choose_admits(invocation, old), diag);
+
+    json_decref(whole);
+    return ok;
 }
 
-static int store_secret(const struct invocation *invocation, struct slice value,
+static bool check_token_host(const struct ruleset *rules, const json_t *entry, struct diag *diag)
+{
+    struct secret_login login = {0};
+
+    if (!secret_parse_token_url(slice_of(message_text(entry, "oauth")), &login, NULL))
+        return true;
+
+    json_t *hosts = must(json_pack("[s]", pattern_text(login.host)));
+    bool ok = check_hosts(rules, hosts, diag);
+
+    json_decref(hosts);
+    pattern_free(login.host);
+    return ok;
+}
+
+static int store_secret(const struct invocation *invocation, const json_t *source,
                         const json_t *hosts, struct diag *diag)
 {
     const struct state *state = &invocation->state;
@@ -181,32 +194,39 @@ static int store_secret(const struct invocation *invocation, struct slice value,
     struct ruleset *rules = NULL;
     struct buffer summary = {0};
     const json_t *entry;
+    json_t *old_url = NULL;
     int lock = change_begin_in(state, invocation->sandbox, CHANGE_POLICY, diag),
         status = EXIT_REFUSED;
 
     if (lock < 0 || !(stored = secrets_file_load(state, invocation->sandbox, diag)) ||
         !(rules = policy_file_ruleset(state, invocation->sandbox, NULL, diag)))
         goto out;
-    if (!put(invocation, stored, value, hosts, diag)) {
+    old_url = json_incref(json_object_get(json_object_get(entries_of(stored), name), "oauth"));
+    if (!put(invocation, stored, source, hosts, diag)) {
         status = EXIT_USAGE;
         goto out;
     }
     entry = json_object_get(entries_of(stored), name);
-    if (!check_hosts(rules, json_object_get(entry, "hosts"), diag))
+    if (!check_hosts(rules, json_object_get(entry, "hosts"), diag) ||
+        !check_token_host(rules, entry, diag))
         goto out;
-    buffer_printf(&summary, "secret set %s%s --host ", name,
-                  admits_words[secret_entry_admits(entry)].flag);
+    buffer_printf(&summary, "secret set %s%s", name, admits_words[secret_entry_admits(entry)].flag);
+    append_source(&summary, entry);
+    buffer_append(&summary, SLICE(" --host "));
     append_hosts(&summary, entry);
     if (!secrets_file_save(state, invocation->sandbox, stored->document, buffer_text(&summary),
-                           diag))
+                           diag) ||
+        (old_url && !json_equal(old_url, json_object_get(entry, "oauth")) &&
+         !login_file_remove(state, invocation->sandbox, name, diag)))
         goto out;
     status = EXIT_DONE;
     if (invocation->json)
-        print_json(describe(name, entry));
+        print_json(describe(invocation, name, entry));
     else
         printf("%s=%s\n", name, message_text(entry, "placeholder"));
 out:
     file_close(lock);
+    json_decref(old_url);
     policy_file_ruleset_free(rules);
     secrets_free(stored);
     buffer_free(&summary);
@@ -215,38 +235,46 @@ out:
 
 int run_secret_set(struct invocation *invocation)
 {
-    const char *name = invocation->operands[0];
-    json_t *hosts = must(json_array());
-    struct buffer bytes = {0}, storage = {0};
-    struct slice value = {0};
+    json_t *hosts = must(json_array()), *source = NULL;
     struct diag diag;
     int status = EXIT_USAGE;
 
-    if (!secret_check_name(name, &diag) || !collect_hosts(invocation, hosts, &diag))
-        goto out;
-    if (!read_value(invocation, &bytes, &diag))
-        status = EXIT_REFUSED;
-    else if (text_decode(buffer_slice(&bytes), &storage, &value, &diag) &&
-             check_bare(name, slice_trim(value), &diag))
-        status = store_secret(invocation, slice_trim(value), hosts, &diag);
-    if (status == EXIT_DONE && slice_trim(value).length && slice_trim(value).length < WEAKLY_SHORT)
-        warning("so short a value may turn up in responses by chance, and be masked there");
-out:
+    if (secret_check_name(invocation->operands[0], &diag) &&
+        collect_hosts(invocation, hosts, &diag))
+        status = secret_source_read(invocation, &source, &diag);
+    if (status == EXIT_DONE)
+        status = store_secret(invocation, source, hosts, &diag);
     json_decref(hosts);
-    buffer_free(&bytes);
-    buffer_free(&storage);
+    json_decref(source);
     return status == EXIT_DONE ? status : fail(status, "%s", diag.text);
 }
 
-static void print_table(json_t *entries)
+static void add_source_cell(struct grid *grid, const json_t *described)
 {
-    static const char *const headings[] = {"NAME",        "HOSTS", "REQUIRED", "OTHER CREDENTIALS",
-                                           "PLACEHOLDER", NULL};
+    const json_t *login = json_object_get(described, "login");
+    const json_t *ttl_ms = json_object_get(described, "ttl_ms");
+    const char *parameter = message_text(described, "in_query");
+    char ttl[DURATION_TEXT_SIZE];
+
+    grid_cell(grid, COLOUR_NONE, "%s%s%s%s%s", json_object_get(described, "aws") ? "AWS, " : "",
+              ttl_ms                ? "command every "
+              : json_is_null(login) ? "no login yet"
+              : login               ? "login"
+                                    : "stored",
+              ttl_ms ? duration_format(json_integer_value(ttl_ms), ttl) : "",
+              *parameter ? ", in query " : "", parameter);
+}
+
+static void print_table(const struct invocation *invocation, json_t *entries)
+{
+    static const char *const headings[] = {
+        "NAME", "HOSTS", "REQUIRED", "OTHER CREDENTIALS", "PLACEHOLDER", "VALUE FROM", NULL};
     struct grid *grid = grid_new(headings);
     const char *name;
     json_t *entry;
 
     json_object_foreach (entries, name, entry) {
+        json_t *described = describe(invocation, name, entry);
         struct buffer hosts = {0};
 
         append_hosts(&hosts, entry);
@@ -255,6 +283,8 @@ static void print_table(json_t *entries)
         grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].required);
         grid_cell(grid, COLOUR_NONE, "%s", admits_words[secret_entry_admits(entry)].others);
         grid_cell(grid, COLOUR_DIM, "%s", message_text(entry, "placeholder"));
+        add_source_cell(grid, described);
+        json_decref(described);
         buffer_free(&hosts);
     }
     grid_print(grid, stdout);
@@ -273,10 +303,10 @@ int run_secret_ls(struct invocation *invocation)
         json_t *list = must(json_array());
 
         json_object_foreach (entries_of(stored), name, entry)
-            json_array_append_new(list, describe(name, entry));
+            json_array_append_new(list, describe(invocation, name, entry));
         print_json(list);
     } else if (stored->count) {
-        print_table(entries_of(stored));
+        print_table(invocation, entries_of(stored));
     } else {
         puts("No secrets; `egressctl secret set --help` shows how to add one.");
     }
@@ -304,6 +334,8 @@ int run_secret_rm(struct invocation *invocation)
     }
     ok = ok && secrets_file_save(state, invocation->sandbox, stored->document,
                                  buffer_text(&summary), &diag);
+    for (char **name = invocation->operands; ok && *name; name++)
+        ok = login_file_remove(state, invocation->sandbox, *name, &diag);
     file_close(lock);
     secrets_free(stored);
     buffer_free(&summary);

@@ -141,37 +141,107 @@ enum secret_admits secret_entry_admits(const json_t *entry)
                                                               : ADMITS_OTHERS;
 }
 
-bool secret_document_put(json_t *document, const char *name, struct slice value,
-                         const json_t *hosts, enum secret_admits admits, struct diag *diag)
+/* Keeps the one that `old`, which may be NULL, has at `key`. */
+static void set_placeholder(json_t *entry, const char *key, const json_t *old, struct slice like)
+{
+    struct buffer placeholder = {0};
+
+    if (json_object_get(old, key))
+        buffer_append(&placeholder, slice_of(message_text(old, key)));
+    else
+        placeholder_make(&placeholder, like);
+    json_object_set_new(entry, key, json_string(buffer_text(&placeholder)));
+    buffer_free(&placeholder);
+}
+
+static void set_placeholders(json_t *entry, const json_t *old)
+{
+    /* Only their lengths count: that of an AWS key's id, and one for a value yet to come. */
+    const struct slice key_id = SLICE("____________________"),
+                       unknown = SLICE("________________________________________");
+    struct slice value = slice_of(message_text(entry, "value"));
+    bool is_aws = json_object_get(entry, "aws");
+
+    if (is_aws != (json_object_get(old, "aws") != NULL) ||
+        strcmp(message_text(entry, "oauth"), message_text(old, "oauth")) != 0)
+        old = NULL;
+    set_placeholder(entry, "placeholder", old, is_aws ? key_id : value.length ? value : unknown);
+    if (json_object_get(entry, "oauth"))
+        set_placeholder(entry, "refresh_placeholder", old, unknown);
+}
+
+/* An answer's tokens can go to only one secret. */
+static bool check_token_url(json_t *entries, const char *name, const json_t *url, struct diag *diag)
+{
+    const char *other;
+    json_t *entry;
+
+    json_object_foreach (entries, other, entry)
+        if (strcmp(other, name) != 0 && json_equal(json_object_get(entry, "oauth"), url))
+            return diag_set(diag,
+                            "the secret %s has that token URL already; use that one, or keep a "
+                            "second login in another sandbox",
+                            other);
+    return true;
+}
+
+bool secret_document_put_source(json_t *document, const char *name, const json_t *source,
+                                const json_t *hosts, enum secret_admits admits, struct diag *diag)
 {
     json_t *entries = json_object_get(document, "secrets");
-    const json_t *old = json_object_get(json_object_get(entries, name), "placeholder");
-    json_t *canonical = must(json_array()), *text = json_stringn(value.data, value.length);
-    struct buffer placeholder = {0};
-    bool ok = secret_check_name(name, diag) && secret_check_value(value, diag) &&
-              check_pasted(value, diag) &&
-              (text || diag_set(diag, "the value is not text: it is neither ASCII nor UTF-8")) &&
+    const json_t *old = json_object_get(entries, name);
+    json_t *entry = must(json_deep_copy(source)), *canonical = must(json_array());
+    bool ok = secret_check_name(name, diag) &&
+              check_token_url(entries, name, json_object_get(source, "oauth"), diag) &&
               (old || json_object_size(entries) < SECRETS_MAX ||
                diag_set(diag, "a sandbox can have at most %d secrets", SECRETS_MAX));
 
     for (size_t i = 0; ok && i < json_array_size(hosts); i++)
         ok = add_hosts(canonical, slice_of(json_string_value(json_array_get(hosts, i))), diag);
     if (ok) {
-        if (old)
-            buffer_append(&placeholder, slice_of(json_string_value(old)));
-        else
-            placeholder_make(&placeholder, value);
-        json_object_set_new(entries, name,
-                            must(json_pack("{s:O, s:s, s:O, s:b}", "value", text, "placeholder",
-                                           buffer_text(&placeholder), "hosts", canonical, "require",
-                                           admits == ADMITS_SECRET)));
+        set_placeholders(entry, old);
+        json_object_set(entry, "hosts", canonical);
+        json_object_set_new(entry, "require", json_boolean(admits == ADMITS_SECRET));
+        json_object_del(entry, "own_only");
         if (admits == ADMITS_OWN)
-            json_object_set_new(json_object_get(entries, name), "own_only", json_true());
+            json_object_set_new(entry, "own_only", json_true());
+        json_object_set(entries, name, entry);
     }
-    buffer_free(&placeholder);
     json_decref(canonical);
-    json_decref(text);
+    json_decref(entry);
     return ok;
+}
+
+json_t *secret_value_text(struct slice value, struct diag *diag)
+{
+    if (!secret_check_value(value, diag) || !check_pasted(value, diag))
+        return NULL;
+
+    json_t *text = json_stringn(value.data, value.length);
+
+    if (!text)
+        diag_set(diag, "the value is not text: it is neither ASCII nor UTF-8");
+    return text;
+}
+
+bool secret_document_put(json_t *document, const char *name, struct slice value,
+                         const json_t *hosts, enum secret_admits admits, struct diag *diag)
+{
+    json_t *source = json_pack("{so}", "value", secret_value_text(value, diag));
+    bool ok = source && secret_document_put_source(document, name, source, hosts, admits, diag);
+
+    json_decref(source);
+    return ok;
+}
+
+/* The proxy does not check the sandbox's signature, so any secret key of the usual length will do.
+ * With several such secrets, the last one has the variables. */
+static void set_aws_variables(json_t *variables, const char *key_id)
+{
+    json_object_set_new(variables, "AWS_ACCESS_KEY_ID", json_string(key_id));
+    json_object_set_new(variables, "AWS_SECRET_ACCESS_KEY", json_sprintf("%s%s", key_id, key_id));
+    if (getenv("AWS_SESSION_TOKEN"))
+        json_object_set_new(variables, "AWS_SESSION_TOKEN", json_string(""));
 }
 
 void secret_document_variables(const json_t *document, json_t *variables)
@@ -179,8 +249,11 @@ void secret_document_variables(const json_t *document, json_t *variables)
     const char *name;
     json_t *entry;
 
-    json_object_foreach (json_object_get(document, "secrets"), name, entry)
+    json_object_foreach (json_object_get(document, "secrets"), name, entry) {
         json_object_set(variables, name, json_object_get(entry, "placeholder"));
+        if (json_object_get(entry, "aws"))
+            set_aws_variables(variables, message_text(entry, "placeholder"));
+    }
 }
 
 static bool grant_variable(json_t *document, const char *name, const char *host, struct diag *diag)

@@ -26,7 +26,15 @@ json_t *secret_document_new(void);
  * patterns as typed. */
 bool secret_document_put(json_t *document, const char *name, struct slice value,
                          const json_t *hosts, enum secret_admits admits, struct diag *diag);
-/* Sets NAME to its placeholder in `variables`, an object, for each secret. */
+/* The same for any kind. `source` has the keys that say where the value comes from and how it is
+ * sent, such as {"oauth": URL}; secrets/secrets.h lists them. A secret that becomes a login,
+ * another login or AWS keys, or stops being so, gets new placeholders. */
+bool secret_document_put_source(json_t *document, const char *name, const json_t *source,
+                                const json_t *hosts, enum secret_admits admits, struct diag *diag);
+/* A value that a person gave, checked, as a JSON string; or NULL. */
+json_t *secret_value_text(struct slice value, struct diag *diag);
+/* Sets NAME to its placeholder in `variables`, an object, for each secret; and AWS's own variables
+ * for one of --aws. */
 void secret_document_variables(const json_t *document, json_t *variables);
 
 /* Adds what one `run --secret NAME[=HOST]` names: a secret stored in `sandbox`, or else the

@@ -19,6 +19,7 @@ struct worker {
     struct log_queue *log_queue;
     struct resolver *resolver;
     struct leaf_cache *leaf_cache;
+    struct secret_requests *secret_requests;
 
     /* The stages and the origin layer stand above this one, so they are reached through pointers.
      */

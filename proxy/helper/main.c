@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "proxy/helper/http_post.h"
+#include "proxy/helper/run_command.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -18,6 +19,7 @@ static const struct {
     json_t *(*run)(const struct message *request);
 } operations[] = {
     {"post", http_post},
+    {"command", run_command},
 };
 
 static json_t *run(const struct message *request)

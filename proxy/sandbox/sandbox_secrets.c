@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "secrets/mask.h"
+#include "secrets/swap.h"
 
 bool sandbox_has_secrets(const struct sandbox *sandbox)
 {
@@ -15,6 +16,39 @@ bool sandbox_has_secret_for(const struct sandbox *sandbox, const struct destinat
     while (sandbox && !secrets_for(sandbox->secrets, &destination->host, destination->port))
         sandbox = sandbox->parent;
     return sandbox;
+}
+
+const struct secret *sandbox_secrets_signer(const struct sandbox *sandbox,
+                                            const struct destination *destination,
+                                            const struct http_head *request)
+{
+    const struct secrets *secrets = sandbox->secrets;
+
+    if (!secrets || !secrets->aws)
+        return NULL;
+    return swap_find_signer(secrets,
+                            secrets_sent_to(secrets, &destination->host, destination->port),
+                            http_fields_get(&request->fields, SLICE("authorization")));
+}
+
+uint64_t sandbox_secrets_carried(const struct sandbox *sandbox,
+                                 const struct destination *destination,
+                                 const struct http_head *request)
+{
+    const struct secrets *secrets = sandbox->secrets;
+    uint64_t chosen = secrets_sent_to(secrets, &destination->host, destination->port);
+    struct buffer unused = {0};
+
+    if (!chosen)
+        return 0;
+
+    const struct secret *signer = sandbox_secrets_signer(sandbox, destination, request);
+    uint64_t carried = swap_query(secrets, chosen, request->target, &unused);
+
+    for (size_t i = 0; i < request->fields.count; i++)
+        carried |= swap_value(secrets, chosen, request->fields.items[i].value, &unused);
+    buffer_free(&unused);
+    return signer ? carried | UINT64_C(1) << (signer - secrets->list) : carried;
 }
 
 bool sandbox_mask(const struct sandbox *sandbox, struct slice *text, struct buffer *storage)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "proxy/sandbox/sandbox_secrets.h"
+#include "secrets/oauth.h"
 #include "secrets/swap.h"
 
 /* A field's value before and after the swap. The head keeps both texts. */
@@ -18,6 +19,7 @@ struct credentials_swap {
     uint64_t carried;
     struct swap *swaps;
     size_t swap_count;
+    struct slice given_target; /* if a key is in the query */
 };
 
 /* The secret that is strictest about other credentials at a destination. */
@@ -39,7 +41,7 @@ static struct restriction find_restriction(const struct exchange *exchange)
 
     for (const struct sandbox *owner = exchange->flow.client->sandbox; owner;
          owner = owner->parent) {
-        uint64_t chosen = secrets_for(owner->secrets, &to->host, to->port);
+        uint64_t chosen = secrets_sent_to(owner->secrets, &to->host, to->port);
 
         for (; chosen; chosen &= chosen - 1) {
             const struct secret *secret = &owner->secrets->list[__builtin_ctzll(chosen)];
@@ -64,10 +66,26 @@ static bool is_foreign(const struct sandbox *sandbox, const struct http_field *f
     return true;
 }
 
-/* A field's name is not repeated back, since it could itself be a credential. */
-static const char *find_foreign(const struct exchange *exchange, const struct http_fields *fields)
+static bool has_foreign_query(const struct exchange *exchange, struct slice target)
 {
-    if (swap_is_foreign_query(exchange->request.target))
+    const struct destination *to = &exchange->flow.destination;
+
+    /* The nearest that has secrets for the host, since a run's are its lender's or its own. */
+    for (const struct sandbox *owner = exchange->flow.client->sandbox; owner;
+         owner = owner->parent) {
+        uint64_t chosen = secrets_sent_to(owner->secrets, &to->host, to->port);
+
+        if (chosen)
+            return swap_is_foreign_query(owner->secrets, chosen, target);
+    }
+    return false;
+}
+
+/* A field's name is not repeated back, since it could itself be a credential. */
+static const char *find_foreign(const struct exchange *exchange, struct slice target,
+                                const struct http_fields *fields)
+{
+    if (has_foreign_query(exchange, target))
         return "its query";
     for (size_t i = 0; i < fields->count; i++)
         if (is_foreign(exchange->flow.client->sandbox, &fields->items[i]))
@@ -79,7 +97,9 @@ static enum stage_result check_fields(struct stage *stage, struct http_fields *f
 {
     struct restriction restriction = find_restriction(stage->exchange);
     const struct secret *secret = restriction.secret;
-    const char *place = secret ? find_foreign(stage->exchange, fields) : NULL;
+    struct slice given = swap_of(stage)->given_target;
+    struct slice target = given.length ? given : stage->exchange->request.target;
+    const char *place = secret ? find_foreign(stage->exchange, target, fields) : NULL;
     struct refusal refusal;
 
     if (!place)
@@ -102,7 +122,7 @@ static void swap_in(struct credentials_swap *state, const struct secrets *secret
     struct exchange *exchange = state->stage.exchange;
     const struct destination *to = &exchange->flow.destination;
     struct http_fields *fields = &exchange->request.fields;
-    uint64_t chosen = exchange->tls ? secrets_for(secrets, &to->host, to->port) : 0;
+    uint64_t chosen = exchange->tls ? secrets_sent_to(secrets, &to->host, to->port) : 0;
     struct buffer value = {0};
 
     state->secrets = secrets_hold(secrets);
@@ -117,6 +137,18 @@ static void swap_in(struct credentials_swap *state, const struct secrets *secret
         state->swaps = xreallocarray(state->swaps, state->swap_count + 1, sizeof(swap));
         state->swaps[state->swap_count++] = swap;
     }
+    buffer_clear(&value);
+    if (chosen) {
+        const struct secret *signer =
+            sandbox_secrets_signer(stage_sandbox(&state->stage), to, &exchange->request);
+
+        state->carried |= swap_query(secrets, chosen, exchange->request.target, &value);
+        state->carried |= signer ? UINT64_C(1) << (signer - secrets->list) : 0;
+    }
+    if (buffer_length(&value)) {
+        state->given_target = exchange->request.target;
+        exchange->request.target = http_fields_keep(fields, buffer_slice(&value));
+    }
     buffer_free(&value);
 }
 
@@ -127,6 +159,32 @@ static void swap_out(const struct credentials_swap *state, struct http_fields *f
         for (size_t j = 0; j < state->swap_count; j++)
             if (slice_equals(fields->items[i].value, state->swaps[j].sent))
                 fields->items[i].value = state->swaps[j].given;
+}
+
+static enum stage_result check_values(struct credentials_swap *state)
+{
+    for (uint64_t carried = state->carried; carried; carried &= carried - 1) {
+        const struct secret *secret = &state->secrets->list[__builtin_ctzll(carried)];
+
+        if (secret_is_usable(secret))
+            continue;
+        if (secret->kind == SECRET_LOGIN)
+            return stage_refuse_because(&state->stage, REASON_SECRET_REQUIRED,
+                                        "the secret %s holds no login yet; log in from the sandbox",
+                                        secret->name);
+        return stage_refuse_because(
+            &state->stage, REASON_SECRET_UNAVAILABLE,
+            "the secret %s has just expired or been set again; repeat the request", secret->name);
+    }
+    return STAGE_NEXT;
+}
+
+static bool asks_for_tokens(const struct exchange *exchange)
+{
+    const struct destination *to = &exchange->flow.destination;
+
+    return oauth_find_login(exchange->flow.client->sandbox->secrets, &to->host, to->port,
+                            http_path(&exchange->request));
 }
 
 static enum stage_result put_keys_in(struct stage *stage)
@@ -142,12 +200,12 @@ static enum stage_result put_keys_in(struct stage *stage)
     if (check_fields(stage, &exchange->request.fields) != STAGE_NEXT)
         return STAGE_ANSWERED;
     swap_in(swap_of(stage), stage_sandbox(stage)->secrets);
-    if (required && !swap_of(stage)->carried)
+    if (required && !swap_of(stage)->carried && !asks_for_tokens(exchange))
         return stage_refuse_because(stage, REASON_SECRET_REQUIRED,
                                     "a request to this host must carry the placeholder in $%s in a "
                                     "header; a run has it with --secret %s",
                                     secret->name, secret->name);
-    return STAGE_NEXT;
+    return check_values(swap_of(stage));
 }
 
 static enum stage_need need(const struct exchange *exchange)
@@ -157,7 +215,8 @@ static enum stage_need need(const struct exchange *exchange)
 
     const struct secret *secret = find_restriction(exchange).secret;
 
-    return secret && (secret->required || find_foreign(exchange, &exchange->request.fields))
+    return secret && (secret->required ||
+                      find_foreign(exchange, exchange->request.target, &exchange->request.fields))
                ? STAGE_REQUIRED
                : STAGE_OPTIONAL;
 }
@@ -185,7 +244,7 @@ static void check_still_granted(struct credentials_swap *state)
 {
     const struct destination *to = &state->stage.exchange->flow.destination;
     const struct secrets *now = stage_sandbox(&state->stage)->secrets;
-    uint64_t chosen = secrets_for(now, &to->host, to->port);
+    uint64_t chosen = secrets_sent_to(now, &to->host, to->port);
 
     for (uint64_t carried = state->carried; carried; carried &= carried - 1) {
         const char *name = state->secrets->list[__builtin_ctzll(carried)].name;
@@ -205,20 +264,36 @@ static void review(struct stage *stage)
     struct exchange *exchange = stage->exchange;
     struct http_fields given = {0};
 
-    if (exchange->was_sent)
+    /* A later stage may have signed it as it stands, so nothing of it can be swapped again. */
+    bool is_signed = state->carried && state->carried & state->secrets->aws;
+
+    if (exchange->was_sent || is_signed)
         check_still_granted(state);
-    if (exchange->phase >= PHASE_SENT) {
+    if (exchange->phase >= PHASE_SENT || is_signed) {
         http_fields_copy(&given, &exchange->request.fields);
         swap_out(state, &given);
+        if (is_signed) {
+            http_fields_remove(&given, SLICE("authorization"));
+            http_fields_remove(&given, SLICE("x-amz-security-token"));
+        }
         check_fields(stage, &given);
         http_fields_free(&given);
         return;
     }
     swap_out(state, &exchange->request.fields);
+    if (state->given_target.length)
+        exchange->request.target = state->given_target;
+    state->given_target = SLICE("");
     secrets_free(state->secrets);
     state->secrets = NULL;
     state->carried = state->swap_count = 0;
     put_keys_in(stage);
+}
+
+static void log_as_given(struct stage *stage, struct record *record)
+{
+    if (swap_of(stage)->given_target.length && stage->exchange->flow.worker->settings->log_queries)
+        record->path = swap_of(stage)->given_target;
 }
 
 static void close_swap(struct stage *stage)
@@ -235,5 +310,6 @@ const struct stage_ops credentials_stage = {
     .request = {.head = on_request, .trailers = check_fields},
     .response = {.head = on_response},
     .review = review,
+    .log = log_as_given,
     .close = close_swap,
 };

@@ -5,7 +5,7 @@
 
 #include "proxy/sandbox/sandbox_secrets.h"
 #include "proxy/wire/http_range.h"
-#include "secrets/swap.h"
+#include "secrets/secrets.h"
 
 /* No encoding of a secret that masking knows is longer. */
 enum { MARGIN = 8 * SECRET_LONGEST };
@@ -31,17 +31,14 @@ static enum stage_need need(const struct exchange *exchange)
                : STAGE_UNNEEDED;
 }
 
-static bool carries_secret(const struct stage *stage, const struct http_fields *fields)
+/* A signature does not count: AWS's clients download in ranges, and the key is not sent. */
+static bool carries_secret(const struct stage *stage, const struct http_head *request)
 {
-    const struct destination *to = &stage->exchange->flow.destination;
-    const struct secrets *secrets = stage_sandbox(stage)->secrets;
-    uint64_t chosen = secrets_for(secrets, &to->host, to->port), carried = 0;
-    struct buffer unused = {0};
+    const struct sandbox *sandbox = stage_sandbox(stage);
+    uint64_t carried =
+        sandbox_secrets_carried(sandbox, &stage->exchange->flow.destination, request);
 
-    for (size_t i = 0; chosen && i < fields->count; i++)
-        carried |= swap_value(secrets, chosen, fields->items[i].value, &unused);
-    buffer_free(&unused);
-    return carried;
+    return carried && carried & ~sandbox->secrets->aws;
 }
 
 static struct http_range widen(struct http_range range)
@@ -64,7 +61,7 @@ static enum stage_result on_request(struct stage *stage, struct http_head *reque
     ranges->wants_range =
         http_method_is(request, SLICE("GET")) &&
         http_range_parse(http_fields_get(fields, SLICE("range")), &ranges->wanted);
-    ranges->asks_range = ranges->wants_range && !carries_secret(stage, fields);
+    ranges->asks_range = ranges->wants_range && !carries_secret(stage, request);
     ranges->validator = http_fields_get(fields, SLICE("if-range"));
     http_fields_remove(fields, SLICE("range"));
     http_fields_remove(fields, SLICE("request-range"));

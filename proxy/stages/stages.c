@@ -3,6 +3,7 @@
 /* Whatever judges or shows a request comes before the keys are put in, and whatever reads a
  * response comes before masking, and so sees it masked. */
 const struct stage_ops *const all_stages[] = {
-    &scan_stage,   &api_rules_stage,   &api_answers_stage, &approval_stage,
-    &ranges_stage, &credentials_stage, &masking_stage,     NULL,
+    &scan_stage,   &api_rules_stage,   &api_answers_stage, &approval_stage, &secret_renewal_stage,
+    &ranges_stage, &credentials_stage, &masking_stage,     &login_stage,    &aws_signing_stage,
+    NULL,
 };

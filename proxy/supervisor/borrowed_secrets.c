@@ -38,8 +38,12 @@ static bool renew(json_t *own, const json_t *originals)
             json_object_del(own, name);
             continue;
         }
-        json_object_del(secret, "require");
-        json_object_del(secret, "own_only");
+
+        bool lifts = json_is_true(json_object_get(secret, "other_credentials"));
+
+        json_object_clear(secret);
+        json_object_set_new(secret, "borrowed", json_true());
+        json_object_set_new(secret, "other_credentials", json_boolean(lifts));
         json_object_update(secret, original);
     }
     return borrows;

@@ -55,6 +55,7 @@ void children_set_up_proxy(struct children *children, struct completion *complet
                     &(struct proxy_request){.json = json_pack("{ss}", "op", "start"),
                                             .answered = on_greeted,
                                             .context = children});
+    secret_service_connect(children->supervisor->secret_service, completion);
 }
 
 static bool start_proxy(struct children *children, struct diag *diag)
@@ -179,8 +180,9 @@ void children_reap(struct children *children)
         else if (pid == children->candidate.pid)
             children->candidate.pid = 0;
         else if (helper_launcher_ended(pid))
-            report_end(children->supervisor, "launcher", status,
-                       "; no webhook can be sent until egressd is restarted");
+            report_end(
+                children->supervisor, "launcher", status,
+                "; no webhook is sent and no secret's command is run until egressd is restarted");
     }
     children_stop_if_alone(children);
 }

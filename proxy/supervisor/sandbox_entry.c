@@ -19,13 +19,17 @@ struct delivery {
 };
 
 struct sandbox_entry *sandbox_entry_new(const struct state *state, struct proxy_link *link,
-                                        const char *name, const char *policy_file)
+                                        struct secret_values *values, const char *name,
+                                        const char *policy_file)
 {
     static uint64_t last_id;
     struct sandbox_entry *entry = xmalloc(sizeof(*entry));
 
-    *entry = (struct sandbox_entry){
-        .id = ++last_id, .state = state, .link = link, .policy_file = policy_file};
+    *entry = (struct sandbox_entry){.id = ++last_id,
+                                    .state = state,
+                                    .link = link,
+                                    .values = values,
+                                    .policy_file = policy_file};
     snprintf(entry->spec.name, sizeof(entry->spec.name), "%s", name);
     return entry;
 }
@@ -151,15 +155,18 @@ static void offer(struct sandbox_entry *entry, enum part part, struct slice byte
                   struct completion *completion)
 {
     const struct text *good = &entry->good[part];
+    char *filled =
+        part == PART_SECRETS ? secret_values_fill(entry->values, &entry->spec, bytes) : NULL;
+    struct text text = {filled ? filled : slice_dup(bytes), filled ? strlen(filled) : bytes.length,
+                        true, absent};
 
     clear_fault(entry, part);
     if (good->known && !entry->unanswered[part] && good->absent == absent &&
-        slice_equals(bytes, (struct slice){good->data, good->length}))
-        return;
-
-    struct text text = {slice_dup(bytes), bytes.length, true, absent};
-
-    deliver(entry, part, text, text_request(part, &text), completion);
+        slice_equals((struct slice){text.data, text.length},
+                     (struct slice){good->data, good->length}))
+        text_free(&text);
+    else
+        deliver(entry, part, text, text_request(part, &text), completion);
 }
 
 void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct slice bytes,

@@ -4,6 +4,7 @@
 #include "proxy/supervisor/config.h"
 #include "proxy/supervisor/listen_sockets.h"
 #include "proxy/supervisor/proxy_link.h"
+#include "proxy/supervisor/secret_values.h"
 
 /* The parts that are passed on, each of which can be at fault by itself. */
 enum part { PART_POLICY, PART_SECRETS, PART_SPEC, PARTS };
@@ -33,6 +34,7 @@ struct sandbox_entry {
     /* The entry's own. */
     const struct state *state;
     struct proxy_link *link;
+    struct secret_values *values;
     const char *policy_file;
     struct text good[TEXT_PARTS]; /* the last that compiled, for a new proxy process */
     unsigned unanswered[PARTS];
@@ -43,7 +45,8 @@ struct sandbox_entry {
 
 /* `policy_file` is NULL for the policy in the sandbox's folder. */
 struct sandbox_entry *sandbox_entry_new(const struct state *state, struct proxy_link *link,
-                                        const char *name, const char *policy_file);
+                                        struct secret_values *values, const char *name,
+                                        const char *policy_file);
 /* Its memory lasts until the proxy process has answered for it. */
 void sandbox_entry_free(void *object);
 

@@ -12,6 +12,7 @@ enum { JAIL_SOCKETS_MAX = 32 };
 
 bool registry_open(struct registry *registry, struct diag *diag)
 {
+    registry->values.state = registry->state;
     return sockets_open(&registry->sockets, registry->config->ports, BIND_OWN_ADDRESS,
                         &registry->configured, diag);
 }
@@ -19,6 +20,7 @@ bool registry_open(struct registry *registry, struct diag *diag)
 void registry_close(struct registry *registry)
 {
     table_free(&registry->entries, sandbox_entry_free);
+    secret_values_free(&registry->values);
     sockets_release(&registry->configured);
 }
 
@@ -32,7 +34,7 @@ struct sandbox_entry *registry_find(const struct registry *registry, const char 
 static struct sandbox_entry *add_entry(struct registry *registry, const char *name)
 {
     struct sandbox_entry *entry =
-        sandbox_entry_new(registry->state, registry->link, name,
+        sandbox_entry_new(registry->state, registry->link, &registry->values, name,
                           sandbox_is_default(name) ? registry->config->policy_file : NULL);
 
     table_put(&registry->entries, slice_of(entry->spec.name), entry);
@@ -43,6 +45,7 @@ static void remove_entry(struct registry *registry, struct sandbox_entry *entry,
                          struct completion *completion)
 {
     sandbox_entry_drop(entry, completion);
+    secret_values_forget(&registry->values, entry->spec.name);
     sandbox_entry_free(table_remove(&registry->entries, slice_of(entry->spec.name)));
 }
 
@@ -175,12 +178,11 @@ static void apply_spec(struct registry *registry, struct sandbox_entry *entry,
     }
 }
 
-static void reload_texts(struct registry *registry, struct sandbox_entry *entry,
-                         struct completion *completion)
+static void reload_own_secrets(struct registry *registry, struct sandbox_entry *entry,
+                               struct completion *completion)
 {
     char path[SANDBOX_PATH_SIZE];
 
-    sandbox_entry_reread(entry, PART_POLICY, completion);
     /* The secrets that a run brought are in no file. */
     if (!entry->attached ||
         state_exists(registry->state, sandbox_secrets_path(entry->spec.name, path)))
@@ -233,8 +235,10 @@ static void reload_entry(struct registry *registry, const char *name, bool spec_
 {
     struct sandbox_entry *entry = reload_spec(registry, name, completion);
 
-    if (entry && (!spec_only || !entry->good[PART_POLICY].known))
-        reload_texts(registry, entry, completion);
+    if (!entry || (spec_only && entry->good[PART_POLICY].known))
+        return;
+    sandbox_entry_reread(entry, PART_POLICY, completion);
+    reload_own_secrets(registry, entry, completion);
 }
 
 static void report_orphan(const struct registry *registry, const char *name,
@@ -247,16 +251,33 @@ static void report_orphan(const struct registry *registry, const char *name,
         completion_fail(completion, diag.text);
 }
 
-void registry_reload(struct registry *registry, const char *name, bool spec_only,
-                     struct completion *completion)
+static void follow_in_runs(const struct registry *registry, const char *lender,
+                           struct completion *completion)
 {
     size_t cursor = 0;
 
+    for (struct sandbox_entry *run; (run = table_next(&registry->entries, &cursor));)
+        if (run->attached && !run->dropped && strcmp(run->spec.extends, lender) == 0)
+            borrowed_secrets_follow(run, completion);
+}
+
+void registry_reload(struct registry *registry, const char *name, bool spec_only,
+                     struct completion *completion)
+{
     reload_entry(registry, name, spec_only, completion);
     report_orphan(registry, name, completion);
-    for (struct sandbox_entry *run; !spec_only && (run = table_next(&registry->entries, &cursor));)
-        if (run->attached && !run->dropped && strcmp(run->spec.extends, name) == 0)
-            borrowed_secrets_follow(run, completion);
+    if (!spec_only)
+        follow_in_runs(registry, name, completion);
+}
+
+void registry_reload_secrets(struct registry *registry, const char *name,
+                             struct completion *completion)
+{
+    struct sandbox_entry *entry = registry_find(registry, name);
+
+    if (entry)
+        reload_own_secrets(registry, entry, completion);
+    follow_in_runs(registry, name, completion);
 }
 
 static void forget_the_gone(struct registry *registry, struct completion *completion)

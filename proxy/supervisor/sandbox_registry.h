@@ -12,6 +12,7 @@ struct registry {
 
     /* The registry's own. */
     struct table entries; /* by name */
+    struct secret_values values;
     struct sockets sockets;
     struct socket_set configured; /* the ports of the settings, open for good */
 };
@@ -24,7 +25,11 @@ void registry_close(struct registry *registry);
  * completion and stays as it was. */
 void registry_reload(struct registry *registry, const char *name, bool spec_only,
                      struct completion *completion);
-/* The same for all but `default`. It removes what a daemon that was killed left of its runs. */
+/* The same for its secrets alone, and those that its runs have borrowed. */
+void registry_reload_secrets(struct registry *registry, const char *name,
+                             struct completion *completion);
+/* As registry_reload(), for all but `default`. It removes what a daemon that was killed left of its
+ * runs. */
 void registry_reload_others(struct registry *registry, struct completion *completion);
 void registry_replay(struct registry *registry, struct completion *completion);
 

@@ -289,6 +289,7 @@ static void start(struct supervisor *supervisor, const struct service_user *user
 static void finish(struct supervisor *supervisor)
 {
     proxy_link_close(&supervisor->link);
+    secret_service_free(supervisor->secret_service);
     timer_stop(&supervisor->census);
     children_close(&supervisor->children);
     control_clients_close(&supervisor->clients);
@@ -326,6 +327,7 @@ bool supervisor_run(struct state *state, struct config *config, struct diag *dia
     supervisor.loop = must(loop_new());
     control_clients_init(&supervisor.clients, &supervisor, control);
     children_init(&supervisor.children, &supervisor);
+    supervisor.secret_service = secret_service_new(&supervisor);
     supervisor.failed =
         !catch_signals(&supervisor, diag) || !service_hand_over(&user, state, diag) ||
         !helper_start_launcher(supervisor.loop, &user, config->confined, diag) ||

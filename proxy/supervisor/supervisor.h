@@ -9,6 +9,7 @@
 #include "proxy/supervisor/host_changes_watch.h"
 #include "proxy/supervisor/log/logger.h"
 #include "proxy/supervisor/sandbox_registry.h"
+#include "proxy/supervisor/secret_service.h"
 
 enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_STOPPING };
 
@@ -20,6 +21,7 @@ struct supervisor {
     struct proxy_link link;
     struct registry registry;
     struct children children;
+    struct secret_service *secret_service;
     struct control_clients clients;
     struct host_watch watch;
     struct clock_watch clock;

@@ -69,12 +69,27 @@ static json_t *on_resolver(struct main_thread *thread, struct message *message)
     return json_object();
 }
 
+static bool has_fd_for_each_worker(const struct main_thread *thread, const struct message *message)
+{
+    return message->fd_count == thread->settings->workers &&
+           message->fds[message->fd_count - 1] >= 0;
+}
+
 /* Closing the sockets instead ends the signer, and the supervisor then tries another. */
 static json_t *on_signer(struct main_thread *thread, struct message *message)
 {
-    if (message->fd_count != thread->settings->workers || message->fds[message->fd_count - 1] < 0)
+    if (!has_fd_for_each_worker(thread, message))
         return message_error("the daemon is out of descriptors for a new signer");
     workers_use_signer(thread->workers, message->fds);
+    message->fd_count = 0;
+    return json_object();
+}
+
+static json_t *on_secret_sockets(struct main_thread *thread, struct message *message)
+{
+    if (!has_fd_for_each_worker(thread, message))
+        return message_error("the daemon is out of descriptors; raise its limit (ulimit -n)");
+    workers_use_secret_sockets(thread->workers, message->fds);
     message->fd_count = 0;
     return json_object();
 }
@@ -107,6 +122,7 @@ static const struct {
     {"publish", .act = on_publish},
     {"resolver", .act = on_resolver},
     {"signer", .act = on_signer},
+    {"secret_sockets", .act = on_secret_sockets},
     {"query", .act = on_query},
     {"stop", .act = on_stop},
 };

@@ -8,6 +8,8 @@
  *              sandboxes that changed, in that of any "name", and in their descendants.
  *   resolver   The bytes are resolv.conf and then, from the offset "hosts", the hosts file.
  *   signer     The descriptors lead to a new signer, one for each worker.
+ *   secret_sockets
+ *              Likewise to the supervisor; see proxy/supervisor/secret_service.h.
  *   query      Answers the control "request"; see proxy/worker/control_queries.h.
  *   stop       Lets requests finish, and ends the process. */
 #pragma once

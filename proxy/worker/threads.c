@@ -7,9 +7,12 @@
 #include "proxy/front/listeners.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/origin/pool.h"
+#include "proxy/sandbox/secret_requests.h"
 #include "proxy/stages/stages.h"
 
 enum { STACK_SIZE = 1024 * 1024 };
+/* A request for a secret waits this long, beyond the time that two runs of a command may take. */
+enum { SECRET_GRACE_MS = 10000 };
 
 struct thread {
     struct worker worker;
@@ -56,6 +59,8 @@ static bool set_up(struct thread *thread, const struct settings *settings, const
         .log_queue = log_queue_new(loop, log_queue_fd, shares),
         .resolver = resolver_new(loop),
         .leaf_cache = leaf_cache_new(loop),
+        .secret_requests =
+            secret_requests_new(loop, 2 * settings->timeouts.connect_ms + SECRET_GRACE_MS),
         .stages = all_stages,
         .find_origin = pool_find_origin,
     };
@@ -100,6 +105,7 @@ static void tear_down(struct thread *thread)
     stream_abandon_closing(worker->io);
     timer_stop(&thread->grace);
     leaf_cache_free(worker->leaf_cache);
+    secret_requests_free(worker->secret_requests);
     resolver_free(worker->resolver);
     log_queue_free(worker->log_queue);
     io_free(worker->io);
@@ -216,6 +222,18 @@ static void use_signer(struct worker *worker, void *argument)
 void workers_use_signer(struct workers *workers, const int *fds)
 {
     workers_call(workers, use_signer, &fds);
+}
+
+static void use_secret_socket(struct worker *worker, void *argument)
+{
+    const int **next_fd = argument;
+
+    secret_requests_connect(worker->secret_requests, *(*next_fd)++);
+}
+
+void workers_use_secret_sockets(struct workers *workers, const int *fds)
+{
+    workers_call(workers, use_secret_socket, &fds);
 }
 
 static void use_resolver(struct worker *worker, void *config)

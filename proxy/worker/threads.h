@@ -26,6 +26,8 @@ void workers_adopt(struct workers *workers, const struct snapshot *snapshot);
 
 /* Takes over the sockets to a new signer, one for each worker. */
 void workers_use_signer(struct workers *workers, const int *fds);
+/* The same for the sockets of proxy/sandbox/secret_requests.h. */
+void workers_use_secret_sockets(struct workers *workers, const int *fds);
 void workers_use_resolver(struct workers *workers, const struct resolver_config *config);
 
 /* Runs `function` on each worker's thread in turn. */
