@@ -1,23 +1,24 @@
 #include "log/batch.h"
 
 static const struct {
+    const char *name;
     size_t offset, limit;
 } texts[] = {
-    {offsetof(struct record, sandbox), RECORD_WORD_MAX},
-    {offsetof(struct record, host), RECORD_WORD_MAX},
-    {offsetof(struct record, rule), RECORD_WORD_MAX},
-    {offsetof(struct record, method), RECORD_WORD_MAX},
-    {offsetof(struct record, path), RECORD_PATH_MAX},
-    {offsetof(struct record, kind), RECORD_WORD_MAX},
-    {offsetof(struct record, detail), RECORD_PROSE_MAX},
-    {offsetof(struct record, fix), RECORD_PROSE_MAX},
-    {offsetof(struct record, user), RECORD_WORD_MAX},
-    {offsetof(struct record, api), RECORD_WORD_MAX},
-    {offsetof(struct record, actions), RECORD_ACTIONS_MAX},
-    {offsetof(struct record, usage.model), RECORD_WORD_MAX},
-    {offsetof(struct record, program), RECORD_FILE_MAX},
-    {offsetof(struct record, cwd), RECORD_FILE_MAX},
-    {offsetof(struct record, capture), RECORD_WORD_MAX},
+    {"sandbox", offsetof(struct record, sandbox), RECORD_WORD_MAX},
+    {"host", offsetof(struct record, host), RECORD_WORD_MAX},
+    {"rule", offsetof(struct record, rule), RECORD_WORD_MAX},
+    {"method", offsetof(struct record, method), RECORD_WORD_MAX},
+    {"path", offsetof(struct record, path), RECORD_PATH_MAX},
+    {"kind", offsetof(struct record, kind), RECORD_WORD_MAX},
+    {"detail", offsetof(struct record, detail), RECORD_PROSE_MAX},
+    {"fix", offsetof(struct record, fix), RECORD_PROSE_MAX},
+    {"user", offsetof(struct record, user), RECORD_WORD_MAX},
+    {"api", offsetof(struct record, api), RECORD_WORD_MAX},
+    {"actions", offsetof(struct record, actions), RECORD_ACTIONS_MAX},
+    {"usage.model", offsetof(struct record, usage.model), RECORD_WORD_MAX},
+    {"program", offsetof(struct record, program), RECORD_FILE_MAX},
+    {"cwd", offsetof(struct record, cwd), RECORD_FILE_MAX},
+    {"capture", offsetof(struct record, capture), RECORD_WORD_MAX},
 };
 
 /* The texts follow, in the order of the table. */
@@ -31,6 +32,40 @@ struct packed {
     struct address client, address;
     uint8_t event, via, mode, verdict, reason, priced, estimated;
 };
+
+#define MEMBER(name)                                                                               \
+    {                                                                                              \
+#name, offsetof(struct packed, name), sizeof(((struct packed *)0)->name)                   \
+    }
+
+/* All but the lengths. */
+static const struct {
+    const char *name;
+    size_t offset, size;
+} members[] = {MEMBER(conn),        MEMBER(bytes_up), MEMBER(bytes_down), MEMBER(ms),
+               MEMBER(count),       MEMBER(input),    MEMBER(output),     MEMBER(cache_read),
+               MEMBER(cache_write), MEMBER(cost),     MEMBER(pid),        MEMBER(actions_omitted),
+               MEMBER(client_port), MEMBER(port),     MEMBER(status),     MEMBER(client),
+               MEMBER(address),     MEMBER(event),    MEMBER(via),        MEMBER(mode),
+               MEMBER(verdict),     MEMBER(reason),   MEMBER(priced),     MEMBER(estimated)};
+
+json_t *log_batch_layout(void)
+{
+    static json_t *layout;
+
+    if (layout)
+        return layout;
+    layout = must(json_pack("{si si s{} s[] s[]}", "size", (int)sizeof(struct packed), "lengths",
+                            (int)offsetof(struct packed, lengths), "members", "texts", "reasons"));
+    for (size_t i = 0; i < COUNT_OF(members); i++)
+        json_object_set_new(json_object_get(layout, "members"), members[i].name,
+                            json_pack("[ii]", (int)members[i].offset, (int)members[i].size));
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        json_array_append_new(json_object_get(layout, "texts"), json_string(texts[i].name));
+    for (enum reason reason = 0; reason < REASON_COUNT; reason++)
+        json_array_append_new(json_object_get(layout, "reasons"), json_string(reason_name(reason)));
+    return layout;
+}
 
 void log_batch_pack(const struct record *record, struct buffer *out)
 {

@@ -1,6 +1,9 @@
 /* The messages between a worker and the supervisor: batches of packed records one way, receipts
- * the other. Both ends are the same program, so the layout is the machine's own. */
+ * the other. The layout is the machine's own. After a restart the worker may be of an earlier
+ * release: log/batch_layout.h converts its records, and the other structs here must not change. */
 #pragma once
+
+#include <jansson.h>
 
 #include "common/store/sandbox.h"
 #include "log/record.h"
@@ -43,3 +46,8 @@ void log_batch_pack(const struct record *record, struct buffer *out);
 /* Takes the first record off `bytes`, from which it borrows its text. False if the bytes are
  * malformed, or are a record that only the supervisor may write. */
 bool log_batch_unpack(struct slice *bytes, struct record *record);
+
+/* How this release packs a record: the "size" of its fixed part, the offset and size of that part's
+ * "members" by name, the offset of the "lengths" of its "texts", and the order of the "reasons".
+ * The reference is borrowed. For one thread only. */
+json_t *log_batch_layout(void);

@@ -17,6 +17,7 @@ enum { LOCK_WAIT_MS = 2000, LOCK_RETRY_US = 2000 };
 struct log_writer {
     const struct log_settings *settings; /* NULL for a guest */
     int lock;
+    bool held;
     struct log_destination target;
     uint64_t rotate_at; /* a size; 0 for never */
     struct log_chain chain;
@@ -76,7 +77,7 @@ static void leave_note(const struct log_writer *writer)
     struct log_note note = {writer->target.file, writer->target.stream, writer->chain.seq,
                             writer->chain.head};
 
-    if (writer->settings && buffer_length(&writer->queue) == 0)
+    if (writer->settings && !writer->held && buffer_length(&writer->queue) == 0)
         log_note_write(writer->target.state, &note, NULL);
 }
 
@@ -114,11 +115,18 @@ static bool resume_from_earlier_file(struct log_writer *writer, struct diag *dia
     return resumed;
 }
 
+static void remark_on_cut(struct log_writer *writer, uint64_t last, uint64_t reached)
+{
+    log_writer_remark(writer, "recovered", 0,
+                      "the log ended at record %" PRIu64 ", but had reached %" PRIu64, last,
+                      reached);
+}
+
 static bool find_end(struct log_writer *writer, const struct log_note *note, struct diag *diag)
 {
     struct log_chain *chain = &writer->chain;
-    uint64_t noted =
-        slice_equals(slice_of(note->file), slice_of(writer->target.file)) ? note->seq : 0;
+    bool moved = !slice_equals(slice_of(note->file), slice_of(writer->target.file));
+    uint64_t noted = moved ? 0 : note->seq;
     struct buffer torn = {0};
 
     chain->head = log_hash_origin();
@@ -138,9 +146,11 @@ static bool find_end(struct log_writer *writer, const struct log_note *note, str
     if (fresh && last > 0)
         log_writer_remark(writer, "reopened", 0, "continued from record %" PRIu64, last);
     if (noted > last)
-        log_writer_remark(writer, "recovered", 0,
-                          "the log ended at record %" PRIu64 ", but had reached %" PRIu64, last,
-                          noted);
+        remark_on_cut(writer, last, noted);
+    if (moved && writer->settings && note->seq)
+        log_writer_remark(writer, "moved", 0,
+                          "the log was in %s until its record %" PRIu64 ", whose hash is %s",
+                          note->file ? note->file : LOG_USUAL_FILE, note->seq, note->head.text);
     if (buffer_length(&torn))
         log_writer_remark(writer, "recovered", 0, "%s", buffer_text(&torn));
     buffer_free(&torn);
@@ -173,19 +183,15 @@ static void writer_free(struct log_writer *writer)
     free(writer);
 }
 
-struct log_writer *log_writer_open(const struct state *state, const struct log_settings *settings,
-                                   struct diag *diag)
+static struct log_writer *writer_new(const struct state *state, const struct log_settings *settings,
+                                     int lock, bool held, struct diag *diag)
 {
-    int lock = take_lock(state, diag);
-
-    if (lock < 0)
-        return NULL;
-
     struct log_writer *writer = xmalloc(sizeof(*writer));
     struct log_note note;
 
     *writer = (struct log_writer){.settings = settings,
                                   .lock = lock,
+                                  .held = held,
                                   .target = {.state = state, .fd = -1},
                                   .rotate_at = settings ? settings->rotate_bytes : 0};
     log_losses_load(state, &writer->losses);
@@ -201,6 +207,34 @@ struct log_writer *log_writer_open(const struct state *state, const struct log_s
     return writer;
 }
 
+struct log_writer *log_writer_open(const struct state *state, const struct log_settings *settings,
+                                   struct diag *diag)
+{
+    int lock = take_lock(state, diag);
+
+    return lock < 0 ? NULL : writer_new(state, settings, lock, false, diag);
+}
+
+struct log_writer *log_writer_inherit(const struct state *state,
+                                      const struct log_settings *settings, int lock,
+                                      struct diag *diag)
+{
+    return writer_new(state, settings, lock, true, diag);
+}
+
+void log_writer_hold(struct log_writer *writer, bool held)
+{
+    leave_note(writer);
+    writer->held = held;
+    if (!held && log_writer_flush(writer, NULL) == LOG_FLUSH_DONE)
+        leave_note(writer);
+}
+
+int log_writer_lock_fd(const struct log_writer *writer)
+{
+    return writer->lock;
+}
+
 void log_writer_close(struct log_writer *writer)
 {
     if (!writer)
@@ -209,11 +243,32 @@ void log_writer_close(struct log_writer *writer)
     writer_free(writer);
 }
 
+/* Someone has put an earlier copy in the file's place, so the chain goes on from where that ends.
+ */
+static bool rejoin(struct log_writer *writer)
+{
+    struct log_chain found = {0};
+    struct buffer torn = {0};
+    uint64_t reached = writer->chain.seq;
+    bool earlier = writer->target.size && buffer_length(&writer->queue) == 0 &&
+                   log_chain_resume(&found, writer->target.fd, NULL) && found.seq &&
+                   found.seq < reached && log_chain_mend(writer->target.fd, &torn, NULL) &&
+                   log_chain_resume(&writer->chain, writer->target.fd, NULL);
+
+    if (earlier)
+        remark_on_cut(writer, writer->chain.seq, reached);
+    log_chain_free(&found);
+    buffer_free(&torn);
+    return earlier;
+}
+
 static bool begin_file(struct log_writer *writer, const char *kind, struct diag *diag)
 {
     if (!log_destination_reopen(&writer->target, diag))
         return false;
     writer->rotate_at = writer->settings ? writer->settings->rotate_bytes : 0;
+    if (rejoin(writer))
+        return true;
     leave_note(writer);
     log_writer_remark(writer, kind, 0, "continued from record %" PRIu64, writer->chain.seq);
     return true;
@@ -229,11 +284,16 @@ void log_writer_check(struct log_writer *writer)
 {
     struct stat status;
 
-    if (writer->target.stream || fstat(writer->target.fd, &status) != 0)
+    if (writer->held || writer->target.stream || fstat(writer->target.fd, &status) != 0)
         return;
+
+    bool changed = writer->target.size != (uint64_t)status.st_size;
+
     writer->target.size = (uint64_t)status.st_size;
     if (status.st_nlink == 0)
         begin_file(writer, "reopened", NULL);
+    else if (changed)
+        rejoin(writer);
 }
 
 static bool rename_and_begin(struct log_writer *writer, const char *name, struct diag *diag)
@@ -301,7 +361,7 @@ void log_writer_tidy(struct log_writer *writer)
     uint64_t seq;
     int64_t first_ms;
 
-    if (writer->target.stream || !writer->settings)
+    if (writer->held || writer->target.stream || !writer->settings)
         return;
     /* A quiet log must rotate too, or its old records would never go. */
     if (writer->settings->keep_ms && buffer_length(&writer->queue) == 0 &&
@@ -313,6 +373,9 @@ void log_writer_tidy(struct log_writer *writer)
 
 enum log_flush log_writer_flush(struct log_writer *writer, struct diag *diag)
 {
+    if (writer->held)
+        return LOG_FLUSH_DONE;
+
     enum log_flush result = log_destination_write(&writer->target, &writer->queue, diag);
 
     if (result == LOG_FLUSH_DONE && writer->losses_changed) {

@@ -17,6 +17,14 @@ struct log_writer;
  * If the lock stays taken, errno is EWOULDBLOCK. */
 struct log_writer *log_writer_open(const struct state *state, const struct log_settings *settings,
                                    struct diag *diag);
+/* The same while the writer whose `lock` this is, which it takes over, may yet go on. The new one
+ * is on hold. */
+struct log_writer *log_writer_inherit(const struct state *state,
+                                      const struct log_settings *settings, int lock,
+                                      struct diag *diag);
+/* A writer on hold only queues: it changes no file. Going on hold notes where the chain ends. */
+void log_writer_hold(struct log_writer *writer, bool held);
+int log_writer_lock_fd(const struct log_writer *writer);
 /* Lines that are still queued are lost. Harmless on NULL. */
 void log_writer_close(struct log_writer *writer);
 
@@ -39,7 +47,7 @@ const struct log_losses *log_writer_losses(const struct log_writer *writer);
 /* Opens the file by its name again, if that now means another. */
 bool log_writer_reopen(struct log_writer *writer, struct diag *diag);
 
-/* Replaces a file that someone has deleted. Cheap enough for once a second. */
+/* Follows a file that someone has deleted, replaced or cut. Cheap enough for each batch. */
 void log_writer_check(struct log_writer *writer);
 /* Applies the retention settings. It may queue remarks. */
 void log_writer_tidy(struct log_writer *writer);

@@ -20,21 +20,26 @@ static bool fill_standard_streams(void)
 
 static int fail(const struct config *config, int status, const struct diag *diag)
 {
-    fprintf(stderr, "egressd: %s\n", diag->text);
-    if (config->first_client >= 0) {
-        json_t *reply = message_error("cannot start a daemon: %s", diag->text);
+    bool restarts = config->predecessor >= 0;
 
-        message_send(config->first_client, reply, NULL, 0);
+    if (!restarts)
+        fprintf(stderr, "egressd: %s\n", diag->text);
+    if (restarts || config->first_client >= 0) {
+        json_t *reply =
+            message_error("%s%s", restarts ? "" : "cannot start a daemon: ", diag->text);
+
+        message_send(restarts ? config->predecessor : config->first_client, reply, NULL, 0);
         json_decref(reply);
     }
     return status;
 }
 
-static int run(struct config *config)
+static int run(struct config *config, char **arguments)
 {
     struct state state;
     struct diag diag;
 
+    config->arguments = arguments;
     service_prepare();
     if (!state_open(&state, config->state_path, &diag))
         return fail(config, EXIT_FAILURE, &diag);
@@ -60,7 +65,9 @@ int main(int argc, char **argv)
     else if (config.version)
         puts("egressd " PACKAGE_VERSION);
     else
-        status = run(&config);
+        status = run(&config, argv);
     config_free(&config);
+    if (status == EXIT_SUCCESS)
+        service_report_success();
     return status;
 }

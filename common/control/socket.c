@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -11,11 +12,10 @@
 #include "common/clock.h"
 #include "common/store/file.h"
 
-/* A daemon holds the second for life. The first covers the moments in which it holds the second
+/* A daemon holds DAEMON_LOCK for life. This one covers the moments in which it holds that
  * but has no socket yet, so whoever finds that lock taken and the socket dead knows that its holder
  * is leaving. */
 #define START_LOCK "start.lock"
-#define DAEMON_LOCK "daemon.lock"
 
 enum { LEAVING_MS = 30000, LONGEST_NAP_US = 32000 };
 
@@ -66,6 +66,50 @@ static int open_listener(const struct state *state, struct diag *diag)
     return close_after_failure(fd);
 }
 
+/* Abstract, and named after the end of the path. Two directories that share it do no harm. */
+static struct sockaddr_un probe_address(const struct state *state)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strlen(state->path), room = sizeof(address.sun_path) - sizeof("@egressd:");
+
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "egressd:%s",
+             state->path + (length > room ? length - room : 0));
+    return address;
+}
+
+int control_open_probes(const struct state *state)
+{
+    struct sockaddr_un address = probe_address(state);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    return fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+                   listen(fd, SOMAXCONN) == 0
+               ? fd
+               : close_after_failure(fd);
+}
+
+/* Anyone can take such a name, so only root and the directory's owner are waited for. */
+static bool await_displaced_daemon(const struct state *state, struct diag *diag)
+{
+    struct sockaddr_un address = probe_address(state);
+    struct pollfd probe = {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), POLLIN,
+                           0};
+    struct ucred peer;
+    bool stays =
+        connect(probe.fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+        getsockopt(probe.fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
+        (peer.uid == 0 || peer.uid == state->owner) &&
+        TEMP_FAILURE_RETRY(poll(&probe, 1, LEAVING_MS)) == 0;
+
+    file_close(probe.fd);
+    if (!stays)
+        return true;
+    diag_set(diag, "a daemon still runs on what %s was before it was replaced; stop it",
+             state->path);
+    errno = ETIMEDOUT;
+    return false;
+}
+
 /* flock() has no time limit of its own. */
 static int take_daemon_lock(const struct state *state, struct diag *diag)
 {
@@ -101,7 +145,8 @@ int control_claim(const struct state *state, int *listener, struct diag *diag)
     int start = state_lock(state, START_LOCK, true, diag);
     int lock = start < 0 ? -1 : take_daemon_lock(state, diag);
 
-    if (lock >= 0 && listener && (*listener = open_listener(state, diag)) < 0)
+    if (lock >= 0 && (!await_displaced_daemon(state, diag) ||
+                      (listener && (*listener = open_listener(state, diag)) < 0)))
         lock = close_after_failure(lock);
     if (lock < 0)
         return close_after_failure(start);

@@ -25,6 +25,7 @@ static const struct {
     {"Review", log_commands},
     {"Review", ui_commands},
     {"Secrets and approvals", secret_commands},
+    {"Operations", operations_commands},
     {"Help", doctor_commands},
     {"Help", help_commands},
 };

@@ -15,3 +15,4 @@ extern const struct command ui_commands[];
 extern const struct command secret_commands[];
 extern const struct command doctor_commands[];
 extern const struct command help_commands[];
+extern const struct command operations_commands[];

@@ -9,6 +9,7 @@
  *   machine  What the address rules know: {"listeners": [...], "synthetic": CIDR}; and
  *            the "policy_file", or null.
  *   ports    The open ports of "sandbox": {"listen": [...], "transparent": [...], "dns": [...]}.
+ *   restart  Replies once the installed egressd has taken over, or has failed to.
  *   hold     Keeps an on-demand daemon running for as long as this connection lasts.
  *   attach   Makes a temporary sandbox that "extends" another, with a "name" (else one is made
  *            up), a "policy" and "secrets" (objects; both may be left out). "listeners" gives the

@@ -25,6 +25,7 @@ struct check {
     uint64_t wanted_seq;
     struct log_losses losses;
     struct capture_check captures;
+    json_t *breaks; /* the records that tell of a restore, or of a log in another place */
 
     const char *problem; /* one word; NULL while the chain holds */
     uint64_t problem_seq;
@@ -103,6 +104,18 @@ static void look_for_wanted(struct check *check)
     }
 }
 
+static void note_break(struct check *check, const struct log_entry *entry)
+{
+    char *kind = slice_dup(entry->record.kind), *detail = text_printable_copy(entry->record.detail);
+
+    if (!check->breaks)
+        check->breaks = must(json_array());
+    json_array_append_new(check->breaks, json_pack("{sI ss ss}", "seq", (json_int_t)entry->seq,
+                                                   "kind", kind, "detail", detail));
+    free(kind);
+    free(detail);
+}
+
 static bool check_line(struct check *check, struct slice line)
 {
     struct log_entry entry;
@@ -138,6 +151,8 @@ static bool check_line(struct check *check, struct slice line)
     log_hash_line(&check->hasher, line, &check->head);
     look_for_wanted(check);
     log_losses_add(&check->losses, &entry.record, entry.seq);
+    if (is_remark(&entry, "restored") || is_remark(&entry, "moved"))
+        note_break(check, &entry);
     if (is_remark(&entry, "pruned") &&
         log_place_rotated_seq(reader_place(check->reader), entry.record.detail) + 1 == check->first)
         check->start_explained = true;
@@ -183,6 +198,8 @@ static void print_as_json(const struct check *check)
         json_object_set_new(result, "losses", log_losses_to_json(&check->losses));
     json_object_update_new(result,
                            json_pack("{so*}", "captures", capture_check_to_json(&check->captures)));
+    if (check->breaks)
+        json_object_set(result, "breaks", check->breaks);
     if (check->place)
         json_object_set_new(result, "seq", json_integer((json_int_t)check->problem_seq));
     print_json(result);
@@ -204,6 +221,12 @@ static int report(const struct check *check, bool json)
         free(losses);
     }
     capture_check_print(&check->captures, !json);
+    for (size_t i = 0; i < json_array_size(check->breaks); i++) {
+        const json_t *item = json_array_get(check->breaks, i);
+
+        warning("record %lld: %s", (long long)json_integer_value(json_object_get(item, "seq")),
+                json_string_value(json_object_get(item, "detail")));
+    }
     if (json)
         return EXIT_DONE;
     if (check->records)
@@ -235,6 +258,7 @@ static void check_free(struct check *check)
     log_parser_free(&check->parser);
     log_hasher_free(&check->hasher);
     capture_check_free(&check->captures);
+    json_decref(check->breaks);
     free(check->place);
     free(check->message);
 }

@@ -73,7 +73,7 @@ const struct command sandbox_commands[] = {
         .summary = "Put files that were edited by hand into force",
         .details = "The daemon rereads every sandbox, the CA, the alerts and the leak patterns; "
                    "with -s, that sandbox alone. A file with a fault is named, and what it said "
-                   "before stays in force. Changes to egressd.json take a restart.",
+                   "before stays in force. Changes to egressd.json take `egressctl restart`.",
         .examples = "egressctl reload\negressctl -s build reload",
         .run = sandbox_command_reload,
     },

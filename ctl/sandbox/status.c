@@ -119,6 +119,14 @@ static void print_losses(const json_t *status)
     free(sentence);
 }
 
+static void print_draining(const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        print_row("old proxy", "process %lld finishes its flows, until %s at the latest",
+                  number_at(json_array_get(list, i), "pid"),
+                  message_text(json_array_get(list, i), "until"));
+}
+
 static void print_status(const json_t *status, const char *sandbox)
 {
     const json_t *counts = json_object_get(status, "census");
@@ -147,6 +155,7 @@ static void print_status(const json_t *status, const char *sandbox)
     print_process(status, "supervisor");
     print_process(status, "signer");
     print_process(status, "proxy");
+    print_draining(json_object_get(status, "draining"));
     print_shares(json_object_get(status, "shares"));
     print_losses(status);
     for (size_t i = 0; i < json_array_size(faults); i++)

@@ -12,6 +12,8 @@ struct client_ops {
     void (*timed_out)(struct client *client); /* client->timer */
     void (*wind_down)(struct client *client); /* the daemon stops: take no more requests */
     void (*release)(struct client *client);   /* free client->front */
+    /* Every few seconds after a restart: move the client to the new daemon, and fail no request. */
+    void (*retire)(struct client *client);
 };
 
 struct client {

@@ -18,6 +18,8 @@ struct h1_front {
     struct client *client;
     bool head_begun;
     size_t drained;
+    bool retiring; /* the next response is the last */
+    bool idle;     /* no request has come since retire() was last called */
 
     /* Of the request being served. */
     enum http_version version;
@@ -52,7 +54,7 @@ static void refuse_last(struct h1_front *front, struct http_head *request,
 
 static void remember_request(struct h1_front *front, const struct http_head *request)
 {
-    front->head_begun = false;
+    front->head_begun = front->idle = false;
     front->drained = 0;
     front->version = request->version;
     front->answers_head = http_method_is(request, SLICE("HEAD"));
@@ -207,7 +209,8 @@ static void send_head(struct leg *leg, const struct http_head *response)
         bool unsure = h1_leg_is_receiving(&front->h1) &&
                       (front->expects_continue || front->h1.body.remaining > DRAIN_MAX);
 
-        front->closes |= head.framing == FRAMING_CLOSE || unsure || front->client->refused;
+        front->closes |=
+            head.framing == FRAMING_CLOSE || unsure || front->client->refused || front->retiring;
     }
     head.closes = front->closes && response->status >= 200;
     head.keeps_alive = front->keeps_alive && response->status >= 200;
@@ -271,6 +274,18 @@ static void wind_down(struct client *client)
         client_close(client, CLOSE_FINISH, NULL);
 }
 
+/* Closing at once could cross a request on its way, so a busy client is told in a response. */
+static void retire(struct client *client)
+{
+    struct h1_front *front = client->front;
+    bool was_idle = front->idle;
+
+    front->retiring = true;
+    front->idle = !front->h1.leg.flow && !front->head_begun && !h1_leg_is_receiving(&front->h1);
+    if (was_idle && front->idle)
+        client_close(client, CLOSE_FINISH, NULL);
+}
+
 static void release(struct client *client)
 {
     struct h1_front *front = client->front;
@@ -291,7 +306,7 @@ void h1_front_start(struct client *client)
     };
     static const struct stream_handler handler = {
         .data = on_data, .ended = on_ended, .drained = on_drained, .unwritable = on_unwritable};
-    static const struct client_ops ops = {on_timeout, wind_down, release};
+    static const struct client_ops ops = {on_timeout, wind_down, release, retire};
     struct h1_front *front = xcalloc(1, sizeof(*front));
 
     front->h1 = (struct h1_leg){.leg.ops = &leg_ops, .stream = client->stream, .incoming = UPLOAD};

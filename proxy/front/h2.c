@@ -10,6 +10,7 @@ struct h2_front {
     struct h2_link link;
     struct client *client;
     int64_t busy_ms; /* when it was last known not to be idle */
+    enum { STAYING, RETIRING, WARNED, GONE } retirement;
 };
 
 static struct h2_front *front_of(struct h2_link *link)
@@ -155,6 +156,26 @@ static void wind_down(struct client *client)
     h2_link_go_away(client->front);
 }
 
+/* RFC 9113, section 6.8: the first GOAWAY refuses no request that is on its way. A new connection
+ * gets time for its first request. */
+static void retire(struct client *client)
+{
+    struct h2_link *link = client->front;
+    struct h2_front *front = front_of(link);
+
+    if (front->retirement == WARNED) {
+        h2_link_go_away(link);
+        front->retirement = GONE;
+    } else if (front->retirement == STAYING &&
+               nghttp2_session_get_last_proc_stream_id(link->session) == 0) {
+        front->retirement = RETIRING;
+    } else if (front->retirement != GONE) {
+        nghttp2_submit_shutdown_notice(link->session);
+        h2_link_wake(link);
+        front->retirement = WARNED;
+    }
+}
+
 static void release(struct client *client)
 {
     struct h2_link *link = client->front;
@@ -174,7 +195,7 @@ void h2_front_start(struct client *client)
     };
     static const struct h2_role role = {
         .incoming = UPLOAD, .ops = &leg_ops, .head = on_head, .reset = on_reset, .ended = on_ended};
-    static const struct client_ops ops = {check_deadlines, wind_down, release};
+    static const struct client_ops ops = {check_deadlines, wind_down, release, retire};
     struct h2_front *front = xcalloc(1, sizeof(*front));
 
     front->client = client;

@@ -240,7 +240,7 @@ void sniff_start(struct client *client, const struct sniff_order *order)
 {
     static const struct stream_handler handler = {
         .data = on_data, .ended = on_ended, .secured = on_secured};
-    static const struct client_ops ops = {on_timeout, wind_down, release};
+    static const struct client_ops ops = {on_timeout, wind_down, release, NULL};
     struct sniff *sniff = xcalloc(1, sizeof(*sniff));
 
     sniff->client = client;

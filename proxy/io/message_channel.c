@@ -22,7 +22,7 @@ struct message_channel {
     void *owner;
     struct message_reader reader;
     TAILQ_HEAD(, frame) frames;
-    enum { LISTENING, PAUSED, RESUMING, ENDED } state;
+    enum { LISTENING, HELD, PAUSED, RESUMING, ENDED } state;
 };
 
 static void close_fds(struct frame *frame)
@@ -136,7 +136,7 @@ void message_channel_send(struct message_channel *channel, json_t *json, struct 
     message_encode(&frame->bytes, must(json), bytes, fd_count);
     json_decref(json);
     TAILQ_INSERT_TAIL(&channel->frames, frame, link);
-    if (idle)
+    if (idle && channel->state != HELD)
         flush(channel);
 }
 
@@ -150,4 +150,28 @@ void message_channel_resume(struct message_channel *channel)
 {
     channel->state = RESUMING;
     flush(channel);
+}
+
+void message_channel_hold(struct message_channel *channel)
+{
+    channel->state = HELD;
+    event_del(&channel->readable);
+}
+
+void message_channel_release(struct message_channel *channel)
+{
+    channel->state = LISTENING;
+    event_add(&channel->readable, NULL);
+    flush(channel);
+}
+
+bool message_channel_is_idle(const struct message_channel *channel)
+{
+    return channel->state == LISTENING && TAILQ_EMPTY(&channel->frames) &&
+           buffer_length(&channel->reader.input) == 0;
+}
+
+int message_channel_fd(const struct message_channel *channel)
+{
+    return channel->fd;
 }

@@ -32,3 +32,11 @@ void message_channel_resume(struct message_channel *channel);
 
 /* Delivers now what has arrived. */
 void message_channel_poll(struct message_channel *channel);
+
+/* For a socket that another process still uses: between these two, nothing is sent or received. */
+void message_channel_hold(struct message_channel *channel);
+void message_channel_release(struct message_channel *channel);
+
+/* True between messages, in both directions. Another process can then go on with the socket. */
+bool message_channel_is_idle(const struct message_channel *channel);
+int message_channel_fd(const struct message_channel *channel);

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/units.h"
+#include "proxy/sandbox/shared_limits.h"
 
 enum {
     NS_PER_MS = 1000000,
@@ -57,21 +58,50 @@ static void add_gauge(struct meter *meter, struct gauge gauge)
 
 static void lock(const struct meter *meter)
 {
-    if (meter->lock)
-        pthread_mutex_lock(meter->lock);
+    if (!meter->lock)
+        return;
+    pthread_mutex_lock(meter->lock);
+    if (meter->sandbox->shared_limits)
+        shared_limits_lock(meter->sandbox->shared_limits);
 }
 
 static void unlock(const struct meter *meter)
 {
-    if (meter->lock)
-        pthread_mutex_unlock(meter->lock);
+    if (!meter->lock)
+        return;
+    if (meter->sandbox->shared_limits)
+        shared_limits_unlock(meter->sandbox->shared_limits);
+    pthread_mutex_unlock(meter->lock);
+}
+
+/* NULL unless the gauge has a limit of this kind, and other proxy processes count under it too. */
+static struct shared_counter *shared_counter(const struct gauge *gauge, enum limit_kind kind)
+{
+    struct shared_limits *limits = gauge->owner->shared_limits;
+
+    return limits && cap_of(gauge, kind) != LIMIT_NONE
+               ? shared_limits_counter(limits, gauge->owner->name, gauge->scope->key)
+               : NULL;
+}
+
+static uint64_t open_flows(const struct gauge *gauge)
+{
+    const struct shared_counter *shared = shared_counter(gauge, LIMIT_CONNECTIONS);
+    uint64_t own = gauge->counter->flows, all = shared ? shared->flows : 0;
+
+    return all > own ? all : own;
 }
 
 /* Takes or gives back the flow's place under each connection limit. */
 static void count_flow(const struct meter *meter, int change)
 {
-    for (size_t i = 0; i < meter->gauge_count; i++)
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        struct shared_counter *shared = shared_counter(gauge_at(meter, i), LIMIT_CONNECTIONS);
+
         gauge_at(meter, i)->counter->flows += (size_t)change;
+        if (shared)
+            shared->flows += (uint64_t)change;
+    }
 }
 
 void meter_release(struct meter *meter)
@@ -160,7 +190,7 @@ static uint64_t used_of(const struct gauge *gauge, enum limit_kind kind, struct 
     if (kind == LIMIT_DURATION)
         return (uint64_t)advance(gauge, now);
     if (kind == LIMIT_CONNECTIONS)
-        return gauge->counter->flows;
+        return open_flows(gauge);
     return limit_used(kind, tally_usage(gauge->counter->tally));
 }
 
@@ -299,7 +329,10 @@ bool meter_fits(const struct meter *meter, enum direction direction, uint64_t si
 /* For how long the gauge has been earning bytes that it has not sent; negative if it is in debt. */
 static int64_t credit_ns(const struct gauge *gauge, struct moment now)
 {
-    int64_t credit = now.steady_ms * NS_PER_MS - gauge->counter->paid_ns;
+    const struct shared_counter *shared = shared_counter(gauge, LIMIT_RATE);
+    int64_t own_ns = gauge->counter->paid_ns;
+    int64_t credit =
+        now.steady_ms * NS_PER_MS - (shared && shared->paid_ns > own_ns ? shared->paid_ns : own_ns);
 
     return credit < BURST_NS ? credit : BURST_NS;
 }
@@ -315,9 +348,15 @@ static void charge(const struct gauge *gauge, enum direction direction, size_t s
         tally->started_ms = now.wall_ms;
         usage_counters_sync(account_of(gauge));
     }
-    if (rate != LIMIT_NONE)
-        gauge->counter->paid_ns = now.steady_ms * NS_PER_MS - credit_ns(gauge, now) +
-                                  (int64_t)(1e9 * (double)size / (double)rate);
+    if (rate == LIMIT_NONE)
+        return;
+
+    struct shared_counter *shared = shared_counter(gauge, LIMIT_RATE);
+
+    gauge->counter->paid_ns = now.steady_ms * NS_PER_MS - credit_ns(gauge, now) +
+                              (int64_t)(1e9 * (double)size / (double)rate);
+    if (shared)
+        shared->paid_ns = gauge->counter->paid_ns;
 }
 
 static size_t take(struct meter *meter, enum direction direction, size_t size, bool whole,

@@ -172,7 +172,8 @@ static void receipt_arrived(evutil_socket_t fd, short what, void *argument)
     }
     if (receipt.dropped > log_queue->written)
         void_tickets(log_queue, log_queue->written + 1, receipt.dropped);
-    log_queue->written = receipt.written;
+    if (receipt.written > log_queue->written) /* a new supervisor starts from 0 */
+        log_queue->written = receipt.written;
     log_queue->unavailable = receipt.condition != LOG_AVAILABLE;
     log_queue->silent = false;
     timer_set(&log_queue->patience, RECEIPT_WAIT_MS);

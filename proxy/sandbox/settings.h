@@ -24,6 +24,7 @@ struct timeouts {
     int64_t pool_idle_ms;   /* for an unused origin connection: 60 s */
     int64_t approval_ms;    /* 2 min */
     int64_t shutdown_ms;    /* for requests to finish after SIGTERM: 5 s */
+    int64_t drain_ms;       /* for the flows of the daemon that this one replaces: 30 min */
 };
 
 struct size_limits {

@@ -27,6 +27,7 @@ struct sandbox {
     const struct leak_patterns *leak_patterns; /* what leak scanning looks for; the same for all */
     uint32_t stages;                           /* those that it uses; see stages_used_by() */
     struct sandbox_runtime *runtime;           /* valid as long as a snapshot holds the sandbox */
+    struct shared_limits *shared_limits; /* NULL unless proxy processes overlap after a restart */
 
     /* What a client must have, besides the port. */
     struct slice token;

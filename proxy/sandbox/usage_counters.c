@@ -65,7 +65,8 @@ void usage_counters_close(struct usage_counters *account)
     if (!account)
         return;
     pthread_mutex_destroy(&account->lock);
-    release_reservations(account->usage_file);
+    if (!account->shared)
+        release_reservations(account->usage_file);
     usage_file_unmap(account->usage_file);
     free(account->scoped);
     free(account);

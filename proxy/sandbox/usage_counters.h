@@ -24,6 +24,7 @@ struct usage_counters {
     struct counter *scoped; /* one for each other tally, once any is needed */
     int64_t skew_ms;        /* the wall clock less the steady one, when last read */
     atomic_bool temporary;  /* a run's, which no power cut leaves anything of */
+    bool shared; /* another proxy process still needs the reservations when this one closes */
 };
 
 /* Takes over `fd`, from usage_file_open() or usage_file_stand_in(). */

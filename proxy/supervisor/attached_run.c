@@ -109,6 +109,11 @@ void attached_run_end(struct attached_run *run, int exit_status)
     run->exit_status = exit_status;
 }
 
+bool attached_run_has_ended(const struct attached_run *run)
+{
+    return run->ended;
+}
+
 bool attached_run_take_ending(struct attached_run *run, int *exit_status)
 {
     if (run->ending_taken)
@@ -121,6 +126,11 @@ bool attached_run_take_ending(struct attached_run *run, int *exit_status)
 json_t *attached_run_totals(const struct attached_run *run)
 {
     return run_counts_totals(run->counts);
+}
+
+int attached_run_notices(const struct attached_run *run)
+{
+    return run && run->notices ? message_channel_fd(run->notices) : -1;
 }
 
 bool attached_run_is_alive(const struct state *state, const char *sandbox)

@@ -23,12 +23,16 @@ void attached_run_notify(struct attached_run *run, json_t *notice, int fd);
 
 /* The command has ended, so the flows that are cut from now on were not refused anything. */
 void attached_run_end(struct attached_run *run, int exit_status);
+bool attached_run_has_ended(const struct attached_run *run);
 /* Gives that status, or -1 if there is none. False after the first time. */
 bool attached_run_take_ending(struct attached_run *run, int *exit_status);
 /* A new reference; see run_counts_totals(). */
 json_t *attached_run_totals(const struct attached_run *run);
 /* Writes the counts to the sandbox's folder now, for the next daemon. */
 void attached_run_save(struct attached_run *run);
+
+/* The socket for notices, which stays the run's; or -1. */
+int attached_run_notices(const struct attached_run *run);
 
 /* True while the `egressctl run` that the temporary sandbox belongs to lives. */
 bool attached_run_is_alive(const struct state *state, const char *sandbox);

@@ -82,7 +82,7 @@ static bool start_proxy(struct children *children, struct diag *diag)
         return diag_errno(diag, "cannot start the proxy process");
     }
     for (size_t i = 0; i < count; i++)
-        logger_attach(supervisor->logger, log_queue_ends[i]);
+        logger_attach(supervisor->logger, log_queue_ends[i], NULL);
     close(supervisor->link.far_end);
     supervisor->link.far_end = -1;
     children->proxy.pid = pid;
@@ -164,7 +164,8 @@ static void bury_signer(struct children *children, int status)
 void children_stop_if_alone(const struct children *children)
 {
     if (children->supervisor->phase == PHASE_STOPPING && !children->proxy.pid &&
-        !children->signer.pid && !children->candidate.pid)
+        !children->signer.pid && !children->candidate.pid &&
+        !children->supervisor->old_proxies.count)
         loop_stop(children->supervisor->loop);
 }
 
@@ -194,6 +195,7 @@ void children_kill(struct children *children)
     for (size_t i = 0; i < COUNT_OF(pids); i++)
         if (pids[i])
             kill(pids[i], SIGKILL);
+    old_proxies_kill(&children->supervisor->old_proxies);
 }
 
 static void on_deadline(struct timer *timer)
@@ -237,6 +239,7 @@ void children_stop(struct children *children)
 
     timer_stop(&children->proxy.restart);
     timer_stop(&children->signer.restart);
+    old_proxies_stop(&supervisor->old_proxies);
     timer_set(&children->deadline,
               supervisor->config->settings.timeouts.shutdown_ms + STOP_GRACE_MS);
     if (children->proxy.pid)
@@ -250,7 +253,9 @@ void children_stop(struct children *children)
 void children_close(struct children *children)
 {
     children_abandon_candidate(children);
+    timer_stop(&children->signer.restart);
     timer_stop(&children->deadline);
     json_decref(children->proxy.confinement);
     json_decref(children->signer.confinement);
+    children->proxy.confinement = children->signer.confinement = NULL;
 }

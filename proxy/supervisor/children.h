@@ -56,5 +56,6 @@ void children_reap(struct children *children);
 
 /* Lets requests finish, and stops the loop once no child is left. */
 void children_stop(struct children *children);
+void children_stop_if_alone(const struct children *children);
 /* Cuts that short. */
 void children_kill(struct children *children);

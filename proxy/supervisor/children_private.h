@@ -10,7 +10,6 @@ static inline size_t worker_count(const struct children *children)
 
 void child_restart_later(struct child *child);
 void child_note_confinement(struct child *child, const json_t *report);
-void children_stop_if_alone(const struct children *children);
 
 /* Starts a signer, unless one is starting, and holds the completion until it serves or has failed.
  */

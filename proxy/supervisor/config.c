@@ -47,9 +47,20 @@ static bool read_flag(struct config *config, char ***arguments, struct diag *dia
     return option->take(config, value, diag) || diag_prefix(diag, "--%s", option->flag);
 }
 
+static int find_predecessor(void)
+{
+    uint64_t fd;
+    bool found = slice_to_number(slice_of(getenv(PREDECESSOR_VARIABLE)), &fd) && fd <= INT32_MAX &&
+                 fcntl((int)fd, F_SETFD, FD_CLOEXEC) == 0;
+
+    unsetenv(PREDECESSOR_VARIABLE);
+    return found ? (int)fd : -1;
+}
+
 bool config_read_flags(struct config *config, char **arguments, struct diag *diag)
 {
-    *config = (struct config){.first_client = -1, .confined = true};
+    *config =
+        (struct config){.first_client = -1, .predecessor = find_predecessor(), .confined = true};
     for (; *arguments; arguments++) {
         if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0)
             config->help = true;

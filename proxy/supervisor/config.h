@@ -9,10 +9,15 @@
 
 enum { WORKERS_MAX = 64 };
 
+/* Holds the number of a socket to the daemon that this one is to replace. */
+#define PREDECESSOR_VARIABLE "EGRESSD_PREDECESSOR"
+
 struct config {
     /* From the command line alone. */
     const char *state_path, *file;
     int first_client; /* of an on-demand daemon; else -1 */
+    int predecessor;  /* after `egressctl restart`, a socket to the daemon before; else -1 */
+    char **arguments; /* those of main(), which sets them */
     bool help, version;
 
     struct settings settings;

@@ -205,7 +205,7 @@ static bool read_timeouts(json_t *object, struct timeouts *timeouts, struct diag
 {
     return (!object || json_file_check_keys(object,
                                             "head, client_idle, dns, connect, stall, tunnel_idle, "
-                                            "pool_idle, approval, shutdown",
+                                            "pool_idle, approval, shutdown, drain",
                                             diag)) &&
            read_timeout(object, "head", "30s", &timeouts->head_ms, diag) &&
            read_timeout(object, "client_idle", "15m", &timeouts->client_idle_ms, diag) &&
@@ -215,7 +215,8 @@ static bool read_timeouts(json_t *object, struct timeouts *timeouts, struct diag
            read_timeout(object, "tunnel_idle", "24h", &timeouts->tunnel_idle_ms, diag) &&
            read_timeout(object, "pool_idle", "60s", &timeouts->pool_idle_ms, diag) &&
            read_timeout(object, "approval", "2m", &timeouts->approval_ms, diag) &&
-           read_timeout(object, "shutdown", "5s", &timeouts->shutdown_ms, diag);
+           read_timeout(object, "shutdown", "5s", &timeouts->shutdown_ms, diag) &&
+           read_timeout(object, "drain", "30m", &timeouts->drain_ms, diag);
 }
 
 static bool read_limits(json_t *object, struct size_limits *limits, struct diag *diag)

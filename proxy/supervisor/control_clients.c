@@ -95,7 +95,7 @@ static void turn_away(int fd, const char *why)
     close(fd);
 }
 
-static void admit(struct control_clients *clients, int fd, bool holds)
+struct control_client *control_clients_admit(struct control_clients *clients, int fd, bool holds)
 {
     static const struct channel_handler handler = {on_request, on_closed};
     struct ucred peer = {.uid = (uid_t)-1};
@@ -116,7 +116,9 @@ static void admit(struct control_clients *clients, int fd, bool holds)
         client->channel = message_channel_new(clients->supervisor->loop, fd, &handler, client);
         LIST_INSERT_HEAD(&clients->all, client, link);
         clients->count++;
+        return client;
     }
+    return NULL;
 }
 
 static void on_arrival(evutil_socket_t listener, short what, void *argument)
@@ -128,7 +130,7 @@ static void on_arrival(evutil_socket_t listener, short what, void *argument)
         int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
         if (fd >= 0) {
-            admit(clients, fd, false);
+            control_clients_admit(clients, fd, false);
             continue;
         }
         if (errno != EAGAIN) {
@@ -153,20 +155,22 @@ void control_clients_init(struct control_clients *clients, struct supervisor *su
     timer_init(&clients->retry, supervisor->loop, on_retry);
 }
 
-void control_clients_start(struct control_clients *clients)
+void control_clients_accept(struct control_clients *clients, bool accepts)
 {
-    event_add(&clients->arrival, NULL);
-    if (clients->supervisor->config->first_client >= 0)
-        admit(clients, clients->supervisor->config->first_client, true);
+    timer_stop(&clients->retry);
+    if (accepts && clients->listener >= 0)
+        event_add(&clients->arrival, NULL);
+    else
+        event_del(&clients->arrival);
 }
 
 void control_clients_stop_listening(struct control_clients *clients)
 {
     if (clients->listener < 0)
         return;
-    event_del(&clients->arrival);
-    timer_stop(&clients->retry);
-    unlinkat(clients->supervisor->state->fd, CONTROL_SOCKET, 0);
+    control_clients_accept(clients, false);
+    if (clients->owns_path)
+        unlinkat(clients->supervisor->state->fd, CONTROL_SOCKET, 0);
     close(clients->listener);
     clients->listener = -1;
 }

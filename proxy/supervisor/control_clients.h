@@ -21,16 +21,20 @@ struct control_client {
 struct control_clients {
     struct supervisor *supervisor;
     int listener;
+    bool owns_path; /* else the socket's name is another daemon's to remove */
     struct event arrival;
     struct timer retry;
     LIST_HEAD(, control_client) all;
     size_t count;
 };
 
-/* Takes over `listener`, on which connections wait until control_clients_start(). */
+/* Takes over `listener`, and accepts nothing yet. */
 void control_clients_init(struct control_clients *clients, struct supervisor *supervisor,
                           int listener);
-void control_clients_start(struct control_clients *clients);
+/* While they are not accepted, connections wait. */
+void control_clients_accept(struct control_clients *clients, bool accepts);
+/* Takes over `fd`. Returns NULL if the peer is turned away. */
+struct control_client *control_clients_admit(struct control_clients *clients, int fd, bool holds);
 /* Removes the control socket. Those who are connected stay so. */
 void control_clients_stop_listening(struct control_clients *clients);
 /* No completion of a client may be left. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/control/socket.h"
+#include "proxy/supervisor/handover.h"
 #include "proxy/supervisor/run_requests.h"
 #include "proxy/supervisor/status.h"
 #include "proxy/supervisor/supervisor.h"
@@ -168,11 +169,12 @@ static void on_machine(struct control_client *client, struct message *request,
     json_object_update_new(completion->result, describe_machine(client->supervisor));
 }
 
-static void relay(struct control_client *client, json_t *request, struct completion *completion)
+static void on_restart(struct control_client *client, struct message *request,
+                       struct completion *completion)
 {
-    proxy_link_send(
-        &client->supervisor->link, completion,
-        &(struct proxy_request){.json = json_pack("{ss so}", "op", "query", "request", request)});
+    (void)request;
+    log_change(client, NULL, "restart");
+    handover_begin(client, completion);
 }
 
 static void on_status(struct control_client *client, struct message *request,
@@ -201,6 +203,7 @@ static const struct {
     {"enforce", on_enforce},
     {"unsaved", on_unsaved},
     {"room", on_room},
+    {"restart", on_restart},
 };
 
 void control_requests_handle(struct control_client *client, struct message *request,
@@ -217,6 +220,6 @@ void control_requests_handle(struct control_client *client, struct message *requ
     char *user = control_user_name(client->uid);
 
     json_object_set_new(request->json, "user", message_string(user));
-    relay(client, json_incref(request->json), completion);
+    old_proxies_query(&client->supervisor->old_proxies, request->json, completion);
     free(user);
 }

@@ -37,8 +37,8 @@ static void close_launcher_channel(void *owner)
     launcher.channel = NULL;
 }
 
-bool helper_start_launcher(struct loop *loop, const struct service_user *user, bool confined,
-                           struct diag *diag)
+bool helper_start_launcher(struct loop *loop, const struct service_user *user,
+                           const struct config *config, struct diag *diag)
 {
     static const struct channel_handler handler = {ignore_message, close_launcher_channel};
     int pair[2];
@@ -49,7 +49,7 @@ bool helper_start_launcher(struct loop *loop, const struct service_user *user, b
     pid_t pid = spawn_child("egressd-launch", &pair[1], 1);
 
     if (pid == 0)
-        _exit(launcher_run(pair[1], user, confined));
+        _exit(launcher_run(pair[1], user, config));
     file_close(pair[1]);
     if (pid < 0) {
         file_close(pair[0]);
@@ -74,6 +74,24 @@ bool helper_launcher_ended(pid_t pid)
         return false;
     launcher.pid = 0;
     return true;
+}
+
+int helper_start_daemon(struct diag *diag)
+{
+    int pair[2];
+
+    if (!launcher.channel) {
+        diag_set(diag, "the launcher has ended, so stop and start egressd");
+        return -1;
+    }
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
+        diag_errno(diag, "cannot start egressd");
+        return -1;
+    }
+    message_channel_send(launcher.channel, json_pack("{ss}", "op", "restart"), SLICE(""), &pair[1],
+                         1);
+    close(pair[1]);
+    return pair[0];
 }
 
 void helper_cancel(struct helper_job *job)

@@ -3,22 +3,27 @@
  * reply; proxy/helper/main.c lists the operations.
  *
  * The supervisor may not run a program, and neither may anything that it forks. So before it
- * confines itself it forks the launcher, which does nothing but start that one program. */
+ * confines itself it forks the launcher, which does nothing but start that program, and the next
+ * egressd. */
 #pragma once
 
 #include "common/control/message.h"
 #include "proxy/io/loop.h"
+#include "proxy/supervisor/config.h"
 #include "proxy/supervisor/system_service.h"
 
 /* There is one launcher for the process, and it runs as `user`. Start it before any secret has been
  * read, since it keeps a copy of the memory. */
-bool helper_start_launcher(struct loop *loop, const struct service_user *user, bool confined,
-                           struct diag *diag);
+bool helper_start_launcher(struct loop *loop, const struct service_user *user,
+                           const struct config *config, struct diag *diag);
 /* Every job must have ended or been cancelled. Harmless if there is no launcher. */
 void helper_stop_launcher(void);
 /* For each child that has been waited for. True if it was the launcher, which cannot be replaced.
  */
 bool helper_launcher_ended(pid_t pid);
+
+/* Starts the egressd that is installed now. Returns a socket to it, or -1. */
+int helper_start_daemon(struct diag *diag);
 
 /* `reply` is borrowed. It has an "error" if the job failed, could not start or took too long,
  * and "permanent" if another try would fail too. */

@@ -155,7 +155,8 @@ static void on_tick(struct timer *timer)
     struct host_watch *watch = CONTAINER_OF(timer, struct host_watch, tick);
 
     timer_set(timer, TICK_MS);
-    if (watch->supervisor->phase != PHASE_SERVING)
+    if (watch->supervisor->phase != PHASE_SERVING ||
+        !state_watch_check(&watch->supervisor->state_watch))
         return;
     if (watch->addresses_stale || watch->address_socket < 0)
         publish_addresses(watch);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/control/message.h"
 #include "common/store/file.h"
 
 /* The kernel lowers it to net.core.somaxconn. */
@@ -74,6 +75,73 @@ void sockets_adopt(struct sockets *sockets, enum listener_kind kind, int fd, str
     set->at[set->count++] = listening;
 }
 
+json_t *sockets_describe(const struct listening *socket)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+
+    return json_pack("{ss sI ss ss* sb}", "op", "socket", "id", (json_int_t)socket->id, "kind",
+                     listener_kind_name(socket->kind), "address",
+                     socket->address.port ? endpoint_format(&socket->address, text) : NULL,
+                     "any_port", socket->any_port);
+}
+
+struct listening sockets_read(const json_t *json, int fd)
+{
+    struct listening socket = {.id = (uint64_t)json_integer_value(json_object_get(json, "id")),
+                               .kind = listener_kind_from_name(message_text(json, "kind")),
+                               .fd = fd,
+                               .any_port = json_is_true(json_object_get(json, "any_port"))};
+
+    if (json_object_get(json, "address"))
+        endpoint_parse(slice_of(message_text(json, "address")), 0, &socket.address, NULL);
+    return socket;
+}
+
+void sockets_inherit(struct sockets *sockets, const struct listening *socket)
+{
+    struct listening *copy = memcpy(xmalloc(sizeof(*copy)), socket, sizeof(*copy));
+
+    LIST_INSERT_HEAD(&sockets->inherited, copy, link);
+}
+
+static void claim(struct sockets *sockets, struct listening *listening, struct socket_set *set)
+{
+    LIST_REMOVE(listening, link);
+    LIST_INSERT_HEAD(&sockets->all, listening, link);
+    listening->users = 1;
+    set->at[set->count++] = listening;
+}
+
+void sockets_claim(struct sockets *sockets, uint64_t id, struct socket_set *set)
+{
+    struct listening *listening = LIST_FIRST(&sockets->inherited);
+
+    while (listening && listening->id != id)
+        listening = LIST_NEXT(listening, link);
+    if (listening)
+        claim(sockets, listening, set);
+}
+
+void sockets_close_inherited(struct sockets *sockets)
+{
+    for (struct listening *listening = LIST_FIRST(&sockets->inherited), *next; listening;
+         listening = next) {
+        next = LIST_NEXT(listening, link);
+        close(listening->fd);
+        free(listening);
+    }
+    LIST_INIT(&sockets->inherited);
+}
+
+bool sockets_match(const struct listening *socket, const struct endpoint *address)
+{
+    struct endpoint wanted = *address;
+
+    if (!wanted.port && socket->any_port)
+        wanted.port = socket->address.port;
+    return socket->address.port && endpoint_equals(&socket->address, &wanted);
+}
+
 static bool open_one(struct sockets *sockets, enum listener_kind kind, struct endpoint *address,
                      enum binding binding, struct socket_set *set, struct diag *diag)
 {
@@ -85,13 +153,21 @@ static bool open_one(struct sockets *sockets, enum listener_kind kind, struct en
             set->at[set->count++] = listening;
             return true;
         }
+    LIST_FOREACH (listening, &sockets->inherited, link)
+        if (listening->kind == kind && sockets_match(listening, address)) {
+            *address = listening->address;
+            claim(sockets, listening, set);
+            return true;
+        }
 
+    bool any_port = !address->port;
     int fd = bind_one(address, kind, binding, diag);
 
     if (fd < 0)
         return false;
     sockets_adopt(sockets, kind, fd, set);
     set->at[set->count - 1]->address = *address;
+    set->at[set->count - 1]->any_port = any_port;
     return true;
 }
 

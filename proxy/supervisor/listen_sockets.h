@@ -13,6 +13,7 @@ struct listening {
     enum listener_kind kind;
     int fd;
     struct endpoint address; /* none for a socket that was handed in */
+    bool any_port;           /* the kernel chose its port */
     size_t users;
     LIST_ENTRY(listening) link;
 };
@@ -20,6 +21,7 @@ struct listening {
 /* All of them. A zeroed one is empty. */
 struct sockets {
     LIST_HEAD(, listening) all;
+    LIST_HEAD(, listening) inherited; /* from the daemon before, and not asked for yet */
     uint64_t last_id;
 };
 
@@ -41,6 +43,17 @@ void sockets_adopt(struct sockets *sockets, enum listener_kind kind, int fd,
                    struct socket_set *set);
 /* Closes those that no other set holds, and empties the set. */
 void sockets_release(struct socket_set *set);
+
+/* A new "socket" message for the next daemon, and its reverse. */
+json_t *sockets_describe(const struct listening *socket);
+struct listening sockets_read(const json_t *json, int fd);
+/* Takes over a socket of the daemon before. Opening its address then gives this one. */
+void sockets_inherit(struct sockets *sockets, const struct listening *socket);
+/* Adds the inherited socket with this id, if there is one. The set must have room. */
+void sockets_claim(struct sockets *sockets, uint64_t id, struct socket_set *set);
+void sockets_close_inherited(struct sockets *sockets);
+/* True if `socket` is what opening `address` would give. */
+bool sockets_match(const struct listening *socket, const struct endpoint *address);
 
 /* A listening socket that belongs to no sandbox, or -1. Port 0 is replaced as above. */
 int sockets_bind(struct endpoint *address, enum listener_kind kind, struct diag *diag);

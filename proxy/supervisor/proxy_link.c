@@ -1,5 +1,6 @@
 #include "proxy/supervisor/proxy_link.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,10 +12,15 @@ struct sent_request {
     struct completion *completion;
     void (*answered)(void *context, const json_t *reply, struct completion *completion);
     void *context;
+    struct message copy; /* for `settled` */
 };
 
-static void settle(struct sent_request *asked, json_t *reply)
+static void settle(struct proxy_link *link, struct sent_request *asked, json_t *reply)
 {
+    if (asked->copy.json && link->settled)
+        link->settled(link, &asked->copy, reply && !json_object_get(reply, "error"),
+                      asked->completion);
+    message_free(&asked->copy);
     if (!reply) {
         asked->completion->interrupted = true;
         completion_fail(asked->completion, "the proxy process ended before it answered");
@@ -46,18 +52,30 @@ static void on_reply(void *owner, struct message *message)
         return;
     }
     TAILQ_REMOVE(&link->asked, asked, link);
-    settle(asked, message->json);
+    settle(link, asked, message->json);
+}
+
+void proxy_link_adopt(struct proxy_link *link, struct loop *loop, int fd)
+{
+    static const struct channel_handler handler = {on_reply, on_closed};
+
+    TAILQ_INIT(&link->asked);
+    link->channel = message_channel_new(loop, fd, &handler, link);
+    link->far_end = -1;
+}
+
+bool proxy_link_is_idle(const struct proxy_link *link)
+{
+    return link->channel && TAILQ_EMPTY(&link->asked) && message_channel_is_idle(link->channel);
 }
 
 bool proxy_link_open(struct proxy_link *link, struct loop *loop, struct diag *diag)
 {
-    static const struct channel_handler handler = {on_reply, on_closed};
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
         return diag_errno(diag, "cannot make a socket for the proxy process");
-    TAILQ_INIT(&link->asked);
-    link->channel = message_channel_new(loop, pair[0], &handler, link);
+    proxy_link_adopt(link, loop, pair[0]);
     link->far_end = pair[1];
     return true;
 }
@@ -71,8 +89,18 @@ void proxy_link_close(struct proxy_link *link)
     file_close(link->far_end);
     for (struct sent_request *asked = TAILQ_FIRST(&link->asked), *next; asked; asked = next) {
         next = TAILQ_NEXT(asked, link);
-        settle(asked, NULL);
+        settle(link, asked, NULL);
     }
+}
+
+static void copy_request(const struct proxy_request *request, struct message *copy)
+{
+    copy->json = json_incref(request->json);
+    buffer_append(&copy->bytes, request->bytes);
+    while (copy->fd_count < request->fd_count &&
+           (copy->fds[copy->fd_count] = fcntl(request->fds[copy->fd_count], F_DUPFD_CLOEXEC, 0)) >=
+               0)
+        copy->fd_count++;
 }
 
 void proxy_link_send(struct proxy_link *link, struct completion *completion,
@@ -83,9 +111,11 @@ void proxy_link_send(struct proxy_link *link, struct completion *completion,
     *asked = (struct sent_request){.completion = completion_hold(completion),
                                    .answered = request->answered,
                                    .context = request->context};
+    if (link->settled)
+        copy_request(request, &asked->copy);
     if (!link->channel) {
         json_decref(request->json);
-        settle(asked, NULL);
+        settle(link, asked, NULL);
         return;
     }
     TAILQ_INSERT_TAIL(&link->asked, asked, link);

@@ -11,6 +11,9 @@ struct proxy_link {
     int far_end;                     /* for the process to come; else -1 */
     TAILQ_HEAD(, sent_request) asked;
     void (*broken)(struct proxy_link *link); /* the process hung up, or spoke out of turn */
+    /* If set, it is shown each request once that is settled, and told whether it succeeded. */
+    void (*settled)(struct proxy_link *link, struct message *request, bool succeeded,
+                    struct completion *completion);
 };
 
 struct proxy_request {
@@ -25,6 +28,10 @@ struct proxy_request {
 };
 
 bool proxy_link_open(struct proxy_link *link, struct loop *loop, struct diag *diag);
+/* The same for a process that runs already. Takes over `fd`. */
+void proxy_link_adopt(struct proxy_link *link, struct loop *loop, int fd);
+/* True if it is open, and every request has its answer. */
+bool proxy_link_is_idle(const struct proxy_link *link);
 /* Interrupts the jobs that still wait for an answer. Harmless if it is closed. */
 void proxy_link_close(struct proxy_link *link);
 

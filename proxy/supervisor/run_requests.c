@@ -52,6 +52,15 @@ void run_requests_log_end(struct control_client *client)
                                        .exit_status = (uint16_t)(status < 0 ? 0 : status)});
 }
 
+void run_requests_begin(struct control_client *client, int notices, bool resumed)
+{
+    struct supervisor *supervisor = client->supervisor;
+
+    client->sandbox->run = attached_run_new(supervisor->state, supervisor->loop,
+                                            client->sandbox->spec.name, notices, resumed);
+    logger_set_observer(supervisor->logger, count_record, &supervisor->registry);
+}
+
 bool run_requests_attach(struct control_client *client, struct message *request,
                          struct completion *completion)
 {
@@ -67,11 +76,8 @@ bool run_requests_attach(struct control_client *client, struct message *request,
         file_close(notices);
         return false;
     }
-    client->sandbox->run =
-        attached_run_new(supervisor->state, supervisor->loop, client->sandbox->spec.name, notices,
-                         json_is_true(json_object_get(request->json, "resume")));
+    run_requests_begin(client, notices, json_is_true(json_object_get(request->json, "resume")));
     log_start(client, request->json);
-    logger_set_observer(supervisor->logger, count_record, &supervisor->registry);
     json_object_set_new(completion->result, "on_demand",
                         json_boolean(supervisor->config->first_client >= 0));
     return true;
@@ -145,6 +151,8 @@ bool run_requests_leave_for_next_daemon(struct control_client *client)
     const struct supervisor *supervisor = client->supervisor;
     struct sandbox_entry *entry = client->sandbox;
 
+    if (supervisor->handed_over)
+        return true;
     if (supervisor->phase != PHASE_STOPPING || entry->dropped ||
         !attached_run_is_alive(supervisor->state, entry->spec.name))
         return false;

@@ -19,3 +19,6 @@ bool run_requests_leave_for_next_daemon(struct control_client *client);
 
 /* Writes the record that closes the client's run, unless it has one. */
 void run_requests_log_end(struct control_client *client);
+
+/* Starts to count for the run of client->sandbox. The arguments are those of attached_run_new(). */
+void run_requests_begin(struct control_client *client, int notices, bool resumed);

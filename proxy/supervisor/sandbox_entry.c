@@ -175,6 +175,12 @@ void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct
     offer(entry, part, bytes, false, completion);
 }
 
+void sandbox_entry_send_absence(struct sandbox_entry *entry, enum part part,
+                                struct completion *completion)
+{
+    offer(entry, part, SLICE(""), true, completion);
+}
+
 static uint64_t policy_stamp(const struct sandbox_entry *entry)
 {
     char path[SANDBOX_PATH_SIZE];

@@ -29,6 +29,7 @@ struct sandbox_entry {
     bool dropped;       /* it is no longer served, and never will be */
     bool pause_unsaved; /* it is paused, whatever its file says */
     bool announced;     /* the proxy process has the spec, and all of its descriptors */
+    bool was_sound;     /* the daemon before this one served it, and found no fault */
     bool has_usage;     /* it has been sent a usage file */
 
     /* The entry's own. */
@@ -62,6 +63,9 @@ void sandbox_entry_reread(struct sandbox_entry *entry, enum part part,
 /* Sends text that comes from no file. */
 void sandbox_entry_send_text(struct sandbox_entry *entry, enum part part, struct slice bytes,
                              struct completion *completion);
+/* Sends word that the file is absent. */
+void sandbox_entry_send_absence(struct sandbox_entry *entry, enum part part,
+                                struct completion *completion);
 /* Sends a policy that could not be stored. It stays in force until the file changes. */
 void sandbox_entry_enforce(struct sandbox_entry *entry, struct slice policy,
                            struct completion *completion);

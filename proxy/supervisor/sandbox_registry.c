@@ -22,6 +22,7 @@ void registry_close(struct registry *registry)
     table_free(&registry->entries, sandbox_entry_free);
     secret_values_free(&registry->values);
     sockets_release(&registry->configured);
+    sockets_close_inherited(&registry->sockets);
 }
 
 struct sandbox_entry *registry_find(const struct registry *registry, const char *name)
@@ -31,7 +32,7 @@ struct sandbox_entry *registry_find(const struct registry *registry, const char 
     return entry && entry->loaded && !entry->dropped ? entry : NULL;
 }
 
-static struct sandbox_entry *add_entry(struct registry *registry, const char *name)
+struct sandbox_entry *registry_add(struct registry *registry, const char *name)
 {
     struct sandbox_entry *entry =
         sandbox_entry_new(registry->state, registry->link, &registry->values, name,
@@ -145,8 +146,8 @@ static bool same_spec(const struct sandbox_spec *a, const struct sandbox_spec *b
     return same;
 }
 
-static void apply_spec(struct registry *registry, struct sandbox_entry *entry,
-                       struct sandbox_spec *spec, struct completion *completion)
+void registry_apply_spec(struct registry *registry, struct sandbox_entry *entry,
+                         struct sandbox_spec *spec, struct completion *completion)
 {
     struct socket_set sockets = {0};
     struct diag diag;
@@ -222,9 +223,9 @@ static struct sandbox_entry *reload_spec(struct registry *registry, const char *
         return NULL;
     }
     if (!entry)
-        entry = add_entry(registry, name);
+        entry = registry_add(registry, name);
     if (read)
-        apply_spec(registry, entry, &spec, completion);
+        registry_apply_spec(registry, entry, &spec, completion);
     else
         sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
     return entry->has_usage ? entry : NULL;
@@ -414,13 +415,13 @@ struct sandbox_entry *registry_attach(struct registry *registry, struct message 
         completion_fail(completion, diag.text);
         return NULL;
     }
-    entry = add_entry(registry, spec.name);
+    entry = registry_add(registry, spec.name);
     entry->attached = true;
     for (size_t i = 0; i < request->fd_count; i++)
         sockets_adopt(&registry->sockets,
                       listener_kind_from_name(json_string_value(json_array_get(kinds, i))),
                       message_take_fd(request, i), &entry->handed);
-    apply_spec(registry, entry, &spec, completion);
+    registry_apply_spec(registry, entry, &spec, completion);
     sandbox_entry_reread(entry, PART_POLICY, completion);
     send_first_secrets(entry, request->json, completion);
     return entry;

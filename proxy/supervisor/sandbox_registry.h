@@ -33,6 +33,12 @@ void registry_reload_secrets(struct registry *registry, const char *name,
 void registry_reload_others(struct registry *registry, struct completion *completion);
 void registry_replay(struct registry *registry, struct completion *completion);
 
+/* The entry for a sandbox of the daemon before, which has nothing yet. */
+struct sandbox_entry *registry_add(struct registry *registry, const char *name);
+/* Puts a spec into force, as if it had been read from the sandbox's file. */
+void registry_apply_spec(struct registry *registry, struct sandbox_entry *entry,
+                         struct sandbox_spec *spec, struct completion *completion);
+
 /* NULL unless it is loaded and still served. */
 struct sandbox_entry *registry_find(const struct registry *registry, const char *name);
 /* Why the sandbox, as far as its ancestors go, cannot be served. Returns true if it can. */

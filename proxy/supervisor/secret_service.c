@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "common/clock.h"
+#include "common/store/file.h"
 #include "common/text.h"
 #include "proxy/supervisor/helper.h"
 #include "proxy/supervisor/spawn.h"
@@ -43,7 +44,8 @@ struct queue {
 
 struct secret_service {
     struct supervisor *supervisor;
-    struct worker_socket workers[WORKERS_MAX];
+    /* This daemon's workers come first, then those of old proxy processes. */
+    struct worker_socket workers[WORKERS_MAX * (1 + OLD_PROXIES_MAX)];
     struct table queues; /* by SANDBOX/NAME */
 };
 
@@ -360,7 +362,7 @@ void secret_service_free(struct secret_service *service)
 {
     if (!service)
         return;
-    for (size_t i = 0; i < WORKERS_MAX; i++) {
+    for (size_t i = 0; i < COUNT_OF(service->workers); i++) {
         table_free(&service->workers[i].requests, free);
         message_channel_free(service->workers[i].channel);
     }
@@ -368,9 +370,46 @@ void secret_service_free(struct secret_service *service)
     free(service);
 }
 
-void secret_service_connect(struct secret_service *service, struct completion *completion)
+static void connect_worker(struct secret_service *service, struct worker_socket *worker, int fd)
 {
     static const struct channel_handler handler = {on_message, disconnect};
+
+    worker->service = service;
+    worker->channel = message_channel_new(service->supervisor->loop, fd, &handler, worker);
+}
+
+bool secret_service_is_idle(const struct secret_service *service)
+{
+    for (size_t i = 0; i < COUNT_OF(service->workers); i++)
+        if (service->workers[i].channel && !message_channel_is_idle(service->workers[i].channel))
+            return false;
+    return service->queues.count == 0;
+}
+
+bool secret_service_each_socket(const struct secret_service *service,
+                                bool (*visit)(void *context, int fd), void *context)
+{
+    for (size_t i = 0; i < COUNT_OF(service->workers); i++)
+        if (service->workers[i].channel &&
+            !visit(context, message_channel_fd(service->workers[i].channel)))
+            return false;
+    return true;
+}
+
+void secret_service_adopt(struct secret_service *service, int fd)
+{
+    size_t i = service->supervisor->config->settings.workers;
+
+    while (i < COUNT_OF(service->workers) && service->workers[i].channel)
+        i++;
+    if (i < COUNT_OF(service->workers))
+        connect_worker(service, &service->workers[i], fd);
+    else
+        file_close(fd);
+}
+
+void secret_service_connect(struct secret_service *service, struct completion *completion)
+{
     struct supervisor *supervisor = service->supervisor;
     size_t count = 0;
     int far[WORKERS_MAX], pair[2];
@@ -384,8 +423,7 @@ void secret_service_connect(struct secret_service *service, struct completion *c
         disconnect(worker);
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
             break;
-        worker->service = service;
-        worker->channel = message_channel_new(supervisor->loop, pair[0], &handler, worker);
+        connect_worker(service, worker, pair[0]);
         far[count] = pair[1];
     }
     proxy_link_send(&supervisor->link, completion,

@@ -22,3 +22,11 @@ void secret_service_free(struct secret_service *service);
 
 /* Sends a new proxy process its sockets. */
 void secret_service_connect(struct secret_service *service, struct completion *completion);
+
+/* For a restart. While it is idle, no request is open, and the next daemon can have the sockets. */
+bool secret_service_is_idle(const struct secret_service *service);
+/* Stops at the first false, and returns it. */
+bool secret_service_each_socket(const struct secret_service *service,
+                                bool (*visit)(void *context, int fd), void *context);
+/* Takes over the socket of a worker of an old proxy process. */
+void secret_service_adopt(struct secret_service *service, int fd);

@@ -132,6 +132,7 @@ json_t *describe_status(const struct supervisor *supervisor)
     if (logger_losses(supervisor->logger)->last_seq)
         json_object_set_new(status, "log_losses",
                             log_losses_to_json(logger_losses(supervisor->logger)));
+    json_object_set_new(status, "draining", old_proxies_describe(&supervisor->old_proxies));
     json_object_set_new(status, "resolvers", describe_resolvers(&config->settings));
     json_object_update_new(status, describe_processes(&supervisor->children));
     json_object_update_new(status, describe_sandboxes(supervisor));

@@ -4,19 +4,27 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/control/socket.h"
+#include "common/store/file.h"
 #include "common/text.h"
 #include "proxy/confine/confine.h"
+#include "proxy/supervisor/first_process.h"
 #include "proxy/supervisor/helper.h"
 #include "proxy/supervisor/status.h"
 #include "proxy/supervisor/system_service.h"
+#include "proxy/supervisor/takeover.h"
 #include "secrets/leak_patterns.h"
 
-static void record(struct supervisor *supervisor, const char *kind, const char *detail)
+/* Beyond its time to drain, before an old proxy process is killed. */
+enum { DRAIN_GRACE_MS = 5000 };
+
+void supervisor_record(struct supervisor *supervisor, const char *kind, const char *detail)
 {
     logger_write(supervisor->logger, &(struct record){.event = EVENT_DAEMON,
                                                       .kind = slice_of(kind),
@@ -37,7 +45,7 @@ void supervisor_report(struct supervisor *supervisor, const char *kind, const ch
 
     fprintf(stderr, "egressd: %s\n", shown);
     free(shown);
-    record(supervisor, kind, diag.text);
+    supervisor_record(supervisor, kind, diag.text);
 }
 
 static void on_background_task_done(void *supervisor, struct completion *completion)
@@ -55,7 +63,9 @@ void supervisor_stop(struct supervisor *supervisor)
 {
     if (supervisor->phase == PHASE_STOPPING)
         return;
+    handover_cancel(supervisor, "it was told to stop");
     supervisor->phase = PHASE_STOPPING;
+    state_watch_stop(&supervisor->state_watch);
     service_notify("STOPPING=1");
     logger_set_serving(supervisor->logger, false);
     control_clients_stop_listening(&supervisor->clients);
@@ -72,6 +82,13 @@ void supervisor_fail(struct supervisor *supervisor, const char *fault)
     supervisor->failed = true;
     diag_set(supervisor->failure, "%s", fault);
     supervisor_stop(supervisor);
+}
+
+void supervisor_accept(struct supervisor *supervisor, bool accepts, struct completion *completion)
+{
+    proxy_link_send(
+        &supervisor->link, completion,
+        &(struct proxy_request){.json = json_pack("{ss sb}", "op", "accept", "on", accepts)});
 }
 
 static void send_leak_patterns(struct supervisor *supervisor, struct completion *completion)
@@ -139,22 +156,40 @@ static void hang_up(struct supervisor *supervisor)
     completion_release(completion);
 }
 
+static void obey(struct supervisor *supervisor, unsigned signal)
+{
+    if (signal == SIGCHLD)
+        children_reap(&supervisor->children);
+    else if (signal == SIGHUP)
+        hang_up(supervisor);
+    else if (signal == SIGINT && supervisor->phase == PHASE_STOPPING)
+        children_kill(&supervisor->children);
+    else
+        supervisor_stop(supervisor);
+}
+
+/* Whoever kills the first process means to end egressd. */
+static void on_relayed(evutil_socket_t fd, short what, void *argument)
+{
+    struct supervisor *supervisor = argument;
+    uint8_t signal = SIGTERM;
+    ssize_t size = recv(fd, &signal, 1, MSG_DONTWAIT);
+
+    (void)what;
+    if (size == 0)
+        event_del(&supervisor->relay_event);
+    if (size >= 0)
+        obey(supervisor, signal);
+}
+
 static void on_signal(evutil_socket_t fd, short what, void *argument)
 {
     struct supervisor *supervisor = argument;
     struct signalfd_siginfo signal;
 
     (void)what;
-    while (read(fd, &signal, sizeof(signal)) == sizeof(signal)) {
-        if (signal.ssi_signo == SIGCHLD)
-            children_reap(&supervisor->children);
-        else if (signal.ssi_signo == SIGHUP)
-            hang_up(supervisor);
-        else if (signal.ssi_signo == SIGINT && supervisor->phase == PHASE_STOPPING)
-            children_kill(&supervisor->children);
-        else
-            supervisor_stop(supervisor);
-    }
+    while (read(fd, &signal, sizeof(signal)) == sizeof(signal))
+        obey(supervisor, signal.ssi_signo);
 }
 
 /* The children inherit the mask, so a signal to the whole group still ends things in order. */
@@ -194,19 +229,50 @@ static void say_ready(const struct supervisor *supervisor)
     buffer_free(&line);
 }
 
+static bool take_over(struct supervisor *supervisor, struct diag *diag)
+{
+    if (!takeover_commit(supervisor, diag))
+        return false;
+    supervisor->relay = takeover_fd(supervisor->takeover, HANDOVER_RELAY);
+    service_use_relay(supervisor->relay);
+    if (supervisor->relay >= 0) {
+        event_assign(&supervisor->relay_event, loop_base(supervisor->loop), supervisor->relay,
+                     EV_READ | EV_PERSIST, on_relayed, supervisor);
+        event_add(&supervisor->relay_event, NULL);
+    }
+    takeover_free(supervisor->takeover);
+    supervisor->takeover = NULL;
+    close(supervisor->config->predecessor);
+    supervisor->config->predecessor = -1;
+    return true;
+}
+
+static void admit_clients(struct supervisor *supervisor)
+{
+    control_clients_accept(&supervisor->clients, true);
+    if (supervisor->config->first_client >= 0)
+        control_clients_admit(&supervisor->clients, supervisor->config->first_client, true);
+}
+
 static void on_started(void *owner, struct completion *completion)
 {
     struct supervisor *supervisor = owner;
 
     if (supervisor->phase != PHASE_STARTING)
         return;
-    if (completion->faults) {
+
+    bool restarts = supervisor->takeover != NULL;
+
+    if (completion->faults || (restarts && !take_over(supervisor, &completion->fault))) {
         supervisor_fail(supervisor, completion->fault.text);
         return;
     }
     supervisor->phase = PHASE_SERVING;
     logger_set_serving(supervisor->logger, true);
-    control_clients_start(&supervisor->clients);
+    supervisor->clients.owns_path = true;
+    if (!restarts)
+        admit_clients(supervisor);
+    state_watch_start(&supervisor->state_watch);
     if (supervisor->config->metrics.address.family)
         status_keep_census(supervisor);
     /* An on-demand daemon's output is a file, in which only faults are of use. */
@@ -233,6 +299,7 @@ void supervisor_configure_proxy(struct supervisor *supervisor)
     struct completion *completion = completion_new(on_briefed, supervisor);
 
     children_set_up_proxy(&supervisor->children, completion);
+    old_proxies_share_limits(&supervisor->old_proxies, completion);
     host_watch_replay(&supervisor->watch, completion);
     send_leak_patterns(supervisor, completion);
     registry_replay(&supervisor->registry, completion);
@@ -243,20 +310,27 @@ void supervisor_configure_proxy(struct supervisor *supervisor)
 static bool open_log(struct supervisor *supervisor, struct diag *diag)
 {
     struct config *config = supervisor->config;
+    struct listening *metrics = &supervisor->metrics;
 
     supervisor->logger =
-        logger_open(supervisor->loop, supervisor->state, &config->log, &config->settings, diag);
+        logger_open(supervisor->loop, supervisor->state, &config->log, &config->settings,
+                    takeover_fd(supervisor->takeover, HANDOVER_LOG_LOCK), diag);
     if (!supervisor->logger)
         return false;
     logger_use_policy_file(supervisor->logger, config->policy_file);
     if (!config->metrics.address.family)
         return true;
-
-    int fd = sockets_bind(&config->metrics, LISTENER_PROXY, diag);
-
-    if (fd >= 0)
-        logger_serve_metrics(supervisor->logger, fd);
-    return fd >= 0 || diag_prefix(diag, "--metrics");
+    if (metrics->fd < 0) {
+        metrics->address = config->metrics;
+        metrics->any_port = !config->metrics.port;
+        metrics->fd = sockets_bind(&metrics->address, LISTENER_PROXY, diag);
+    }
+    if (metrics->fd < 0)
+        return diag_prefix(diag, "--metrics");
+    config->metrics = metrics->address;
+    if (!supervisor->takeover)
+        logger_serve_metrics(supervisor->logger, metrics->fd);
+    return true;
 }
 
 /* All that needs privilege comes first. The children then start side by side, and find their
@@ -267,8 +341,10 @@ static void start(struct supervisor *supervisor, const struct service_user *user
                       *others = supervisor_background_task(supervisor);
     struct diag diag;
 
-    record(supervisor, "start", "egressd " PACKAGE_VERSION);
+    supervisor_record(supervisor, "start", "egressd " PACKAGE_VERSION);
     children_set_up_proxy(&supervisor->children, vital);
+    if (supervisor->takeover)
+        takeover_sandboxes(supervisor, vital, others);
     host_watch_open(&supervisor->watch, supervisor, vital);
     clock_watch_look(&supervisor->clock, supervisor);
     registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, vital);
@@ -286,25 +362,85 @@ static void start(struct supervisor *supervisor, const struct service_user *user
     completion_release(vital);
 }
 
-static void finish(struct supervisor *supervisor)
+/* Nothing calls back into the supervisor afterwards. It may be called twice. */
+static void let_go(struct supervisor *supervisor)
 {
+    old_proxies_close(&supervisor->old_proxies);
     proxy_link_close(&supervisor->link);
     secret_service_free(supervisor->secret_service);
+    supervisor->secret_service = NULL;
     timer_stop(&supervisor->census);
     children_close(&supervisor->children);
     control_clients_close(&supervisor->clients);
     registry_close(&supervisor->registry);
-    if (supervisor->phase == PHASE_STOPPING)
-        record(supervisor, "stop", supervisor->failed ? supervisor->failure->text : NULL);
-    if (supervisor->signals >= 0) {
+    if (supervisor->signals >= 0)
         event_del(&supervisor->signal_event);
-        close(supervisor->signals);
-    }
+    if (supervisor->relay >= 0)
+        event_del(&supervisor->relay_event);
+}
+
+void supervisor_retire(struct supervisor *supervisor, int relay, int64_t drain_ms)
+{
+    supervisor->phase = PHASE_STOPPING;
+    supervisor->handed_over = true;
+    supervisor->clients.owns_path = false;
+    supervisor->successor_relay = relay;
+    supervisor->drain_ms = drain_ms;
+    /* The daemons to come then stay below this process, though their launchers end. */
+    if (relay >= 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+    host_watch_close(&supervisor->watch);
+    let_go(supervisor);
+    state_watch_close(&supervisor->state_watch);
+    file_close(supervisor->relay);
+    supervisor->relay = -1;
+    service_use_relay(-1);
+    loop_stop(supervisor->loop);
+}
+
+static void finish(struct supervisor *supervisor)
+{
+    let_go(supervisor);
+    if (supervisor->phase == PHASE_STOPPING)
+        supervisor_record(supervisor, "stop",
+                          supervisor->failed ? supervisor->failure->text : NULL);
     logger_close(supervisor->logger);
     helper_stop_launcher();
+    takeover_free(supervisor->takeover);
     buffer_free(&supervisor->leak_patterns);
-    loop_free(supervisor->loop);
     close(supervisor->lock);
+    state_watch_close(&supervisor->state_watch);
+    loop_free(supervisor->loop);
+    if (supervisor->handed_over)
+        supervisor->failed = !first_process_wait(supervisor->signals, supervisor->successor_relay,
+                                                 supervisor->children.proxy.pid,
+                                                 supervisor->drain_ms + DRAIN_GRACE_MS) &&
+                             !diag_set(supervisor->failure, "the daemon that took over has failed");
+    file_close(supervisor->signals);
+}
+
+/* Takes the state directory for itself, or from the daemon before. */
+static bool claim(struct supervisor *supervisor, struct diag *diag)
+{
+    int predecessor = supervisor->config->predecessor, control = -1;
+
+    if (predecessor < 0) {
+        supervisor->lock = control_claim(supervisor->state, &control, diag);
+    } else {
+        supervisor->takeover = takeover_new(predecessor, diag);
+        supervisor->lock = takeover_fd(supervisor->takeover, HANDOVER_LOCK);
+        control = takeover_fd(supervisor->takeover, HANDOVER_CONTROL);
+    }
+    if (supervisor->lock < 0)
+        return false;
+    control_clients_init(&supervisor->clients, supervisor, control);
+    supervisor->clients.owns_path = !supervisor->takeover;
+    children_init(&supervisor->children, supervisor);
+    state_watch_open(&supervisor->state_watch, supervisor,
+                     takeover_fd(supervisor->takeover, HANDOVER_PROBES));
+    if (supervisor->takeover)
+        takeover_sockets(supervisor);
+    return true;
 }
 
 bool supervisor_run(struct state *state, struct config *config, struct diag *diag)
@@ -313,24 +449,29 @@ bool supervisor_run(struct state *state, struct config *config, struct diag *dia
         .state = state,
         .config = config,
         .registry = {.state = state, .config = config, .link = &supervisor.link},
+        .old_proxies = {.supervisor = &supervisor, .limits = -1},
+        .metrics.fd = -1,
         .started_ms = clock_wall_ms(),
+        .relay = -1,
         .signals = -1,
         .failure = diag};
     struct service_user user;
-    int control;
 
     if (!service_find_user(config->user, state, &user, diag))
         return false;
-    supervisor.lock = control_claim(state, &control, diag);
-    if (supervisor.lock < 0)
-        return errno == EADDRINUSE && config->first_client >= 0; /* its run uses the other */
     supervisor.loop = must(loop_new());
-    control_clients_init(&supervisor.clients, &supervisor, control);
-    children_init(&supervisor.children, &supervisor);
+    /* The launcher keeps a copy of the memory, and the daemon before may send secrets. */
+    if (!helper_start_launcher(supervisor.loop, &user, config, diag) || !claim(&supervisor, diag)) {
+        bool lost_race =
+            errno == EADDRINUSE && config->first_client >= 0; /* its run uses the other */
+
+        helper_stop_launcher();
+        loop_free(supervisor.loop);
+        return lost_race;
+    }
     supervisor.secret_service = secret_service_new(&supervisor);
     supervisor.failed =
         !catch_signals(&supervisor, diag) || !service_hand_over(&user, state, diag) ||
-        !helper_start_launcher(supervisor.loop, &user, config->confined, diag) ||
         !registry_open(&supervisor.registry, diag) || !open_log(&supervisor, diag) ||
         !proxy_link_open(&supervisor.link, supervisor.loop, diag);
     if (!supervisor.failed) {

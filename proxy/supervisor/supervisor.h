@@ -8,8 +8,10 @@
 #include "proxy/supervisor/control_clients.h"
 #include "proxy/supervisor/host_changes_watch.h"
 #include "proxy/supervisor/log/logger.h"
+#include "proxy/supervisor/old_proxies.h"
 #include "proxy/supervisor/sandbox_registry.h"
 #include "proxy/supervisor/secret_service.h"
+#include "proxy/supervisor/state_watch.h"
 
 enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_STOPPING };
 
@@ -25,18 +27,29 @@ struct supervisor {
     struct control_clients clients;
     struct host_watch watch;
     struct clock_watch clock;
+    struct state_watch state_watch;
+    struct listening metrics; /* its descriptor is the logger's, or -1 */
     enum phase phase;
     int64_t started_ms;
     int lock;
+    struct diag *failure;
+    bool failed;
+
+    /* For restarts. */
+    struct handover *handover; /* to the next daemon, while that is under way */
+    struct takeover *takeover; /* from the daemon before, while this one starts */
+    struct old_proxies old_proxies;
+    int relay; /* to the first process, unless this is it; see proxy/supervisor/first_process.h */
+    bool handed_over;
 
     /* The supervisor's own. */
     struct buffer leak_patterns; /* the last good patterns for leak scanning */
     int signals;
-    struct event signal_event;
+    struct event signal_event, relay_event;
     struct timer census;
-    bool reload_wanted; /* SIGHUP came while it started */
-    struct diag *failure;
-    bool failed;
+    bool reload_wanted;  /* SIGHUP came while it started */
+    int successor_relay; /* the first process's end, once it has handed over */
+    int64_t drain_ms;
 };
 
 /* Runs the daemon until it is told to stop. Returns false if it could not start. */
@@ -47,12 +60,19 @@ void supervisor_reload(struct supervisor *supervisor, struct completion *complet
 /* Sends a new proxy process all that the last one knew. */
 void supervisor_configure_proxy(struct supervisor *supervisor);
 
+/* Has the proxy process take new clients, or leave them to wait. */
+void supervisor_accept(struct supervisor *supervisor, bool accepts, struct completion *completion);
+/* Lets go of all that the next daemon has taken over. Takes over `relay`, which may be -1. */
+void supervisor_retire(struct supervisor *supervisor, int relay, int64_t drain_ms);
+
 void supervisor_stop(struct supervisor *supervisor);
 /* Ends a start that cannot succeed. Later on it only reports the fault. */
 void supervisor_fail(struct supervisor *supervisor, const char *fault);
 
 /* A completion that nobody waits for: its fault is reported. */
 struct completion *supervisor_background_task(struct supervisor *supervisor);
+/* Writes a `daemon` record. */
+void supervisor_record(struct supervisor *supervisor, const char *kind, const char *detail);
 /* Writes a `daemon` record, and says the same on standard error. */
 void supervisor_report(struct supervisor *supervisor, const char *kind, const char *format, ...)
     PRINTF_LIKE(3, 4);

@@ -131,11 +131,26 @@ bool service_become(const struct service_user *user, struct diag *diag)
            diag_errno(diag, "cannot become the user %lu", (unsigned long)user->uid);
 }
 
+static int relay = -1;
+
+void service_use_relay(int fd)
+{
+    relay = fd;
+}
+
+void service_report_success(void)
+{
+    if (relay >= 0)
+        service_notify(SERVICE_SUCCESS);
+}
+
 void service_notify(const char *news)
 {
     struct slice path = slice_of(getenv("NOTIFY_SOCKET"));
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
+    if (relay >= 0)
+        send(relay, news, strlen(news), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (!path.length || path.length >= sizeof(address.sun_path))
         return;
     memcpy(address.sun_path, path.data, path.length);

@@ -23,6 +23,13 @@ bool service_find_user(const char *name, const struct state *state, struct servi
 bool service_hand_over(const struct service_user *user, struct state *state, struct diag *diag);
 bool service_become(const struct service_user *user, struct diag *diag);
 
+/* After a restart, news goes through the first process, to which `fd` leads; see
+ * proxy/supervisor/first_process.h. With -1, there is no more. */
+void service_use_relay(int fd);
+/* Tells the first process that it may exit with 0. */
+void service_report_success(void);
+#define SERVICE_SUCCESS "EXIT_STATUS=0"
+
 /* The protocol of sd_notify(3). Without $NOTIFY_SOCKET these do nothing. */
 void service_notify(const char *news);
 void service_notify_reloading(void);

@@ -11,6 +11,8 @@
 
 /* How soon a jump of the wall clock is noticed. */
 enum { CLOCK_CHECK_MS = 1000 };
+/* While it retires: how often it looks whether it is done, and how often it tells its clients. */
+enum { DRAIN_CHECK_MS = 100, RETIRE_STEP_MS = 2000 };
 
 struct main_thread {
     const struct settings *settings;
@@ -19,8 +21,10 @@ struct main_thread {
     const struct snapshot *snapshot;
     json_t *greeting;
     int64_t published_ms;
-    int64_t expiry_ms; /* when the next rule expires, or 0 */
-    bool stopping;
+    int64_t expiry_ms;                      /* when the next rule expires, or 0 */
+    int64_t drain_until_ms, retire_step_ms; /* on the steady clock; 0 unless it retires */
+    int64_t grace_ms;
+    bool accepts, stopping;
 };
 
 static void publish(struct main_thread *thread)
@@ -100,6 +104,20 @@ static json_t *on_query(struct main_thread *thread, struct message *message)
                                   json_object_get(message->json, "request"));
 }
 
+static json_t *on_accept(struct main_thread *thread, struct message *message)
+{
+    thread->accepts = json_is_true(json_object_get(message->json, "on"));
+    workers_accept(thread->workers, thread->accepts);
+    return json_object();
+}
+
+static json_t *on_retire(struct main_thread *thread, struct message *message)
+{
+    thread->drain_until_ms =
+        clock_steady_ms() + json_integer_value(json_object_get(message->json, "drain_ms"));
+    return json_object();
+}
+
 static json_t *on_stop(struct main_thread *thread, struct message *message)
 {
     (void)message;
@@ -119,6 +137,9 @@ static const struct {
     {"secrets", .edit = sandbox_table_set_secrets},
     {"formats", .edit = sandbox_table_set_formats},
     {"machine", .edit = sandbox_table_set_machine},
+    {"share-limits", .edit = sandbox_table_share_limits},
+    {"accept", .act = on_accept},
+    {"retire", .act = on_retire},
     {"publish", .act = on_publish},
     {"resolver", .act = on_resolver},
     {"signer", .act = on_signer},
@@ -143,20 +164,42 @@ static json_t *handle(struct main_thread *thread, struct message *message)
     return message_error("%s", diag.text);
 }
 
-/* A new snapshot is what makes the workers cut the flows of a rule that has expired. A clock
- * that goes back may revive a rule, whose expiry must then be awaited again. */
-static void await_message(struct main_thread *thread, int supervisor)
+/* A process that has stopped hears of no change in policy, so its last flows get no more time. */
+static bool has_drained(struct main_thread *thread)
 {
+    int64_t now_ms = clock_steady_ms();
+
+    if (now_ms >= thread->retire_step_ms) {
+        thread->retire_step_ms = now_ms + RETIRE_STEP_MS;
+        workers_retire_clients(thread->workers);
+    }
+    if (now_ms < thread->drain_until_ms && workers_are_busy(thread->workers))
+        return false;
+    thread->grace_ms = 0;
+    return true;
+}
+
+/* A new snapshot is what makes the workers cut the flows of a rule that has expired. A clock
+ * that goes back may revive a rule, whose expiry must then be awaited again. Returns false if the
+ * process has retired instead. */
+static bool await_message(struct main_thread *thread, int supervisor)
+{
+    int nap_ms = thread->drain_until_ms ? DRAIN_CHECK_MS : CLOCK_CHECK_MS;
+
     while (thread->snapshot) {
+        if (thread->drain_until_ms && has_drained(thread))
+            return false;
+
         int64_t now_ms = clock_wall_ms();
         int64_t left_ms = thread->expiry_ms ? thread->expiry_ms - now_ms : CLOCK_CHECK_MS;
 
         if (left_ms <= 0 || now_ms < thread->published_ms)
             publish(thread);
         else if (poll(&(struct pollfd){.fd = supervisor, .events = POLLIN}, 1,
-                      left_ms < CLOCK_CHECK_MS ? (int)left_ms : CLOCK_CHECK_MS) > 0)
-            return;
+                      left_ms < nap_ms ? (int)left_ms : nap_ms) > 0)
+            break;
     }
+    return true;
 }
 
 static void serve(struct main_thread *thread, int supervisor)
@@ -164,8 +207,7 @@ static void serve(struct main_thread *thread, int supervisor)
     struct message_reader reader = {0};
     struct message message;
 
-    while (!thread->stopping) {
-        await_message(thread, supervisor);
+    while (!thread->stopping && await_message(thread, supervisor)) {
         if (message_read(supervisor, &reader, &message, NULL) != MESSAGE_READY)
             break;
 
@@ -193,6 +235,8 @@ int main_thread_run(const struct settings *settings, bool confined, int supervis
 {
     struct diag diag;
     struct main_thread thread = {.settings = settings,
+                                 .grace_ms = settings->timeouts.shutdown_ms,
+                                 .accepts = true,
                                  .workers = workers_new(settings, log_queue_fds, &diag)};
 
     if (!thread.workers || (confined && !confine(ROLE_PROXY, &diag)) ||
@@ -203,8 +247,9 @@ int main_thread_run(const struct settings *settings, bool confined, int supervis
     thread.greeting = must(json_pack("{so}", "confinement", confine_layers()));
     thread.table = sandbox_table_new(settings);
     serve(&thread, supervisor);
-    refuse_new_clients(thread.snapshot);
-    workers_stop(thread.workers);
+    if (thread.accepts)
+        refuse_new_clients(thread.snapshot);
+    workers_stop(thread.workers, thread.grace_ms);
     sandbox_table_free(thread.table);
     json_decref(thread.greeting);
     return EXIT_SUCCESS;

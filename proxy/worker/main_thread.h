@@ -2,7 +2,7 @@
  * and hands the results to the workers. By "op":
  *
  *   start      The first. The reply gives the layers of confinement, or why it cannot run.
- *   sandbox, drop, policy, secrets, formats, machine
+ *   sandbox, drop, policy, secrets, formats, machine, share-limits
  *              Edit the sandbox table; see proxy/worker/sandbox_table.h.
  *   publish    Replies once every worker enforces the sandbox table. Flows are judged again in the
  *              sandboxes that changed, in that of any "name", and in their descendants.
@@ -11,7 +11,14 @@
  *   secret_sockets
  *              Likewise to the supervisor; see proxy/supervisor/secret_service.h.
  *   query      Answers the control "request"; see proxy/worker/control_queries.h.
- *   stop       Lets requests finish, and ends the process. */
+ *   accept     Takes new clients, or with "on" false leaves them to wait.
+ *   retire     Another process has the new clients. Ends this one when its own have left, or else
+ *              after "drain_ms".
+ *   stop       Lets requests finish, and ends the process.
+ *
+ * After a restart they come from the supervisor of a later release; see
+ * proxy/supervisor/handover.h.
+ */
 #pragma once
 
 #include "proxy/sandbox/settings.h"

@@ -8,6 +8,7 @@
 #include "common/store/json_file.h"
 #include "proxy/sandbox/budget.h"
 #include "proxy/sandbox/known_api_ids.h"
+#include "proxy/sandbox/shared_limits.h"
 #include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/worker/snapshot_builder.h"
 #include "secrets/leak_patterns.h"
@@ -30,6 +31,7 @@ struct sandbox_table {
     size_t address_count;
     struct ports metrics;
     struct leak_patterns *leak_patterns;
+    struct shared_limits *shared_limits;
     struct snapshot *snapshot;
     struct retired_object *retirees;
     uint64_t generation; /* the last that a row was given */
@@ -103,6 +105,11 @@ static void destroy_row(void *object)
 
 void sandbox_table_free(struct sandbox_table *table)
 {
+    size_t cursor = 0;
+
+    for (struct sandbox_row *row; (row = table_next(&table->rows, &cursor));)
+        row->runtime.account->shared = table->shared_limits != NULL;
+    retire(table, table->shared_limits, shared_limits_unmap);
     retire(table, table->snapshot, snapshot_free);
     sandbox_table_collect(table);
     table_free(&table->rows, destroy_row);
@@ -362,6 +369,20 @@ bool sandbox_table_set_formats(struct sandbox_table *table, struct message *mess
     return true;
 }
 
+bool sandbox_table_share_limits(struct sandbox_table *table, struct message *message,
+                                struct diag *diag)
+{
+    struct shared_limits *limits = NULL;
+
+    if (json_is_true(json_object_get(message->json, "shared")) &&
+        !(limits = shared_limits_map(message_take_fd(message, 0), diag)))
+        return false;
+    touch_all(table);
+    retire(table, table->shared_limits, shared_limits_unmap);
+    table->shared_limits = limits;
+    return true;
+}
+
 static bool add_address(void *target, const char *text, struct diag *diag)
 {
     struct sandbox_table *table = target;
@@ -390,6 +411,7 @@ const struct snapshot *sandbox_table_snapshot(struct sandbox_table *table)
                               .synthetic = table->settings->synthetic};
 
     retire(table, table->snapshot, snapshot_free);
-    table->snapshot = snapshot_build(&table->rows, &table->sockets, &machine, table->leak_patterns);
+    table->snapshot = snapshot_build(&table->rows, &table->sockets, &machine, table->leak_patterns,
+                                     table->shared_limits);
     return table->snapshot;
 }

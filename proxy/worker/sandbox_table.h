@@ -33,6 +33,10 @@ bool sandbox_table_set_formats(struct sandbox_table *table, struct message *mess
 bool sandbox_table_set_machine(struct sandbox_table *table, struct message *message,
                                struct diag *diag);
 
+/* The descriptor is from shared_limits_create(), if "shared" is true. */
+bool sandbox_table_share_limits(struct sandbox_table *table, struct message *message,
+                                struct diag *diag);
+
 /* Has the next snapshot judge flows again, although the table is as it was: those of one sandbox,
  * or of each whose rules have expired or returned between two times, in either order. */
 void sandbox_table_touch(struct sandbox_table *table, const char *name);

@@ -12,6 +12,7 @@ struct snapshot_storage {
     struct address *addresses;
     struct endpoint *endpoints;
     const struct leak_patterns *leak_patterns;
+    struct shared_limits *shared_limits;
 };
 
 static int compare_rows(const void *a, const void *b)
@@ -96,6 +97,7 @@ static void fill_sandbox(const struct snapshot_storage *storage, struct sandbox 
         .secrets = row->secrets,
         .leak_patterns = storage->leak_patterns,
         .runtime = &row->runtime,
+        .shared_limits = storage->shared_limits,
         .token = slice_of(row->spec->token),
         .sources = row->spec->sources,
         .source_count = row->spec->source_count,
@@ -157,11 +159,13 @@ static void add_sandboxes(struct snapshot_storage *storage, const struct table *
 
 struct snapshot *snapshot_build(const struct table *rows, const struct table *sockets,
                                 const struct machine *machine,
-                                const struct leak_patterns *leak_patterns)
+                                const struct leak_patterns *leak_patterns,
+                                struct shared_limits *shared_limits)
 {
     struct snapshot_storage *storage = xcalloc(1, sizeof(*storage));
 
     storage->leak_patterns = leak_patterns;
+    storage->shared_limits = shared_limits;
     storage->addresses = xcalloc(machine->address_count + 1, sizeof(struct address));
     for (size_t i = 0; i < machine->address_count; i++)
         storage->addresses[i] = machine->addresses[i];

@@ -37,5 +37,6 @@ struct sandbox_row {
  * added to the listeners. */
 struct snapshot *snapshot_build(const struct table *rows, const struct table *sockets,
                                 const struct machine *machine,
-                                const struct leak_patterns *leak_patterns);
+                                const struct leak_patterns *leak_patterns,
+                                struct shared_limits *shared_limits);
 void snapshot_free(void *snapshot);

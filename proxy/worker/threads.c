@@ -16,7 +16,7 @@ enum { SECRET_GRACE_MS = 10000 };
 
 struct thread {
     struct worker worker;
-    struct listeners *listeners;
+    struct listeners *listeners; /* NULL while it does not accept */
     struct timer grace;
     pthread_t id;
     bool started;
@@ -113,13 +113,18 @@ static void tear_down(struct thread *thread)
     shares_free(worker->shares);
 }
 
+static bool is_busy(const struct worker *worker)
+{
+    return worker->client_count || worker->io->flushing_count;
+}
+
 static void *run(void *argument)
 {
     struct thread *thread = argument;
     struct worker *worker = &thread->worker;
 
     loop_run(worker->loop);
-    while (thread->grace.due_ms && (worker->client_count || worker->io->flushing_count))
+    while (thread->grace.due_ms && is_busy(worker))
         loop_turn(worker->loop, true);
     return NULL;
 }
@@ -140,7 +145,7 @@ struct workers *workers_new(const struct settings *settings, const int *log_queu
         if (!set_up(&workers->threads[workers->count], settings, tls,
                     log_queue_fds[workers->count])) {
             diag_errno(diag, "cannot set up a worker");
-            workers_stop(workers);
+            workers_stop(workers, 0);
             return NULL;
         }
     }
@@ -194,7 +199,8 @@ static void adopt(struct worker *worker, void *snapshot)
     struct client *client;
 
     worker->snapshot = snapshot;
-    listeners_update(thread_of(worker)->listeners);
+    if (thread_of(worker)->listeners)
+        listeners_update(thread_of(worker)->listeners);
     /* A sandbox that no change has touched is the same object in the new snapshot. */
     TAILQ_FOREACH (client, &worker->clients, link)
         if (client->sandbox && client->sandbox != snapshot_sandbox(snapshot, client->sandbox->id))
@@ -264,7 +270,19 @@ void workers_count(struct workers *workers, struct object_counts *counts)
     workers_call(workers, count, counts);
 }
 
-static void wind_down(struct worker *worker, void *unused)
+static void start_accepting(struct worker *worker, void *unused)
+{
+    struct thread *thread = thread_of(worker);
+
+    (void)unused;
+    if (!thread->listeners)
+        thread->listeners = listeners_new(worker);
+    if (worker->snapshot)
+        listeners_update(thread->listeners);
+}
+
+/* A lookup may add to the file of names, which only one process can do. */
+static void stop_accepting(struct worker *worker, void *unused)
 {
     struct thread *thread = thread_of(worker);
 
@@ -272,14 +290,56 @@ static void wind_down(struct worker *worker, void *unused)
     listeners_free(thread->listeners);
     thread->listeners = NULL;
     dns_close_connections(worker);
+}
+
+void workers_accept(struct workers *workers, bool accepts)
+{
+    workers_call(workers, accepts ? start_accepting : stop_accepting, NULL);
+}
+
+static void retire_client(struct client *client)
+{
+    if (!client->closed && client->ops->retire)
+        client->ops->retire(client);
+}
+
+static void retire_clients(struct worker *worker, void *unused)
+{
+    (void)unused;
+    each_client(worker, retire_client);
+}
+
+void workers_retire_clients(struct workers *workers)
+{
+    workers_call(workers, retire_clients, NULL);
+}
+
+static void note_if_busy(struct worker *worker, void *busy)
+{
+    *(bool *)busy |= is_busy(worker);
+}
+
+bool workers_are_busy(struct workers *workers)
+{
+    bool busy = false;
+
+    workers_call(workers, note_if_busy, &busy);
+    return busy;
+}
+
+static void wind_down(struct worker *worker, void *grace_ms)
+{
+    struct thread *thread = thread_of(worker);
+
+    stop_accepting(worker, NULL);
     each_client(worker, wind_down_client);
-    timer_set(&thread->grace, worker->settings->timeouts.shutdown_ms);
+    timer_set(&thread->grace, *(const int64_t *)grace_ms);
     loop_stop(worker->loop);
 }
 
-void workers_stop(struct workers *workers)
+void workers_stop(struct workers *workers, int64_t grace_ms)
 {
-    workers_call(workers, wind_down, NULL);
+    workers_call(workers, wind_down, &grace_ms);
     for (size_t i = 0; i < workers->count; i++) {
         if (workers->threads[i].started)
             pthread_join(workers->threads[i].id, NULL);

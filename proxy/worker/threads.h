@@ -36,6 +36,13 @@ void workers_call(struct workers *workers, void (*function)(struct worker *worke
 
 void workers_count(struct workers *workers, struct object_counts *counts);
 
-/* Stops accepting, lets requests finish within the shutdown timeout, ends the threads and frees
- * everything. */
-void workers_stop(struct workers *workers);
+/* While they do not accept, new clients wait, or go to another process that has the listeners. */
+void workers_accept(struct workers *workers, bool accepts);
+/* Calls `retire` of every client; see struct client_ops. */
+void workers_retire_clients(struct workers *workers);
+/* False once no client is connected, and all that was written to one has gone. */
+bool workers_are_busy(struct workers *workers);
+
+/* Stops accepting, lets requests finish within `grace_ms`, ends the threads and frees everything.
+ */
+void workers_stop(struct workers *workers, int64_t grace_ms);

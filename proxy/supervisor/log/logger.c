@@ -78,6 +78,10 @@ static void count_lost(struct logger *logger, uint64_t count)
 static size_t store(void *context, const struct record *record)
 {
     struct logger *logger = context;
+
+    if (log_writer_queued(logger->writer) == 0)
+        log_writer_check(logger->writer);
+
     size_t before = log_writer_queued(logger->writer);
 
     loop_defer(logger->loop, &logger->flush);
@@ -238,9 +242,10 @@ static void tidy_time_came(struct timer *timer)
 
 struct logger *logger_open(struct loop *loop, const struct state *state,
                            const struct log_settings *log, const struct settings *settings,
-                           struct diag *diag)
+                           int lock, struct diag *diag)
 {
-    struct log_writer *writer = log_writer_open(state, log, diag);
+    struct log_writer *writer =
+        lock < 0 ? log_writer_open(state, log, diag) : log_writer_inherit(state, log, lock, diag);
 
     if (!writer)
         return NULL;
@@ -275,10 +280,11 @@ static void write_the_rest(struct logger *logger)
 {
     struct pollfd room = {.fd = log_writer_fd(logger->writer), .events = POLLOUT};
     int64_t deadline_ms = clock_steady_ms() + LAST_WRITE_WAIT_MS;
+    enum log_flush result;
 
-    while (write_queue(logger) == LOG_FLUSH_BLOCKED && clock_steady_ms() < deadline_ms)
+    while ((result = write_queue(logger)) == LOG_FLUSH_BLOCKED && clock_steady_ms() < deadline_ms)
         poll(&room, 1, RETRY_MS);
-    if (log_writer_queued(logger->writer))
+    if (result != LOG_FLUSH_DONE)
         complain("%s; its last %zu bytes are lost", logger->trouble.text,
                  log_writer_queued(logger->writer));
 }
@@ -304,10 +310,41 @@ void logger_close(struct logger *logger)
     free(logger);
 }
 
-void logger_attach(struct logger *logger, int fd)
+void logger_attach(struct logger *logger, int fd, json_t *layout)
 {
-    worker_sockets_add(&logger->worker_sockets, fd);
+    worker_sockets_add(&logger->worker_sockets, fd, layout);
     send_receipts(logger);
+}
+
+bool logger_hold(struct logger *logger, struct diag *diag)
+{
+    logger_drain(logger);
+    if (logger->flow != FLOWING)
+        return diag_set(diag, "%s", logger->trouble.text);
+    log_writer_hold(logger->writer, true);
+    return true;
+}
+
+void logger_resume(struct logger *logger)
+{
+    log_writer_hold(logger->writer, false);
+    tidy_time_came(&logger->tidy);
+}
+
+int logger_lock_fd(const struct logger *logger)
+{
+    return log_writer_lock_fd(logger->writer);
+}
+
+bool logger_each_worker(const struct logger *logger,
+                        bool (*visit)(void *context, int fd, json_t *layout), void *context)
+{
+    return worker_sockets_each(&logger->worker_sockets, visit, context);
+}
+
+void logger_detach_workers(struct logger *logger)
+{
+    worker_sockets_close(&logger->worker_sockets);
 }
 
 bool logger_write(struct logger *logger, const struct record *record)

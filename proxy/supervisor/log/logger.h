@@ -14,17 +14,30 @@ struct logger;
 
 /* Takes the log's lock, finds the end of its chain and reads the alerts. `settings` gives the
  * resolvers, roots and parent proxy for webhooks. All arguments must outlive the logger. Every
- * descriptor that it opens is close-on-exec. */
+ * descriptor that it opens is close-on-exec. `lock` is -1, or is that of the daemon before, and
+ * the logger is then on hold. */
 struct logger *logger_open(struct loop *loop, const struct state *state,
                            const struct log_settings *log, const struct settings *settings,
-                           struct diag *diag);
+                           int lock, struct diag *diag);
 /* Writes what the workers have sent first, so stop them before. It may turn the loop, to deliver
  * the last alerts. Harmless on NULL. */
 void logger_close(struct logger *logger);
 
 /* Takes over one end of a SOCK_SEQPACKET pair whose other end goes to log_queue_new(). The logger
- * closes it by itself, after the last record, when the worker is gone. */
-void logger_attach(struct logger *logger, int fd);
+ * closes it by itself, after the last record, when the worker is gone. `layout` is NULL, or the
+ * log_batch_layout() of the worker's release. */
+void logger_attach(struct logger *logger, int fd, json_t *layout);
+
+/* For a restart. A logger on hold writes nothing, so that another can continue its chain. It fails
+ * to go on hold if it cannot write all that it has first. */
+bool logger_hold(struct logger *logger, struct diag *diag);
+void logger_resume(struct logger *logger);
+int logger_lock_fd(const struct logger *logger);
+/* Stops at the first false, and returns it. */
+bool logger_each_worker(const struct logger *logger,
+                        bool (*visit)(void *context, int fd, json_t *layout), void *context);
+/* Leaves the workers to the next daemon. */
+void logger_detach_workers(struct logger *logger);
 
 /* Writes a record of the supervisor's own (change, approval, daemon), after all that the workers
  * have sent. False if it could only be queued. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "log/batch_layout.h"
 
 enum { DRAIN_BATCHES_MAX = 1024 }; /* from one worker, which may never stop sending */
 
@@ -13,6 +14,8 @@ enum { DRAIN_BATCHES_MAX = 1024 }; /* from one worker, which may never stop send
 struct worker_socket {
     struct worker_sockets *worker_sockets;
     int fd;
+    json_t *layout; /* NULL if it is this release's */
+    struct buffer converted;
     struct event readable, writable;
     uint64_t received; /* the highest ticket */
     struct log_receipt due, sent;
@@ -26,6 +29,8 @@ static void socket_close(struct worker_socket *feed)
     event_del(&feed->readable);
     event_del(&feed->writable);
     close(feed->fd);
+    json_decref(feed->layout);
+    buffer_free(&feed->converted);
     free(feed);
 }
 
@@ -48,6 +53,22 @@ void worker_sockets_pace(struct worker_sockets *worker_sockets, struct slice san
     (void)snprintf(feed->pace.sandbox, sizeof(feed->pace.sandbox), "%.*s", SLICE_ARGS(sandbox));
 }
 
+/* The record of another release borrows from `converted`. */
+static bool unpack(struct worker_socket *feed, struct slice *bytes, struct record *record)
+{
+    struct buffer *converted = &feed->converted;
+
+    if (!feed->layout)
+        return log_batch_unpack(bytes, record);
+    buffer_clear(converted);
+    if (!log_batch_convert(feed->layout, bytes, converted))
+        return false;
+
+    struct slice own = buffer_slice(converted);
+
+    return log_batch_unpack(&own, record);
+}
+
 /* False if the batch is malformed. */
 static bool take_batch(struct worker_socket *feed, struct slice bytes, struct log_batch_head *head)
 {
@@ -60,7 +81,7 @@ static bool take_batch(struct worker_socket *feed, struct slice bytes, struct lo
     memcpy(head, bytes.data, sizeof(*head));
     feed->worker_sockets->sender = feed;
     for (bytes = slice_skip(bytes, sizeof(*head)); bytes.length;) {
-        if (!log_batch_unpack(&bytes, &record))
+        if (!unpack(feed, &bytes, &record))
             return false;
         record.time_ms = now_ms;
         complete &= feed->worker_sockets->take(feed->worker_sockets, &record);
@@ -115,18 +136,31 @@ static void socket_tell(evutil_socket_t fd, short what, void *argument)
         event_add(&feed->writable, NULL);
 }
 
-void worker_sockets_add(struct worker_sockets *worker_sockets, int fd)
+void worker_sockets_add(struct worker_sockets *worker_sockets, int fd, json_t *layout)
 {
     struct worker_socket *feed = xcalloc(1, sizeof(*feed));
     struct event_base *base = loop_base(worker_sockets->loop);
 
     feed->worker_sockets = worker_sockets;
     feed->fd = fd;
+    if (layout && !json_equal(layout, log_batch_layout()))
+        feed->layout = json_incref(layout);
     event_assign(&feed->readable, base, fd, EV_READ | EV_PERSIST, socket_readable, feed);
     event_assign(&feed->writable, base, fd, EV_WRITE, socket_tell, feed);
     if (!worker_sockets->paused)
         event_add(&feed->readable, NULL);
     LIST_INSERT_HEAD(&worker_sockets->all, feed, link);
+}
+
+bool worker_sockets_each(const struct worker_sockets *worker_sockets,
+                         bool (*visit)(void *context, int fd, json_t *layout), void *context)
+{
+    const struct worker_socket *feed;
+
+    LIST_FOREACH (feed, &worker_sockets->all, link)
+        if (!visit(context, feed->fd, feed->layout ? feed->layout : log_batch_layout()))
+            return false;
+    return true;
 }
 
 void worker_sockets_close(struct worker_sockets *worker_sockets)

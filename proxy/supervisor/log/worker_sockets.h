@@ -1,6 +1,7 @@
 /* The workers' sockets to the log: batches of records come in, and receipts go back. */
 #pragma once
 
+#include <jansson.h>
 #include <sys/queue.h>
 
 #include "log/batch.h"
@@ -20,8 +21,12 @@ struct worker_sockets {
     char batch[LOG_BATCH_MAX];
 };
 
-/* Takes over `fd`, and closes it after the last record of a worker that is gone. */
-void worker_sockets_add(struct worker_sockets *worker_sockets, int fd);
+/* Takes over `fd`, and closes it after the last record of a worker that is gone. `layout` is NULL,
+ * or the log_batch_layout() of the worker's release. */
+void worker_sockets_add(struct worker_sockets *worker_sockets, int fd, json_t *layout);
+/* Stops at the first false, and returns it. */
+bool worker_sockets_each(const struct worker_sockets *worker_sockets,
+                         bool (*visit)(void *context, int fd, json_t *layout), void *context);
 void worker_sockets_close(struct worker_sockets *worker_sockets);
 
 /* While they are paused, only worker_sockets_drain() takes anything. */

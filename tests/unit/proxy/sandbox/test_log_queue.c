@@ -44,9 +44,9 @@ static int set_up(void **state)
     *rig = (struct rig){.folder = "/tmp/audit-XXXXXX", .loop = loop_new(), .wait.done = answer};
     assert_true(state_open(&rig->state, mkdtemp(rig->folder), NULL));
     assert_true(log_settings_parse(NULL, &rig->log, NULL));
-    rig->logger = logger_open(rig->loop, &rig->state, &rig->log, &rig->settings, NULL);
+    rig->logger = logger_open(rig->loop, &rig->state, &rig->log, &rig->settings, -1, NULL);
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
-    logger_attach(rig->logger, pair[0]);
+    logger_attach(rig->logger, pair[0], NULL);
     rig->shares = shares_new(&(struct settings){.workers = 1});
     rig->log_queue = log_queue_new(rig->loop, pair[1], rig->shares);
     getrlimit(RLIMIT_FSIZE, &rig->file_size);

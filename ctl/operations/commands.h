@@ -1,0 +1,6 @@
+/* The commands that upgrade the daemon, and save and restore its state. */
+#pragma once
+
+#include "ctl/cli/command.h"
+
+int operations_command_restart(struct invocation *invocation);
