@@ -45,7 +45,7 @@ SYSTEM_FILES = {
 }
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"
-KEPT_VARIABLES = ("PYTEST_", "PYTHONDONTWRITEBYTECODE", "GCOV_", "COLUMNS")
+KEPT_VARIABLES = ("PYTEST_", "PYTHONDONTWRITEBYTECODE", "GCOV_", "COLUMNS", "EGRESSCTL_BUILD")
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "exitcode=99",
     "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
@@ -126,10 +126,11 @@ def install_programs(build, work):
         share_coverage_counts(build, work / "bin")
         return
     (work / "bin/egressd-data").symlink_to("../data")
-    for name in ("egressd", "egressctl", "egressd-helper"):
-        if (build / name).exists():
-            shutil.copyfile(build / name, work / "bin" / name)
-            (work / "bin" / name).chmod(0o755)
+    ctl_build = Path(os.environ.get("EGRESSCTL_BUILD", build))
+    for program in (build / "egressd", build / "egressd-helper", ctl_build / "egressctl"):
+        if program.exists():
+            shutil.copyfile(program, work / "bin" / program.name)
+            (work / "bin" / program.name).chmod(0o755)
 
 
 def reset_signals():
