@@ -11,6 +11,7 @@
 #include "ctl/daemon/state_change.h"
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
+#include "rules/limit.h"
 
 static void describe_threshold(struct buffer *out, uint64_t bytes, const char *what)
 {
@@ -106,7 +107,7 @@ static bool read_flags(const struct invocation *invocation, struct alert *alert,
                                 argument->flag->value ? json_string(argument->value) : json_true()))
             read = diag_set(diag, "--%s: the value is not UTF-8", argument->flag->name);
     }
-    read = read && alert_from_json(json, alert, diag);
+    read = read && limits_check_units(json, diag) && alert_from_json(json, alert, diag);
     json_decref(json);
     return read;
 }

@@ -159,7 +159,9 @@ static void tell_match(const struct rule *rule, void *context)
         check->matches++ >= MATCHES_SHOWN)
         return;
     if (!rule_in_force(rule, check->query.question.now_ms))
-        what = "has expired";
+        what = rule_has_expired(rule, check->query.question.now_ms)
+                   ? "has expired"
+                   : "is shadowed by a rule that will expire";
     else if (!port_set_has(&rule->pattern->ports, check->destination.port))
         what =
             rule->pattern->ports.only_ends ? "is for ports 80 and 443 only" : "is for other ports";

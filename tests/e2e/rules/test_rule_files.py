@@ -101,6 +101,7 @@ def test_a_unit_that_could_be_bits_is_refused_unless_it_is_stored_already(egress
     for flag, value in [("--rate", "10Mb/s"), ("--rate", "10 mb/s"), ("--rate", "10Mbps"),
                         ("--upload", "1Gb")]:
         assert "MB" in egress.ctl("limit", flag, value, status=2).stderr
+    assert "MB" in egress.ctl("alert", "add", "volume", "--upload", "50Mb", status=2).stderr
     stored = json.dumps({"limits": {"scoped": [{"host": "a.test", "rate": "10Mb/s"}]}})
     assert "10Mbit/s" in egress.ctl("import", "-", input=stored, status=2).stderr
     assert egress.ctl_json("limit", "--rate", "10Mbit/s")["limits"] == {"rate": 1250000}

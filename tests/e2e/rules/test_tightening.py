@@ -93,6 +93,7 @@ def test_a_rule_that_expires_only_shadows_one_that_lasts(proxy, origin, lasting,
     assert change["removed"] == []
     assert change["shadowed"][0]["shadowed_until"] == change["added"][0]["expires"]
     assert decides(passing) and "shadowed; returns in" in proxy.ctl("rules").stdout
+    assert "is shadowed" in proxy.ctl("check", "a.test", status=None).stdout
     proxy.ctl("remove", change["added"][0]["id"])
     assert decides(lasting)
 
