@@ -2,6 +2,7 @@
  * that comes out is one that a file may give. */
 #include "tests/fuzz/fuzz.h"
 
+#include "ctl/rules/flags.h"
 #include "ctl/run/ports.h"
 #include "ctl/run/project_grants.h"
 #include "rules/policy.h"

@@ -128,7 +128,8 @@ def test_nothing_outlives_its_permission(proxy, origin, serve, scratch, name):
     for command in commands:
         proxy.ctl(*command.split())
 
-    assert {kind for kind, probe in flows.items() if not probe(MARK + kind.encode() + b"|")} == ended
+    cut = {kind for kind, probe in flows.items() if not probe(MARK + kind.encode() + b"|")}
+    assert cut == ended
     arrived = bytes(tunnelled) + b"".join(request.received for request in origin.requests)
     assert not [kind for kind in ended if MARK + kind.encode() in arrived]
     assert neighbour(b"still here")

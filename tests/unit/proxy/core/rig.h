@@ -102,7 +102,7 @@ static struct stream *origin_surrender(struct leg *leg)
 
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     origin_of(leg)->socket = fds[0];
-    return stream_new(rig->worker->io, fds[1]);
+    return stream_new(rig->worker->io, &rig->worker->shares->nobody, fds[1]);
 }
 
 static void attach_fake_origin(struct exchange *exchange)
