@@ -207,8 +207,14 @@ static void write_answer(const struct secret *login, struct slice body, const st
         splice(body, &rest, places[next], buffer_slice(&placeholder), out);
     }
     buffer_append(out, rest);
-    for (size_t i = 0; i < TOKENS; i++)
+    for (size_t i = 0; i < TOKENS; i++) {
+        size_t quote = is_json(body);
+
+        if (buffer_length(&tokens[i]) == 0)
+            continue;
         overwrite_copies(out, buffer_slice(&tokens[i]));
+        overwrite_copies(out, slice_skip(slice_take(places[i], places[i].length - quote), quote));
+    }
     buffer_free(&placeholder);
 }
 

@@ -228,7 +228,8 @@ bool swap_is_foreign_field(const struct secrets *secrets, uint64_t chosen, struc
     return foreign;
 }
 
-bool swap_is_foreign_query(const struct secrets *secrets, uint64_t chosen, struct slice target)
+bool swap_is_foreign_query(const struct secrets *own, const struct secrets *secrets,
+                           uint64_t chosen, struct slice target)
 {
     struct buffer decoded = {0}, name = {0};
     bool foreign = false;
@@ -237,7 +238,7 @@ bool swap_is_foreign_query(const struct secrets *secrets, uint64_t chosen, struc
     while (target.length && !foreign) {
         struct slice parameter = slice_split(&target, '&');
 
-        if (find_in_parameter(secrets, chosen & secrets->in_query, parameter))
+        if (own && find_in_parameter(own, own->in_query, parameter))
             continue;
         buffer_clear(&decoded);
         buffer_clear(&name);

@@ -24,6 +24,8 @@ const struct secret *swap_find_signer(const struct secrets *secrets, uint64_t ch
 /* True if a field of this name carries credentials, and its value is more than a placeholder. */
 bool swap_is_foreign_field(const struct secrets *secrets, uint64_t chosen, struct slice name,
                            struct slice value);
-/* True if the query of a request target has a parameter that carries credentials, by a
- * well-known name or one that a chosen secret gives, other than a placeholder that is for it. */
-bool swap_is_foreign_query(const struct secrets *secrets, uint64_t chosen, struct slice target);
+/* True if the query of a request target has a parameter that carries credentials: by a well-known
+ * name, or by one that a chosen secret gives. A placeholder of `own`, which may be NULL, is none
+ * in its own parameter. */
+bool swap_is_foreign_query(const struct secrets *own, const struct secrets *secrets,
+                           uint64_t chosen, struct slice target);

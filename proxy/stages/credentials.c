@@ -68,15 +68,14 @@ static bool is_foreign(const struct sandbox *sandbox, const struct http_field *f
 
 static bool has_foreign_query(const struct exchange *exchange, struct slice target)
 {
+    const struct sandbox *sandbox = exchange->flow.client->sandbox;
     const struct destination *to = &exchange->flow.destination;
 
-    /* The nearest that has secrets for the host, since a run's are its lender's or its own. */
-    for (const struct sandbox *owner = exchange->flow.client->sandbox; owner;
-         owner = owner->parent) {
+    for (const struct sandbox *owner = sandbox; owner; owner = owner->parent) {
         uint64_t chosen = secrets_sent_to(owner->secrets, &to->host, to->port);
 
-        if (chosen)
-            return swap_is_foreign_query(owner->secrets, chosen, target);
+        if (chosen && swap_is_foreign_query(sandbox->secrets, owner->secrets, chosen, target))
+            return true;
     }
     return false;
 }

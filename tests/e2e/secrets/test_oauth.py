@@ -154,6 +154,7 @@ def test_each_token_goes_only_where_it_belongs(proxy, origin, provider):
 def test_an_answer_passes_only_if_its_tokens_can_be_taken_out(proxy, origin, provider):
     real = "real-token-0123456789"
     for answer, status in [
+        (f'{{"access_token": "a\\/{real}", "copy": "a\\/{real}"}}', 200),
         (f"access_token={real}&scope=repo", 200),
         (f'{{"access_token": "{real}", "refresh_token": null, "copy": "is {real}"}}', 200),
         ('{"error": "authorization_pending"}', 200),
@@ -165,6 +166,7 @@ def test_an_answer_passes_only_if_its_tokens_can_be_taken_out(proxy, origin, pro
         origin.serve("/oauth/token", answer)
         response = log_in(proxy)
         assert response.status == status and real not in response.text, answer
+        assert real not in proxy.ctl("--json", "secret", "ls").stdout
     call(proxy, proxy.ctl_json("secret", "ls")[0]["placeholder"])
     assert origin.requests[-1].headers["authorization"] == f"Bearer {real}"
 

@@ -100,6 +100,9 @@ def test_a_key_goes_into_its_parameter_alone(proxy, origin):
                          input=value)["placeholder"]
     for query in ("appid=theirs", f"appid={key}&appid=theirs", f"appid={key}x", f"key={key}"):
         assert proxy.get(f"https://a.test/?{query}").reason == "secret_required", query
+    child = proxy.sandbox("child", "--extends", "default")
+    proxy.ctl("-s", "child", "secret", "set", "OTHER", "--host", "a.test", input="another-value")
+    assert child.get("https://a.test/?appid=theirs").reason == "secret_required"
     assert origin.saw_nothing()
 
     for front in ("h1", "h2"):

@@ -123,8 +123,8 @@ TEST(tells_other_credentials_from_the_placeholder)
     assert_true(foreign("Authorization", SLICE("Bearer " TOKEN " " KEY_STAND_IN)));
     assert_true(foreign("Authorization", basic(TOKEN ":" KEY_STAND_IN)));
     assert_true(foreign("Authorization", basic(KEY_STAND_IN ":" TOKEN)));
-    assert_true(swap_is_foreign_query(secrets, FOR_BOTH, SLICE("/v1?a=b&%41pi_Key=theirs")));
-    assert_false(swap_is_foreign_query(secrets, FOR_BOTH, SLICE("/key?page_token=2&q=key")));
+    assert_true(swap_is_foreign_query(NULL, secrets, FOR_BOTH, SLICE("/v1?a=b&%41pi_Key=theirs")));
+    assert_false(swap_is_foreign_query(NULL, secrets, FOR_BOTH, SLICE("/key?page_token=2&q=key")));
 }
 
 TEST(masks_every_spelling)
