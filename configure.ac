@@ -22,7 +22,8 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 dnl Distributions backport these limits, so a version number does not tell.
 saved_LIBS=$LIBS
 LIBS="$DEPS_LIBS $LIBS"
-AC_CHECK_FUNCS([nghttp2_option_set_stream_reset_rate_limit nghttp2_option_set_max_continuations])
+AC_CHECK_FUNCS([nghttp2_option_set_stream_reset_rate_limit nghttp2_option_set_max_continuations \
+                nghttp2_option_set_glitch_rate_limit])
 LIBS=$saved_LIBS
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings fatal])])

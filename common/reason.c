@@ -1,5 +1,6 @@
 #include "common/reason.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -24,14 +25,50 @@ enum reason reason_from_name(struct slice name)
     return REASON_NONE;
 }
 
-unsigned reason_status(enum reason reason)
+enum cause cause_of_connect_error(int error)
 {
-    return reasons[reason].status;
+    switch (error) {
+    case ECONNREFUSED:
+        return CAUSE_CONNECTION_REFUSED;
+    case ENETUNREACH:
+    case ENETDOWN:
+    case EADDRNOTAVAIL:
+    case EAFNOSUPPORT:
+        return CAUSE_NETWORK_UNREACHABLE;
+    case EHOSTUNREACH:
+    case EHOSTDOWN:
+        return CAUSE_HOST_UNREACHABLE;
+    case ETIMEDOUT:
+        return CAUSE_CONNECTION_TIMEOUT;
+    default:
+        return CAUSE_NONE;
+    }
 }
 
-const char *reason_proxy_error(enum reason reason)
+unsigned refusal_status(const struct refusal *refusal)
 {
-    return reasons[reason].proxy_error;
+    return refusal->cause == CAUSE_SLOW_CLIENT ? 408 : reasons[refusal->reason].status;
+}
+
+const char *refusal_proxy_error(const struct refusal *refusal)
+{
+    switch (refusal->cause) {
+    case CAUSE_CONNECTION_REFUSED:
+        return "connection_refused";
+    case CAUSE_NETWORK_UNREACHABLE:
+    case CAUSE_HOST_UNREACHABLE:
+        return "destination_ip_unroutable";
+    case CAUSE_CONNECTION_TIMEOUT:
+        return "connection_timeout";
+    case CAUSE_DNS_TIMEOUT:
+        return "dns_timeout";
+    case CAUSE_TLS_FAILED:
+        return "tls_protocol_error";
+    case CAUSE_SLOW_CLIENT:
+        return "http_request_error";
+    default:
+        return reasons[refusal->reason].proxy_error;
+    }
 }
 
 bool reason_is_refusal(enum reason reason)
@@ -52,6 +89,7 @@ bool refusal_set(struct refusal *refusal, enum reason reason, const char *format
     snprintf(refusal->message, sizeof(refusal->message), "%s", buffer_text(&shown));
     buffer_free(&shown);
     refusal->reason = reason;
+    refusal->cause = CAUSE_NONE;
     fix_clear(&refusal->fix);
     return false;
 }

@@ -45,19 +45,39 @@ enum reason { REASON_NONE, REASONS(REASON_ENUMERATOR) REASON_COUNT };
 const char *reason_name(enum reason reason);
 /* REASON_NONE if there is no such name. */
 enum reason reason_from_name(struct slice name);
-unsigned reason_status(enum reason reason);
-const char *reason_proxy_error(enum reason reason);
 
 /* True if the proxy chose to refuse, false if something failed. */
 bool reason_is_refusal(enum reason reason);
 
+/* What HTTP and SOCKS5 can say of a failure beyond its reason. */
+enum cause {
+    CAUSE_NONE,
+    CAUSE_CONNECTION_REFUSED,
+    CAUSE_NETWORK_UNREACHABLE,
+    CAUSE_HOST_UNREACHABLE,
+    CAUSE_CONNECTION_TIMEOUT,
+    CAUSE_DNS_TIMEOUT,
+    CAUSE_TLS_FAILED,
+    CAUSE_SLOW_CLIENT,
+    CAUSE_UNPROCESSED, /* the origin did not act on the request, so the client may send it again */
+};
+
+/* For the errno of a failed connect(). */
+enum cause cause_of_connect_error(int error);
+
 /* A reason in words. The message is printable ASCII. */
 struct refusal {
     enum reason reason;
+    enum cause cause;
     char message[512]; /* "evil.test is not allowed" */
     struct fix fix;    /* set it after the message, with FIX_SET(), if a command would help */
 };
 
-/* Sets the reason and the message, made printable, and clears the fix. Returns false. */
+/* Sets the reason and the message, made printable, and clears the cause and the fix. Returns false.
+ */
 bool refusal_set(struct refusal *refusal, enum reason reason, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* The HTTP status, and the error type for Proxy-Status. */
+unsigned refusal_status(const struct refusal *refusal);
+const char *refusal_proxy_error(const struct refusal *refusal);

@@ -431,18 +431,21 @@ struct port_search {
     struct question question;
     struct destination destination;
     uint8_t tried[(UINT16_MAX + 1) / 8];
-    bool found;
+    bool only_tcp, found;
 };
 
 static void try_port(struct port_search *search, unsigned port)
 {
-    if (search->found || port > UINT16_MAX || search->tried[port / 8] & 1 << port % 8)
+    if (search->found || (search->only_tcp && port == 0) || port > UINT16_MAX ||
+        search->tried[port / 8] & 1 << port % 8)
         return;
     search->tried[port / 8] |= (uint8_t)(1 << port % 8);
     search->destination.port = (uint16_t)port;
     struct verdict verdict = judge(&search->question);
     /* Where only a tunnel is refused, cleartext requests may pass. */
-    search->found = verdict.action != ACTION_DENY || verdict.reason == REASON_PROTOCOL_NOT_ALLOWED;
+    search->found = search->only_tcp ? verdict.action == ACTION_TCP
+                                     : verdict.action != ACTION_DENY ||
+                                           verdict.reason == REASON_PROTOCOL_NOT_ALLOWED;
 }
 
 /* The verdict can only change at a port where some rule starts or stops. */
@@ -456,16 +459,33 @@ static void try_edges(const struct rule *rule, void *context)
         try_port(context, ports->low + 1U);
 }
 
-bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, int64_t now_ms)
+static bool find_port(const struct ruleset *rules, const struct host *host, int64_t now_ms,
+                      bool only_tcp, uint16_t *port)
 {
     struct port_search search = {
         .question = {.rules = rules, .destination = &search.destination, .now_ms = now_ms},
         .destination.host = *host,
+        .only_tcp = only_tcp,
     };
 
     try_port(&search, 443);
     try_port(&search, 1);
     for (; rules && !search.found; rules = rules->parent)
         policy_visit_path(rules->policy, host, SLICE(""), try_edges, &search);
+    *port = search.destination.port;
     return search.found;
+}
+
+bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, int64_t now_ms)
+{
+    uint16_t port;
+
+    return find_port(rules, host, now_ms, false, &port);
+}
+
+uint16_t judge_name_tcp_port(const struct ruleset *rules, const struct host *host, int64_t now_ms)
+{
+    uint16_t port;
+
+    return find_port(rules, host, now_ms, true, &port) ? port : 0;
 }

@@ -91,6 +91,9 @@ bool judge_port_has_names(const struct ruleset *rules, uint16_t port, int64_t no
 /* True if something could be let through, or held for approval, on some port of `host`. */
 bool judge_name_has_ports(const struct ruleset *rules, const struct host *host, int64_t now_ms);
 
+/* A port of `host` to which an allow-tcp rule opens a tunnel, or 0. */
+uint16_t judge_name_tcp_port(const struct ruleset *rules, const struct host *host, int64_t now_ms);
+
 /* Puts a denial into words, with the narrowest command that would lift it. `address` and `machine`
  * are those given to judge_address() if the denial came from there, else NULL. */
 void judge_explain(const struct question *question, const struct verdict *verdict,

@@ -34,6 +34,24 @@ size_t resolver_files_servers(struct slice resolv_conf, struct endpoint *servers
     return count;
 }
 
+struct slice resolver_files_search_list(struct slice resolv_conf)
+{
+    struct slice list = {0};
+
+    while (resolv_conf.length) {
+        struct slice line = next_line(&resolv_conf), keyword = next_word(&line);
+
+        if (slice_equals(keyword, SLICE("search")) || slice_equals(keyword, SLICE("domain")))
+            list = line;
+    }
+    return list;
+}
+
+struct slice resolver_files_next_domain(struct slice *list)
+{
+    return next_word(list);
+}
+
 static bool lists_name(struct slice names, struct slice name)
 {
     for (struct slice word = next_word(&names); word.length; word = next_word(&names)) {

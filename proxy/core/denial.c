@@ -34,22 +34,37 @@ static void make_plain(struct denial *denial, const struct refusal *refusal,
     buffer_free(&value);
 }
 
-/* gRPC shows only its own status, which comes in a 200 without a body. */
-static void make_grpc(struct denial *denial, const struct refusal *refusal, const char *error)
+static void describe(const struct refusal *refusal, struct buffer *out)
+{
+    buffer_printf(out, "%s: %s",
+                  reason_is_refusal(refusal->reason) ? "Blocked by egress policy"
+                                                     : "Egress proxy error",
+                  refusal->message);
+}
+
+void denial_add_grpc_status(struct http_fields *fields, const struct refusal *refusal)
 {
     struct buffer plain = {0}, value = {0};
 
-    denial->head.status = 200;
-    http_fields_add(&denial->head.fields, SLICE("content-type"), SLICE("application/grpc"));
-    http_fields_add(&denial->head.fields, SLICE("grpc-status"),
+    http_fields_add(fields, SLICE("grpc-status"),
                     reason_is_refusal(refusal->reason) ? SLICE("7") : SLICE("14"));
-    buffer_printf(&plain, "%s%s", error, fix_exists(&refusal->fix) ? "; to allow it: " : "");
+    describe(refusal, &plain);
+    if (fix_exists(&refusal->fix))
+        buffer_append(&plain, SLICE("; to allow it: "));
     fix_format_command(&refusal->fix, &plain);
     for (const char *c = buffer_text(&plain); *c; c++)
         buffer_append(&value, *c == '%' ? SLICE("%25") : (struct slice){c, 1});
-    http_fields_set(&denial->head.fields, SLICE("grpc-message"), buffer_slice(&value));
+    http_fields_set(fields, SLICE("grpc-message"), buffer_slice(&value));
     buffer_free(&plain);
     buffer_free(&value);
+}
+
+/* gRPC shows only its own status, which comes in a 200 without a body. */
+static void make_grpc(struct denial *denial, const struct refusal *refusal)
+{
+    denial->head.status = 200;
+    http_fields_add(&denial->head.fields, SLICE("content-type"), SLICE("application/grpc"));
+    denial_add_grpc_status(&denial->head.fields, refusal);
 }
 
 static void complete(struct denial *denial, const struct refusal *refusal,
@@ -58,8 +73,8 @@ static void complete(struct denial *denial, const struct refusal *refusal,
     struct buffer status = {0};
 
     if (refusal) {
-        buffer_printf(&status, "egressd; error=%s; details=\"%s\"",
-                      reason_proxy_error(refusal->reason), reason_name(refusal->reason));
+        buffer_printf(&status, "egressd; error=%s; details=\"%s\"", refusal_proxy_error(refusal),
+                      reason_name(refusal->reason));
         http_fields_set(&denial->head.fields, SLICE("Proxy-Status"), buffer_slice(&status));
     }
     if (http_method_is(request, SLICE("HEAD"))) {
@@ -74,15 +89,11 @@ void denial_make(struct denial *denial, const struct refusal *refusal, const str
 {
     struct buffer text = {0};
 
-    *denial =
-        (struct denial){.head = {.version = HTTP_1_1, .status = reason_status(refusal->reason)}};
-    buffer_printf(&text, "%s: %s",
-                  reason_is_refusal(refusal->reason) ? "Blocked by egress policy"
-                                                     : "Egress proxy error",
-                  refusal->message);
+    *denial = (struct denial){.head = {.version = HTTP_1_1, .status = refusal_status(refusal)}};
+    describe(refusal, &text);
     denial->head.phrase = http_fields_keep(&denial->head.fields, buffer_slice(&text));
     if (request->version == HTTP_2 && http_is_grpc(request))
-        make_grpc(denial, refusal, buffer_text(&text));
+        make_grpc(denial, refusal);
     else
         make_plain(denial, refusal, client, destination, buffer_text(&text));
 

@@ -19,3 +19,5 @@ void denial_free(struct denial *denial);
 
 /* Writes one in HTTP/1, straight to the client, as the last thing before it is closed. */
 void denial_write_last(const struct refusal *refusal, struct client *client);
+
+void denial_add_grpc_status(struct http_fields *fields, const struct refusal *refusal);

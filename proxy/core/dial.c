@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "common/units.h"
+#include "proxy/core/advice.h"
+#include "proxy/core/gate.h"
 #include "proxy/core/parent_proxy.h"
 #include "proxy/io/happy_eyeballs.h"
 #include "rules/rule.h"
@@ -14,7 +16,9 @@ struct dialer {
     struct dial_order order;
     const struct parent_proxy *parent; /* NULL to go directly */
     struct lookup lookup, parent_lookup;
-    size_t next_target; /* of `lookup`, for a parent, which is given them one at a time */
+    size_t next_domain;  /* of resolv.conf's search list */
+    bool skipped_domain; /* because the rules do not allow the name in it */
+    size_t next_target;  /* of `lookup`, for a parent, which is given them one at a time */
     struct happy_eyeballs attempts;
     struct stream *stream;
     enum { REACHING_PARENT, ASKING_PARENT, SECURING_ORIGIN } stage;
@@ -57,20 +61,37 @@ static void conclude(struct dialer *dialer, bool forwarding)
     order.done(order.owner, succeeded ? &result : NULL);
 }
 
-static void give_up(struct dialer *dialer, enum reason reason, const char *what, const char *cause)
+static void fail(struct dialer *dialer, enum reason reason, enum cause cause, const char *what,
+                 const char *why)
 {
-    const struct destination *destination = &dialer->flow->destination;
+    struct flow *flow = dialer->flow;
     char authority[AUTHORITY_TEXT_SIZE];
 
-    flow_abort(dialer->flow, reason, "%s %s: %s", what,
-               authority_format(&destination->host, destination->port, authority), cause);
+    if (flow->closed)
+        return;
+    flow_abort(flow, reason, "%s %s: %s", what,
+               authority_format(&flow->destination.host, flow->destination.port, authority), why);
+    flow->refusal.cause = cause;
+}
+
+static void give_up(struct dialer *dialer, enum reason reason, enum cause cause, const char *what,
+                    const char *why)
+{
+    fail(dialer, reason, cause, what, why);
     conclude(dialer, false);
 }
 
 static void give_up_unresolved(struct dialer *dialer, const char *what, const struct lookup *lookup)
 {
-    give_up(dialer, lookup->overloaded ? REASON_OVERLOADED : REASON_DNS_FAILED, what,
-            lookup->error);
+    bool is_short = dialer->skipped_domain && !strchr(dialer->flow->destination.host.text, '.');
+    char why[256];
+
+    snprintf(why, sizeof(why), "%s%s", lookup->error,
+             is_short ? "; a search domain is tried only if a rule spells out the short name, and "
+                        "the full name is allowed too"
+                      : "");
+    give_up(dialer, lookup->overloaded ? REASON_OVERLOADED : REASON_DNS_FAILED,
+            lookup->timed_out ? CAUSE_DNS_TIMEOUT : CAUSE_NONE, what, why);
 }
 
 static bool may_reach(struct dialer *dialer, const struct address *address)
@@ -157,8 +178,16 @@ static size_t on_data(struct stream *stream, struct slice bytes)
         dialer->stream = NULL;
         reach_parent(dialer);
     } else if (answer.state == PARSE_ERROR) {
-        give_up(dialer, REASON_CONNECT_FAILED, "the upstream proxy would not connect to",
-                answer.problem);
+        bool needs_url =
+            dialer->order.may_forward && (answer.status == 403 || answer.status == 405);
+        char why[sizeof(answer.problem) + 128];
+
+        snprintf(why, sizeof(why), "%s%s", answer.problem,
+                 needs_url ? "; if it takes http:// only as whole URLs, set upstream_resolves to "
+                             "true in egressd.json"
+                           : "");
+        give_up(dialer, REASON_CONNECT_FAILED, CAUSE_NONE,
+                "the upstream proxy would not connect to", why);
     }
     return answer.length;
 }
@@ -179,13 +208,18 @@ static void on_ended(struct stream *stream)
     char problem[TLS_PROBLEM_SIZE];
     const char *distrust = stream->ssl ? tls_certificate_problem(stream->ssl, problem) : NULL;
 
-    if (dialer->stage != SECURING_ORIGIN)
-        give_up(dialer, REASON_CONNECT_FAILED, "the upstream proxy failed on the way to",
-                distrust ? distrust : stream->error);
-    else if (distrust)
-        give_up(dialer, REASON_ORIGIN_CERTIFICATE, "cannot trust the certificate of", distrust);
-    else
-        give_up(dialer, REASON_CONNECT_FAILED, "no TLS handshake with", stream->error);
+    if (dialer->stage != SECURING_ORIGIN) {
+        fail(dialer, REASON_CONNECT_FAILED, CAUSE_NONE, "the upstream proxy failed on the way to",
+             distrust ? distrust : stream->error);
+    } else if (distrust) {
+        fail(dialer, REASON_ORIGIN_CERTIFICATE, CAUSE_NONE, "cannot trust the certificate of",
+             distrust);
+    } else {
+        fail(dialer, REASON_CONNECT_FAILED, CAUSE_TLS_FAILED, "no TLS handshake with",
+             stream->error);
+        advice_for_tls_failure(dialer->flow, stream);
+    }
+    conclude(dialer, false);
 }
 
 static bool may_try(struct happy_eyeballs *attempts, const struct address *address)
@@ -208,6 +242,7 @@ static void on_attempts_done(struct happy_eyeballs *attempts, int fd, const stru
     }
     if (fd < 0 && attempts->error) {
         give_up(dialer, REASON_CONNECT_FAILED,
+                dialer->parent ? CAUSE_NONE : cause_of_connect_error(attempts->error),
                 dialer->parent ? "cannot reach the upstream proxy for" : "cannot connect to",
                 strerrordesc_np(attempts->error));
         return;
@@ -258,10 +293,69 @@ static void reach_parent(struct dialer *dialer)
                     &dialer->parent_lookup);
 }
 
+static void note_exact_name(const struct rule *rule, void *listed)
+{
+    *(bool *)listed |= rule->pattern->kind == PATTERN_NAME;
+}
+
+static bool is_spelled_out(const struct flow *flow, const struct host *name)
+{
+    bool listed = false;
+
+    for (const struct ruleset *rules = &flow->client->sandbox->rules; rules && !listed;
+         rules = rules->parent)
+        policy_visit(rules->policy, name, note_exact_name, &listed);
+    return listed;
+}
+
+/* A name that the sandbox could make up carries data to the name servers of its domain. */
+static bool charge_for_name(struct flow *flow, const struct host *name)
+{
+    if (host_is_address(name) || resolver_is_localhost(name) || is_spelled_out(flow, name) ||
+        flow_charge(flow, UPLOAD, name->length))
+        return true;
+
+    size_t used = strlen(flow->refusal.message);
+
+    snprintf(flow->refusal.message + used, sizeof(flow->refusal.message) - used,
+             "; a name that no rule spells out counts as upload");
+    return false;
+}
+
+/* The flow stays under the rules for the short name. So a wildcard is not enough for that one: it
+ * would lead round whatever is set for the full name. */
+static bool may_stand_for(const struct flow *flow, const struct destination *full)
+{
+    struct refusal refusal;
+    struct verdict verdict = gate_judge(flow->client, full, flow, &refusal);
+
+    return verdict.action > ACTION_ASK && is_spelled_out(flow, &flow->destination.host);
+}
+
+static bool try_search_domain(struct dialer *dialer)
+{
+    struct flow *flow = dialer->flow;
+    struct destination full = {.port = flow->destination.port};
+
+    if (flow->closed || dialer->lookup.overloaded || dialer->lookup.timed_out)
+        return false;
+    while (resolver_next_in_search(flow->worker->resolver, &flow->destination.host,
+                                   &dialer->next_domain, &full.host)) {
+        if (may_stand_for(flow, &full)) {
+            resolver_lookup(flow->worker->resolver, flow->share, &full.host, &dialer->lookup);
+            return true;
+        }
+        dialer->skipped_domain = true;
+    }
+    return false;
+}
+
 static void on_resolved(struct lookup *lookup)
 {
     struct dialer *dialer = CONTAINER_OF(lookup, struct dialer, lookup);
 
+    if (lookup->count == 0 && try_search_domain(dialer))
+        return;
     if (lookup->count == 0)
         give_up_unresolved(dialer, "cannot resolve", lookup);
     else if (!dialer->parent)
@@ -279,30 +373,7 @@ static void on_timeout(struct timer *timer)
 
     snprintf(cause, sizeof(cause), "no answer within %s",
              duration_format(dialer->flow->worker->settings->timeouts.connect_ms, timeout));
-    give_up(dialer, REASON_TIMEOUT, "cannot connect to", cause);
-}
-
-static void note_exact_name(const struct rule *rule, void *listed)
-{
-    *(bool *)listed |= rule->pattern->kind == PATTERN_NAME;
-}
-
-/* A name that the sandbox could make up carries data to the name servers of its domain. */
-static bool charge_for_name(struct flow *flow, const struct host *name)
-{
-    const struct ruleset *rules = &flow->client->sandbox->rules;
-    bool fixed = host_is_address(name) || resolver_is_localhost(name);
-
-    for (; rules && !fixed; rules = rules->parent)
-        policy_visit(rules->policy, name, note_exact_name, &fixed);
-    if (fixed || flow_charge(flow, UPLOAD, name->length))
-        return true;
-
-    size_t used = strlen(flow->refusal.message);
-
-    snprintf(flow->refusal.message + used, sizeof(flow->refusal.message) - used,
-             "; a name that no rule spells out counts as upload");
-    return false;
+    give_up(dialer, REASON_TIMEOUT, CAUSE_CONNECTION_TIMEOUT, "cannot connect to", cause);
 }
 
 struct dialer *dial_start(struct flow *flow, const struct dial_order *order)

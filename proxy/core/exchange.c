@@ -32,7 +32,7 @@ static void send_own_answer(struct exchange *exchange, struct leg *front)
     if (buffer_length(&answer->body))
         front->ops->data(front, buffer_slice(&answer->body));
     front->ops->end(front, &(struct http_fields){0}, true);
-    exchange->status = exchange->reply ? answer->head.status : reason_status(flow->refusal.reason);
+    exchange->status = exchange->reply ? answer->head.status : refusal_status(&flow->refusal);
     denial_free(&denial);
 }
 
@@ -40,7 +40,10 @@ static void finish(struct flow *flow)
 {
     struct exchange *exchange = exchange_around(flow);
     struct leg *front = flow->sources[UPLOAD];
-    bool explains = front && !exchange->status && flow->refusal.reason != REASON_CLIENT_CLOSED;
+    bool listens = front && flow->refusal.reason != REASON_CLIENT_CLOSED;
+    bool told = listens && !flow->lanes[DOWNLOAD].ended && !exchange->reply &&
+                front->ops->break_off && front->ops->break_off(front);
+    bool explains = listens && !told && !exchange->status;
     bool answered = explains || (flow->lanes[DOWNLOAD].ended && exchange->status != 101);
 
     log_queue_cancel(flow->worker->log_queue, &exchange->record_wait);
@@ -402,6 +405,10 @@ void exchange_lose_origin(struct exchange *exchange, enum loss loss, enum reason
         exchange->phase = PHASE_READY;
         exchange->needs_fresh_connection = true;
         loop_defer(flow->worker->loop, &exchange->next_step);
+    } else if (loss == LOSS_UNSEEN && exchange->attempts < ATTEMPTS_MAX && !exchange->status) {
+        flow_abort(flow, reason, "%s did not take the request (%s); the client may send it again",
+                   flow->destination.host.text, cause);
+        flow->refusal.cause = CAUSE_UNPROCESSED;
     } else {
         flow_abort(flow, reason, "%s from %s: %s",
                    reason == REASON_BAD_RESPONSE ? "malformed response" : "incomplete response",

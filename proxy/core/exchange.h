@@ -31,6 +31,7 @@ struct exchange {
 
     /* For the origin layer, once a first attempt has failed. */
     bool needs_fresh_connection, needs_http1;
+    uint32_t origin_reset; /* the HTTP/2 error code that ended it, if a client may be told that */
 
     /* The rest is private to proxy/core. */
     enum hang_up hang_up;

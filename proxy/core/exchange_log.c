@@ -1,6 +1,7 @@
 /* What the log says about an exchange. */
 #include "proxy/core/exchange_private.h"
 
+#include "proxy/core/advice.h"
 #include "proxy/core/chain.h"
 #include "proxy/core/gate.h"
 
@@ -44,6 +45,7 @@ void exchange_log_end(const struct exchange *exchange)
     const struct flow *flow = &exchange->flow;
     const struct refusal *refusal = &flow->refusal;
     struct record record = exchange_record(exchange, EVENT_REQUEST);
+    struct refusal advice;
 
     record.status = (uint16_t)exchange->status;
     record.bytes_up = flow->lanes[UPLOAD].bytes;
@@ -53,6 +55,9 @@ void exchange_log_end(const struct exchange *exchange)
         record.reason = refusal->reason;
         record.fix = fix_pack(&refusal->fix);
         record.detail = slice_of(refusal->message);
+    } else if (advice_for_dropped_upgrade(flow, &advice)) {
+        record.fix = fix_pack(&advice.fix);
+        record.detail = slice_of(advice.message);
     }
     /* One that never passed its stages was not allowed, whatever ended it. */
     if (reason_is_refusal(refusal->reason) ||

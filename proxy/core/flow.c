@@ -48,6 +48,16 @@ void flow_set_idle_timeout(struct flow *flow, int64_t idle_timeout_ms)
     flow_wake_within(flow, 0);
 }
 
+/* The client owes the rest of a body, and is neither held back nor waiting to be asked for it. */
+static bool awaits_client(const struct flow *flow)
+{
+    const struct lane *lane = &flow->lanes[UPLOAD];
+
+    return flow->request && flow->request->framing == FRAMING_LENGTH && lane->open &&
+           !lane->ending && !lane->stopped &&
+           !http_fields_find(&flow->request->fields, SLICE("expect"));
+}
+
 static void check_deadlines(struct flow *flow)
 {
     /* A stage that waits has a deadline of its own. */
@@ -60,6 +70,8 @@ static void check_deadlines(struct flow *flow)
     if (left_ms <= 0) {
         flow_abort(flow, REASON_TIMEOUT, "nothing moved to or from %s for %s",
                    flow->destination.host.text, duration_format(flow->idle_timeout_ms, timeout));
+        if (flow->refusal.reason == REASON_TIMEOUT && awaits_client(flow))
+            flow->refusal.cause = CAUSE_SLOW_CLIENT;
         return;
     }
 

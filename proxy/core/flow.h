@@ -29,6 +29,10 @@ struct leg_ops {
     /* The flow has let go of the leg. */
     void (*release)(struct leg *leg, enum ending ending);
 
+    /* Optional, for fronts: the exchange has failed before its response was whole. Returns true if
+     * the protocol tells the client in a way of its own, so that no denial is to be sent. */
+    bool (*break_off)(struct leg *leg);
+
     /* HTTP/1 only. After a 101: lets go of the flow and gives up its stream. */
     struct stream *(*surrender)(struct leg *leg);
     /* HTTP/1 origins only: the client has closed its side after its request. */
@@ -140,6 +144,8 @@ void flow_withdraw(struct flow *flow, struct buffer *body);
 void flow_abandon_upload(struct flow *flow);
 /* Puts back what was uploaded, to be sent again. False if it was not kept. */
 bool flow_rewind_upload(struct flow *flow);
+/* Keeps up to `limit` bytes for that, unless it has stopped keeping them. */
+void flow_keep_upload(struct flow *flow, uint32_t limit);
 /* It will not be needed again. */
 void flow_forget_upload(struct flow *flow);
 

@@ -229,6 +229,14 @@ bool flow_rewind_upload(struct flow *flow)
     return true;
 }
 
+void flow_keep_upload(struct flow *flow, uint32_t limit)
+{
+    struct lane *lane = &flow->lanes[UPLOAD];
+
+    if (lane->rewind_limit && lane->rewind_limit < limit)
+        lane->rewind_limit = limit;
+}
+
 void flow_forget_upload(struct flow *flow)
 {
     flow->lanes[UPLOAD].rewind_limit = 0;

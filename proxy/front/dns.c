@@ -4,22 +4,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/front/dns_answer.h"
-#include "proxy/wire/dns.h"
+#include "proxy/front/dns_forward.h"
+#include "proxy/io/shared_buffers.h"
 
 enum { DATAGRAMS_PER_TURN = 32, READ_SIZE = 2048 };
-
-/* A datagram's ancillary data: the address to which it was sent. */
-union arrival {
-    struct cmsghdr aligned;
-    char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
-};
 
 struct dns_connection {
     struct worker *worker;
     struct share *share;
-    uint64_t listener;
-    struct endpoint client;
+    struct dns_asker asker;
     struct event readable;
     struct timer deadline;
     struct buffer input;
@@ -27,6 +20,7 @@ struct dns_connection {
 };
 
 static _Thread_local LIST_HEAD(, dns_connection) connections;
+static _Thread_local uint64_t last_connection_id;
 
 /* The kernel reads the address off the packet when it is received, so this is not too late for
  * those that already wait. An IPv6 socket reports IPv4 addresses as mapped ones. */
@@ -62,35 +56,52 @@ static void reply_from_arrival_address(struct msghdr *message)
     }
 }
 
+/* If it is lost, the client asks again. */
+static void send_datagram(struct worker *worker, const struct dns_asker *asker, struct slice reply)
+{
+    const struct listener *listener = snapshot_listener(worker->snapshot, asker->listener);
+    struct iovec data = {(void *)reply.data, reply.length};
+    struct msghdr message = {
+        .msg_name = (void *)&asker->peer,
+        .msg_namelen = asker->peer_size,
+        .msg_iov = &data,
+        .msg_iovlen = 1,
+        .msg_control = (void *)&asker->arrival,
+        .msg_controllen = asker->arrival_size,
+    };
+
+    if (listener)
+        sendmsg(listener->fd, &message, MSG_DONTWAIT);
+}
+
 /* False if none was waiting. */
 static bool serve_datagram(struct worker *worker, const struct listener *listener,
                            struct buffer *reply)
 {
     char query[DNS_QUERY_MAX];
-    struct sockaddr_storage peer;
-    union arrival arrival = {0};
+    struct dns_asker asker = {
+        .listener = listener->id, .size_limit = DNS_DATAGRAM_MAX, .send = send_datagram};
     struct iovec data = {query, sizeof(query)};
     struct msghdr message = {
-        .msg_name = &peer,
-        .msg_namelen = sizeof(peer),
+        .msg_name = &asker.peer,
+        .msg_namelen = sizeof(asker.peer),
         .msg_iov = &data,
         .msg_iovlen = 1,
-        .msg_control = &arrival,
-        .msg_controllen = sizeof(arrival),
+        .msg_control = &asker.arrival,
+        .msg_controllen = sizeof(asker.arrival),
     };
     ssize_t length = recvmsg(listener->fd, &message, MSG_DONTWAIT);
 
     if (length < 0)
         return false;
-
-    struct endpoint client = endpoint_from_sockaddr((struct sockaddr *)&peer);
-
+    reply_from_arrival_address(&message);
+    asker.client = endpoint_from_sockaddr((struct sockaddr *)&asker.peer);
+    asker.peer_size = message.msg_namelen;
+    asker.arrival_size = message.msg_controllen;
     buffer_clear(reply);
-    if (dns_answer(worker, listener, &client, (struct slice){query, (size_t)length}, reply)) {
-        data = (struct iovec){reply->data, buffer_length(reply)};
-        reply_from_arrival_address(&message);
-        sendmsg(listener->fd, &message, MSG_DONTWAIT); /* if it is lost, the client asks again */
-    }
+    dns_answer(worker, listener, &asker, (struct slice){query, (size_t)length}, reply);
+    if (buffer_length(reply))
+        send_datagram(worker, &asker, buffer_slice(reply));
     return true;
 }
 
@@ -130,7 +141,8 @@ static void connection_extend(struct dns_connection *connection)
 static bool connection_answer(struct dns_connection *connection, struct buffer *replies)
 {
     struct worker *worker = connection->worker;
-    const struct listener *listener = snapshot_listener(worker->snapshot, connection->listener);
+    const struct listener *listener =
+        snapshot_listener(worker->snapshot, connection->asker.listener);
     struct buffer reply = {0};
     struct slice query;
     enum parse result;
@@ -140,14 +152,36 @@ static bool connection_answer(struct dns_connection *connection, struct buffer *
         return false;
     while ((result = dns_parse_frame(buffer_slice(&connection->input), &query, &used)) ==
                PARSE_DONE &&
-           dns_answer(worker, listener, &connection->client, query, &reply)) {
-        dns_write_frame(replies, buffer_slice(&reply));
+           dns_answer(worker, listener, &connection->asker, query, &reply)) {
+        if (buffer_length(&reply))
+            dns_write_frame(replies, buffer_slice(&reply));
         buffer_clear(&reply);
         buffer_consume(&connection->input, used);
         connection_extend(connection);
     }
     buffer_free(&reply);
     return result == PARSE_MORE;
+}
+
+/* Nothing is queued here: a client that lets the kernel's buffer fill up is not reading. */
+static bool connection_send(struct dns_connection *connection, struct slice frames)
+{
+    return frames.length == 0 ||
+           send(event_get_fd(&connection->readable), frames.data, frames.length,
+                MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)frames.length;
+}
+
+static void send_on_connection(struct worker *worker, const struct dns_asker *asker,
+                               struct slice reply)
+{
+    struct dns_connection *connection = LIST_FIRST(&connections);
+    struct buffer *frame = io_scratch(worker->io);
+
+    while (connection && connection->asker.connection != asker->connection)
+        connection = LIST_NEXT(connection, link);
+    dns_write_frame(frame, reply);
+    if (connection && !connection_send(connection, buffer_slice(frame)))
+        connection_close(connection);
 }
 
 static void on_readable(evutil_socket_t fd, short events, void *argument)
@@ -163,10 +197,7 @@ static void on_readable(evutil_socket_t fd, short events, void *argument)
         buffer_commit(&connection->input, (size_t)length);
         open = connection_answer(connection, &replies);
     }
-    /* Nothing is queued here: a client that lets the kernel's buffer fill up is not reading. */
-    length = (ssize_t)buffer_length(&replies);
-    if (length && send(fd, replies.data, (size_t)length, MSG_DONTWAIT | MSG_NOSIGNAL) != length)
-        open = false;
+    open &= connection_send(connection, buffer_slice(&replies));
     buffer_free(&replies);
     if (!open)
         connection_close(connection);
@@ -178,7 +209,7 @@ static bool take_place(const struct listener *listener, struct share *share)
     size_t same = 0;
 
     LIST_FOREACH (connection, &connections, link)
-        same += connection->listener == listener->id && connection->share == share;
+        same += connection->asker.listener == listener->id && connection->share == share;
     return same < DNS_LISTENER_CONNECTIONS_MAX && share_take(share, RESOURCE_DESCRIPTORS, 1);
 }
 
@@ -212,8 +243,13 @@ void dns_serve_connection(struct worker *worker, const struct listener *listener
 
     struct dns_connection *connection = xmalloc(sizeof(*connection));
 
-    *connection = (struct dns_connection){
-        .worker = worker, .share = share, .listener = listener->id, .client = *client};
+    *connection = (struct dns_connection){.worker = worker,
+                                          .share = share,
+                                          .asker = {.client = *client,
+                                                    .listener = listener->id,
+                                                    .size_limit = UINT16_MAX,
+                                                    .send = send_on_connection,
+                                                    .connection = ++last_connection_id}};
     LIST_INSERT_HEAD(&connections, connection, link);
     timer_init(&connection->deadline, worker->loop, on_deadline);
     connection_extend(connection);
@@ -224,6 +260,7 @@ void dns_serve_connection(struct worker *worker, const struct listener *listener
 
 void dns_close_connections(struct worker *worker)
 {
+    dns_forward_stop(worker);
     for (struct dns_connection *next, *each = LIST_FIRST(&connections); each; each = next) {
         next = LIST_NEXT(each, link);
         if (each->worker == worker)

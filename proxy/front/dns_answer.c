@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "proxy/front/dns_forward.h"
 #include "proxy/sandbox/synthetic_addresses.h"
 #include "proxy/wire/dns.h"
 
@@ -13,6 +14,7 @@ enum { TTL_SECONDS = 60, EXPLAINED_PORT = 443 };
 struct decision {
     bool for_run; /* whose summary must name each denied host, whatever the protocol */
     struct dns_reply reply;
+    bool forwards;
     enum outcome outcome;
     struct verdict verdict;
     struct refusal refusal;
@@ -59,7 +61,8 @@ static void decide_name(const struct sandbox *sandbox, const struct dns_query *q
     /* The sandbox's own loopback, which no rule concerns. */
     if (resolver_is_localhost(&query->name)) {
         if (query->wants_ipv4)
-            *reply = (struct dns_reply){DNS_NO_ERROR, {AF_INET, {127, 0, 0, 1}}, TTL_SECONDS};
+            *reply = (struct dns_reply){.address = {AF_INET, {127, 0, 0, 1}},
+                                        .ttl_seconds = TTL_SECONDS};
         return;
     }
 
@@ -100,9 +103,10 @@ static void decide(const struct sandbox *sandbox, const struct dns_query *query,
     }
 }
 
-static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
-                       const struct endpoint *client, const struct dns_query *query,
-                       const struct decision *decision)
+/* Returns the ticket of the record, if the question is to be forwarded. */
+static uint64_t log_lookup(struct worker *worker, const struct sandbox *sandbox,
+                           const struct endpoint *client, const struct dns_query *query,
+                           const struct decision *decision)
 {
     char type[DNS_TYPE_TEXT_SIZE];
     struct buffer detail = {0};
@@ -128,13 +132,30 @@ static void log_lookup(struct worker *worker, const struct sandbox *sandbox,
         .fix = fix_pack(&decision->refusal.fix),
     };
 
-    worker_log(worker, sandbox, &record, false);
+    uint64_t ticket = worker_log(worker, sandbox, &record, decision->forwards);
+
     buffer_free(&detail);
+    return ticket;
+}
+
+static void decide_forwarding(struct worker *worker, const struct sandbox *sandbox,
+                              const struct dns_query *query, struct decision *decision)
+{
+    if (decision->outcome != OUTCOME_ALLOW || !dns_forward_applies(sandbox, query))
+        return;
+    decision->forwards = dns_forward_admit(worker, sandbox, query, &decision->refusal);
+    if (decision->forwards) {
+        refusal_set(&decision->refusal, REASON_NONE, "forwarded to the name server");
+    } else {
+        decision->outcome = OUTCOME_BLOCK;
+        decision->reply.code = DNS_SERVER_FAILURE;
+    }
 }
 
 bool dns_answer(struct worker *worker, const struct listener *listener,
-                const struct endpoint *client, struct slice message, struct buffer *reply)
+                const struct dns_asker *asker, struct slice message, struct buffer *reply)
 {
+    const struct endpoint *client = &asker->client;
     struct decision decision = {.for_run = listener->jailed};
     struct dns_query query;
     enum reason unknown;
@@ -145,7 +166,13 @@ bool dns_answer(struct worker *worker, const struct listener *listener,
     const struct sandbox *sandbox = listener_identify(listener, &client->address, NULL, &unknown);
 
     decide(sandbox, &query, &decision);
-    log_lookup(worker, sandbox, client, &query, &decision);
-    dns_write_reply(reply, &query, &decision.reply);
+    decide_forwarding(worker, sandbox, &query, &decision);
+
+    uint64_t ticket = log_lookup(worker, sandbox, client, &query, &decision);
+
+    if (decision.forwards)
+        dns_forward_start(worker, sandbox, asker, &query, ticket);
+    else
+        dns_write_reply(reply, &query, &decision.reply);
     return true;
 }

@@ -247,6 +247,12 @@ static void release_leg(struct leg *leg, enum ending ending)
     }
 }
 
+/* A client takes a close before any answer as leave to try again (RFC 9112, section 9.3.1). */
+static bool break_off(struct leg *leg)
+{
+    return leg->flow->refusal.cause == CAUSE_UNPROCESSED;
+}
+
 static struct stream *surrender(struct leg *leg)
 {
     return h1_leg_of(leg)->stream;
@@ -260,6 +266,7 @@ static void on_timeout(struct client *client)
     if (front->h1.leg.flow)
         return;
     refusal_set(&refusal, REASON_TIMEOUT, "the request's head took too long to arrive");
+    refusal.cause = CAUSE_SLOW_CLIENT;
     if (front->head_begun)
         denial_write_last(&refusal, client);
     client_close(client, CLOSE_FINISH, front->head_begun ? &refusal : NULL);
@@ -302,6 +309,7 @@ void h1_front_start(struct client *client)
         .end = h1_leg_send_end,
         .credit = h1_leg_credit,
         .release = release_leg,
+        .break_off = break_off,
         .surrender = surrender,
     };
     static const struct stream_handler handler = {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/units.h"
+#include "proxy/core/denial.h"
 #include "proxy/core/exchange.h"
 #include "proxy/http/h2.h"
 
@@ -145,6 +146,32 @@ static void check_deadlines(struct client *client)
                     "the request's head took too long to arrive");
 }
 
+/* gRPC takes its status from the code of a reset, and has no code for a lost connection. */
+static bool break_off(struct leg *base)
+{
+    struct h2_leg *leg = h2_leg_of(base);
+    const struct exchange *exchange = exchange_of(base);
+    const struct refusal *refusal = &exchange->flow.refusal;
+    bool grpc = http_is_grpc(&exchange->request);
+    struct http_fields trailers = {0};
+
+    if (refusal->cause == CAUSE_UNPROCESSED) {
+        leg->reset_code = NGHTTP2_REFUSED_STREAM;
+        return true;
+    }
+    if (exchange->origin_reset && (grpc || exchange->status)) {
+        leg->reset_code = exchange->origin_reset;
+        return true;
+    }
+    if (!grpc || exchange->status != 200 || exchange->whole_download ||
+        flow_ending(&exchange->flow) != ENDING_ABORT)
+        return false;
+    denial_add_grpc_status(&trailers, refusal);
+    h2_leg_send_end(base, &trailers, true);
+    http_fields_free(&trailers);
+    return true;
+}
+
 static void release_leg(struct leg *leg, enum ending ending)
 {
     note_busy(h2_leg_of(leg)->link);
@@ -192,6 +219,7 @@ void h2_front_start(struct client *client)
         .end = h2_leg_send_end,
         .credit = h2_leg_credit,
         .release = release_leg,
+        .break_off = break_off,
     };
     static const struct h2_role role = {
         .incoming = UPLOAD, .ops = &leg_ops, .head = on_head, .reset = on_reset, .ended = on_ended};

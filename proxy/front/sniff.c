@@ -93,7 +93,9 @@ static void serve_http(struct sniff *sniff, struct slice bytes)
     struct client *client = sniff->client;
     struct refusal refusal;
 
-    if (!sniff->has_hello) {
+    if (sniff->has_hello) {
+        sniff_note_trust(sniff);
+    } else {
         struct verdict verdict = sniff_judge(sniff, &refusal);
 
         client->mode = MODE_PLAIN;

@@ -28,5 +28,7 @@ void sniff_announce(struct sniff *sniff, const struct verdict *verdict,
 void sniff_read_hello(struct sniff *sniff, struct slice bytes);
 /* Answers the hello with a leaf of ours. */
 void sniff_intercept(struct sniff *sniff);
+/* The client has taken our certificate, and sends a request. */
+void sniff_note_trust(const struct sniff *sniff);
 /* The client left between our certificate and its first request. */
 void sniff_explain_leaving(struct sniff *sniff);

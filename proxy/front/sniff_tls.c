@@ -6,6 +6,7 @@
 
 /* A client that checks the certificate only after the handshake leaves within this time. */
 enum { DISTRUST_WINDOW_MS = 1000 };
+enum { TRUST_SECONDS = 900 };
 
 static enum alpn choose_protocol(const struct sniff *sniff)
 {
@@ -104,6 +105,39 @@ void sniff_read_hello(struct sniff *sniff, struct slice bytes)
     sniff_intercept(sniff);
 }
 
+/* A sandbox remembers which kinds of client took the certificate of which hosts. Each slot has a
+ * hash of the two in its upper half, and the second in its lower. */
+static uint32_t trust_key(const struct sniff *sniff)
+{
+    return table_hash(host_slice(&sniff->client->destination.host)) ^ sniff->hello.suites_digest;
+}
+
+static _Atomic uint64_t *trust_slot(const struct sniff *sniff, uint32_t key)
+{
+    return &sniff->client->sandbox->runtime->trusting_clients[key % TRUSTING_CLIENTS_MAX];
+}
+
+static uint32_t now_seconds(const struct sniff *sniff)
+{
+    return (uint32_t)(loop_now_ms(sniff->client->worker->loop) / 1000);
+}
+
+void sniff_note_trust(const struct sniff *sniff)
+{
+    uint32_t key = trust_key(sniff);
+
+    *trust_slot(sniff, key) = (uint64_t)key << 32 | now_seconds(sniff);
+}
+
+/* If so, a connection that it closes unused was only a spare one. */
+static bool has_shown_trust(const struct sniff *sniff)
+{
+    uint32_t key = trust_key(sniff);
+    uint64_t slot = *trust_slot(sniff, key);
+
+    return slot >> 32 == key && now_seconds(sniff) < (uint32_t)slot + TRUST_SECONDS;
+}
+
 void sniff_explain_leaving(struct sniff *sniff)
 {
     struct client *client = sniff->client;
@@ -117,7 +151,7 @@ void sniff_explain_leaving(struct sniff *sniff)
     /* That the host is denied is the more useful thing to know. */
     if (client->outcome == OUTCOME_BLOCK || stream_has_unread(stream))
         return;
-    if (said_so || seems_so) {
+    if (said_so || (seems_so && !has_shown_trust(sniff))) {
         refusal_set(&refusal, REASON_CLIENT_REJECTED_CA,
                     "the client %s our certificate for %s; have it trust the CA (egressctl env), "
                     "or stop decrypting that host",

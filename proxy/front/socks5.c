@@ -23,19 +23,27 @@ static void refuse_malformed(struct client *client, const char *problem)
     client_close(client, CLOSE_FINISH, &refusal);
 }
 
+static enum socks5_status status_for(const struct refusal *refusal)
+{
+    if (reason_is_refusal(refusal->reason))
+        return SOCKS5_NOT_ALLOWED;
+    switch (refusal->cause) {
+    case CAUSE_CONNECTION_REFUSED:
+        return SOCKS5_REFUSED;
+    case CAUSE_NETWORK_UNREACHABLE:
+        return SOCKS5_NETWORK_UNREACHABLE;
+    case CAUSE_HOST_UNREACHABLE:
+    case CAUSE_CONNECTION_TIMEOUT:
+        return SOCKS5_HOST_UNREACHABLE;
+    default:
+        return refusal->reason == REASON_DNS_FAILED ? SOCKS5_HOST_UNREACHABLE : SOCKS5_FAILED;
+    }
+}
+
 static void answer(struct client *client, const struct refusal *refusal)
 {
-    enum socks5_status status = SOCKS5_FAILED;
-
-    if (!refusal)
-        status = SOCKS5_SUCCEEDED;
-    else if (reason_is_refusal(refusal->reason))
-        status = SOCKS5_NOT_ALLOWED;
-    else if (refusal->reason == REASON_CONNECT_FAILED)
-        status = SOCKS5_REFUSED;
-    else if (refusal->reason == REASON_DNS_FAILED || refusal->reason == REASON_TIMEOUT)
-        status = SOCKS5_HOST_UNREACHABLE;
-    socks5_write_reply(io_scratch(client->worker->io), status);
+    socks5_write_reply(io_scratch(client->worker->io),
+                       refusal ? status_for(refusal) : SOCKS5_SUCCEEDED);
     send_scratch(client);
 }
 

@@ -8,6 +8,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/core/flow.h"
+#include "proxy/wire/h2_frames.h"
 
 struct h2_link;
 
@@ -30,7 +31,8 @@ struct h2_leg {
     struct buffer out;
     struct http_fields trailers;
     bool submitted_head, sent_head, congested, ending, sent_all;
-    bool resets; /* we have reset it */
+    bool resets;         /* we have reset it */
+    uint32_t reset_code; /* for when it is aborted */
 
     bool closed;
     TAILQ_ENTRY(h2_leg) siblings;
@@ -60,8 +62,10 @@ struct h2_link {
     size_t leg_count;
     size_t unsent_fields; /* bytes of them that nghttp2 holds; they count as queued */
     bool heard_settings;
-    bool doubted;        /* a request was given up unanswered, and no frame has come since */
-    const char *offence; /* why we are ending it */
+    bool doubted;            /* a request was given up unanswered, and no frame has come since */
+    const char *offence;     /* why we are ending it */
+    uint32_t goaway_code;    /* the peer's */
+    struct h2_frames frames; /* a client's */
     int64_t reset_debt_ms;
     int64_t sent_ms;       /* when some of a body last left */
     int64_t head_began_ms; /* when the newest request's head did, or else the link itself */

@@ -48,11 +48,11 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame,
     struct slice name = {(const char *)name_bytes, name_length};
     struct slice value = {(const char *)value_bytes, value_length};
 
-    (void)flags;
     if (!leg)
         return 0;
 
     struct http_fields *fields = &leg->head.fields;
+    bool sensitive = flags & NGHTTP2_NV_FLAG_NO_INDEX;
 
     leg->head_size += name.length + value.length + strlen(": \r\n");
     leg->oversized |= leg->head_size > link->worker->settings->limits.head_bytes ||
@@ -62,21 +62,27 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame,
     if (!http_is_field_value(value))
         leg->problem = "a field holds a control character";
     value = http_fields_keep(fields, slice_trim(value));
-    if (slice_starts_with(name, SLICE(":")))
+    if (slice_starts_with(name, SLICE(":"))) {
         set_pseudo_field(&leg->head, name, value);
-    else
+        leg->head.sensitive_url |= sensitive;
+    } else {
         http_fields_add(fields, http_fields_keep(fields, name), value);
+        fields->items[fields->count - 1].sensitive = sensitive;
+    }
     return 0;
 }
 
-/* Left to itself, nghttp2 1.68 drops such a field and passes the message (RFC 9113, 8.2.1). */
+/* Left to itself, nghttp2 1.68 drops such a field and passes the message (RFC 9113, 8.2.1).
+ * That is what curl does with a response, so only a client is held to the rule. */
 static int on_invalid_header(nghttp2_session *session, const nghttp2_frame *frame,
                              const uint8_t *name, size_t name_length, const uint8_t *value,
                              size_t value_length, uint8_t flags, void *owner)
 {
     struct h2_leg *leg = h2_leg_find(session, frame->hd.stream_id);
 
-    (void)name, (void)name_length, (void)value, (void)value_length, (void)flags, (void)owner;
+    (void)name, (void)name_length, (void)value, (void)value_length, (void)flags;
+    if (!h2_is_server(owner))
+        return 0;
     if (leg)
         leg->problem = "a field holds a forbidden character";
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
@@ -123,6 +129,8 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 
     link->doubted = false;
     link->heard_settings |= frame->hd.type == NGHTTP2_SETTINGS;
+    if (frame->hd.type == NGHTTP2_GOAWAY)
+        link->goaway_code = frame->goaway.error_code;
     if (!leg || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
 

@@ -18,10 +18,11 @@ static struct field_list list_for(const struct http_fields *fields)
 }
 
 /* nghttp2 copies both, and puts the name in lower case. */
-static void list_add(struct field_list *list, struct slice name, struct slice value)
+static void list_add(struct field_list *list, struct slice name, struct slice value, bool sensitive)
 {
-    list->items[list->count++] = (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data,
-                                              name.length, value.length, NGHTTP2_NV_FLAG_NONE};
+    list->items[list->count++] =
+        (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length,
+                     sensitive ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE};
 }
 
 static void list_add_fields(struct field_list *list, const struct http_fields *fields,
@@ -29,7 +30,8 @@ static void list_add_fields(struct field_list *list, const struct http_fields *f
 {
     for (size_t i = 0; i < fields->count; i++)
         if (!slice_equals_nocase(fields->items[i].name, omitted))
-            list_add(list, fields->items[i].name, fields->items[i].value);
+            list_add(list, fields->items[i].name, fields->items[i].value,
+                     fields->items[i].sensitive);
 }
 
 static size_t measure_fields(const nghttp2_nv *items, size_t count)
@@ -152,14 +154,14 @@ void h2_leg_send_head(struct leg *base, const struct http_head *head)
 
     if (head->status) {
         snprintf(status, sizeof(status), "%u", head->status);
-        list_add(&list, SLICE(":status"), slice_of(status));
+        list_add(&list, SLICE(":status"), slice_of(status), false);
     } else {
-        list_add(&list, SLICE(":method"), head->method);
-        list_add(&list, SLICE(":scheme"), head->scheme);
-        list_add(&list, SLICE(":authority"), head->authority);
-        list_add(&list, SLICE(":path"), head->target);
+        list_add(&list, SLICE(":method"), head->method, false);
+        list_add(&list, SLICE(":scheme"), head->scheme, false);
+        list_add(&list, SLICE(":authority"), head->authority, head->sensitive_url);
+        list_add(&list, SLICE(":path"), head->target, head->sensitive_url);
         if (head->accepts_trailers)
-            list_add(&list, SLICE("te"), SLICE("trailers"));
+            list_add(&list, SLICE("te"), SLICE("trailers"), false);
     }
     list_add_fields(&list, &head->fields, omitted_field(head));
 
@@ -227,7 +229,7 @@ void h2_leg_reset_when_due(struct h2_leg *leg)
     if (leg->sent_all && !leg->received_all && (!server || leg->drained > H2_DRAIN_MAX))
         reset_now(leg, server ? NGHTTP2_NO_ERROR : NGHTTP2_CANCEL);
     else if (!leg->sent_all && !leg->ending)
-        reset_now(leg, server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
+        reset_now(leg, leg->reset_code);
 }
 
 void h2_leg_release(struct leg *base, enum ending ending)
@@ -239,7 +241,7 @@ void h2_leg_release(struct leg *base, enum ending ending)
     if (leg->closed || leg->id <= 0)
         h2_leg_free(leg);
     else if (ending == ENDING_DROP || !leg->submitted_head || (!server && ending == ENDING_ABORT))
-        reset_now(leg, server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
+        reset_now(leg, leg->reset_code);
     else
         h2_leg_reset_when_due(leg);
 }

@@ -8,6 +8,9 @@ enum {
     QUEUED_FRAMES_MAX = 8192,
     CONTINUATIONS_MAX = 64,
     LIBRARY_RESET_LIMIT = 100000, /* ours is the lower; see h2_receive.c */
+    /* Each frame in flight on a stream that we reset is a "glitch" to nghttp2 1.67 and later. */
+    CLIENT_GLITCH_LIMIT = 10000,
+    ORIGIN_GLITCH_LIMIT = 1000000,
 };
 
 /* Returns false if the session has failed. */
@@ -55,10 +58,10 @@ void h2_link_wake(struct h2_link *link)
 static size_t on_data(struct stream *stream, struct slice bytes)
 {
     struct h2_link *link = stream->owner;
+    size_t valid = h2_is_server(link) ? h2_frames_check(&link->frames, bytes) : bytes.length;
     ssize_t result =
-        link->offence
-            ? 0
-            : nghttp2_session_mem_recv(link->session, (const uint8_t *)bytes.data, bytes.length);
+        link->offence ? 0
+                      : nghttp2_session_mem_recv(link->session, (const uint8_t *)bytes.data, valid);
 
     if (result >= 0 && nghttp2_session_get_outbound_queue_size(link->session) > QUEUED_FRAMES_MAX)
         result = NGHTTP2_ERR_FLOODED;
@@ -67,6 +70,9 @@ static size_t on_data(struct stream *stream, struct slice bytes)
         nghttp2_session_terminate_session(link->session, result == NGHTTP2_ERR_BAD_CLIENT_MAGIC
                                                              ? NGHTTP2_PROTOCOL_ERROR
                                                              : NGHTTP2_ENHANCE_YOUR_CALM);
+    } else if (valid < bytes.length && !link->offence) {
+        link->offence = "a frame came on a stream that the client had closed";
+        nghttp2_session_terminate_session(link->session, NGHTTP2_STREAM_CLOSED);
     }
     h2_link_wake(link);
     return bytes.length;
@@ -113,6 +119,11 @@ static nghttp2_option *make_options(const struct h2_link *link)
 #endif
 #ifdef HAVE_NGHTTP2_OPTION_SET_MAX_CONTINUATIONS
     nghttp2_option_set_max_continuations(options, CONTINUATIONS_MAX);
+#endif
+#ifdef HAVE_NGHTTP2_OPTION_SET_GLITCH_RATE_LIMIT
+    uint64_t glitches = h2_is_server(link) ? CLIENT_GLITCH_LIMIT : ORIGIN_GLITCH_LIMIT;
+
+    nghttp2_option_set_glitch_rate_limit(options, glitches, glitches);
 #endif
     return options;
 }
@@ -178,6 +189,7 @@ struct h2_leg *h2_leg_new(struct h2_link *link)
     leg->leg.ops = link->role->ops;
     leg->link = link;
     leg->window = H2_FIRST_WINDOW;
+    leg->reset_code = h2_is_server(link) ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL;
     TAILQ_INSERT_TAIL(&link->legs, leg, siblings);
     link->leg_count++;
     return leg;

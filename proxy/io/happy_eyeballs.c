@@ -25,6 +25,13 @@ void happy_eyeballs_cancel(struct happy_eyeballs *attempts)
     timer_stop(&attempts->timer);
 }
 
+/* That a host refused says more than that its other addresses have no route. */
+static void note_error(struct happy_eyeballs *attempts, int error)
+{
+    if (attempts->error != ECONNREFUSED || error == EMFILE || error == ENFILE)
+        attempts->error = error;
+}
+
 static void on_connected(evutil_socket_t fd, short what, void *argument)
 {
     struct runner *runner = argument;
@@ -35,7 +42,7 @@ static void on_connected(evutil_socket_t fd, short what, void *argument)
     (void)what;
     retire(runner);
     if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error) {
-        attempts->error = error ? error : errno;
+        note_error(attempts, error ? error : errno);
         close(fd);
         timer_set(&attempts->timer, 0);
         return;
@@ -62,7 +69,7 @@ static bool launch(struct runner *runner)
     int fd = socket(target.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (fd < 0 || (connect(fd, (struct sockaddr *)&target, size) != 0 && errno != EINPROGRESS)) {
-        attempts->error = errno;
+        note_error(attempts, errno);
         if (fd >= 0)
             close(fd);
         share_return(attempts->share, RESOURCE_DESCRIPTORS, 1);

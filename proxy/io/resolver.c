@@ -8,6 +8,7 @@
 #include "common/net/resolver_files.h"
 #include "proxy/io/resolver_cache.h"
 #include "proxy/io/resolver_channel.h"
+#include "proxy/io/resolver_records.h"
 
 enum {
     SERVERS_MAX = 8,
@@ -46,7 +47,7 @@ struct query {
 struct resolver {
     struct loop *loop;
     struct resolver_channel *channel;
-    struct buffer servers, hosts;
+    struct buffer servers, hosts, search_list;
     int64_t timeout_ms;
     struct resolver_cache cache;
     struct table unsettled; /* queries, by name */
@@ -66,6 +67,7 @@ static void deliver(struct resolver *resolver, struct lookup *lookup,
     lookup->count = resolution->count;
     lookup->error = resolution->count ? NULL : resolution->error;
     lookup->overloaded = lookup->error == NO_DESCRIPTORS || lookup->error == TOO_MANY_NAMES;
+    lookup->timed_out = lookup->error == TIMED_OUT;
     lookup->task.run = run_done;
     loop_defer(resolver->loop, &lookup->task);
 }
@@ -309,6 +311,32 @@ void resolver_cancel(struct resolver *resolver, struct lookup *lookup)
     loop_cancel(resolver->loop, &lookup->task);
 }
 
+bool resolver_next_in_search(const struct resolver *resolver, const struct host *name,
+                             size_t *cursor, struct host *full)
+{
+    struct slice list = buffer_slice(&resolver->search_list), rest = slice_skip(list, *cursor);
+    struct buffer text = {0};
+    bool found = false;
+
+    for (struct slice domain; !found && (domain = resolver_files_next_domain(&rest)).length;) {
+        buffer_clear(&text);
+        buffer_printf(&text, "%s.%.*s", name->text, SLICE_ARGS(domain));
+        found = host_parse(buffer_slice(&text), full, NULL) && !host_is_address(full);
+    }
+    *cursor = list.length - rest.length;
+    buffer_free(&text);
+    return found;
+}
+
+void resolver_ask_records(struct resolver *resolver, struct share *share, const struct host *name,
+                          uint16_t type, records_done *done, void *owner)
+{
+    if (resolver->channel && share_take(share, RESOURCE_LOOKUPS, 1))
+        resolver_records_ask(resolver->channel, share, name, type, done, owner);
+    else
+        done(owner, RECORDS_FAILED, SLICE(""));
+}
+
 static void list_servers(const struct resolver_config *config, struct buffer *out)
 {
     struct endpoint from_file[SERVERS_MAX];
@@ -361,6 +389,7 @@ void resolver_configure(struct resolver *resolver, const struct resolver_config 
     bool new_hosts = replace_text(&resolver->hosts, config->hosts);
     buffer_free(&servers);
 
+    replace_text(&resolver->search_list, resolver_files_search_list(config->resolv_conf));
     resolver->timeout_ms = config->timeout_ms;
     if (new_servers || new_hosts)
         resolver_cache_clear(&resolver->cache);
@@ -391,5 +420,6 @@ void resolver_free(struct resolver *resolver)
     resolver_cache_clear(&resolver->cache);
     buffer_free(&resolver->servers);
     buffer_free(&resolver->hosts);
+    buffer_free(&resolver->search_list);
     free(resolver);
 }

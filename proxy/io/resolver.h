@@ -9,6 +9,10 @@ enum { LOOKUP_ADDRESSES_MAX = 16 };
 
 struct resolver;
 
+/* `records` are as in struct dns_reply. */
+enum records_result { RECORDS_ANSWERED, RECORDS_FAILED, RECORDS_INTERRUPTED };
+typedef void records_done(void *owner, enum records_result result, struct slice records);
+
 /* Embedded, zeroed, in whoever asks. */
 struct lookup {
     void (*done)(struct lookup *lookup);
@@ -16,6 +20,7 @@ struct lookup {
     size_t count;
     const char *error; /* static text, if `count` is 0 */
     bool overloaded;   /* the error is a shortage of our own */
+    bool timed_out;
 
     /* The resolver's own. */
     struct query *query;
@@ -46,6 +51,15 @@ void resolver_lookup(struct resolver *resolver, struct share *share, const struc
                      struct lookup *lookup);
 /* Harmless if the lookup has ended or never began. */
 void resolver_cancel(struct resolver *resolver, struct lookup *lookup);
+
+/* `name` in the next domain of resolv.conf's search list, if any is left. `*cursor` starts at 0. */
+bool resolver_next_in_search(const struct resolver *resolver, const struct host *name,
+                             size_t *cursor, struct host *full);
+
+/* Asks for the SRV or TXT records of a name, with no cache. Calls `done` exactly once, perhaps from
+ * inside this call or from resolver_free(). It counts against `share` until then. */
+void resolver_ask_records(struct resolver *resolver, struct share *share, const struct host *name,
+                          uint16_t type, records_done *done, void *owner);
 
 /* True for `localhost` and the names under it (RFC 6761 section 6.3). */
 bool resolver_is_localhost(const struct host *name);

@@ -1,12 +1,18 @@
 #include "proxy/io/resolver_channel.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
 #include "common/alloc.h"
 
-/* The wait doubles with each try, so tries begin after 0, 1, 3 and 7 tenths of the timeout. */
-enum { TRIES = 4, FIRST_WAIT_SHARE = 10, FIRST_WAIT_MIN_MS = 250, FIRST_WAIT_MAX_MS = 1000 };
+enum {
+    FIRST_WAIT_SHARE = 10,
+    FIRST_WAIT_MIN_MS = 250, /* also the least that c-ares chooses by itself */
+    FIRST_WAIT_MAX_MS = 1000,
+    TRIES_MIN = 4,
+    CLASS_IN = 1,
+};
 
 struct socket_event {
     struct event *event;
@@ -89,6 +95,36 @@ static int first_wait_ms(int64_t timeout_ms)
     return wait_ms > FIRST_WAIT_MAX_MS ? FIRST_WAIT_MAX_MS : (int)wait_ms;
 }
 
+static int longest_wait_ms(int64_t timeout_ms)
+{
+    int64_t wait_ms = timeout_ms / 2;
+
+    return wait_ms < FIRST_WAIT_MAX_MS ? FIRST_WAIT_MAX_MS
+           : wait_ms > INT_MAX         ? INT_MAX
+                                       : (int)wait_ms;
+}
+
+/* Enough of them to keep a question open for the whole timeout. The wait doubles with each. From
+ * 1.22 c-ares takes up to half off a wait, and from 1.32 it starts from how quick the server was.
+ */
+static int count_tries(int64_t timeout_ms)
+{
+    int version, tries = 1;
+
+    ares_version(&version);
+
+    bool shortens = version >= 0x011600;
+    int64_t wait_ms = shortens ? FIRST_WAIT_MIN_MS : first_wait_ms(timeout_ms);
+
+    for (int64_t total_ms = wait_ms; total_ms < timeout_ms || tries < TRIES_MIN; tries++) {
+        wait_ms *= 2;
+        if (shortens && wait_ms > longest_wait_ms(timeout_ms))
+            wait_ms = longest_wait_ms(timeout_ms);
+        total_ms += shortens ? wait_ms / 2 : wait_ms;
+    }
+    return tries;
+}
+
 struct resolver_channel *resolver_channel_new(struct loop *loop, const char *servers,
                                               int64_t timeout_ms)
 {
@@ -97,7 +133,7 @@ struct resolver_channel *resolver_channel_new(struct loop *loop, const char *ser
     struct ares_options options = {
         .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
         .timeout = first_wait_ms(timeout_ms),
-        .tries = TRIES,
+        .tries = count_tries(timeout_ms),
         .lookups = only_dns,
         .sock_state_cb = on_socket_state,
         .sock_state_cb_data = channel,
@@ -106,6 +142,10 @@ struct resolver_channel *resolver_channel_new(struct loop *loop, const char *ser
     int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
                 ARES_OPT_SOCK_STATE_CB | ARES_OPT_DOMAINS | ARES_OPT_NDOTS | ARES_OPT_SERVERS |
                 ARES_OPT_NOROTATE;
+#ifdef ARES_OPT_MAXTIMEOUTMS
+    options.maxtimeout = longest_wait_ms(timeout_ms);
+    given |= ARES_OPT_MAXTIMEOUTMS;
+#endif
 #ifdef ARES_OPT_QUERY_CACHE
     given |= ARES_OPT_QUERY_CACHE; /* with a lifetime of 0: its own cache has no size limit */
 #endif
@@ -140,5 +180,12 @@ void resolver_channel_ask(struct resolver_channel *channel, const char *name, in
     struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
 
     ares_getaddrinfo(channel->ares, name, NULL, &hints, answered, argument);
+    schedule_retry(channel);
+}
+
+void resolver_channel_query(struct resolver_channel *channel, const char *name, int type,
+                            ares_callback answered, void *argument)
+{
+    ares_query(channel->ares, name, CLASS_IN, type, answered, argument);
     schedule_retry(channel);
 }

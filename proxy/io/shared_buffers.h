@@ -20,6 +20,7 @@ struct pipe {
 
 struct io {
     struct loop *loop;
+    LIST_HEAD(, stream) streams;
     size_t sockets;
 
     struct pipe *spare_pipes[IO_SPARE_PIPES];

@@ -191,6 +191,7 @@ struct stream *stream_new(struct io *io, struct share *share, int fd)
     stream->handshake.run = on_handshake;
     event_assign(&stream->read_event, base, fd, EV_READ | EV_PERSIST, on_readable, stream);
     event_assign(&stream->write_event, base, fd, EV_WRITE | EV_PERSIST, on_writable, stream);
+    LIST_INSERT_HEAD(&io->streams, stream, link);
     io->sockets++;
     share_add(share, RESOURCE_DESCRIPTORS, 1);
     return stream;

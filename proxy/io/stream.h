@@ -6,6 +6,7 @@
 
 #include <openssl/ssl.h>
 
+#include "common/net/address.h"
 #include "proxy/io/shared_buffers.h"
 
 struct stream;
@@ -65,6 +66,8 @@ struct stream {
     size_t streak;           /* bytes read since the last write */
     struct bulk *bulk;       /* set while it reads in larger parts */
     struct closing *closing;
+    struct address_wait *address_wait; /* set while the machine lacks its address */
+    LIST_ENTRY(stream) link;
     bool reading, writing; /* the events are in the base */
     bool paused, end_told, congested, write_failed, write_failure_told;
     bool tls_starting, handshaking, layered, starved;
@@ -118,6 +121,10 @@ void stream_start_outer_tls(struct stream *stream, SSL *ssl);
 bool stream_can_splice(const struct stream *from, const struct stream *to);
 struct pipe *stream_splice_in(struct stream *from, size_t most);
 bool stream_splice_out(struct stream *to, struct pipe *pipe, size_t size);
+
+/* The machine has lost an address. The streams that use it break, unless it returns in time. */
+void stream_address_lost(struct io *io, const struct address *address, int64_t patience_ms);
+void stream_address_returned(struct io *io, const struct address *address);
 
 /* The owner must not use the stream again, and gets no more calls. It frees itself in time. */
 void stream_close(struct stream *stream, enum stream_closing how);

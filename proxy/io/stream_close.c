@@ -47,6 +47,8 @@ static void destroy(struct closing *closing)
     stream->share->closing_count--;
     share_return(stream->share, RESOURCE_DESCRIPTORS, 1);
     io->flushing_count -= !closing->flushed;
+    stream_stop_awaiting_address(stream);
+    LIST_REMOVE(stream, link);
     io->sockets--;
     free(stream);
     free(closing);

@@ -20,6 +20,7 @@ size_t stream_backlog(const struct stream *stream);
 /* Sends what the socket will take now, and waits for room for the rest. */
 void stream_send(struct stream *stream);
 void stream_drop_output(struct stream *stream);
+void stream_fail_writes(struct stream *stream, const char *error);
 /* Sends, then tells the handler what came of it. */
 void stream_flush(struct stream *stream);
 
@@ -28,6 +29,16 @@ struct slice stream_decrypt(struct stream *stream, struct slice ciphertext);
 bool stream_encrypt(struct stream *stream, struct slice plaintext);
 void stream_notify_close(struct stream *stream);
 void stream_free_tls(struct stream *stream);
+
+/* OpenSSL takes no plaintext meanwhile, so that stays in `staged`. */
+static inline bool stream_is_renegotiating(const struct stream *stream)
+{
+    return !stream->tls13 && stream->ssl && !stream->handshaking && !stream->tls_error &&
+           SSL_in_init(stream->ssl);
+}
+
+/* stream_address.c */
+void stream_stop_awaiting_address(struct stream *stream);
 
 /* stream_close.c: the events of a stream that is closing. */
 void stream_closing_read(struct stream *stream);

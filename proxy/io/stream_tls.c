@@ -218,6 +218,7 @@ static size_t read_through_openssl(struct stream *stream, char *into)
 
     if (!SSL_read_ex(stream->ssl, into, TLS13_OPENED_MAX, &got))
         note_stall(stream);
+    tls_limit_renegotiation(stream->ssl);
     return got;
 }
 
@@ -234,7 +235,7 @@ struct slice stream_decrypt(struct stream *stream, struct slice ciphertext)
         length +=
             (stream->tls13 ? read_record : read_through_openssl)(stream, io->decrypted + length);
     stream->ciphertext = (struct slice){0};
-    if (buffer_length(&stream->out) && !stream->writing)
+    if (stream_backlog(stream) && !stream->writing)
         loop_defer(io->loop, &stream->flush);
     return (struct slice){io->decrypted, length};
 }

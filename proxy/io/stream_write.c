@@ -41,7 +41,7 @@ void stream_drop_output(struct stream *stream)
     watch_writes(stream, false);
 }
 
-static void fail_writes(struct stream *stream, const char *error)
+void stream_fail_writes(struct stream *stream, const char *error)
 {
     if (!stream->error)
         stream->error = error;
@@ -53,11 +53,13 @@ static void fail_writes(struct stream *stream, const char *error)
 static void encrypt(struct stream *stream, struct slice plaintext)
 {
     if (plaintext.length && !stream_encrypt(stream, plaintext))
-        fail_writes(stream, "TLS failed");
+        stream_fail_writes(stream, "TLS failed");
 }
 
 static void seal_staged(struct stream *stream)
 {
+    if (stream_is_renegotiating(stream))
+        return;
     encrypt(stream, buffer_slice(&stream->staged));
     io_discard(stream->share, &stream->staged);
 }
@@ -67,13 +69,15 @@ static void queue_for_tls(struct stream *stream, struct slice bytes)
 {
     size_t staged = buffer_length(&stream->staged);
 
-    if (staged + bytes.length >= IO_RECORD_SIZE) {
+    if (staged + bytes.length >= IO_RECORD_SIZE && !stream_is_renegotiating(stream)) {
         size_t total = staged + bytes.length;
 
         buffer_reserve(&stream->out, total + (total / IO_RECORD_SIZE + 1) * RECORD_OVERHEAD);
         if (staged) {
-            io_queue(stream->share, &stream->staged, slice_take(bytes, IO_RECORD_SIZE - staged));
-            bytes = slice_skip(bytes, IO_RECORD_SIZE - staged);
+            size_t missing = IO_RECORD_SIZE - staged % IO_RECORD_SIZE;
+
+            io_queue(stream->share, &stream->staged, slice_take(bytes, missing));
+            bytes = slice_skip(bytes, missing);
             seal_staged(stream);
         }
 
@@ -89,7 +93,7 @@ static void queue_for_tls(struct stream *stream, struct slice bytes)
 static size_t sent_by(struct stream *stream, ssize_t result)
 {
     if (result < 0 && errno != EAGAIN && errno != EINTR)
-        fail_writes(stream, strerrordesc_np(errno));
+        stream_fail_writes(stream, strerrordesc_np(errno));
     return result > 0 ? (size_t)result : 0;
 }
 
@@ -116,7 +120,7 @@ void stream_send(struct stream *stream)
         sent = sent_by(stream, send(stream->fd, out.data, out.length, MSG_NOSIGNAL));
         io_dequeue(stream->share, &stream->out, sent);
     }
-    watch_writes(stream, stream_backlog(stream) > 0);
+    watch_writes(stream, stream_backlog(stream) > buffer_length(&stream->staged));
     if (stream->fin_wanted && !stream->fin_sent && !stream->writing) {
         shutdown(stream->fd, SHUT_WR);
         stream->fin_sent = true;
@@ -134,7 +138,7 @@ void stream_flush(struct stream *stream)
         stream->write_failure_told = true;
         if (untold && stream->handler && stream->handler->unwritable)
             stream->handler->unwritable(stream);
-    } else if (stream->congested && !stream->writing) {
+    } else if (stream->congested && stream_backlog(stream) == 0) {
         stream->congested = false;
         if (stream->handler && stream->handler->drained)
             stream->handler->drained(stream);

@@ -8,6 +8,8 @@
 #include "proxy/io/tls13_records.h"
 #include "proxy/io/trusted_roots.h"
 
+enum { RENEGOTIATIONS_MAX = 8 };
+
 struct tls {
     SSL_CTX *front, *origin;
 };
@@ -154,6 +156,19 @@ SSL *tls_accept(const struct tls *tls, enum alpn protocol)
     return ssl;
 }
 
+/* OpenSSL matches no wildcard if the name has an underscore. Other clients do, so the one wildcard
+ * that covers the name is expected as well, letter for letter. */
+static void expect_wildcard(X509_VERIFY_PARAM *checks, const struct host *host)
+{
+    const char *domain = strchr(host->text, '.');
+    char wildcard[sizeof(host->text) + 1];
+
+    if (!strchr(host->text, '_') || !domain || !strchr(domain + 1, '.'))
+        return;
+    snprintf(wildcard, sizeof(wildcard), "*%s", domain);
+    X509_VERIFY_PARAM_add1_host(checks, wildcard, 0);
+}
+
 SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer,
                  SSL_SESSION **session)
 {
@@ -167,6 +182,7 @@ SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer
 
     /* These fail only for want of memory, and without them any certificate would do. */
     must(named ? ssl : NULL);
+    expect_wildcard(checks, host);
     if (*protocols)
         SSL_set_alpn_protos(ssl, (const unsigned char *)protocols, (unsigned)strlen(protocols));
     if (session && *session && SSL_SESSION_is_resumable(*session))
@@ -179,6 +195,17 @@ SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer
 void tls_stop_keeping_sessions(SSL *ssl)
 {
     SSL_set_app_data(ssl, NULL);
+}
+
+void tls_allow_renegotiation(SSL *ssl)
+{
+    SSL_clear_options(ssl, SSL_OP_NO_RENEGOTIATION);
+}
+
+void tls_limit_renegotiation(SSL *ssl)
+{
+    if (SSL_total_renegotiations(ssl) >= RENEGOTIATIONS_MAX)
+        SSL_set_options(ssl, SSL_OP_NO_RENEGOTIATION);
 }
 
 bool tls_chose_h2(const SSL *ssl)
@@ -233,4 +260,23 @@ bool tls_error_is_distrust(int reason)
            reason == SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED ||
            reason == SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE ||
            reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR;
+}
+
+bool tls_error_is_mismatch(int reason)
+{
+    switch (reason) {
+    case SSL_R_UNSAFE_LEGACY_RENEGOTIATION_DISABLED:
+    case SSL_R_UNSUPPORTED_PROTOCOL:
+    case SSL_R_DH_KEY_TOO_SMALL:
+    case SSL_R_WRONG_SIGNATURE_TYPE:
+    case SSL_R_WRONG_CURVE:
+    case SSL_R_TLSV1_ALERT_PROTOCOL_VERSION:
+    case SSL_R_TLSV1_ALERT_INSUFFICIENT_SECURITY:
+    case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+    case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
+        return true;
+    default:
+        return false;
+    }
 }

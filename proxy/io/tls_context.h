@@ -28,6 +28,11 @@ SSL *tls_connect(const struct tls *tls, const struct host *host, enum alpn offer
 
 void tls_stop_keeping_sessions(SSL *ssl);
 
+/* Lets a TLS 1.2 server renegotiate, as some do to ask for a certificate that they can do without.
+ * The second is called after each read, and ends that after a few times. */
+void tls_allow_renegotiation(SSL *ssl);
+void tls_limit_renegotiation(SSL *ssl);
+
 bool tls_chose_h2(const SSL *ssl);
 
 enum { TLS_PROBLEM_SIZE = 224 };
@@ -37,3 +42,5 @@ const char *tls_certificate_problem(const SSL *ssl, char text[TLS_PROBLEM_SIZE])
 
 /* True if this SSL_R_ reason is an alert by which a peer says that it distrusts our certificate. */
 bool tls_error_is_distrust(int reason);
+/* True if it means that a server wants TLS of a kind that we do not speak, or a certificate. */
+bool tls_error_is_mismatch(int reason);

@@ -7,6 +7,9 @@
 #include "proxy/core/dial.h"
 #include "proxy/origin/pool_bucket.h"
 
+/* The first request on an HTTP/2 connection finds out whether the origin demands HTTP/1.1. */
+enum { FIRST_REWIND_MAX = 2 * 1024 * 1024 };
+
 struct connection_waiter {
     struct leg leg;
     struct pool_bucket *bucket;
@@ -60,6 +63,8 @@ static void on_dialled(void *owner, const struct dial_result *result)
     bucket->dials_freely = !h2;
     if (!result)
         return;
+    if (h2)
+        flow_keep_upload(waiter->leg.flow, FIRST_REWIND_MAX);
     pool_bucket_add(bucket,
                     h2 ? h2_origin_new(worker, result->stream)
                        : h1_origin_new(worker, result->stream, result->forwarding),

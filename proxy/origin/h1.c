@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "proxy/core/advice.h"
 #include "proxy/http/h1_leg.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/wire/http1.h"
@@ -40,8 +41,10 @@ static void lose(struct h1_origin *connection, enum reason reason, const char *c
     struct exchange *exchange = exchange_of(&connection->h1.leg);
     bool stale = connection->origin.reused && !connection->heard;
 
-    if (exchange)
+    if (exchange) {
         exchange_lose_origin(exchange, stale ? LOSS_STALE : LOSS_FINAL, reason, cause);
+        advice_for_tls_failure(&exchange->flow, connection->h1.stream);
+    }
     stream_close(dismantle(connection), CLOSE_DROP);
 }
 
@@ -71,7 +74,7 @@ static size_t read_head(struct h1_origin *connection, struct slice bytes)
         if (response.status == 101) {
             stream_pause(h1->stream);
         } else if (response.status >= 200) {
-            connection->spoiled |= response.closes;
+            connection->spoiled |= response.closes || response.mended;
             http1_body_begin(&h1->body, &response);
             connection->stage = h1_leg_is_receiving(h1) ? ANSWERING : ANSWERED;
             if (connection->stage == ANSWERED)
@@ -160,7 +163,8 @@ static void release(struct leg *leg, enum ending ending)
 
     if (ending == ENDING_DROP || !whole) {
         stream_close(dismantle(connection), ending == ENDING_DROP ? CLOSE_DROP : CLOSE_RESET);
-    } else if (connection->spoiled || stream_is_congested(stream) || stream_has_unread(stream)) {
+    } else if (connection->spoiled || connection->h1.body.mended || stream_is_congested(stream) ||
+               stream_has_unread(stream)) {
         stream_close(dismantle(connection), CLOSE_FINISH);
     } else {
         connection->stage = UNASKED;
@@ -216,6 +220,8 @@ struct origin *h1_origin_new(struct worker *worker, struct stream *stream, bool 
     connection->h1 = (struct h1_leg){.leg.ops = &leg_ops, .stream = stream, .incoming = DOWNLOAD};
     connection->worker = worker;
     connection->forwarding = forwarding;
+    if (stream->ssl)
+        tls_allow_renegotiation(stream->ssl);
     stream_give(stream, &handler, connection);
     return &connection->origin;
 }

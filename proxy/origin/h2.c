@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "proxy/core/advice.h"
 #include "proxy/http/h2.h"
 
 /* Beyond this many, or the origin's own limit, another connection is dialled: streams may last for
@@ -36,6 +37,15 @@ static void on_head(struct h2_leg *leg)
     exchange_respond(exchange, &leg->head);
 }
 
+/* `code` is that of a reset, or 0. */
+static void heed_demand_for_http1(struct h2_leg *leg, uint32_t code)
+{
+    if (code == NGHTTP2_HTTP_1_1_REQUIRED || leg->link->goaway_code == NGHTTP2_HTTP_1_1_REQUIRED) {
+        exchange_of(&leg->leg)->needs_http1 = true;
+        pool_require_http1(&connection_of(leg->link)->origin);
+    }
+}
+
 static void on_reset(struct h2_leg *leg, uint32_t code)
 {
     struct exchange *exchange = exchange_of(&leg->leg);
@@ -43,7 +53,10 @@ static void on_reset(struct h2_leg *leg, uint32_t code)
 
     if (!exchange)
         return;
-    exchange->needs_http1 |= code == NGHTTP2_HTTP_1_1_REQUIRED;
+    heed_demand_for_http1(leg, code);
+    if (!unseen && !leg->problem && !exchange->flow.closed &&
+        !exchange->flow.lanes[DOWNLOAD].ending)
+        exchange->origin_reset = code;
     exchange_lose_origin(exchange, unseen ? LOSS_UNSEEN : LOSS_FINAL,
                          leg->problem ? REASON_BAD_RESPONSE : REASON_ORIGIN_CLOSED,
                          leg->problem ? leg->problem : nghttp2_http2_strerror(code));
@@ -62,13 +75,19 @@ static void dismantle(struct h2_origin *connection)
 static void on_ended(struct h2_link *link, const char *cause, bool blamed)
 {
     struct h2_origin *connection = connection_of(link);
-    enum loss loss = connection->origin.reused && !blamed ? LOSS_STALE : LOSS_FINAL;
+    bool stale = connection->origin.reused || link->goaway_code == NGHTTP2_HTTP_1_1_REQUIRED;
+    enum loss loss = stale && !blamed ? LOSS_STALE : LOSS_FINAL;
     struct h2_leg *leg;
 
     TAILQ_FOREACH (leg, &link->legs, siblings) {
-        if (leg->leg.flow)
-            exchange_lose_origin(exchange_of(&leg->leg), leg->sent_head ? loss : LOSS_UNSEEN,
-                                 blamed ? REASON_BAD_RESPONSE : REASON_ORIGIN_CLOSED, cause);
+        struct exchange *exchange = exchange_of(&leg->leg);
+
+        if (!exchange)
+            continue;
+        heed_demand_for_http1(leg, 0);
+        exchange_lose_origin(exchange, leg->sent_head ? loss : LOSS_UNSEEN,
+                             blamed ? REASON_BAD_RESPONSE : REASON_ORIGIN_CLOSED, cause);
+        advice_for_tls_failure(&exchange->flow, link->stream);
     }
     dismantle(connection);
 }

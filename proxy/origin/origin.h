@@ -23,6 +23,7 @@ struct origin {
     struct pool_bucket *bucket;
     struct address address;
     bool idle, offered;
+    unsigned generation; /* the pool's, when it was dialled */
     struct timer timer;
     TAILQ_ENTRY(origin) bucket_link, idle_link;
 };
@@ -34,3 +35,5 @@ struct origin *h2_origin_new(struct worker *worker, struct stream *stream);
 /* For those two to call: it serves no exchange; it is about to be freed. */
 void pool_rest(struct origin *origin);
 void pool_forget(struct origin *origin);
+/* The origin will not serve a request over HTTP/2. Later ones go in HTTP/1.1 from the start. */
+void pool_require_http1(struct origin *origin);

@@ -5,7 +5,7 @@
 #include "proxy/io/tls_context.h"
 #include "proxy/origin/pool_bucket.h"
 
-enum { UNUSED_SITES_MAX = 1024 };
+enum { UNUSED_SITES_MAX = 1024, HTTP1_DEMAND_MS = 3600000 };
 
 static struct slice key_bytes(const struct pool_bucket_key *key, size_t size)
 {
@@ -48,6 +48,13 @@ struct pool_bucket *pool_bucket_hold(struct pool *pool, struct exchange *exchang
     size_t size = make_key(&key, exchange);
     struct pool_bucket *bucket = table_get(&pool->buckets, key_bytes(&key, size));
 
+    /* The demand may be for some paths only, and gRPC has no other version. */
+    if (bucket && bucket->http1_until_ms > loop_now_ms(pool->worker->loop) &&
+        !http_is_grpc(&exchange->request)) {
+        exchange->needs_http1 = true;
+        size = make_key(&key, exchange);
+        bucket = table_get(&pool->buckets, key_bytes(&key, size));
+    }
     if (!bucket) {
         bucket = xcalloc(1, sizeof(*bucket));
         bucket->pool = pool;
@@ -80,12 +87,13 @@ static void free_unused(struct pool_bucket *bucket)
 void pool_bucket_drop(struct pool_bucket *bucket)
 {
     struct pool *pool = bucket->pool;
+    bool remembers = bucket->session || bucket->http1_until_ms;
 
     if (--bucket->users)
         return;
     TAILQ_INSERT_TAIL(&pool->unused, bucket, unused_link);
-    if (++pool->unused_count > UNUSED_SITES_MAX || !bucket->session)
-        free_unused(bucket->session ? TAILQ_FIRST(&pool->unused) : bucket);
+    if (++pool->unused_count > UNUSED_SITES_MAX || !remembers)
+        free_unused(remembers ? TAILQ_FIRST(&pool->unused) : bucket);
 }
 
 static void set_offered(struct origin *origin, bool offered)
@@ -115,6 +123,11 @@ static void lend(struct origin *origin, struct exchange *exchange)
     exchange_attach(exchange, origin->ops->lend(origin), &origin->address);
 }
 
+static bool is_retired(const struct origin *origin)
+{
+    return origin->generation != origin->bucket->pool->generation;
+}
+
 bool pool_bucket_lend(struct pool_bucket *bucket, struct exchange *exchange)
 {
     struct origin *origin;
@@ -123,7 +136,7 @@ bool pool_bucket_lend(struct pool_bucket *bucket, struct exchange *exchange)
 
     TAILQ_FOREACH (origin, &bucket->offered, bucket_link) {
         /* The rules may have changed since it was dialled, or differ for this request. */
-        if (origin->ops->has_room(origin, exchange) &&
+        if (!is_retired(origin) && origin->ops->has_room(origin, exchange) &&
             (!origin->address.family ||
              flow_may_reach(&exchange->flow, &origin->address, &verdict, &refusal))) {
             origin->reused = true;
@@ -146,6 +159,7 @@ void pool_bucket_add(struct pool_bucket *bucket, struct origin *origin, struct e
 {
     bucket->users++;
     origin->bucket = bucket;
+    origin->generation = bucket->pool->generation;
     origin->address = exchange->flow.address;
     timer_init(&origin->timer, bucket->pool->worker->loop, on_idle_too_long);
     lend(origin, exchange);
@@ -164,7 +178,7 @@ void pool_rest(struct origin *origin)
     timer_set(&origin->timer, settings->timeouts.pool_idle_ms);
     if (++pool->idle_count > settings->limits.pooled_connections)
         TAILQ_FIRST(&pool->idle)->ops->close(TAILQ_FIRST(&pool->idle));
-    else if (!share_has_plenty(origin->bucket->share, RESOURCE_DESCRIPTORS))
+    else if (is_retired(origin) || !share_has_plenty(origin->bucket->share, RESOURCE_DESCRIPTORS))
         origin->ops->close(origin);
 }
 
@@ -174,6 +188,13 @@ void pool_forget(struct origin *origin)
     set_offered(origin, false);
     timer_stop(&origin->timer);
     pool_bucket_drop(origin->bucket);
+}
+
+void pool_require_http1(struct origin *origin)
+{
+    struct pool_bucket *bucket = origin->bucket;
+
+    bucket->http1_until_ms = loop_now_ms(bucket->pool->worker->loop) + HTTP1_DEMAND_MS;
 }
 
 static bool is_live(const struct pool_bucket *bucket)
@@ -206,6 +227,12 @@ void pool_review(struct pool *pool)
 {
     close_idle(pool, false);
     forget_unused(pool, false);
+}
+
+void pool_retire_all(struct pool *pool)
+{
+    pool->generation++;
+    close_idle(pool, true);
 }
 
 size_t pool_idle_count(const struct pool *pool)

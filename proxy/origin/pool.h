@@ -13,4 +13,7 @@ void pool_find_origin(struct exchange *exchange);
 /* Drops the idle connections and the sessions of sandboxes that are gone or paused. */
 void pool_review(struct pool *pool);
 
+/* No connection that is open now gets another request: the network has changed under them. */
+void pool_retire_all(struct pool *pool);
+
 size_t pool_idle_count(const struct pool *pool);

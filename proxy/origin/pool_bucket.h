@@ -22,6 +22,7 @@ struct pool_bucket {
     size_t users;                 /* connections, and exchanges that wait for one */
     TAILQ_HEAD(, origin) offered; /* those that may take an exchange, last used first */
     SSL_SESSION *session;
+    int64_t http1_until_ms; /* if the origin has demanded HTTP/1.1 */
 
     /* Until a bucket is known to need a connection for each request, one is dialled at a time. */
     bool dials_freely;
@@ -34,9 +35,10 @@ struct pool_bucket {
 struct pool {
     struct worker *worker;
     struct table buckets;
-    TAILQ_HEAD(, pool_bucket) unused; /* kept for their sessions, oldest first */
+    TAILQ_HEAD(, pool_bucket) unused; /* kept for what they remember, oldest first */
     TAILQ_HEAD(, origin) idle;        /* oldest first */
     size_t unused_count, idle_count;
+    unsigned generation;
 };
 
 /* The bucket of an exchange, with one more user. */

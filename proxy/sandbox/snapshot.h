@@ -8,11 +8,14 @@
 #include "proxy/io/resource_share.h"
 #include "rules/judge.h"
 
+enum { TRUSTING_CLIENTS_MAX = 256 };
+
 /* What outlives the snapshots of one sandbox. */
 struct sandbox_runtime {
     atomic_size_t used[PROCESS_RESOURCES]; /* by its shares on all workers */
     struct usage_counters *account;
-    _Atomic(struct known_ids *) known_ids; /* NULL until it has learnt one */
+    _Atomic uint64_t trusting_clients[TRUSTING_CLIENTS_MAX]; /* see sniff_note_trust() */
+    _Atomic(struct known_ids *) known_ids;                   /* NULL until it has learnt one */
     _Atomic(struct synthetic_addresses *)
         synthetic_addresses; /* NULL until it has a DNS or transparent listener */
 };

@@ -72,13 +72,14 @@ static enum stage_result sign(struct stage *stage, struct slice payload_hash)
     http_fields_set(&head->fields, SLICE("X-Amz-Date"), request.time);
     http_fields_remove(&head->fields, SLICE("x-amz-security-token"));
     if (secret->aws.session_token.length)
-        http_fields_set(&head->fields, SLICE("X-Amz-Security-Token"), secret->aws.session_token);
+        http_fields_set_sensitive(&head->fields, SLICE("X-Amz-Security-Token"),
+                                  secret->aws.session_token);
 
     struct aws_field *fields = list_fields(head, &request.field_count);
 
     request.fields = fields;
     aws_sign(secret, &given, &request, &value);
-    http_fields_set(&head->fields, SLICE("Authorization"), buffer_slice(&value));
+    http_fields_set_sensitive(&head->fields, SLICE("Authorization"), buffer_slice(&value));
     buffer_free(&value);
     free(fields);
     return STAGE_NEXT;

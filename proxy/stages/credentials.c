@@ -133,6 +133,7 @@ static void swap_in(struct credentials_swap *state, const struct secrets *secret
         if (buffer_length(&value) == 0)
             continue;
         swap.sent = fields->items[i].value = http_fields_keep(fields, buffer_slice(&value));
+        fields->items[i].sensitive = true;
         state->swaps = xreallocarray(state->swaps, state->swap_count + 1, sizeof(swap));
         state->swaps[state->swap_count++] = swap;
     }
@@ -147,6 +148,7 @@ static void swap_in(struct credentials_swap *state, const struct secrets *secret
     if (buffer_length(&value)) {
         state->given_target = exchange->request.target;
         exchange->request.target = http_fields_keep(fields, buffer_slice(&value));
+        exchange->request.sensitive_url = true;
     }
     buffer_free(&value);
 }

@@ -88,6 +88,20 @@ static const char *read_extensions(struct slice bytes, struct hello *hello)
     return error;
 }
 
+/* Without the values of RFC 8701, which a client picks afresh each time. */
+static uint32_t digest_suites(struct slice list)
+{
+    uint32_t digest = 0;
+
+    for (struct cursor suites = cursor_of(list); suites.rest.length;) {
+        uint16_t suite = cursor_u16(&suites);
+
+        if ((suite & 0x0f0f) != 0x0a0a)
+            digest = (uint32_t)((uint64_t)digest * 31 + suite);
+    }
+    return digest;
+}
+
 static const char *read_message(struct slice message, struct hello *hello)
 {
     struct cursor body = cursor_of(message);
@@ -95,7 +109,7 @@ static const char *read_message(struct slice message, struct hello *hello)
 
     cursor_bytes(&body, HANDSHAKE_HEADER_SIZE + VERSION_AND_RANDOM_SIZE);
     cursor_vector(&body, 1); /* session id */
-    cursor_vector(&body, 2); /* cipher suites */
+    hello->suites_digest = digest_suites(cursor_vector(&body, 2));
     cursor_vector(&body, 1); /* compression methods */
     if (body.rest.length)    /* optional before TLS 1.3 */
         extensions = cursor_vector(&body, 2);

@@ -10,7 +10,8 @@ enum { HELLO_MAX = 32768 };
 struct hello {
     struct host name; /* of length 0 without SNI */
     bool offers_h2, offers_http1;
-    const char *error; /* static text, after PARSE_ERROR */
+    uint32_t suites_digest; /* of the cipher suites, which tells one kind of client from another */
+    const char *error;      /* static text, after PARSE_ERROR */
 };
 
 /* PARSE_DONE if the first bytes of a connection are those of a TLS handshake record, PARSE_ERROR

@@ -6,11 +6,14 @@
 
 enum {
     HEADER_SIZE = 12,
+    RECORD_HEADER_SIZE = 12,
+    EDNS_SIZE = 11,
     LABEL_MAX = 63,
     POINTER = 0xc000,
 
     FLAG_REPLY = 0x8000,
     FLAG_OPCODE = 0x7800,
+    FLAG_TRUNCATED = 0x0200,
     FLAG_RECURSION_DESIRED = 0x0100,
     FLAG_RECURSION_AVAILABLE = 0x0080,
     FLAG_CHECKING_DISABLED = 0x0010,
@@ -64,6 +67,7 @@ static bool read_question(struct cursor *cursor, struct dns_query *query)
     query->question = slice_take(start, start.length - cursor->rest.length);
     query->type = type;
     query->wants_ipv4 = type == TYPE_A && class == CLASS_IN;
+    query->wants_records = (type == DNS_TYPE_SRV || type == DNS_TYPE_TXT) && class == CLASS_IN;
     return true;
 }
 
@@ -128,29 +132,75 @@ static void write_number(struct buffer *out, uint32_t number, unsigned width)
         buffer_append_byte(out, (char)(number >> 8 * width));
 }
 
+void dns_add_service(struct buffer *records, const struct dns_service *service)
+{
+    struct buffer data = {0};
+
+    write_number(&data, service->priority, 2);
+    write_number(&data, service->weight, 2);
+    write_number(&data, service->port, 2);
+    for (struct slice labels = host_slice(&service->target); labels.length;) {
+        struct slice label = slice_split(&labels, '.');
+
+        write_number(&data, (uint32_t)label.length, 1);
+        buffer_append(&data, label);
+    }
+    write_number(&data, 0, 1);
+    dns_write_frame(records, buffer_slice(&data));
+    buffer_free(&data);
+}
+
+static void write_record(struct buffer *out, const struct dns_query *query, uint32_t ttl_seconds,
+                         struct slice data)
+{
+    write_number(out, POINTER | HEADER_SIZE, 2);
+    write_number(out, query->type, 2);
+    write_number(out, CLASS_IN, 2);
+    write_number(out, ttl_seconds, 4);
+    dns_write_frame(out, data);
+}
+
+/* Returns false if they do not fit. */
+static bool count_records(const struct dns_query *query, const struct dns_reply *reply,
+                          uint32_t *count)
+{
+    size_t size = HEADER_SIZE + query->question.length + EDNS_SIZE;
+
+    *count = 0;
+    for (struct cursor records = cursor_of(reply->records); records.rest.length; ++*count) {
+        size += RECORD_HEADER_SIZE + cursor_vector(&records, 2).length;
+        if (size > reply->size_limit) {
+            *count = 0;
+            return false;
+        }
+    }
+    return true;
+}
+
 void dns_write_reply(struct buffer *out, const struct dns_query *query,
                      const struct dns_reply *reply)
 {
     unsigned echoed = FLAG_OPCODE | FLAG_RECURSION_DESIRED | FLAG_CHECKING_DISABLED;
     unsigned flags = FLAG_REPLY | FLAG_RECURSION_AVAILABLE | (query->flags & echoed);
     bool has_answer = query->wants_ipv4 && reply->address.family == AF_INET;
+    struct cursor records = cursor_of(reply->records);
+    uint32_t count;
 
+    if (!count_records(query, reply, &count))
+        flags |= FLAG_TRUNCATED;
     write_number(out, query->id, 2);
     write_number(out, flags | reply->code % (1U << CODE_BITS), 2);
     write_number(out, query->question.length != 0, 2);
-    write_number(out, has_answer, 2);
+    write_number(out, has_answer + count, 2);
     write_number(out, 0, 2);
     write_number(out, query->has_edns, 2);
     buffer_append(out, query->question); /* byte for byte: some clients check its letter case */
 
-    if (has_answer) {
-        write_number(out, POINTER | HEADER_SIZE, 2);
-        write_number(out, TYPE_A, 2);
-        write_number(out, CLASS_IN, 2);
-        write_number(out, reply->ttl_seconds, 4);
-        write_number(out, 4, 2);
-        buffer_append(out, (struct slice){(const char *)reply->address.bytes, 4});
-    }
+    if (has_answer)
+        write_record(out, query, reply->ttl_seconds,
+                     (struct slice){(const char *)reply->address.bytes, 4});
+    while (count--)
+        write_record(out, query, reply->ttl_seconds, cursor_vector(&records, 2));
     if (query->has_edns) {
         write_number(out, 0, 1); /* the root name */
         write_number(out, TYPE_OPT, 2);

@@ -40,7 +40,7 @@ void http_fields_add(struct http_fields *fields, struct slice name, struct slice
         fields->capacity = fields->capacity ? fields->capacity * 2 : FIRST_CAPACITY;
         fields->items = xreallocarray(fields->items, fields->capacity, sizeof(*fields->items));
     }
-    fields->items[fields->count++] = (struct http_field){name, value};
+    fields->items[fields->count++] = (struct http_field){.name = name, .value = value};
 }
 
 const struct http_field *http_fields_find(const struct http_fields *fields, struct slice name)
@@ -74,12 +74,19 @@ void http_fields_set(struct http_fields *fields, struct slice name, struct slice
     http_fields_add(fields, name, http_fields_keep(fields, value));
 }
 
+void http_fields_set_sensitive(struct http_fields *fields, struct slice name, struct slice value)
+{
+    http_fields_set(fields, name, value);
+    fields->items[fields->count - 1].sensitive = true;
+}
+
 void http_fields_copy(struct http_fields *fields, const struct http_fields *from)
 {
     for (size_t i = 0; i < from->count; i++) {
         struct slice name = http_fields_keep(fields, from->items[i].name);
 
         http_fields_add(fields, name, http_fields_keep(fields, from->items[i].value));
+        fields->items[fields->count - 1].sensitive = from->items[i].sensitive;
     }
 }
 

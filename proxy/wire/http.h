@@ -9,6 +9,7 @@ enum { HTTP_FIELDS_MAX = 1024 };
 
 struct http_field {
     struct slice name, value;
+    bool sensitive; /* no HTTP/2 hop may index it (RFC 7541, section 7.1.3) */
 };
 
 /* In the order and the letter case in which they came. */
@@ -35,6 +36,7 @@ struct http_head {
     struct slice scheme;    /* empty unless the request named one */
     struct slice authority; /* of the URL, else the Host field, which also stays in `fields` */
     struct slice target;    /* the path and the query, as sent; empty for CONNECT */
+    bool sensitive_url;     /* as for a field */
 
     unsigned status;
     struct slice phrase;
@@ -44,7 +46,8 @@ struct http_head {
 
     /* What the hop-by-hop fields said; http_head_take_hop_fields() takes them out of `fields`. */
     bool closes, keeps_alive, accepts_trailers, websocket;
-    struct slice proxy_authorization;
+    struct slice proxy_authorization, dropped_upgrade;
+    bool mended; /* a response that another parser might end elsewhere */
 
     struct http_fields fields;
 };
@@ -60,6 +63,8 @@ struct slice http_fields_get(const struct http_fields *fields, struct slice name
 void http_fields_remove(struct http_fields *fields, struct slice name);
 /* Makes a copy of `value` the only one of that name, which is static or already kept. */
 void http_fields_set(struct http_fields *fields, struct slice name, struct slice value);
+/* The same for a value that is sensitive. */
+void http_fields_set_sensitive(struct http_fields *fields, struct slice name, struct slice value);
 /* Adds copies of all of `from`. */
 void http_fields_copy(struct http_fields *fields, const struct http_fields *from);
 /* The bytes that they take in HTTP/1.1, which is how budgets count them. */

@@ -2,9 +2,6 @@
 
 enum { METHOD_MAX = 32 };
 
-/* Servers get some leeway that clients do not: RFC 9112, sections 2.2 and 5.1. */
-enum sender { FROM_CLIENT, FROM_SERVER };
-
 static const char bare_line_feed[] = "a line ends without a carriage return";
 
 enum parse http1_detect(struct slice bytes)
@@ -51,35 +48,102 @@ static bool take_line(struct slice *rest, enum sender sender, struct slice *line
     return true;
 }
 
-/* `rest` must be kept by `fields`. */
-static const char *parse_fields(struct slice rest, enum sender sender, struct http_fields *fields)
+static bool is_blank(char c)
 {
-    for (struct slice line; take_line(&rest, sender, &line);) {
+    return c == ' ' || c == '\t';
+}
+
+static const char *add_field(struct http_fields *fields, struct slice name, struct slice value)
+{
+    if (fields->count == HTTP_FIELDS_MAX)
+        return "there are more than 1024 fields";
+    http_fields_add(fields, name, slice_trim(value));
+    return NULL;
+}
+
+/* For both of these, `rest` must be kept by `fields`. */
+static const char *parse_client_fields(struct slice rest, struct http_fields *fields)
+{
+    for (struct slice line; take_line(&rest, FROM_CLIENT, &line);) {
         struct slice value = line, name = slice_split(&value, ':');
 
         if (line.length == 0)
             return NULL;
-        if (line.data[0] == ' ' || line.data[0] == '\t')
+        if (is_blank(line.data[0]))
             return "a field is folded over several lines";
         if (name.length == line.length)
             return "a field has no colon";
         if (!http_is_field_value(line))
             return "a field holds a control character";
-        if (sender == FROM_SERVER)
-            name = slice_trim(name);
         if (!http_is_token(name))
             return "a field's name holds a space or another forbidden character";
-        if (fields->count == HTTP_FIELDS_MAX)
-            return "there are more than 1024 fields";
-        http_fields_add(fields, name, slice_trim(value));
+
+        const char *problem = add_field(fields, name, value);
+
+        if (problem)
+            return problem;
     }
     return bare_line_feed;
 }
 
+/* RFC 9110, section 5.5. Returns whether there were any. `kept` is our own copy. */
+static bool blank_out_controls(struct slice kept)
+{
+    if (http_is_field_value(kept))
+        return false;
+    for (size_t i = 0; i < kept.length; i++)
+        if (!http_is_field_value((struct slice){kept.data + i, 1}))
+            ((char *)kept.data)[i] = ' ';
+    return true;
+}
+
+/* RFC 9112, section 5.2. `line` comes next in the same copy, so there is room to move it up. */
+static void unfold(struct slice *value, struct slice line)
+{
+    char *end = (char *)value->data + value->length;
+
+    line = slice_trim(line);
+    if (value->length == 0) {
+        *value = line;
+    } else if (line.length) {
+        *end = ' ';
+        memmove(end + 1, line.data, line.length);
+        value->length += 1 + line.length;
+    }
+}
+
+/* A line that is no field is left out, as browsers do. */
+static const char *parse_server_fields(struct slice rest, struct http_fields *fields, bool *mended)
+{
+    const char *problem = NULL;
+    bool follows_field = false;
+
+    for (struct slice line; !problem && take_line(&rest, FROM_SERVER, &line) && line.length;) {
+        *mended |= blank_out_controls(line);
+
+        struct slice value = line, name = slice_split(&value, ':');
+        bool folded = is_blank(line.data[0]);
+
+        if (folded && follows_field)
+            unfold(&fields->items[fields->count - 1].value, line);
+        else
+            follows_field = !folded && name.length < line.length && http_is_token(slice_trim(name));
+        if (follows_field && !folded)
+            problem = add_field(fields, slice_trim(name), value);
+        else
+            *mended = true;
+    }
+    return problem;
+}
+
+/* A later minor version is read as 1.1 (RFC 9110, section 2.5). */
 static bool parse_version(struct slice text, enum http_version *version)
 {
+    struct slice minor = slice_skip(text, strlen("HTTP/1."));
+
     *version = slice_equals(text, SLICE("HTTP/1.0")) ? HTTP_1_0 : HTTP_1_1;
-    return *version == HTTP_1_0 || slice_equals(text, SLICE("HTTP/1.1"));
+    return slice_starts_with(text, SLICE("HTTP/1.")) && minor.length == 1 && minor.data[0] >= '0' &&
+           minor.data[0] <= '9';
 }
 
 static const char *parse_url(struct slice url, struct http_head *head)
@@ -139,25 +203,32 @@ const char *http1_parse_request(struct slice bytes, struct http_head *head)
         take_line(&rest, FROM_CLIENT, &line) ? parse_request_line(line, head) : bare_line_feed;
 
     if (!problem)
-        problem = parse_fields(rest, FROM_CLIENT, &head->fields);
+        problem = parse_client_fields(rest, &head->fields);
     if (!problem)
         problem = http_head_take_hop_fields(head);
-    if (!problem && !head->authority.length && head->version == HTTP_1_1)
+    /* A whole URL needs one too (RFC 9112, section 3.2), but real clients omit it from CONNECT. */
+    if (!problem && head->version == HTTP_1_1 && !http_method_is(head, SLICE("CONNECT")) &&
+        (!head->authority.length || !http_fields_find(&head->fields, SLICE("host"))))
         problem = "there is no Host";
     return problem;
 }
 
 static const char *parse_status_line(struct slice line, struct http_head *head)
 {
-    struct slice version = slice_split(&line, ' '), digits = slice_split(&line, ' ');
+    head->mended = blank_out_controls(line);
+
+    struct slice version = slice_split(&line, ' ');
+
+    while (line.length && is_blank(line.data[0]))
+        line = slice_skip(line, 1);
+
+    struct slice digits = slice_split(&line, ' ');
     uint64_t status;
 
     if (!parse_version(version, &head->version))
         return "the status line does not start with HTTP/1.1 or HTTP/1.0";
     if (digits.length != 3 || !slice_to_number(digits, &status) || status < 100)
         return "the status is not a number of three digits";
-    if (!http_is_field_value(line))
-        return "the status line holds a control character";
     head->status = (unsigned)status;
     head->phrase = line;
     return NULL;
@@ -173,7 +244,7 @@ const char *http1_parse_response(struct slice bytes, bool answers_head, struct h
     const char *problem = parse_status_line(line, head);
 
     if (!problem)
-        problem = parse_fields(rest, FROM_SERVER, &head->fields);
+        problem = parse_server_fields(rest, &head->fields, &head->mended);
     if (!problem)
         problem = http_head_take_hop_fields(head);
     if (!http_response_has_body(head->status, answers_head))
@@ -182,9 +253,12 @@ const char *http1_parse_response(struct slice bytes, bool answers_head, struct h
     return problem;
 }
 
-const char *http1_parse_trailers(struct slice bytes, struct http_fields *trailers)
+const char *http1_parse_trailers(struct slice bytes, enum sender sender,
+                                 struct http_fields *trailers, bool *mended)
 {
-    const char *problem = parse_fields(http_fields_keep(trailers, bytes), FROM_CLIENT, trailers);
+    struct slice kept = http_fields_keep(trailers, bytes);
+    const char *problem = sender == FROM_SERVER ? parse_server_fields(kept, trailers, mended)
+                                                : parse_client_fields(kept, trailers);
 
     http_trailers_drop_hop_fields(trailers);
     return problem;

@@ -1,10 +1,13 @@
-/* HTTP/1 heads (RFC 9112). The parser is strict, and every head is written afresh, so that the
- * other side receives what was judged. Problems are static text. */
+/* HTTP/1 heads (RFC 9112). The parser is strict with clients, and every head is written afresh, so
+ * that the other side receives what was judged. Problems are static text. */
 #pragma once
 
 #include "common/buffer.h"
 #include "proxy/wire/http.h"
 #include "proxy/wire/parse_result.h"
+
+/* Servers get the leeway that curl and browsers give them. */
+enum sender { FROM_CLIENT, FROM_SERVER };
 
 /* PARSE_DONE if the first line of a connection is shaped like a request line, of any version. */
 enum parse http1_detect(struct slice bytes);
@@ -17,7 +20,9 @@ size_t http1_measure_head(struct slice bytes, size_t *scanned);
  * either way. */
 const char *http1_parse_request(struct slice bytes, struct http_head *head);
 const char *http1_parse_response(struct slice bytes, bool answers_head, struct http_head *head);
-const char *http1_parse_trailers(struct slice bytes, struct http_fields *trailers);
+/* Sets `*mended` if a head would be. */
+const char *http1_parse_trailers(struct slice bytes, enum sender sender,
+                                 struct http_fields *trailers, bool *mended);
 
 /* `parent` is set for a request that goes to another proxy, which needs the whole URL. */
 struct http1_parent {

@@ -12,6 +12,7 @@ void http1_body_begin(struct http1_body *body, const struct http_head *head)
         body->state = BODY_CHUNK_SIZE;
     else if (head->framing == FRAMING_CLOSE)
         body->state = BODY_UNTIL_CLOSE;
+    body->from_server = head->status != 0;
 }
 
 void http1_body_free(struct http1_body *body)
@@ -53,6 +54,13 @@ static bool are_extensions(struct slice text)
            (text.length == 0 || slice_starts_with(slice_trim(text), SLICE(";")));
 }
 
+/* Lets pass what only a server may send. */
+static bool tolerate(struct http1_body *body)
+{
+    body->mended |= body->from_server;
+    return body->from_server;
+}
+
 static bool read_chunk_size(struct http1_body *body, struct slice *bytes)
 {
     struct slice window = slice_take(*bytes, CHUNK_LINE_MAX), rest = window;
@@ -62,14 +70,21 @@ static bool read_chunk_size(struct http1_body *body, struct slice *bytes)
 
     if (line.length == window.length)
         return window.length == CHUNK_LINE_MAX && refuse(body, "a chunk's first line is too long");
-    if (line.length == 0 || line.data[line.length - 1] != '\r')
+
+    bool has_return = line.length && line.data[line.length - 1] == '\r';
+
+    if (!has_return && !tolerate(body))
         return refuse(body, "a chunk's first line ends without a carriage return");
     for (int digit; (digit = text_hex_digit(line.data[digits])) >= 0; digits++) {
         if (size >> 59)
             return refuse(body, "a chunk is too large");
         size = size << 4 | (unsigned)digit;
     }
-    if (digits == 0 || !are_extensions(slice_skip(slice_take(line, line.length - 1), digits)))
+
+    struct slice tail = slice_skip(slice_take(line, line.length - has_return), digits);
+    bool size_is_clear = tail.length && tail.data[0] && strchr(" \t;", tail.data[0]);
+
+    if (digits == 0 || !(are_extensions(tail) || (size_is_clear && tolerate(body))))
         return refuse(body, "a chunk does not start with its size in hex");
     *bytes = slice_skip(*bytes, line.length + 1);
     body->remaining = size;
@@ -79,13 +94,15 @@ static bool read_chunk_size(struct http1_body *body, struct slice *bytes)
 
 static bool read_chunk_end(struct http1_body *body, struct slice *bytes)
 {
-    struct slice end = slice_take(*bytes, 2);
+    bool bare = slice_starts_with(*bytes, SLICE("\n")) && tolerate(body);
+    struct slice expected = bare ? SLICE("\n") : SLICE("\r\n");
+    struct slice end = slice_take(*bytes, expected.length);
 
-    if (!slice_starts_with(SLICE("\r\n"), end))
+    if (!slice_starts_with(expected, end))
         return refuse(body, "a chunk is longer than its size says");
-    if (end.length < 2)
+    if (end.length < expected.length)
         return false;
-    *bytes = slice_skip(*bytes, 2);
+    *bytes = slice_skip(*bytes, end.length);
     body->state = BODY_CHUNK_SIZE;
     return true;
 }
@@ -96,7 +113,9 @@ static bool read_trailers(struct http1_body *body, struct slice *bytes)
 
     if (length == 0)
         return bytes->length >= TRAILERS_MAX && refuse(body, "the trailers are too large");
-    body->problem = http1_parse_trailers(slice_take(*bytes, length), &body->trailers);
+    body->problem = http1_parse_trailers(slice_take(*bytes, length),
+                                         body->from_server ? FROM_SERVER : FROM_CLIENT,
+                                         &body->trailers, &body->mended);
     if (body->problem)
         return false;
     *bytes = slice_skip(*bytes, length);

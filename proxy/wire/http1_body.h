@@ -18,7 +18,8 @@ struct http1_body {
         BODY_CHUNK_END,
         BODY_TRAILERS,
     } state;
-    uint64_t remaining; /* of the body, or of this chunk */
+    uint64_t remaining;       /* of the body, or of this chunk */
+    bool from_server, mended; /* the second as for a head */
     size_t scanned;
     struct http_fields trailers;
     const char *problem; /* static text, after PARSE_ERROR */

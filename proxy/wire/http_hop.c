@@ -22,7 +22,7 @@ struct hop_fields {
     bool has_host, has_length, chunked, upgrades, to_websocket;
     struct slice nominated[NOMINATED_MAX]; /* other fields that Connection names */
     size_t nominated_count;
-    const char *problem;
+    const char *problem, *length_problem;
 };
 
 #define ROW(name, role)                                                                            \
@@ -81,51 +81,71 @@ static void read_options(struct http_head *head, struct hop_fields *hop, struct 
 }
 
 /* Returns whether the field stays. Clients take a length that a server repeats, so we do too. */
-static bool read_length(struct http_head *head, struct hop_fields *hop, struct slice value)
+static bool read_length(struct http_head *head, struct hop_fields *hop, struct http_field *field)
 {
     bool first = !hop->has_length;
-    uint64_t length = 0;
+    struct slice list = field->value;
 
-    if (!slice_to_number(value, &length) || length > INT64_MAX)
-        hop->problem = "Content-Length is not a number";
-    else if (!first && (!head->status || length != head->length))
-        hop->problem = "there is more than one Content-Length";
-    head->length = length;
-    hop->has_length = true;
+    do {
+        uint64_t length = 0;
+
+        field->value = head->status ? slice_trim(slice_split(&list, ',')) : list;
+        if (!slice_to_number(field->value, &length) || length > INT64_MAX)
+            hop->length_problem = "Content-Length is not a number";
+        else if (hop->has_length && (!head->status || length != head->length))
+            hop->length_problem = "there is more than one Content-Length";
+        head->length = length;
+        head->mended |= head->status && list.length;
+        hop->has_length = true;
+    } while (head->status && list.length);
     return first;
 }
 
-/* Returns whether the field stays. */
-static bool read_field(struct http_head *head, struct hop_fields *hop, struct http_field field)
+/* A server may say `chunked` twice, or `identity`, and clients pass over that. */
+static void read_codings(struct http_head *head, struct hop_fields *hop, struct slice list)
 {
-    switch (role_of(field.name)) {
+    do {
+        struct slice coding = head->status ? slice_trim(slice_split(&list, ',')) : list;
+
+        if (!hop->chunked && slice_equals_nocase(coding, SLICE("chunked")))
+            hop->chunked = true;
+        else if (head->status && (!coding.length || lists(SLICE("chunked,identity"), coding)))
+            head->mended = true;
+        else
+            hop->problem = "the only Transfer-Encoding accepted is one 'chunked'";
+    } while (head->status && list.length);
+}
+
+/* Returns whether the field stays. */
+static bool read_field(struct http_head *head, struct hop_fields *hop, struct http_field *field)
+{
+    switch (role_of(field->name)) {
     case ROLE_END_TO_END:
         return true;
     case ROLE_HOST:
         if (hop->has_host && !head->status)
             hop->problem = "there is more than one Host";
         if (!head->authority.length)
-            head->authority = field.value;
+            head->authority = field->value;
         hop->has_host = true;
         return true;
     case ROLE_LENGTH:
-        return read_length(head, hop, field.value);
+        return read_length(head, hop, field);
     case ROLE_CODING:
-        if (hop->chunked || !slice_equals_nocase(field.value, SLICE("chunked")))
-            hop->problem = "the only Transfer-Encoding accepted is one 'chunked'";
-        hop->chunked = true;
+        read_codings(head, hop, field->value);
         break;
     case ROLE_CONNECTION:
-        read_options(head, hop, field.value);
+        read_options(head, hop, field->value);
         break;
     case ROLE_UPGRADE:
-        hop->to_websocket |= lists(field.value, SLICE("websocket"));
+        hop->to_websocket |= lists(field->value, SLICE("websocket"));
+        head->dropped_upgrade = field->value;
         break;
     case ROLE_TE:
-        head->accepts_trailers |= !head->status && lists(field.value, SLICE("trailers"));
+        head->accepts_trailers |= !head->status && lists(field->value, SLICE("trailers"));
         break;
     case ROLE_PROXY_AUTHORIZATION:
-        head->proxy_authorization = field.value;
+        head->proxy_authorization = field->value;
         break;
     case ROLE_OTHER_HOP:
         break;
@@ -140,16 +160,23 @@ const char *http_head_take_hop_fields(struct http_head *head)
     size_t kept = 0;
 
     for (size_t i = 0; i < fields->count; i++)
-        if (read_field(head, &hop, fields->items[i]))
+        if (read_field(head, &hop, &fields->items[i]))
             fields->items[kept++] = fields->items[i];
     fields->count = kept;
     for (size_t i = 0; i < hop.nominated_count; i++)
         http_fields_remove(fields, hop.nominated[i]);
 
-    if (hop.chunked && hop.has_length)
-        return "there is both a Content-Length and a Transfer-Encoding";
-    if (hop.chunked && head->version != HTTP_1_1)
-        return "only HTTP/1.1 has Transfer-Encoding";
+    if (hop.chunked && (hop.has_length || head->version != HTTP_1_1)) {
+        if (!head->status)
+            return hop.has_length ? "there is both a Content-Length and a Transfer-Encoding"
+                                  : "only HTTP/1.1 has Transfer-Encoding";
+        /* The chunks decide (RFC 9112, section 6.3). */
+        http_fields_remove(fields, SLICE("content-length"));
+        head->length = 0;
+        head->mended = true;
+    } else if (hop.length_problem) {
+        return hop.length_problem;
+    }
     if (hop.chunked)
         head->framing = FRAMING_MARKED;
     else if (hop.has_length)
@@ -162,6 +189,8 @@ const char *http_head_take_hop_fields(struct http_head *head)
                       (head->status ? head->status == 101
                                     : hop.upgrades && head->framing == FRAMING_NONE &&
                                           http_method_is(head, SLICE("GET")));
+    if (head->websocket)
+        head->dropped_upgrade = SLICE("");
     return hop.problem;
 }
 

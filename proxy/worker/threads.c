@@ -9,6 +9,7 @@
 #include "proxy/origin/pool.h"
 #include "proxy/sandbox/secret_requests.h"
 #include "proxy/stages/stages.h"
+#include "proxy/worker/network_change.h"
 
 enum { STACK_SIZE = 1024 * 1024 };
 /* A request for a secret waits this long, beyond the time that two runs of a command may take. */
@@ -196,6 +197,7 @@ void workers_call(struct workers *workers, void (*function)(struct worker *worke
 
 static void adopt(struct worker *worker, void *snapshot)
 {
+    const struct snapshot *before = worker->snapshot;
     struct client *client;
 
     worker->snapshot = snapshot;
@@ -208,6 +210,8 @@ static void adopt(struct worker *worker, void *snapshot)
     /* What was cut still points into the old snapshot, until its last task has run. */
     loop_settle(worker->loop);
     pool_review(worker->pool);
+    if (before)
+        network_change_follow(worker, &before->machine);
     loop_settle(worker->loop);
     log_queue_flush(worker->log_queue);
     shares_review(worker->shares, snapshot);

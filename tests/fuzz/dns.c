@@ -16,7 +16,8 @@ static void check_query(struct slice message)
     REQUIRE(!query.name.length || (is_canonical(&query.name) && !host_is_address(&query.name)));
     REQUIRE((query.code != DNS_NO_ERROR) == (query.error != NULL));
 
-    dns_write_reply(&out, &query, &(struct dns_reply){query.code, {AF_INET, {198, 18, 0, 2}}, 1});
+    dns_write_reply(&out, &query,
+                    &(struct dns_reply){.code = query.code, .address = {AF_INET, {198, 18, 0, 2}}});
     REQUIRE(buffer_length(&out) <= 298);
     REQUIRE(query.error || buffer_length(&out) <= message.length + ANSWER_SIZE);
     REQUIRE(slice_starts_with(buffer_slice(&out), slice_take(message, 2)));

@@ -118,8 +118,8 @@ static int on_end(llhttp_t *parser)
     return HPE_PAUSED;
 }
 
-/* llhttp knows a fixed list of methods, and fewer characters in a target than clients send. Neither
- * frames a message, so it gets a stand-in for the request line. */
+/* llhttp knows a fixed list of methods and versions, and fewer characters in a target than clients
+ * send. None frames a message, so it gets a stand-in for the request line. */
 static struct opinion ask_llhttp(struct slice input, enum kind kind)
 {
     static const llhttp_settings_t settings = {
@@ -133,7 +133,12 @@ static struct opinion ask_llhttp(struct slice input, enum kind kind)
     if (kind == REQUEST) {
         slice_split(&rest, ' ');
         slice_split(&rest, ' ');
-        REQUIRE(llhttp_execute(&parser, "POST / ", strlen("POST / ")) == HPE_OK);
+
+        const char *line =
+            slice_starts_with(rest, SLICE("HTTP/1.0")) ? "POST / HTTP/1.0" : "POST / HTTP/1.1";
+
+        rest = slice_skip(rest, strlen("HTTP/1.1"));
+        REQUIRE(llhttp_execute(&parser, line, strlen(line)) == HPE_OK);
     }
     if (llhttp_execute(&parser, rest.data, rest.length) == HPE_OK) {
         llhttp_finish(&parser);
@@ -226,7 +231,9 @@ static void check(struct slice input, enum kind kind)
     REQUIRE(split.size == whole.size && buffers_equal(&split.body, &whole.body));
     if (whole.result == PARSE_DONE) {
         REQUIRE(kind != REQUEST || http1_detect(input) == PARSE_DONE);
-        compare(&whole, input, kind, false);
+        /* Parsers may differ on a mended response, and so its connection is not used again. */
+        if (!whole.head.mended && !whole.reader.mended)
+            compare(&whole, input, kind, false);
         /* A CONNECT ends at the proxy, and a request that names no host is refused. */
         if (kind != REQUEST || (whole.head.target.length && whole.head.authority.length))
             check_forwarded(&whole, kind);

@@ -237,3 +237,56 @@ def test_a_rejected_packet_is_logged_under_the_name_that_was_looked_up(jail):
     jail.run(*PYTHON, send, flags=["--allow-host", "a.test"], status=1)
     record = jail.daemon.record("packet", kind="udp", port=443)
     assert (record["host"], record["address"]) == ("a.test", "198.18.0.2")
+
+
+SERVICE = "_mongodb._tcp.cluster.db.test"
+
+
+@pytest.fixture
+def database(proxy, resolver):
+    resolver.zone = dnslib.RR.fromZone(f"""
+        {SERVICE} 60 IN SRV 1 2 27017 one.db.test.
+        {SERVICE} 60 IN SRV 3 4 27017 two.db.test.
+        cluster.db.test 60 IN TXT "replicaSet=" "rs0"
+    """.replace("    ", ""))
+    proxy.ctl("proxy", "--allow-tcp", "*.db.test:27017", "--allow-host", "*.web.test",
+              "--block-host", "*.old.db.test")
+
+
+def answers(name, kind):
+    return [str(record.rdata) for record in exchange(question(name, kind)).rr]
+
+
+def test_srv_and_txt_are_forwarded_for_the_names_of_a_tcp_rule_alone(proxy, resolver, database):
+    for name in ("_a._tcp.x.web.test", "_a._tcp.evil.test", "_a._tcp.x.old.db.test"):
+        assert answers(name, "SRV") == answers(name, "TXT") == []
+    assert answers("cluster.db.test", "MX") == [] and resolver.saw_nothing()
+    assert answers(SERVICE, "SRV") == ["1 2 27017 one.db.test.", "3 4 27017 two.db.test."]
+    assert "forwarded" in proxy.records("dns", host=SERVICE)[0]["detail"]
+    assert answers("cluster.db.test", "TXT") == ['"replicaSet=","rs0"']
+    assert answers("none.db.test", "SRV") == []
+    proxy.ctl("sandbox", "pause", "default")
+    assert answers("paused.db.test", "SRV") == []
+    assert resolver.names == {SERVICE, "cluster.db.test", "none.db.test"}
+
+
+def test_a_forwarded_name_counts_as_upload(proxy, resolver, database):
+    proxy.ctl("limit", "--upload", f"{len(SERVICE) + 5}B")
+    assert len(answers(SERVICE, "SRV")) == 2
+    assert exchange(question("more.db.test", "TXT")).header.rcode == dnslib.RCODE.SERVFAIL
+    assert proxy.record("dns", host="more.db.test")["reason"] == "budget_exhausted"
+    assert resolver.names == {SERVICE}
+
+
+def test_a_forwarded_answer_that_fits_no_datagram_comes_over_tcp(proxy, resolver, database):
+    resolver.zone = dnslib.RR.fromZone("".join(
+        f"{SERVICE} 60 IN SRV 0 0 27017 node-{number}.cluster.db.test.\n" for number in range(14)))
+    truncated = exchange(question(SERVICE, "SRV"))
+    assert truncated.header.tc and not truncated.rr
+    wire = Wire.connect("127.0.0.1", PORT).send(framed(question(SERVICE, "SRV")))
+    assert [str(record.rdata) for record in read_reply(wire).rr] == [
+        str(record.rdata) for record in resolver.zone]
+
+    resolver.silent = True  # the daemon must stop cleanly with this one open
+    wire.send(framed(question("open.db.test", "TXT")))
+    wait_for(lambda: "open.db.test" in resolver.names)

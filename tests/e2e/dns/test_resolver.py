@@ -1,9 +1,12 @@
 """How the proxy looks up the names that it has allowed, also when the name server misbehaves."""
 
+import contextlib
 import json
 import signal
 import socket
+import threading
 from pathlib import Path
+from unittest import mock
 
 import dnslib
 import pytest
@@ -127,7 +130,7 @@ def test_a_dead_aaaa_question_does_not_hold_up_the_request(egress, other_server)
 
 
 def test_the_system_files_are_used_and_followed(egress, resolver, other_server, system_file):
-    system_file("resolv.conf", f"search corp.test\noptions ndots:5\nnameserver {RESOLVER}\n")
+    system_file("resolv.conf", f"search corp.example\noptions ndots:5\nnameserver {RESOLVER}\n")
     system_file("hosts", f"{PUBLIC_V4} listed.test\n")
     resolver.set("intranet")
     egress.start(bare=True)
@@ -138,3 +141,44 @@ def test_the_system_files_are_used_and_followed(egress, resolver, other_server, 
     egress.signal(signal.SIGHUP)
     wait_for(lambda: fetch(egress, "intranet") == SERVED, "the new server to be asked")
     assert other_server.names == {"intranet"}
+
+
+def test_a_search_domain_is_tried_where_both_names_are_allowed(egress, resolver, system_file):
+    system_file("resolv.conf", f"search other.example corp.test\nnameserver {RESOLVER}\n")
+    egress.ctl("allow-host", "wiki", "hr")
+    egress.ctl("block-host", "hr.corp.test")
+    for name in ("wiki", "hr", "made-up.test"):
+        resolver.set(name)
+    egress.start(bare=True)
+    assert fetch(egress, "wiki") == SERVED
+    assert "search domain" in egress.get("http://hr/").json()["error"]
+    assert fetch(egress, "made-up.test") == FAILED
+    assert resolver.names == {"wiki", "wiki.corp.test", "hr", "made-up.test"}
+
+    resolver.set("intranet")
+    resolver.set("intranet.corp.test", "10.0.0.1")
+    assert fetch(egress, "intranet") == (403, "private_address")
+
+
+class Slow(Resolver):
+    """Answers the first try of each question, after `delay` seconds, and no other try."""
+
+    delay = 0
+
+    def take(self, sock):
+        packet, peer = sock.recvfrom(4096)
+        if packet not in self.asked:
+            late = mock.Mock(recvfrom=lambda _: (packet, peer), sendto=lambda *reply: (
+                threading.Timer(self.delay, sock.sendto, reply).start()))
+            super().take(late)
+
+
+@pytest.mark.egressd(*ONE_WORKER, "--resolver", OTHER_SERVER)
+def test_a_server_that_was_quick_still_gets_the_whole_timeout(proxy):
+    """From 1.32, c-ares sets its own waits by the answers so far."""
+    with contextlib.closing(Slow(OTHER_SERVER)) as server:
+        assert [fetch(proxy, f"{number}.test") for number in range(4)] == 4 * [SERVED]
+        server.delay = 5
+        assert fetch(proxy, "slow.test") == SERVED
+        wait_for(lambda: not any(isinstance(thread, threading.Timer)
+                                 for thread in threading.enumerate()), "its last answer")

@@ -13,6 +13,7 @@ class Resolver(Service):
 
     def __init__(self, address=RESOLVER, port=53):
         self.records = {}
+        self.zone = []  # further records, as dnslib.RR
         self.asked = {}  # by packet, so that a second try is no new question
         self.silent = False  # records questions, and answers none
         sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -49,5 +50,7 @@ class Resolver(Service):
             if kind == ("AAAA" if ":" in address else "A"):
                 reply.add_answer(dnslib.RR(query.q.qname, query.q.qtype, ttl=ttl,
                                            rdata=getattr(dnslib, kind)(address)))
+        reply.add_answer(*(record for record in self.zone
+                           if (record.rname, record.rtype) == (query.q.qname, query.q.qtype)))
         if not self.silent:
             sock.sendto(reply.pack(), peer)

@@ -70,7 +70,8 @@ def test_an_unknown_issuer_comes_with_the_flag_that_trusts_it(proxy):
 
 def test_a_lookup_that_finds_no_descriptor_is_an_overload(proxy, resolver):
     early = proxy.open("http://a.test")
-    wait_for(lambda: any(link.status == "ESTABLISHED" for link in proxy.child("proxy").connections()),
+    process = proxy.child("proxy")
+    wait_for(lambda: any(link.status == "ESTABLISHED" for link in process.connections()),
              "the connection to be accepted")
     with proxy.without_descriptors():
         response = early.get("/")

@@ -2,22 +2,25 @@
 
 import contextlib
 import ctypes
+import itertools
 import queue
 import re
 import shutil
 import threading
+from unittest import mock
 
 import hpack
 import pytest
 
 from harness import PATIENCE, Aborted, in_parallel, payload, run, wait_for
+from harness.http2 import Http2Stream
 
 pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
 
 DATA, HEADERS, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = (
     0, 1, 3, 4, 5, 6, 7, 8, 9)
 END_STREAM, END_HEADERS = 1, 4
-REFUSED_STREAM, CANCEL = 7, 8
+STREAM_CLOSED, REFUSED_STREAM, CANCEL, HTTP_1_1_REQUIRED = 5, 7, 8, 13
 GET = [(":method", "GET"), (":scheme", "https"), (":authority", "a.test"), (":path", "/")]
 MIB = 1 << 20
 
@@ -307,3 +310,94 @@ def test_an_oversized_head_from_the_origin_gives_502(origin, client):
     origin.serve("/big", "", headers=[(f"x-{number}", "a" * 10_000) for number in range(7)])
     assert client.get("/big").reason == "bad_response"
     assert client.get("/").status == 200
+
+
+@pytest.mark.egressd("--workers", 1)
+@pytest.mark.parametrize("how", ["reset", "goaway"])
+def test_a_demand_for_http_1_1_is_met_and_remembered(proxy, origin, how):
+    @origin.route("/")
+    def old_site(request, reply):
+        if request.version != "HTTP/2":
+            reply.respond(str(len(request.body)))
+        elif request.body and how == "reset":
+            reply.abort(HTTP_1_1_REQUIRED)
+        else:
+            request.connection.wire.send(frame(GOAWAY, 0, 0, word(0) + word(HTTP_1_1_REQUIRED)))
+
+    for front in ("h1", "h2", "h1"):
+        assert proxy.post("https://a.test/", bytes(MIB), front=front).text == str(MIB)
+    assert [request.version for request in origin.requests] == ["HTTP/2"] + 3 * ["HTTP/1.1"]
+
+
+@pytest.mark.parametrize("front", ["h1", "h2"])
+def test_a_client_may_retry_a_large_upload_that_met_goaway(proxy, origin, front):
+    @origin.route("/late")
+    def late(request, reply):
+        request.body
+        request.connection.wire.send(frame(GOAWAY, 0, 0, word(reply.number - 2) + word(0)))
+
+    client = proxy.open("https://a.test", front)
+    assert client.get("/").status == 200
+    upload = client.start("POST", "/late", {"Content-Length": 200_000})
+    upload.send(bytes(200_000))
+    upload.end()
+    if front == "h1":
+        assert client.wire.drain() == b""
+    else:
+        assert wait_for(lambda: upload.reset_code or upload.heads) == REFUSED_STREAM
+    assert "may send it again" in proxy.record("request", path="/late")["detail"]
+
+
+def test_frames_in_flight_for_a_cancelled_download_harm_no_neighbour(origin, client):
+    """nghttp2 1.67 counts each against the connection."""
+    kept, cancelled = client.stream("/events"), client.stream("/events")
+    cancelled.stream.abort(CANCEL)
+    request = origin.requests[1]
+    wait_for(lambda: request.stream.reset_code)
+    with request.stream.session.changed:
+        request.connection.wire.send(frame(DATA, 0, request.stream.number, b"late") * 3000)
+    assert client.get("/").status == 200 and len(origin.connections) == 1
+    assert kept.next_event() == "tick"
+
+
+def test_a_never_indexed_field_and_an_injected_key_are_not_indexed(proxy, origin):
+    def note_head(stream, event):
+        if hasattr(event, "headers"):
+            heads.append({field[0] for field in event.headers if not field.indexable})
+        return note(stream, event)
+
+    heads, note = [], Http2Stream.note
+    proxy.ctl("secret", "set", "KEY", "--host", "a.test", input="a-long-enough-value")
+    placeholder = proxy.env()["KEY"]
+
+    @origin.route("/")
+    def answer(request, reply):
+        with reply.session.sending() as state:
+            state.send_headers(reply.number, [(":status", "200"), ("x-plain", "1"),
+                                              hpack.NeverIndexedHeaderTuple("x-code", "1")], True)
+
+    client = proxy.open("https://a.test", "h2")
+    with mock.patch.object(Http2Stream, "note", note_head):
+        client.streams[1] = stream = Http2Stream(client, 1)
+        with client.sending() as state:
+            state.send_headers(1, [*GET, ("x-plain", "1"), ("x-api-key", placeholder),
+                                   hpack.NeverIndexedHeaderTuple("x-pin", "1234")], True)
+        assert stream.response().status == 200
+    assert origin.requests[0].headers["x-api-key"] == "a-long-enough-value"
+    assert heads == [{"x-api-key", "x-pin"}, {"x-code"}]
+
+
+def test_a_frame_on_a_stream_that_the_client_has_closed_gets_stream_closed(proxy):
+    for kind, ending in itertools.product((DATA, HEADERS), ("end", "reset")):
+        raw = RawClient(proxy)
+        if ending == "end":
+            raw.wire.send(raw.head(1, GET[:3] + [(":path", "/status/204")]))
+            assert raw.outcome(1) == 204
+        else:
+            raw.wire.send(raw.head(1, GET, END_HEADERS) + frame(RST_STREAM, 0, 1, word(CANCEL)))
+        raw.wire.send(frame(WINDOW_UPDATE, 0, 1, word(1)) + raw.head(3, GET))
+        assert raw.outcome(3) == 200
+        late = frame(DATA, END_STREAM, 1, b"x") if kind == DATA else raw.head(1, GET)
+        raw.wire.send(late[:4]).send(late[4:] + raw.head(5, GET))
+        assert raw.outcome(5) == "closed"
+        assert raw.wire.read(8)[4:] == word(STREAM_CLOSED)

@@ -29,6 +29,7 @@ class Parent:
         self.requests = []
         self.credentials = None
         self.interceptor = None
+        self.tunnels_only_tls = False  # as squid does by default
 
     @property
     def targets(self):
@@ -44,6 +45,8 @@ class Parent:
             fields = format_fields(field for field in request.headers if "Proxy" not in field[0])
             self.relay(wire, Wire.connect(PUBLIC_V4, 80).send(
                 f"{request.method} {split_url(request.target)[1]} HTTP/1.1\r\n{fields}"))
+        elif self.tunnels_only_tls and not request.target.endswith(":443"):
+            request.stream.respond("", 403)
         elif self.interceptor:
             wire.send("HTTP/1.1 200 OK\r\n\r\n").start_tls(self.interceptor)
             read_request(wire).stream.respond("intercepted")
@@ -165,3 +168,12 @@ def test_an_https_parent_is_verified_before_it_gets_the_credentials(egress, pare
     proxy = egress.start("--upstream-proxy", f"https://me:secret@misnamed.{PARENT}")
     assert proxy.get("https://a.test/").status == 502
     assert not parent.requests
+
+
+def test_one_that_tunnels_only_to_port_443_has_its_cure_named(egress, plain_parent):
+    plain_parent.tunnels_only_tls = True
+    proxy = egress.start("--upstream-proxy", f"http://{PARENT}")
+    assert proxy.get("https://a.test/").status == 200
+    assert "set upstream_resolves to true" in proxy.get("http://a.test/").json()["error"]
+    proxy.restart(settings={"upstream_resolves": True})
+    assert proxy.get("http://a.test/").status == proxy.get("https://a.test/").status == 200

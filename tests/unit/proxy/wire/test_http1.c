@@ -67,10 +67,10 @@ TEST(a_request_keeps_its_target_and_the_order_and_case_of_its_fields)
 TEST(a_url_becomes_a_path_and_a_host)
 {
     const char *cases[][2] = {
-        {"GET http://a.test:81/x?y HTTP/1.1\r\n\r\n",
+        {"GET http://a.test:81/x?y HTTP/1.2\r\nHost: a.test:81\r\n\r\n",
          "GET /x?y HTTP/1.1\r\nHost: a.test:81\r\n\r\n"},
         {"GET https://a.test?y HTTP/1.0\r\n\r\n", "GET /?y HTTP/1.1\r\nHost: a.test\r\n\r\n"},
-        {"OPTIONS http://a.test HTTP/1.1\r\n\r\n", "OPTIONS * HTTP/1.1\r\nHost: a.test\r\n\r\n"},
+        {"OPTIONS http://a.test HTTP/1.0\r\n\r\n", "OPTIONS * HTTP/1.1\r\nHost: a.test\r\n\r\n"},
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -148,7 +148,9 @@ TEST(a_request_with_two_readings_is_refused)
         {SLICE("GET  / HTTP/1.1\r\n\r\n"), "target is empty"},
         {SLICE("GET /#x HTTP/1.1\r\n\r\n"), "fragment"},
         {SLICE("GET /a b HTTP/1.1\r\n\r\n"), "does not end with"},
-        {SLICE("GET / HTTP/1.2\r\n\r\n"), "does not end with"},
+        {SLICE("GET http://a.test/ HTTP/1.1\r\n\r\n"), "no Host"},
+        {SLICE("GET / HTTP/1.10\r\n\r\n"), "does not end with"},
+        {SLICE("GET / HTTP/2.0\r\n\r\n"), "does not end with"},
         {SLICE("GET * HTTP/1.1\r\n\r\n"), "neither a path nor a URL"},
         {SLICE("GET http:///x HTTP/1.1\r\n\r\n"), "no host"},
         {SLICE("G(T / HTTP/1.1\r\n\r\n"), "method"},
@@ -201,12 +203,18 @@ TEST(a_sloppy_response_is_put_right_and_an_ambiguous_one_refused)
         "HTTP/1.1 200 \r\nA: b\r\nContent-Length: 2\r\n\r\n");
     assert_contains(response(SLICE(OK "Content-Length: 2\r\nContent-Length: 3\r\n\r\n"), false),
                     "more than one");
-    assert_contains(
+    assert_contains(response(SLICE(OK "Content-Length: 2, 3\r\n\r\n"), false), "more than one");
+    assert_string_equal(
         response(SLICE(OK "Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n"), false),
-        "both");
+        OK "Transfer-Encoding: chunked\r\n\r\n");
+    assert_true(head.mended);
+    assert_string_equal(
+        response(SLICE(OK " A: 0\r\nB: 1\r\n\t2 \n \n 3\r\nC\r\n 4\r\nD:\r\n 5\r6\r\n\r\n"), false),
+        OK "B: 1 2 3\r\nD: 5 6\r\nConnection: close\r\n\r\n");
     assert_contains(response(SLICE("ICY 200 OK\r\n\r\n"), false), "does not start with");
     assert_contains(response(SLICE("HTTP/1.1 099 OK\r\n\r\n"), false), "three digits");
-    assert_contains(response(SLICE("HTTP/1.1 200 O\rK\r\n\r\n"), false), "control character");
+    assert_string_equal(response(SLICE("HTTP/1.1 200 O\rK\r\n\r\n"), false),
+                        "HTTP/1.1 200 O K\r\n\r\n");
 }
 
 TEST(a_head_from_http2_is_written_as_http1_expects)
