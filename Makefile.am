@@ -1,11 +1,11 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -DPKGDATADIR='"$(pkgdatadir)"' \
-	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' $(DEPS_CFLAGS) $(CURL_CFLAGS) $(CMOCKA_CFLAGS)
+	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' $(DEPS_CFLAGS) $(CURL_CFLAGS) $(ARCHIVE_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
 AM_LDFLAGS = -Wl,--as-needed $(HARDENING_LDFLAGS)
 ARFLAGS = cr
 
 bin_PROGRAMS = egressd egressctl
-pkglibexec_PROGRAMS = egressd-helper
+pkglibexec_PROGRAMS = egressd-helper egressctl-archive
 
 # One library a layer, each before those that it uses.
 shared_layers = libcerts.a libsecrets.a librules.a liblog.a libapi.a libcontent.a libcommon.a
@@ -24,6 +24,12 @@ egressd_helper_LDADD = libio.a libwire.a libcerts.a libcommon.a $(DEPS_LIBS) $(C
 
 egressctl_SOURCES = ctl/main.c
 egressctl_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS)
+EXTRA_egressctl_DEPENDENCIES = egressctl-archive$(EXEEXT)
+
+# A program of its own, so that `egressctl run` does not wait for libarchive to load.
+egressctl_archive_SOURCES = ctl/archive/main.c ctl/archive/pack.c ctl/archive/unpack.c \
+	ctl/archive/backup_format.h
+egressctl_archive_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS) $(ARCHIVE_LIBS)
 
 include sources.am
 

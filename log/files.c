@@ -10,8 +10,6 @@
 #include "log/line_parser.h"
 #include "log/line_reader.h"
 
-#define NOTE_FILE "log/head.json"
-
 enum { NOTE_VERSION = 1, NOTE_MAX = 64 * 1024, SEQ_DIGITS = 12 };
 
 bool log_note_read(const struct state *state, struct log_note *note, struct diag *diag)
@@ -19,7 +17,7 @@ bool log_note_read(const struct state *state, struct log_note *note, struct diag
     struct buffer text = {0};
 
     *note = (struct log_note){.head = log_hash_origin()};
-    if (!state_read(state, NOTE_FILE, NOTE_MAX, &text, diag)) {
+    if (!state_read(state, LOG_NOTE_FILE, NOTE_MAX, &text, diag)) {
         bool missing = errno == ENOENT;
 
         buffer_free(&text);
@@ -35,7 +33,8 @@ bool log_note_read(const struct state *state, struct log_note *note, struct diag
     struct log_hash hash;
 
     if (!known) {
-        diag_set(diag, "%s/" NOTE_FILE " is from a newer egressd; upgrade this one", state->path);
+        diag_set(diag, "%s/" LOG_NOTE_FILE " is from a newer egressd; upgrade this one",
+                 state->path);
     } else if (seq >= 0 && log_hash_parse(slice_of(head), &hash)) {
         note->file = file ? xstrdup(file) : NULL;
         note->stream = json_is_true(json_object_get(root, "stream"));
@@ -57,7 +56,7 @@ bool log_note_write(const struct state *state, const struct log_note *note, stru
         return diag_set(diag, "the path of the log is not UTF-8; choose another");
 
     char *text = must(json_dumps(root, 0));
-    bool written = state_write(state, NOTE_FILE, slice_of(text), STATE_VOLATILE, diag);
+    bool written = state_write(state, LOG_NOTE_FILE, slice_of(text), STATE_VOLATILE, diag);
 
     free(text);
     json_decref(root);

@@ -7,6 +7,7 @@
 #include "common/store/state.h"
 #include "log/hash.h"
 
+#define LOG_NOTE_FILE "log/head.json"
 #define LOG_USUAL_FILE "log/audit.jsonl"
 
 /* What the last daemon noted in the state directory about its log. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/control/socket.h"
 #include "proxy/supervisor/supervisor.h"
 #include "proxy/supervisor/system_service.h"
 
@@ -34,6 +35,15 @@ static int fail(const struct config *config, int status, const struct diag *diag
     return status;
 }
 
+static bool check_whole(const struct state *state, struct diag *diag)
+{
+    return !state_exists(state, RESTORE_MARK) ||
+           diag_set(diag,
+                    "a restore of %s is not finished; if it was interrupted, run `egressctl "
+                    "restore` again",
+                    state->path);
+}
+
 static int run(struct config *config, char **arguments)
 {
     struct state state;
@@ -44,7 +54,8 @@ static int run(struct config *config, char **arguments)
     if (!state_open(&state, config->state_path, &diag))
         return fail(config, EXIT_FAILURE, &diag);
 
-    bool ran = config_read_file(config, &state, &diag) && supervisor_run(&state, config, &diag);
+    bool ran = check_whole(&state, &diag) && config_read_file(config, &state, &diag) &&
+               supervisor_run(&state, config, &diag);
 
     state_close(&state);
     return ran ? EXIT_SUCCESS : fail(config, EXIT_FAILURE, &diag);

@@ -5,6 +5,7 @@
 
 #define CONTROL_SOCKET "control.sock"
 #define DAEMON_LOCK "daemon.lock"
+#define RESTORE_MARK "restore-unfinished" /* no daemon starts while it exists */
 #define SETTINGS_FILE "egressd.json"
 #define DEFAULT_LISTEN "127.0.0.1:3128"
 #define DEFAULT_SYNTHETIC "198.18.0.0/15"

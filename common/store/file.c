@@ -102,17 +102,32 @@ static char *if_present(char *path)
     return NULL;
 }
 
-char *file_find_data(const char *name)
+/* In the first of two folders, which start from the running program's, that has it; or NULL. */
+static char *find_nearby(const char *built, const char *installed, const char *name)
 {
     char *program = realpath("/proc/self/exe", NULL), *found = NULL;
     char *slash = program ? strrchr(program, '/') : NULL;
 
     if (slash) {
         *slash = '\0';
-        found = if_present(xasprintf("%s/egressd-data/%s", program, name));
+        found = if_present(xasprintf("%s/%s%s", program, built, name));
         if (!found)
-            found = if_present(xasprintf("%s/../share/%s/%s", program, PACKAGE, name));
+            found = if_present(xasprintf("%s/%s%s", program, installed, name));
     }
     free(program);
+    return found;
+}
+
+char *file_find_data(const char *name)
+{
+    char *found = find_nearby("egressd-data/", "../share/" PACKAGE "/", name);
+
     return found ? found : if_present(xasprintf("%s/%s", PKGDATADIR, name));
+}
+
+char *file_find_program(const char *name)
+{
+    char *found = find_nearby("", "../libexec/" PACKAGE "/", name);
+
+    return found ? found : xasprintf("%s/%s", PKGLIBEXECDIR, name);
 }

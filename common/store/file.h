@@ -24,3 +24,7 @@ void file_close(int fd);
 /* The path of a data file or folder of the package, such as "presets": beside the running
  * program's installation, or in its source tree. The caller frees it. NULL if it is nowhere. */
 char *file_find_data(const char *name);
+
+/* The path of a program of the package that users do not run: in the build's folder, in an
+ * installed tree wherever that was moved, or else where make would put it. The caller frees it. */
+char *file_find_program(const char *name);

@@ -6,6 +6,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/client_setup/commands.h"
 #include "ctl/client_setup/proxy_access.h"
+#include "ctl/daemon/client.h"
 #include "ctl/secrets/secrets_file.h"
 
 /* Appends one variable. Returns false if the format cannot express its value. */
@@ -116,11 +117,16 @@ static json_t *collect(const struct invocation *invocation, const struct proxy_a
     struct sandbox_spec spec;
     struct proxy_access proxy;
     struct endpoint bound;
+    struct diag taken;
     bool open;
 
     if (!sandbox_load(&invocation->state, invocation->sandbox, &spec, diag) ||
         !access_for_sandbox(&invocation->state, &spec, &proxy, &bound, &open, diag))
         return NULL;
+    if (!open && !seen->host.length && !daemon_port_is_unused(&bound, &taken)) {
+        diag_set(diag, "%s. " PORT_TAKEN_CURE, taken.text);
+        return NULL;
+    }
     if (!open)
         warning("no daemon listens on %s for this sandbox yet; start egressd",
                 endpoint_format(&bound, text));

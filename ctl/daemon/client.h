@@ -71,3 +71,11 @@ char *daemon_policy_file(const struct state *state, const char *sandbox);
 
 /* Says that no daemon runs, and where one does. The caller frees the text. */
 char *daemon_absence(const struct state *state);
+
+/* For a port that no daemon of this state directory has open. False if something else listens
+ * there, which would not know this directory's CA or rules. */
+#define PORT_TAKEN_CURE                                                                            \
+    "If that is the system's egressd, change its rules with sudo, and trust /run/egressd/ca.crt. " \
+    "For "                                                                                         \
+    "rules of your own, use `egressctl run`, or start egressd with another --listen"
+bool daemon_port_is_unused(const struct endpoint *address, struct diag *diag);

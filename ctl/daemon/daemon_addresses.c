@@ -6,6 +6,7 @@
 
 #include "common/control/message.h"
 #include "common/control/socket.h"
+#include "common/net/port_owner.h"
 #include "common/store/json_file.h"
 
 /* The daemon's reply if one runs, which sets `*live`; else the directory's settings. */
@@ -47,6 +48,20 @@ bool daemon_proxy_address(const struct state *state, const struct sandbox_spec *
         return diag_set(diag, "the sandbox %s has no proxy port on this machine", spec->name);
     *address = ports.at[0];
     return true;
+}
+
+bool daemon_port_is_unused(const struct endpoint *address, struct diag *diag)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    char *owner = port_owner(address);
+
+    if (!owner)
+        return true;
+    diag_set(diag,
+             "a process of the user %s listens on %s, and is not this state directory's daemon",
+             owner, endpoint_format(address, text));
+    free(owner);
+    return false;
 }
 
 static bool add_listener(void *daemon_facts, const char *text, struct diag *diag)

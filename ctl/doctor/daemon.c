@@ -58,8 +58,8 @@ static void check_running(struct checkup *checkup)
     if (strcmp(version, PACKAGE_VERSION) == 0)
         checkup_pass(checkup, "egressd %s is running", version);
     else
-        checkup_warn(checkup, RESTART, "it is version %s, and egressctl is " PACKAGE_VERSION,
-                     version);
+        checkup_warn(checkup, "Run: egressctl restart",
+                     "it is version %s, and egressctl is " PACKAGE_VERSION, version);
     for (size_t i = 0; i < json_array_size(faults); i++)
         checkup_fault(checkup, "Remove the cause, and run: egressctl reload", "%s",
                       json_string_value(json_array_get(faults, i)));
@@ -70,11 +70,20 @@ static void check_running(struct checkup *checkup)
 static void report_absence(struct checkup *checkup)
 {
     char *absence = daemon_absence(checkup->state);
+    struct endpoint address;
+    struct diag taken;
+    bool open;
 
-    checkup_warn(checkup,
-                 "`egressctl run` starts its own. For all else, run egressd, or: sudo systemctl "
-                 "enable --now egressd",
-                 "%s", absence);
+    if (daemon_proxy_address(checkup->state, &(struct sandbox_spec){.name = DEFAULT_SANDBOX},
+                             &address, &open, NULL) &&
+        !daemon_port_is_unused(&address, &taken))
+        checkup_warn(checkup, PORT_TAKEN_CURE, "%s; %s", absence, taken.text);
+    else
+        checkup_warn(
+            checkup,
+            "`egressctl run` starts its own. For all else, run egressd, or: sudo systemctl "
+            "enable --now egressd",
+            "%s", absence);
     free(absence);
 }
 

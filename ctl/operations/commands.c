@@ -2,6 +2,11 @@
 
 #include "ctl/cli/command_groups.h"
 
+static const struct flag backup_flags[] = {
+    {.name = "no-log", .help = "leave the log out"},
+    {0},
+};
+
 const struct command operations_commands[] = {
     {
         .name = "restart",
@@ -12,6 +17,31 @@ const struct command operations_commands[] = {
                    "old one goes on, and the exit status is 1.",
         .examples = "egressctl restart",
         .run = operations_command_restart,
+    },
+    {
+        .name = "backup",
+        .operands = "FILE",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Save the settings, CA, sandboxes, secrets and log in one file",
+        .details =
+            "The daemon may be running. The file is a tar archive under gzip, which only you "
+            "can read. It is not encrypted.",
+        .examples = "egressctl backup state.tar.gz\negressctl backup --no-log rules.tar.gz",
+        .flags = {backup_flags},
+        .run = operations_command_backup,
+    },
+    {
+        .name = "restore",
+        .operands = "FILE",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Replace the state with that of a backup",
+        .details = "Stop the daemon first. A file that is cut short, damaged or of a later format "
+                   "changes nothing. What is replaced is kept under removed/ in the state "
+                   "directory.",
+        .examples = "egressctl restore state.tar.gz",
+        .run = operations_command_restore,
     },
     {0},
 };

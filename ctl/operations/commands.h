@@ -4,3 +4,5 @@
 #include "ctl/cli/command.h"
 
 int operations_command_restart(struct invocation *invocation);
+int operations_command_backup(struct invocation *invocation);
+int operations_command_restore(struct invocation *invocation);

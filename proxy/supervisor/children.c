@@ -181,9 +181,9 @@ void children_reap(struct children *children)
         else if (pid == children->candidate.pid)
             children->candidate.pid = 0;
         else if (helper_launcher_ended(pid))
-            report_end(
-                children->supervisor, "launcher", status,
-                "; no webhook is sent and no secret's command is run until egressd is restarted");
+            report_end(children->supervisor, "launcher", status,
+                       "; no webhook is sent and no secret's command is run until egressd is "
+                       "stopped and started");
     }
     children_stop_if_alone(children);
 }

@@ -10,6 +10,7 @@
 #include "proxy/confine/confine.h"
 #include "proxy/supervisor/file_stamp.h"
 #include "proxy/supervisor/spawn.h"
+#include "proxy/supervisor/system_service.h"
 
 static void start_signer(struct children *children);
 
@@ -104,7 +105,10 @@ static void reject_candidate(struct children *children, const char *fault)
 static void promote_candidate(struct children *children, const struct candidate *candidate)
 {
     struct completion *completion = supervisor_background_task(children->supervisor);
+    struct diag diag;
 
+    if (!service_publish_ca(children->supervisor->state, &diag))
+        supervisor_report(children->supervisor, "error", "%s", diag.text);
     children->signer.pid = candidate->pid;
     children->signer_fault.text[0] = '\0';
     child_note_confinement(&children->signer, candidate->report);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,25 +10,19 @@
 #include <unistd.h>
 
 #include "common/control/message.h"
+#include "common/store/file.h"
 #include "proxy/confine/confine.h"
 #include "proxy/supervisor/spawn.h"
 
-/* In the build's folder, in an installed tree wherever that was moved, or where make put it. */
 static int open_helper(void)
 {
-    static const char *const places[] = {"", "/../libexec/" PACKAGE};
-    char *self = realpath("/proc/self/exe", NULL);
-    const char *folder = self ? dirname(self) : NULL;
-    int program = -1;
+    char *path = file_find_program(HELPER_PROGRAM);
+    int program = open(path, O_PATH | O_CLOEXEC);
+    int error = errno;
 
-    for (size_t i = 0; folder && program < 0 && i < COUNT_OF(places); i++) {
-        char *path = xasprintf("%s%s/" HELPER_PROGRAM, folder, places[i]);
-
-        program = open(path, O_PATH | O_CLOEXEC);
-        free(path);
-    }
-    free(self);
-    return program >= 0 ? program : open(PKGLIBEXECDIR "/" HELPER_PROGRAM, O_PATH | O_CLOEXEC);
+    free(path);
+    errno = error;
+    return program;
 }
 
 static void report_failure(int job, const char *program)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/control/message.h"
+#include "common/net/port_owner.h"
 #include "common/store/file.h"
 
 /* The kernel lowers it to net.core.somaxconn. */
@@ -29,6 +30,18 @@ static const char *cure_for(int error)
     }
 }
 
+static void explain_failure(const struct endpoint *address, int type, struct diag *diag)
+{
+    int error = errno;
+    char text[ENDPOINT_TEXT_SIZE];
+    char *owner = error == EADDRINUSE && type == SOCK_STREAM ? port_owner(address) : NULL;
+
+    diag_set(diag, "cannot listen on %s: %s%s%s%s", endpoint_format(address, text), strerror(error),
+             owner ? " by a process of the user " : "", owner ? owner : "", cure_for(error));
+    free(owner);
+    errno = error;
+}
+
 static int bind_one(struct endpoint *address, enum listener_kind kind, enum binding binding,
                     struct diag *diag)
 {
@@ -37,7 +50,6 @@ static int bind_one(struct endpoint *address, enum listener_kind kind, enum bind
     socklen_t length = endpoint_to_sockaddr(address, &storage);
     int type = kind == LISTENER_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM;
     int fd = socket(address->address.family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    char text[ENDPOINT_TEXT_SIZE];
 
     if (fd < 0)
         goto failed;
@@ -54,8 +66,7 @@ static int bind_one(struct endpoint *address, enum listener_kind kind, enum bind
     address->port = endpoint_from_sockaddr(name).port;
     return fd;
 failed:
-    diag_set(diag, "cannot listen on %s: %s%s", endpoint_format(address, text), strerror(errno),
-             cure_for(errno));
+    explain_failure(address, type, diag);
     file_close(fd);
     return -1;
 }

@@ -16,6 +16,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "certs/ca_files.h"
+#include "common/store/file.h"
 #include "proxy/confine/confine.h"
 
 enum { DESCRIPTORS_WANTED = 1 << 20, HEAP_BLOCK_MAX = 1 << 20, HEAP_SLACK = 4 << 20 };
@@ -87,8 +89,9 @@ static bool give_tree(int parent, const char *name, const struct service_user *u
 /* So that a mistyped --state cannot give away a folder of the system. */
 static bool holds_only_state(const struct state *state, struct diag *diag)
 {
-    static const char *const ours[] = {".",       "..",    "ca",    "log",       "sandboxes",
-                                       "secrets", "trust", "nssdb", "lost+found"};
+    static const char *const ours[] = {
+        ".",          "..",      "ca",       "log",   "sandboxes",  "secrets", "trust",     "nssdb",
+        "lost+found", "removed", "captures", "homes", "workspaces", "trusted", "held-ports"};
     DIR *folder = opendir(state->path);
     struct stat status;
     bool only = true;
@@ -129,6 +132,29 @@ bool service_become(const struct service_user *user, struct diag *diag)
             setresgid(user->gid, user->gid, user->gid) == 0 &&
             setresuid(user->uid, user->uid, user->uid) == 0) ||
            diag_errno(diag, "cannot become the user %lu", (unsigned long)user->uid);
+}
+
+bool service_publish_ca(const struct state *state, struct diag *diag)
+{
+    struct state folder = {.path = getenv("RUNTIME_DIRECTORY")};
+    struct buffer anchors = {0};
+    struct ca ca = {0};
+
+    if (!folder.path)
+        return true;
+    folder.fd = open(folder.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    bool ok = folder.fd >= 0 ? ca_read(state, &ca, diag)
+                             : diag_errno(diag, "cannot open %s", folder.path);
+
+    ca_anchors(&ca, &anchors);
+    ok = ok && state_write(&folder, "ca.crt", buffer_slice(&anchors), STATE_VOLATILE, diag) &&
+         (fchmodat(folder.fd, "ca.crt", 0644, 0) == 0 ||
+          diag_errno(diag, "cannot make %s/ca.crt readable", folder.path));
+    buffer_free(&anchors);
+    ca_free(&ca);
+    file_close(folder.fd);
+    return ok;
 }
 
 static int relay = -1;

@@ -23,6 +23,10 @@ bool service_find_user(const char *name, const struct state *state, struct servi
 bool service_hand_over(const struct service_user *user, struct state *state, struct diag *diag);
 bool service_become(const struct service_user *user, struct diag *diag);
 
+/* Writes the certificates that clients are to trust to $RUNTIME_DIRECTORY/ca.crt, if systemd has
+ * made that folder, where every user can read them. */
+bool service_publish_ca(const struct state *state, struct diag *diag);
+
 /* After a restart, news goes through the first process, to which `fd` leads; see
  * proxy/supervisor/first_process.h. With -1, there is no more. */
 void service_use_relay(int fd);

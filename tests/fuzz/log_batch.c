@@ -2,7 +2,7 @@
  * one line that readers accept, and never one that only the supervisor may write. */
 #include "tests/fuzz/fuzz.h"
 
-#include "log/batch.h"
+#include "log/batch_layout.h"
 #include "log/chain.h"
 #include "log/line_parser.h"
 
@@ -43,11 +43,26 @@ static void check_packing(const struct record *record)
     buffer_free(&after);
 }
 
+/* Converting from this release's own layout changes nothing. */
+static void check_conversion(struct slice input)
+{
+    struct buffer converted = {0};
+    struct slice rest = input;
+    struct record record;
+    bool converts = log_batch_convert(log_batch_layout(), &rest, &converted);
+
+    if (log_batch_unpack(&input, &record))
+        REQUIRE(converts && rest.length == input.length &&
+                log_batch_unpack((struct slice[]){buffer_slice(&converted)}, &record));
+    buffer_free(&converted);
+}
+
 static void fuzz(struct slice input)
 {
     struct log_chain chain = {.head = log_hash_origin()};
     struct record record;
 
+    check_conversion(input);
     while (log_batch_unpack(&input, &record)) {
         REQUIRE(record.event != EVENT_CHANGE && record.event != EVENT_DAEMON);
         record.time_ms = 1900000000000;

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -143,6 +144,47 @@ def test_a_limit_on_connections_counts_those_of_the_old_daemon(proxy, a_test_is_
     assert proxy.get("https://a.test/").status == 200
 
 
+def test_two_daemons_share_one_rate(proxy, a_test_is_allowed, finish):
+    downloads = [proxy.stream("https://a.test/halves")]
+    restart(proxy)
+    downloads.append(proxy.stream("https://a.test/halves"))
+    for download in downloads:
+        while len(download.received) < HALF:
+            download.read_some()
+    proxy.ctl("limit", "--rate", f"{2 * HALF}B/s")
+    start = time.monotonic()
+    finish.set()
+    assert [len(download.body) for download in downloads] == [2 * HALF] * 2
+    assert time.monotonic() - start > 0.7  # a slow machine only makes it longer
+
+
+def test_an_old_daemon_that_cannot_follow_a_change_cuts_its_flows(proxy, a_test_is_allowed):
+    other = proxy.sandbox("other", "--extends", "default")
+    cut, kept = other.stream("http://a.test/events"), proxy.stream("http://a.test/events")
+    old = restart(proxy)
+    old.rlimit(psutil.RLIMIT_NOFILE, (3, 3))
+    usage = proxy.state / "sandboxes/other/usage"
+    os.replace(shutil.copy(usage, "copy"), usage)
+    proxy.ctl("-s", "other", "reload")
+    assert cut.was_aborted() and "its flows in other are cut" in proxy.stderr
+    assert other.get("http://a.test/").status == 200
+    assert not proxy.records("request", sandbox="default") and kept.next_event() == "tick"
+    old.kill()
+    wait_until_alone(proxy)
+
+
+def test_an_old_daemon_gets_the_value_of_a_secret(proxy, origin):
+    proxy.ctl("ask-host", "a.test")
+    proxy.ctl("secret", "set", "KEY", "--host", "a.test", "--from-command", "echo hush-hush-hush")
+    headers = {"Authorization": proxy.env()["KEY"]}
+    held = proxy.open("https://a.test", "h1").start("GET", "/", headers, more=False)
+    [entry] = wait_for(lambda: proxy.ctl_json("pending"), "the request to be held")
+    restart(proxy)
+    proxy.ctl("approve", entry["id"])
+    assert held.response().status == 200
+    assert origin.requests[0].headers["authorization"] == "hush-hush-hush"
+
+
 def test_a_client_that_keeps_its_connection_is_moved_without_an_error(proxy, a_test_is_allowed):
     with proxy.open("https://a.test", "h1") as busy, proxy.open("https://a.test", "h1") as idle:
         assert busy.get("/").status == idle.get("/").status == 200
@@ -163,6 +205,14 @@ def test_the_old_daemon_ends_in_its_time(proxy, a_test_is_allowed):
     assert str(old.pid) in proxy.record("daemon", kind="drained")["detail"]
 
 
+HANGING_DAEMON = """#!/usr/bin/python3 -IS
+import os, struct, time
+hello = b'{"op": "hello", "version": 1}'
+os.write(int(os.environ["EGRESSD_PREDECESSOR"]), struct.pack("!4I", 1, len(hello), 0, 0) + hello)
+time.sleep(60)
+"""
+
+
 def test_a_daemon_that_cannot_start_leaves_the_old_one_serving(egress, origin, scratch):
     link, real = scratch / "egressd", shutil.which("egressd")
     link.symlink_to(real)
@@ -181,6 +231,10 @@ def test_a_daemon_that_cannot_start_leaves_the_old_one_serving(egress, origin, s
     fails("No such file")
     link.symlink_to(shutil.which("false"))
     fails("ended as it started")
+    link.unlink()
+    link.write_text(HANGING_DAEMON)
+    link.chmod(0o755)
+    fails("not ready within")
     link.unlink()
     link.symlink_to(real)
     with socket.create_server(("127.0.0.1", 3999)):

@@ -127,7 +127,8 @@ def install_programs(build, work):
         return
     (work / "bin/egressd-data").symlink_to("../data")
     ctl_build = Path(os.environ.get("EGRESSCTL_BUILD", build))
-    for program in (build / "egressd", build / "egressd-helper", ctl_build / "egressctl"):
+    for program in (build / "egressd", build / "egressd-helper", ctl_build / "egressctl",
+                    ctl_build / "egressctl-archive"):
         if program.exists():
             shutil.copyfile(program, work / "bin" / program.name)
             (work / "bin" / program.name).chmod(0o755)

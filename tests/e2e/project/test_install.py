@@ -14,7 +14,8 @@ from harness import PATIENCE, ROOT, run
 from harness.network import network
 
 MAKE = ("make", "--silent", "-C", os.environ["EGRESS_BUILD"], "-o", "Makefile", "-o", "egressd",
-        "-o", "egressctl", "-o", "egressd-helper", "-o", "all-am")  # -o keeps it from compiling
+        "-o", "egressctl", "-o", "egressd-helper", "-o", "egressctl-archive",
+        "-o", "all-am")  # -o keeps it from compiling
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,7 @@ def test_a_staged_copy_works_and_uninstalls_whole(scratch):
     top = scratch / "a stage/opt/egress"
     run(*MAKE, "install", *staged)
     assert "pypi.org" in run(top / "bin/egressctl", "preset", "show", "pypi").stdout
+    run(top / "bin/egressctl", "backup", "state.tar.gz")
     assert unit(top, "egressd.service")["ExecStart"][0].startswith("/opt/egress/bin/egressd ")
     [after_flush] = unit(top, "nftables.service.d/egressd.conf")["ExecStartPost"]
     assert "reload" in after_flush and "egress-firewall@*" in after_flush
@@ -130,6 +132,8 @@ def test_the_units_commands_work_with_their_capabilities(prefix, egress, other_u
         run(*as_daemon, *reload)
         assert systemd.recv(100).startswith(b"RELOADING=1") and systemd.recv(100) == b"READY=1"
 
+        egress.ctl("restart")
+        assert systemd.recv(100) == b"READY=1"
         try:
             run(*as_firewall, *words(*firewall["ExecStart"]))
             assert "not_allowed" in run("curl", "-sS", "http://a.test/", user=4242).stdout

@@ -10,7 +10,8 @@ from harness import ROOT, run, wait_for
 
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These wait for a person, or need a program, a user or a state of their own.
-LEFT_OUT = re.compile(r"\bui\b|--watch|log -f|firewall|doctor|\| (source|man|certutil)|^ssh|^gh|"
+LEFT_OUT = re.compile(r"ctl restore|"
+                      r"\bui\b|--watch|log -f|firewall|doctor|\| (source|man|certutil)|^ssh|^gh|"
                       r"-- (npm|psql|git)|3f9c01ab|-s build reload|domains.txt|-s dev publish")
 # These exit with 1 to say no.
 REFUSING = re.compile(r"egressctl (check|log replay)")
@@ -45,10 +46,12 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "presets", "project", "rules", "sandboxes",
+                                  "migrating", "operations",
+                                  "presets", "project", "rules", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
     text = (ROOT / "docs" / f"{name}.md").read_text().replace("\\\n", "")
+    proxy.children_may_die = name == "operations"
     if name == "alerts":
         proxy.ctl("sandbox", "create", "ci")
     type_in("".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE)).splitlines())
