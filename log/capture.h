@@ -9,6 +9,9 @@
 /* Has a folder for each sandbox. A run's captures are in that of the sandbox it was made from. */
 #define CAPTURES_FOLDER "captures"
 
+/* Follows the name of a file until it is whole. */
+#define CAPTURE_PART_SUFFIX ".part"
+
 /* In a record, in place of the hash. */
 #define CAPTURE_DROPPED "dropped"
 

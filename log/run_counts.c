@@ -170,6 +170,23 @@ static void keep_fix(struct run_counts *counts, json_t *row, const struct record
     json_array_append_new(fixes, text);
 }
 
+static void keep_program(struct run_counts *counts, json_t *row, const struct record *record)
+{
+    json_t *programs = member(row, "programs", json_array);
+    char *path = text_printable_copy(record->program), *cwd = text_printable_copy(record->cwd);
+    bool known = false;
+
+    for (size_t i = 0; i < json_array_size(programs); i++)
+        known |= strcmp(text_at(json_array_get(programs, i), "program"), path) == 0 &&
+                 strcmp(text_at(json_array_get(programs, i), "cwd"), cwd) == 0;
+    if (!known && json_array_size(programs) < RUN_COUNTS_PROGRAMS_MAX)
+        json_array_append_new(programs,
+                              json_pack("{so so sI}", "program", new_text(counts, path), "cwd",
+                                        new_text(counts, cwd), "pid", (json_int_t)record->pid));
+    free(path);
+    free(cwd);
+}
+
 /* The limit on connections is the one that is reached without being used up. */
 static bool tells_of_spent_limit(const struct record *record)
 {
@@ -183,6 +200,8 @@ void run_counts_add(struct run_counts *counts, const struct record *record)
 
     if (row && record->fix.length)
         keep_fix(counts, row, record);
+    if (row && record->program.length)
+        keep_program(counts, row, record);
     if (row && record->detail.length && !json_object_get(row, "detail")) {
         char *detail = text_printable_copy(record->detail);
 
@@ -251,9 +270,10 @@ static json_t *list_class(const struct run_counts *counts, const char *class,
     json_object_foreach (counts->rows, key, row)
         if (strcmp(text_at(row, "class"), class) == 0 && count_attempts(row, connected))
             items[count++] = must(
-                json_pack("{ss ss sI ss sO*}", "destination", text_at(row, "destination"), "reason",
-                          text_at(row, "reason"), "count", count_attempts(row, connected), "detail",
-                          text_at(row, "detail"), "fixes", json_object_get(row, "fixes")));
+                json_pack("{ss ss sI ss sO* sO*}", "destination", text_at(row, "destination"),
+                          "reason", text_at(row, "reason"), "count", count_attempts(row, connected),
+                          "detail", text_at(row, "detail"), "fixes", json_object_get(row, "fixes"),
+                          "programs", json_object_get(row, "programs")));
     qsort(items, count, sizeof(json_t *), most_frequent_first);
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, items[i]);

@@ -10,6 +10,7 @@
 enum {
     RUN_COUNTS_ROWS_MAX = 1000,
     RUN_COUNTS_FIXES_MAX = 8, /* of one row */
+    RUN_COUNTS_PROGRAMS_MAX = 8,
     RUN_COUNTS_TEXT_MAX = 512 * 1024,
 };
 
@@ -34,7 +35,8 @@ json_t *run_counts_save(const struct run_counts *counts);
 /* The attempts, as a new object:
  *   blocked, would_block, failed   lists of {destination, reason, count, detail, fixes}, the most
  *                                  frequent first. A fix is as fix_pack() gives it, and other
- *                                  texts are printable ASCII
+ *                                  texts are printable ASCII. "programs", if any are known, lists
+ *                                  {program, cwd, pid}
  *   unlisted                       for each of those three, the attempts that are in no row
  *   limit_spent                    as above */
 json_t *run_counts_totals(const struct run_counts *counts);

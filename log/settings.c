@@ -59,11 +59,18 @@ static bool read_member(const char *key, const json_t *value, struct log_setting
         return read_size(value, &settings->keep_bytes, diag);
     if (strcmp(key, "keep_for") == 0)
         return read_duration(value, &settings->keep_ms, diag);
+    if (strcmp(key, "capture_size") == 0)
+        return read_size(value, &settings->capture_bytes, diag) &&
+               (settings->capture_bytes ||
+                diag_set(diag, "captures need a bound, such as \"1GB\""));
+    if (strcmp(key, "capture_for") == 0)
+        return read_duration(value, &settings->capture_ms, diag);
     if (strcmp(key, "allow_gaps") == 0)
         return read_switch(value, &settings->allow_gaps, diag);
     if (strcmp(key, "queries") == 0)
         return read_switch(value, &settings->queries, diag);
     return diag_set(diag, "unknown key; the keys are file, rotate_size, keep_size, keep_for, "
+                          "capture_size, capture_for, "
                           "allow_gaps and queries");
 }
 
@@ -76,6 +83,8 @@ bool log_settings_parse(const json_t *value, struct log_settings *settings, stru
         .rotate_bytes = (uint64_t)64 * MIB,
         .keep_bytes = (uint64_t)1024 * MIB,
         .keep_ms = (int64_t)90 * DAY_MS,
+        .capture_bytes = (uint64_t)256 * MIB,
+        .capture_ms = (int64_t)7 * DAY_MS,
     };
     if (!value)
         return true;

@@ -7,12 +7,14 @@
 #include "common/diag.h"
 
 struct log_settings {
-    char *file;            /* "file": a path, "-" for standard output, NULL for the usual place */
-    uint64_t rotate_bytes; /* "rotate_size": 64 MiB; 0 never rotates */
-    uint64_t keep_bytes;   /* "keep_size", of all files together: 1 GiB; 0 keeps all */
-    int64_t keep_ms;       /* "keep_for": 90 days; 0 keeps all */
-    bool allow_gaps;       /* "allow_gaps": traffic goes on while the log cannot be written */
-    bool queries;          /* "queries": paths are logged with their query */
+    char *file;             /* "file": a path, "-" for standard output, NULL for the usual place */
+    uint64_t rotate_bytes;  /* "rotate_size": 64 MiB; 0 never rotates */
+    uint64_t keep_bytes;    /* "keep_size", of all files together: 1 GiB; 0 keeps all */
+    int64_t keep_ms;        /* "keep_for": 90 days; 0 keeps all */
+    bool allow_gaps;        /* "allow_gaps": traffic goes on while the log cannot be written */
+    bool queries;           /* "queries": paths are logged with their query */
+    uint64_t capture_bytes; /* "capture_size", of all captures together: 256 MiB */
+    int64_t capture_ms;     /* "capture_for": 7 days; 0 for no bound */
 };
 
 /* `value` is that object, a string that stands for {"file": ...}, or NULL for the defaults. The

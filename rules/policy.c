@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "rules/capture_setting.h"
 #include "rules/limit.h"
 #include "rules/path_index.h"
 #include "rules/rule.h"
@@ -152,6 +153,7 @@ void policy_free(struct policy *policy)
     table_free(&policy->path_indexes, indexed_list_free);
     for (size_t i = 0; i < policy->rule_count; i++)
         rule_clear(&policy->rules[i]);
+    capture_setting_free(policy->capture);
     limit_set_free(policy->limits);
     free(policy->rules);
     free(policy->expiries);
@@ -255,6 +257,11 @@ const struct rule *policy_rules(const struct policy *policy, size_t *count)
 enum fallback policy_fallback(const struct policy *policy)
 {
     return policy->fallback;
+}
+
+const struct capture_setting *policy_capture(const struct policy *policy)
+{
+    return policy->capture;
 }
 
 enum scan_mode policy_scan_mode(const struct policy *policy)

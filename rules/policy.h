@@ -31,6 +31,9 @@ enum scan_mode policy_scan_mode(const struct policy *policy);
 const char *scan_mode_name(enum scan_mode mode);
 bool scan_mode_parse(struct slice text, enum scan_mode *mode);
 
+/* NULL unless it asks for captures; see rules/capture_setting.h. */
+const struct capture_setting *policy_capture(const struct policy *policy);
+
 /* When a rule next expires or returns, after `now_ms`; 0 if none does. */
 int64_t policy_next_expiry(const struct policy *policy, int64_t now_ms);
 

@@ -16,6 +16,7 @@ struct policy {
     enum fallback fallback;
     enum deny_at deny_at;
     enum scan_mode scan;
+    struct capture_setting *capture;
     struct limit_set *limits;
     struct rule *rules;
     size_t rule_count;

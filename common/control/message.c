@@ -218,6 +218,24 @@ ssize_t message_send_part(int socket, struct slice part, const int *fds, size_t 
     return sendmsg(socket, &header, MSG_NOSIGNAL);
 }
 
+ssize_t message_receive_part(int socket, void *out, size_t size, int *fds, size_t fd_count)
+{
+    union rights rights;
+    struct iovec bytes = {out, size};
+    struct msghdr header = {.msg_iov = &bytes,
+                            .msg_iovlen = 1,
+                            .msg_control = &rights,
+                            .msg_controllen = CMSG_LEN(fd_count * sizeof(int))};
+    ssize_t got = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *control = got < 0 ? NULL : CMSG_FIRSTHDR(&header);
+
+    for (size_t i = 0; i < fd_count; i++)
+        fds[i] = -1;
+    if (control && control->cmsg_type == SCM_RIGHTS)
+        memcpy(fds, CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
+    return got;
+}
+
 bool message_send(int socket, const json_t *json, const int *fds, size_t fd_count)
 {
     struct buffer frame = {0};

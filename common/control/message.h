@@ -64,5 +64,8 @@ void message_reader_free(struct message_reader *reader);
 
 /* One send() of some of a frame, with copies of these descriptors. */
 ssize_t message_send_part(int socket, struct slice part, const int *fds, size_t fd_count);
+/* One recv() that does not wait, with room for `fd_count` descriptors. Those that did not come are
+ * -1. */
+ssize_t message_receive_part(int socket, void *out, size_t size, int *fds, size_t fd_count);
 /* Sends a whole message, without bytes, over a blocking socket. On failure errno tells why. */
 bool message_send(int socket, const json_t *json, const int *fds, size_t fd_count);

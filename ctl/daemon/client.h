@@ -14,7 +14,8 @@
  *   attach   Makes a temporary sandbox that "extends" another, with a "name" (else one is made
  *            up), a "policy" and "secrets" (objects; both may be left out). "listeners" gives the
  *            kind of each descriptor sent: "proxy", "transparent", "dns-udp", "dns-tcp" or
- *            "packets", bound and listening. The reply, {"name": ...}, comes when every worker
+ *            "packets", bound and listening; or "programs" or "published", each one end of a pair.
+ *            The reply, {"name": ...}, comes when every worker
  *            serves it. The sandbox and its folder last as long as this connection. If the daemon
  *            ends first, a folder that the run holds with flock() stays, and "resume" takes it up.
  *            With "notices", one more descriptor is a socket on which the run is told

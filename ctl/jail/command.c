@@ -13,6 +13,7 @@
 #include "common/clock.h"
 #include "ctl/cli/output.h"
 #include "ctl/jail/channel.h"
+#include "ctl/jail/program_finder.h"
 
 /* From SIGTERM to SIGKILL, when the time is over. */
 enum { GRACE_MS = 2000 };
@@ -144,13 +145,18 @@ static int time_left(const struct running_command *running)
     return left < 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
 }
 
-static void attend(struct running_command *running, int signals)
+static void attend(struct running_command *running, int signals, int programs)
 {
-    struct pollfd fds[] = {{signals, POLLIN, 0}, {running->channel, POLLIN, 0}};
+    struct pollfd fds[] = {{signals, POLLIN, 0}, {running->channel, POLLIN, 0}, {0}};
+    struct program_finder finder;
 
+    program_finder_open(&finder, programs);
     while (!running->ended) {
-        if (poll(fds, COUNT_OF(fds), time_left(running)) < 0)
+        int retry_ms = program_finder_prepare(&finder, &fds[2]);
+
+        if (poll(fds, COUNT_OF(fds), retry_ms < 0 ? time_left(running) : retry_ms) < 0)
             continue;
+        program_finder_attend(&finder, fds[2].revents);
         if (fds[1].revents)
             pass_signal(running);
         if (fds[0].revents)
@@ -158,9 +164,10 @@ static void attend(struct running_command *running, int signals)
         if (!running->ended && time_left(running) == 0)
             time_out(running);
     }
+    program_finder_close(&finder);
 }
 
-int command_run_in_jail(const struct run_options *options, int channel)
+int command_run_in_jail(const struct run_options *options, int channel, int programs)
 {
     struct running_command running = {
         .channel = channel,
@@ -181,6 +188,6 @@ int command_run_in_jail(const struct run_options *options, int channel)
         _exit(execute(&running, options->command, &callers_mask));
     /* So that the other end of a pipe sees when the command closes it. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
-    attend(&running, signals);
+    attend(&running, signals, programs);
     return running.status;
 }

@@ -1,6 +1,7 @@
 #include "ctl/jail/init.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -14,7 +15,7 @@
 #include "ctl/jail/network.h"
 #include "ctl/run/environment.h"
 
-enum { CHANNEL_FD = STDERR_FILENO + 1 };
+enum { CHANNEL_FD = STDERR_FILENO + 1, PROGRAMS_FD };
 
 static bool send_listeners(const struct network *network, struct diag *diag)
 {
@@ -30,43 +31,47 @@ static bool send_listeners(const struct network *network, struct diag *diag)
 }
 
 /* Any other descriptor, the caller's or this process's own, could lead to what is hidden. */
-static bool send_ready_and_close_the_rest(const struct terminal *terminal, struct diag *diag)
+static bool send_ready_and_close_the_rest(const struct terminal *terminal, int programs,
+                                          struct diag *diag)
 {
     int ends[] = {terminal->master, terminal->slave};
 
     return (jail_channel_send(CHANNEL_FD, json_pack("{ss}", "op", "ready"), ends,
                               terminal->master >= 0 ? COUNT_OF(ends) : 0) &&
-            close_range(CHANNEL_FD + 1, ~0U, 0) == 0) ||
+            (programs < 0 || programs == PROGRAMS_FD ||
+             dup3(programs, PROGRAMS_FD, O_CLOEXEC) >= 0) &&
+            close_range(programs < 0 ? PROGRAMS_FD : PROGRAMS_FD + 1, ~0U, 0) == 0) ||
            diag_errno(diag, "cannot close the jail's descriptors");
 }
 
 /* The network comes first, so that the daemon can take it up while the rest is built. */
-static bool build(const struct jail_plan *plan, struct diag *diag)
+static bool build(const struct jail_plan *plan, struct network *network, struct diag *diag)
 {
     const struct run_options *options = plan->options;
     struct terminal *terminal = plan->terminal;
-    struct network network;
 
     /* In the caller's session, kill(0, ...) would reach the caller's processes. */
     if (setsid() < 0)
         return diag_errno(diag, "cannot start a session");
     return namespaces_adopt(&options->user, diag) && lockdown_lend_network_powers(diag) &&
-           network_build(&network, options, diag) && send_listeners(&network, diag) &&
+           network_build(network, options, diag) && send_listeners(network, diag) &&
            filesystem_build(plan->files, options, plan->trust, diag) &&
            (!terminal_is_present(terminal) ||
             terminal_make_inner(terminal, options->user.uid, diag)) &&
-           lockdown_apply(options, diag) && send_ready_and_close_the_rest(terminal, diag);
+           lockdown_apply(options, diag) &&
+           send_ready_and_close_the_rest(terminal, network->programs, diag);
 }
 
 /* If `egressctl run` is gone before the request for SIGKILL is made, the channel says so. */
 static int init_main(const struct jail_plan *plan)
 {
     mode_t callers_mask = umask(022);
+    struct network network = {0};
     struct message start;
     struct diag diag;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (!build(plan, &diag)) {
+    if (!build(plan, &network, &diag)) {
         json_t *failure = message_error("%s", diag.text);
 
         json_object_set_new(failure, "op", json_string("failed"));
@@ -79,7 +84,7 @@ static int init_main(const struct jail_plan *plan)
         return EXIT_NO_JAIL;
     environment_apply(plan->variables);
     environment_apply(json_object_get(start.json, "variables"));
-    return command_run_in_jail(plan->options, CHANNEL_FD);
+    return command_run_in_jail(plan->options, CHANNEL_FD, network.programs < 0 ? -1 : PROGRAMS_FD);
 }
 
 bool init_spawn(const struct jail_plan *plan, struct jail *jail, struct diag *diag)

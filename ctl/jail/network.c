@@ -89,6 +89,17 @@ static bool capture_host_ports(struct network *network, const struct run_ports *
     return true;
 }
 
+static bool open_programs(struct network *network, struct diag *diag)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
+        return diag_errno(diag, "cannot make a socket pair");
+    add_listener(network, "programs", ends[0]);
+    network->programs = ends[1];
+    return true;
+}
+
 /* The command has no capabilities, yet may serve on any port, and ping: that is then logged.
  * These are conveniences, so may fail. */
 static void permit_unprivileged_use(gid_t group)
@@ -106,7 +117,7 @@ bool network_build(struct network *network, const struct run_options *options, s
     enum coverage coverage;
     enum route route;
 
-    *network = (struct network){0};
+    *network = (struct network){.programs = -1};
     if (!netlink_raise_loopback() || !netlink_add_address(&v4))
         return diag_errno(diag, "cannot set up the jail's network interface");
     coverage = redirect_load();
@@ -122,5 +133,6 @@ bool network_build(struct network *network, const struct run_options *options, s
            listen_on_loopback(network, "dns-tcp", SOCK_STREAM, DNS_PORT, diag) &&
            (network->redirected ? capture_by_redirect(network, diag)
                                 : capture_common_ports(network, diag)) &&
-           capture_host_ports(network, &options->ports, diag);
+           capture_host_ports(network, &options->ports, diag) &&
+           (flag_given(&options->flags, "no-programs") || open_programs(network, diag));
 }

@@ -18,6 +18,7 @@ struct network {
     int fds[MESSAGE_FDS_MAX];
     const char *kinds[MESSAGE_FDS_MAX];
     size_t count;
+    int programs; /* the jail's end of the listener of that kind, or -1 */
     bool ipv6;
     bool redirected; /* if not, only the common ports are captured, and no packet is logged */
 };

@@ -46,6 +46,12 @@ static const struct flag suggest_flags[] = {
     {0},
 };
 
+static const struct flag capture_flags[] = {
+    {.name = "host", .value = "PATTERN", .help = "only requests to these hosts", .repeats = true},
+    {.name = "body-bytes", .value = "SIZE", .help = "of each body; 256KiB if not given"},
+    {0},
+};
+
 static const struct flag alert_flags[] = {
     {.name = "webhook", .value = "URL", .help = "also post it there, as JSON that Slack accepts"},
     {.name = "syslog", .help = "also send it to syslog"},
@@ -153,6 +159,21 @@ const struct command log_commands[] = {
         .examples = "egressctl log replay policy.json --since 7d",
         .flags = {filter_flags},
         .run = log_command_replay,
+    },
+    {
+        .name = "capture",
+        .operands = "[on|off]",
+        .max_operands = 1,
+        .summary = "Keep the heads and bodies of requests, for `log show` and `log har`",
+        .details = "It is off by default, and covers the sandboxes that extend this one and their "
+                   "runs. A capture holds what the sandbox sent and was given, with placeholders "
+                   "and never a secret's value. Tunnels, and requests that a rule blocks at their "
+                   "head, are not captured. Captures are kept for 7 days and up to 256 MiB, unless "
+                   "the daemon's settings say otherwise.",
+        .examples = "egressctl capture on --host api.example.com --body-bytes 1MB\n"
+                    "egressctl capture off",
+        .flags = {capture_flags},
+        .run = capture_command,
     },
     {
         .name = "alert add",

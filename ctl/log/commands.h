@@ -12,6 +12,8 @@ int log_command_verify(struct invocation *invocation);
 int log_command_suggest(struct invocation *invocation);
 int log_command_replay(struct invocation *invocation);
 
+int capture_command(struct invocation *invocation);
+
 int alert_command_add(struct invocation *invocation);
 int alert_command_list(struct invocation *invocation);
 int alert_command_remove(struct invocation *invocation);

@@ -41,12 +41,26 @@ static struct slice field_part(const json_t *fields, size_t index, size_t part)
     return capture_text(json_array_get(json_array_get(fields, index), part));
 }
 
+static bool is_usual_coding(struct slice value)
+{
+    return slice_equals(value, SLICE("gzip")) || slice_equals(value, SLICE("deflate")) ||
+           slice_equals(value, SLICE("br")) || slice_equals(value, SLICE("zstd"));
+}
+
+/* Readers apply the coding again, and mitmproxy refuses the whole file if it does not know one. */
 static json_t *list_fields(const json_t *fields)
 {
     json_t *list = must(json_array());
+    size_t codings = 0;
 
-    for (size_t i = 0; i < json_array_size(fields); i++)
-        json_array_append_new(list, pair(field_part(fields, i, 0), field_part(fields, i, 1)));
+    for (size_t i = 0; i < json_array_size(fields); i++) {
+        struct slice name = field_part(fields, i, 0), value = field_part(fields, i, 1);
+
+        if (slice_equals_nocase(name, SLICE("content-encoding")) &&
+            (codings++ || !is_usual_coding(value)))
+            name = SLICE("X-Original-Content-Encoding");
+        json_array_append_new(list, pair(name, value));
+    }
     return list;
 }
 
@@ -136,6 +150,8 @@ static json_t *add_body(json_t *object, const json_t *body, const char *key, con
         json_object_update_new(
             object,
             json_pack("{so sb}", "comment", string_of(buffer_slice(&remark)), "_partial", true));
+    else if (base64 && encoding[0] == '_')
+        json_object_set_new(object, "comment", json_string("binary, and so in base64"));
     buffer_free(&remark);
     return object;
 }
@@ -175,6 +191,28 @@ static json_t *make_request(const json_t *capture)
     return add_common(object, request, message_text(request, "version"));
 }
 
+/* A reader turns text back into bytes by the charset of its type, which is Latin-1 unless that says
+ * otherwise. Base64 keeps the bytes as they were. */
+static json_t *keep_bytes_exact(json_t *content)
+{
+    struct slice text = capture_text(json_object_get(content, "text"));
+    const char *type = message_text(content, "mimeType");
+    struct buffer base64 = {0};
+    bool is_ascii = true;
+
+    for (size_t i = 0; i < text.length; i++)
+        is_ascii &= (unsigned char)text.data[i] < 0x80;
+    if (strcasestr(type, "charset=utf-8") ||
+        (!strcasestr(type, "charset=") && (is_ascii || strstr(type, "json"))) ||
+        json_object_get(content, "encoding"))
+        return content;
+    text_base64(&base64, text);
+    json_object_update_new(
+        content, json_pack("{ss ss}", "text", buffer_text(&base64), "encoding", "base64"));
+    buffer_free(&base64);
+    return content;
+}
+
 /* The proxy's own answer is not captured, but the record has its status and its reason. */
 static json_t *make_response(const json_t *capture, const struct record *record)
 {
@@ -186,7 +224,7 @@ static json_t *make_response(const json_t *capture, const struct record *record)
                                message_text(response, "phrase"), "cookies",
                                list_cookies(response, "set-cookie", false), "redirectURL",
                                field_value(response, "location"), "content",
-                               add_body(content, body, "text", "encoding"));
+                               keep_bytes_exact(add_body(content, body, "text", "encoding")));
 
     if (record->detail.length)
         json_object_set_new(object, "comment", string_of(record->detail));

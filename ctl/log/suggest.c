@@ -47,6 +47,7 @@ static void keep_project_settings(json_t *present)
 
     json_object_del(present, "$schema");
     json_object_del(present, "deny_at");
+    json_object_del(present, "capture");
     if (scan && strcasecmp(scan, "off") == 0)
         json_object_del(present, "scan");
 }

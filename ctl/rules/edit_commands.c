@@ -330,7 +330,7 @@ static bool default_would_loosen(const struct edit *edit, const json_t *old)
 
 static void keep_unmentioned(struct edit *edit)
 {
-    static const char *const keys[] = {"limits", "scan", "deny_at", "default"};
+    static const char *const keys[] = {"limits", "scan", "capture", "deny_at", "default"};
     json_t *old = json_file_parse(buffer_slice(&edit->original.bytes), NULL);
 
     if (edit->original.exists && !old)

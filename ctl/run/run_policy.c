@@ -50,6 +50,8 @@ static bool add_settings(const struct invocation *flags, json_t *policy, int64_t
         return diag_set(diag, "--scan takes log or block");
     if (scan)
         json_object_set_new(policy, "scan", json_string(scan_mode_name(mode)));
+    if (flag_given(flags, "capture"))
+        json_object_set_new(policy, "capture", json_object());
     return limit_flags_apply_max(flags, policy, duration_ms, diag);
 }
 

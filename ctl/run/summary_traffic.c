@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/control/message.h"
 #include "common/control/socket.h"
@@ -11,6 +12,7 @@
 #include "common/store/file.h"
 #include "common/store/sandbox.h"
 #include "common/store/usage_file.h"
+#include "common/text.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/jail/local_names.h"
@@ -18,6 +20,7 @@
 #include "ctl/run/run_file.h"
 
 enum { LISTED_MAX = 20 }; /* in words, for each section */
+enum { PROGRAMS_LISTED_MAX = 3 };
 enum { HOSTS_MAX = 1 << 20 };
 
 static json_int_t count_of(const json_t *item)
@@ -109,6 +112,30 @@ static void add_items(json_t *items, const json_t *totals, const char *class, co
     buffer_free(&hosts);
 }
 
+/* Quoted, so that a name cannot pass for advice. The folder tells a package's script from the
+ * package manager, and is left out where it is the run's own. */
+static void describe_programs(const json_t *programs, struct buffer *line)
+{
+    char *start = getcwd(NULL, 0), *own = text_printable_copy(slice_of(start));
+    size_t count = json_array_size(programs), length = strlen(own);
+
+    for (size_t i = 0; i < count && i < PROGRAMS_LISTED_MAX; i++) {
+        const char *cwd = message_text(json_array_get(programs, i), "cwd");
+        bool is_inside = strncmp(cwd, own, length) == 0 && cwd[length] == '/';
+
+        buffer_append(line, i ? SLICE(", ") : SLICE(" from "));
+        text_shell_word(line, slice_of(message_text(json_array_get(programs, i), "program")));
+        if (*cwd && strcmp(cwd, own) != 0) {
+            buffer_append(line, SLICE(" in "));
+            text_shell_word(line, slice_of(is_inside ? cwd + length + 1 : cwd));
+        }
+    }
+    if (count > PROGRAMS_LISTED_MAX)
+        buffer_append(line, SLICE(" and others"));
+    free(start);
+    free(own);
+}
+
 static void describe_item(struct run_summary *summary, const json_t *item)
 {
     const json_t *audited = json_object_get(item, "would_block");
@@ -125,6 +152,7 @@ static void describe_item(struct run_summary *summary, const json_t *item)
     if (count_of(item) > 1)
         buffer_printf(&line, ", %lld times", (long long)count_of(item));
     buffer_append_byte(&line, ')');
+    describe_programs(json_object_get(item, "programs"), &line);
     if (*detail && (!audited || (!*flags && !*fix)))
         buffer_printf(&line, ": %s", detail);
     if (*flags)

@@ -107,11 +107,17 @@ bool client_identify(struct client *client, const struct credentials *credential
 
 struct record client_record(const struct client *client, enum record_event event)
 {
+    static const struct client_program unknown;
+    const struct client_program *program = client->program ? client->program : &unknown;
+
     return (struct record){
         .event = event,
         .sandbox = slice_of(client->sandbox ? client->sandbox->name : NULL),
         .conn = client->id,
         .client = client->peer,
+        .pid = program->pid,
+        .program = program->path,
+        .cwd = program->cwd,
         .via = client->via,
         .host = host_slice(&client->destination.host),
         .port = client->destination.port,
@@ -187,6 +193,7 @@ static void finish(struct task *task)
     delist(client);
     worker->client_count--;
     free(client->trouble);
+    free(client->program);
     free(client);
 }
 

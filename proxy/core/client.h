@@ -16,11 +16,19 @@ struct client_ops {
     void (*retire)(struct client *client);
 };
 
+/* The process of a run that made a connection. */
+struct client_program {
+    uint32_t pid;
+    struct slice path, cwd;
+    char text[];
+};
+
 struct client {
     struct worker *worker;
     uint64_t id, listener_id;
     struct endpoint peer;
-    const struct sandbox *sandbox; /* NULL until it is known */
+    const struct sandbox *sandbox;  /* NULL until it is known */
+    struct client_program *program; /* owned; NULL unless it is known */
     struct stream *stream;
     const struct client_ops *ops;
     void *front;

@@ -17,6 +17,7 @@ struct worker {
     const struct snapshot *snapshot;
     struct share_table *shares;
     struct log_queue *log_queue;
+    struct capture_queue *capture_queue; /* or NULL */
     struct resolver *resolver;
     struct leaf_cache *leaf_cache;
     struct secret_requests *secret_requests;

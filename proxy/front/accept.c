@@ -1,7 +1,6 @@
 #include "proxy/front/accept.h"
 
-#include <linux/netfilter_ipv4.h>
-
+#include "common/net/original_destination.h"
 #include "proxy/core/denial.h"
 #include "proxy/front/h1.h"
 #include "proxy/front/sniff.h"
@@ -55,22 +54,11 @@ static void wind_down(struct client *client)
 static bool find_original(const struct client *client, const struct listener *listener, int fd,
                           struct endpoint *original)
 {
-    struct sockaddr_storage storage = {0};
-    struct sockaddr *address = (struct sockaddr *)&storage;
-    socklen_t size = sizeof(storage);
+    struct endpoint arrival;
 
-    if (getsockname(fd, address, &size) != 0)
-        return false;
-
-    struct endpoint arrival = endpoint_from_sockaddr(address);
-
-    /* IP6T_SO_ORIGINAL_DST has the same number. */
-    size = sizeof(storage);
-    getsockopt(fd, arrival.address.family == AF_INET ? SOL_IP : SOL_IPV6, SO_ORIGINAL_DST, address,
-               &size);
-    *original = endpoint_from_sockaddr(address);
-    return listener->jailed || address_is_loopback(&client->peer.address) ||
-           !endpoint_equals(original, &arrival);
+    return original_destination(fd, &arrival, original) &&
+           (listener->jailed || address_is_loopback(&client->peer.address) ||
+            !endpoint_equals(original, &arrival));
 }
 
 static void start_captured(struct client *client, const struct listener *listener, int fd)
@@ -132,10 +120,11 @@ static void start_proxied(struct client *client)
 }
 
 void accept_start(struct worker *worker, const struct listener *listener, int fd,
-                  const struct endpoint *peer)
+                  const struct endpoint *peer, struct client_program *program)
 {
     struct client *client = client_new(worker, listener->id, fd, peer);
 
+    client->program = program;
     if (listener->kind == LISTENER_TRANSPARENT)
         start_captured(client, listener, fd);
     else

@@ -6,6 +6,7 @@
 
 #include "proxy/front/accept.h"
 #include "proxy/front/dns.h"
+#include "proxy/front/programs.h"
 #include "proxy/front/published.h"
 #include "proxy/front/rejected_packets.h"
 
@@ -55,9 +56,15 @@ static bool accept_one(struct listener_event *watch, const struct listener *list
 
     if (listener->kind == LISTENER_DNS_TCP)
         dns_serve_connection(listeners->worker, listener, fd, &peer);
-    else
-        accept_start(listeners->worker, listener, fd, &peer);
+    else if (!programs_ask(listeners->worker, listener, fd, &peer))
+        accept_start(listeners->worker, listener, fd, &peer, NULL);
     return true;
+}
+
+static void take_program(struct listener_event *watch, const struct listener *listener)
+{
+    if (!programs_take_answer(watch->listeners->worker, listener))
+        event_del(&watch->event);
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *argument)
@@ -74,6 +81,8 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
         rejected_packets_read(worker, listener);
     else if (listener->kind == LISTENER_PUBLISHED)
         published_accept(worker, listener);
+    else if (listener->kind == LISTENER_PROGRAMS)
+        take_program(watch, listener);
     else
         for (int i = 0; i < ACCEPTS_PER_TURN && accept_one(watch, listener); i++)
             continue;

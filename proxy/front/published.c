@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
+#include "common/control/message.h"
 #include "common/store/file.h"
 #include "proxy/core/gate.h"
 #include "proxy/core/raw_relay.h"
@@ -69,37 +70,15 @@ static void start_flow(struct client *client, int visitor)
         log_queue_await(flow->worker->log_queue, client->ticket, &published->record_wait);
 }
 
-/* Descriptors that did not come are -1. */
-static bool receive(int listener, uint16_t *port, int fds[HALVES])
-{
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(HALVES * sizeof(int))];
-    } control;
-    struct iovec data = {port, sizeof(*port)};
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
-
-    if (recvmsg(listener, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
-        return false;
-
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-
-    if (rights && rights->cmsg_type == SCM_RIGHTS)
-        memcpy(fds, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
-    return true;
-}
-
 void published_accept(struct worker *worker, const struct listener *listener)
 {
     struct sockaddr_storage storage = {0};
     struct refusal refusal;
-    int fds[HALVES] = {-1, -1};
+    int fds[HALVES];
     uint16_t port = 0;
 
-    if (!receive(listener->fd, &port, fds) || fds[VISITOR] < 0)
+    if (message_receive_part(listener->fd, &port, sizeof(port), fds, HALVES) < 0 ||
+        fds[VISITOR] < 0)
         return;
     getpeername(fds[VISITOR], (struct sockaddr *)&storage, &(socklen_t){sizeof(storage)});
     for (size_t i = 0; i < HALVES; i++)

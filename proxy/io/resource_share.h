@@ -19,6 +19,7 @@ enum resource {
     RESOURCE_MEMORY,
     RESOURCE_LOOKUPS,
     RESOURCE_LEAVES,
+    RESOURCE_CAPTURES, /* being made, and queued */
     RESOURCE_LOG_QUEUE,
 };
 

@@ -7,6 +7,7 @@ enum {
     LOOKUPS_SIZE = 2048,
     LEAVES_SIZE = 3414, /* of which a sandbox alone gets 2,048 */
     LOG_QUEUE_SIZE = 4 * 1024 * 1024,
+    CAPTURES_SIZE = 64 * 1024 * 1024,
     UNIDENTIFIED_LEAST = 64,
     ASSURED_PART = 16,
 
@@ -30,6 +31,7 @@ static const struct {
                          "limits.buffered_bytes sets it"},
     [RESOURCE_LOOKUPS] = {"lookups", "name lookups", "its name servers may be slow"},
     [RESOURCE_LEAVES] = {"leaves", "cached certificates", "the oldest gives way"},
+    [RESOURCE_CAPTURES] = {"captures", "memory for captures", "a capture is dropped"},
     [RESOURCE_LOG_QUEUE] = {"log_queue", "the log's queue", "the log may be slow"},
 };
 
@@ -71,6 +73,7 @@ struct share_table *shares_new(const struct settings *settings)
     pools[RESOURCE_MEMORY].assured = limits->buffered_bytes / ASSURED_PART;
     pools[RESOURCE_LOOKUPS].size = LOOKUPS_SIZE;
     pools[RESOURCE_LEAVES].size = LEAVES_SIZE;
+    pools[RESOURCE_CAPTURES].size = CAPTURES_SIZE;
     pools[RESOURCE_LOG_QUEUE].size = LOG_QUEUE_SIZE;
     pools[RESOURCE_LOG_QUEUE].assured = LOG_QUEUE_SIZE / ASSURED_PART;
     share_init(&sized->table.nobody, &sized->table, SLICE(""));

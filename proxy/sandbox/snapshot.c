@@ -3,8 +3,8 @@
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
-static const char *const kind_names[LISTENER_KINDS] = {"proxy",   "transparent", "dns-udp",
-                                                       "dns-tcp", "packets",     "published"};
+static const char *const kind_names[LISTENER_KINDS] = {
+    "proxy", "transparent", "dns-udp", "dns-tcp", "packets", "published", "programs"};
 
 const char *listener_kind_name(enum listener_kind kind)
 {

@@ -45,6 +45,7 @@ enum listener_kind {
     LISTENER_DNS_TCP,
     LISTENER_PACKETS,   /* NFLOG */
     LISTENER_PUBLISHED, /* see proxy/front/published.h */
+    LISTENER_PROGRAMS,  /* see proxy/front/programs.h */
     LISTENER_KINDS,
 };
 

@@ -51,10 +51,20 @@ static void on_greeted(void *context, const json_t *reply, struct completion *co
 
 void children_set_up_proxy(struct children *children, struct completion *completion)
 {
+    int near[WORKERS_MAX], far[WORKERS_MAX];
+    /* Without these, the workers drop their captures and say so. */
+    size_t count =
+        spawn_socket_pairs(near, far, worker_count(children)) ? worker_count(children) : 0;
+
+    for (size_t i = 0; i < count; i++)
+        logger_attach_captures(children->supervisor->logger, near[i]);
     proxy_link_send(&children->supervisor->link, completion,
                     &(struct proxy_request){.json = json_pack("{ss}", "op", "start"),
+                                            .fds = far,
+                                            .fd_count = count,
                                             .answered = on_greeted,
                                             .context = children});
+    spawn_close_all(far, count);
     secret_service_connect(children->supervisor->secret_service, completion);
 }
 

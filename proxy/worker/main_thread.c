@@ -48,7 +48,11 @@ static void publish(struct main_thread *thread)
 
 static json_t *on_start(struct main_thread *thread, struct message *message)
 {
-    (void)message;
+    if (message->fd_count == thread->settings->workers &&
+        message->fds[message->fd_count - 1] >= 0) {
+        workers_use_capture_store(thread->workers, message->fds);
+        message->fd_count = 0;
+    }
     return json_incref(thread->greeting);
 }
 

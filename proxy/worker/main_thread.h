@@ -1,7 +1,8 @@
 /* The main thread of the proxy process. It does what the supervisor's messages say, one at a time,
  * and hands the results to the workers. By "op":
  *
- *   start      The first. The reply gives the layers of confinement, or why it cannot run.
+ *   start      The first, with a socket for each worker's captures. The reply gives the layers of
+ *              confinement, or why it cannot run.
  *   sandbox, drop, policy, secrets, formats, machine, share-limits
  *              Edit the sandbox table; see proxy/worker/sandbox_table.h.
  *   publish    Replies once every worker enforces the sandbox table. Flows are judged again in the

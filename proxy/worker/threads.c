@@ -7,6 +7,7 @@
 #include "proxy/front/listeners.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/origin/pool.h"
+#include "proxy/sandbox/capture_queue.h"
 #include "proxy/sandbox/secret_requests.h"
 #include "proxy/stages/stages.h"
 #include "proxy/worker/network_change.h"
@@ -109,6 +110,7 @@ static void tear_down(struct thread *thread)
     secret_requests_free(worker->secret_requests);
     resolver_free(worker->resolver);
     log_queue_free(worker->log_queue);
+    capture_queue_free(worker->capture_queue);
     io_free(worker->io);
     loop_free(worker->loop);
     shares_free(worker->shares);
@@ -244,6 +246,19 @@ static void use_secret_socket(struct worker *worker, void *argument)
 void workers_use_secret_sockets(struct workers *workers, const int *fds)
 {
     workers_call(workers, use_secret_socket, &fds);
+}
+
+static void use_capture_store(struct worker *worker, void *argument)
+{
+    const int **next_fd = argument;
+
+    capture_queue_free(worker->capture_queue);
+    worker->capture_queue = capture_queue_new(worker->loop, *(*next_fd)++);
+}
+
+void workers_use_capture_store(struct workers *workers, const int *fds)
+{
+    workers_call(workers, use_capture_store, &fds);
 }
 
 static void use_resolver(struct worker *worker, void *config)

@@ -28,6 +28,8 @@ void workers_adopt(struct workers *workers, const struct snapshot *snapshot);
 void workers_use_signer(struct workers *workers, const int *fds);
 /* The same for the sockets of proxy/sandbox/secret_requests.h. */
 void workers_use_secret_sockets(struct workers *workers, const int *fds);
+/* The same for the sockets on which they send captures. */
+void workers_use_capture_store(struct workers *workers, const int *fds);
 void workers_use_resolver(struct workers *workers, const struct resolver_config *config);
 
 /* Runs `function` on each worker's thread in turn. */

@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "log/writer.h"
 #include "proxy/supervisor/alerts/alerts.h"
+#include "proxy/supervisor/log/capture_store.h"
 #include "proxy/supervisor/log/recorder.h"
 #include "proxy/supervisor/log/worker_sockets.h"
 #include "proxy/supervisor/metrics/metrics.h"
@@ -46,6 +47,7 @@ struct logger {
     bool serving;
 
     struct recorder *recorder;
+    struct capture_store *captures;
     json_t *proxy_shares; /* as the proxy process last reported them */
     struct ancestor_cache ancestor_cache;
     struct alerts *alerts;
@@ -262,6 +264,9 @@ struct logger *logger_open(struct loop *loop, const struct state *state,
     logger->ancestor_cache.state = state;
     logger->recorder = recorder_new(loop, log, log_writer_is_stream(writer),
                                     &logger->ancestor_cache, store, logger);
+    logger->captures = capture_store_new(loop, log, &logger->ancestor_cache, store, logger);
+    if (lock < 0)
+        capture_store_resume(logger->captures);
     logger->alerts = alerts_new(loop, &logger->ancestor_cache, settings, store_alert, logger);
     /* Only a stream ever blocks, and a stream keeps its descriptor. */
     event_assign(&logger->writable, loop_base(loop), log_writer_fd(writer), EV_WRITE,
@@ -295,6 +300,7 @@ void logger_close(struct logger *logger)
         return;
     logger_drain(logger);
     worker_sockets_close(&logger->worker_sockets);
+    capture_store_free(logger->captures);
     metrics_port_free(logger->metrics_port);
     alerts_close(logger->alerts);
     write_the_rest(logger);
@@ -316,18 +322,25 @@ void logger_attach(struct logger *logger, int fd, json_t *layout)
     send_receipts(logger);
 }
 
+void logger_attach_captures(struct logger *logger, int fd)
+{
+    capture_store_attach(logger->captures, fd);
+}
+
 bool logger_hold(struct logger *logger, struct diag *diag)
 {
     logger_drain(logger);
     if (logger->flow != FLOWING)
         return diag_set(diag, "%s", logger->trouble.text);
     log_writer_hold(logger->writer, true);
+    capture_store_hold(logger->captures);
     return true;
 }
 
 void logger_resume(struct logger *logger)
 {
     log_writer_hold(logger->writer, false);
+    capture_store_resume(logger->captures);
     tidy_time_came(&logger->tidy);
 }
 
@@ -360,6 +373,7 @@ bool logger_write(struct logger *logger, const struct record *record)
 void logger_drain(struct logger *logger)
 {
     worker_sockets_drain(&logger->worker_sockets);
+    capture_store_drain(logger->captures);
     recorder_release(logger->recorder);
     alerts_check_usage(logger->alerts);
     ancestor_cache_invalidate(&logger->ancestor_cache);

@@ -27,6 +27,8 @@ void logger_close(struct logger *logger);
  * closes it by itself, after the last record, when the worker is gone. `layout` is NULL, or the
  * log_batch_layout() of the worker's release. */
 void logger_attach(struct logger *logger, int fd, json_t *layout);
+/* The same for a pair whose other end goes to capture_queue_new(). */
+void logger_attach_captures(struct logger *logger, int fd);
 
 /* For a restart. A logger on hold writes nothing, so that another can continue its chain. It fails
  * to go on hold if it cannot write all that it has first. */

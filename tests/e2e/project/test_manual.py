@@ -47,7 +47,7 @@ def type_in(lines):
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
                                   "migrating", "operations",
-                                  "presets", "project", "rules", "sandboxes",
+                                  "presets", "project", "rules", "review", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
     text = (ROOT / "docs" / f"{name}.md").read_text().replace("\\\n", "")

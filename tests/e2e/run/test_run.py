@@ -141,7 +141,8 @@ def test_it_extends_the_given_sandbox(jail, origin):
     done = jail.sh("curl -s http://a.test/ http://b.test/",
                    flags=["-s", "team", "--allow-host", "b.test"])
     assert origin.requests[0].host == "a.test" and len(origin.requests) == 1
-    assert "b.test (blocked); to allow it, first run: egressctl -s team remove" in done.stderr
+    assert ("b.test (blocked) from /usr/bin/curl; "
+            "to allow it, first run: egressctl -s team remove") in done.stderr
     assert "team" in jail.run("true", flags=["--name", "team"], status=125).stderr
     assert "no sandbox taem" in jail.run("true", flags=["-s", "taem"], status=125).stderr
 

@@ -20,7 +20,8 @@ def test_the_summary_gives_flags_that_work(jail, origin):
               "curl -s -d x https://c.test/")
     flags = ["--allow-host", "c.test", "--method", "GET"]
     summary = jail.sh(script, flags=flags).stderr
-    assert "blocked a.test (not_allowed, 2 times); to allow it: --allow-host a.test\n" in summary
+    assert ("blocked a.test (not_allowed, 2 times) from /usr/bin/curl; "
+            "to allow it: --allow-host a.test\n") in summary
     assert summary.endswith("egressctl: 0 B up, 0 B down, 0 requests\n")
     for line in summary.splitlines()[:-1]:
         flags += shlex.split(line.split("to allow it: ")[1])
