@@ -14,7 +14,7 @@ PKG_PROG_PKG_CONFIG
 
 PKG_CHECK_MODULES([DEPS], [openssl >= 3.0 libevent_core >= 2.1 libevent_extra libcares >= 1.18
                            libpcre2-8 jansson >= 2.14 libnghttp2 >= 1.52 libidn2 libpsl
-                           libseccomp libmnl zlib libzstd libbrotlidec])
+                           libseccomp libmnl zlib libzstd libbrotlidec yaml-0.1])
 PKG_CHECK_MODULES([CURL], [libcurl >= 7.87])
 PKG_CHECK_MODULES([ARCHIVE], [libarchive >= 3.6])
 PKG_CHECK_MODULES([CMOCKA], [cmocka libbrotlienc], [have_cmocka=yes], [have_cmocka=no])

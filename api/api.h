@@ -11,6 +11,7 @@
 /* A request, or one message on the WebSocket that it opened. All is borrowed. */
 struct api_request {
     struct slice host, method, path, query; /* as sent; the query without its ? */
+    size_t prefix_length; /* of a mirror's folder in the path; see package_prefix_length() */
     bool has_body, opens_websocket, is_message;
     struct slice body; /* decoded; only its start, if the plan asked for no more */
 
@@ -68,6 +69,8 @@ struct api_option {
     const char *key;  /* "provider_tools"; NULL ends the table */
     const char *flag; /* "provider-tool" */
     bool is_list;     /* of strings, which the flag gives with commas; else one string, or true */
+    bool repeats;     /* or else by being given once for each */
+    bool is_derived;  /* what was read from the files that the flag names */
 };
 
 struct api {

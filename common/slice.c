@@ -25,6 +25,34 @@ struct slice slice_split(struct slice *rest, char separator)
     return first;
 }
 
+bool slice_take_prefix(struct slice *slice, struct slice prefix)
+{
+    if (!slice_starts_with(*slice, prefix))
+        return false;
+    *slice = slice_skip(*slice, prefix.length);
+    return true;
+}
+
+bool slice_take_suffix(struct slice *slice, struct slice suffix)
+{
+    if (slice->length < suffix.length ||
+        !slice_equals(slice_skip(*slice, slice->length - suffix.length), suffix))
+        return false;
+    slice->length -= suffix.length;
+    return true;
+}
+
+struct slice slice_take_digits(struct slice *slice)
+{
+    struct slice digits = {slice->data, 0};
+
+    while (digits.length < slice->length && slice->data[digits.length] >= '0' &&
+           slice->data[digits.length] <= '9')
+        digits.length++;
+    *slice = slice_skip(*slice, digits.length);
+    return digits;
+}
+
 bool slice_to_number(struct slice slice, uint64_t *number)
 {
     uint64_t value = 0;

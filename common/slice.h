@@ -50,6 +50,11 @@ static inline char ascii_lower(char c)
     return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
 }
 
+static inline bool ascii_is_alnum(char c)
+{
+    return (c >= '0' && c <= '9') || (ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z');
+}
+
 static inline bool slice_equals_nocase(struct slice a, struct slice b)
 {
     if (a.length != b.length)
@@ -65,6 +70,12 @@ struct slice slice_trim(struct slice slice);
 
 /* Returns what precedes the first `separator` (all, if there is none) and moves `rest` past it. */
 struct slice slice_split(struct slice *rest, char separator);
+
+/* If it starts or ends so, these take that off and return true. */
+bool slice_take_prefix(struct slice *slice, struct slice prefix);
+bool slice_take_suffix(struct slice *slice, struct slice suffix);
+/* Takes off the decimal digits that it starts with, and returns them. */
+struct slice slice_take_digits(struct slice *slice);
 
 /* Decimal digits and nothing else, without overflow. */
 bool slice_to_number(struct slice slice, uint64_t *number);

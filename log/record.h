@@ -85,6 +85,9 @@ enum {
 #define RUN_STARTED "run"
 #define RUN_ENDED "run ended"
 
+/* The kind of a request's record whose detail lists the releases that its answer left out. */
+#define RECORD_KIND_WITHHELD "withheld"
+
 /* The names that the log uses; "" for the zero of all but events. */
 const char *event_name(enum record_event event);
 const char *via_name(enum via via);

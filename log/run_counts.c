@@ -68,7 +68,13 @@ void run_counts_free(struct run_counts *counts)
     free(counts);
 }
 
-bool run_counts_wants(const struct record *record)
+static bool tells_of_withheld(const struct record *record)
+{
+    return record->event == EVENT_REQUEST &&
+           slice_equals(record->kind, SLICE(RECORD_KIND_WITHHELD));
+}
+
+static bool tells_of_trouble(const struct record *record)
 {
     if (record->event > EVENT_PACKET)
         return false;
@@ -77,6 +83,11 @@ bool run_counts_wants(const struct record *record)
     /* A connection that has been answered often ends in a reset or a timeout, and that is fine. */
     return record->reason != REASON_NONE && record->reason != REASON_CLIENT_CLOSED &&
            (record->event != EVENT_CLOSE || record->bytes_down == 0);
+}
+
+bool run_counts_wants(const struct record *record)
+{
+    return tells_of_trouble(record) || tells_of_withheld(record);
 }
 
 static const char *class_of(const struct record *record)
@@ -194,8 +205,26 @@ static bool tells_of_spent_limit(const struct record *record)
            !slice_starts_with(record->detail, SLICE("the connections limit"));
 }
 
+/* The latest are kept, since a resolver gives up at the index that lacks what it needs. */
+static void keep_withheld(struct run_counts *counts, const struct record *record)
+{
+    json_t *notes = member(counts->json, "withheld", json_array);
+    char *note = text_printable_copy(slice_take(record->detail, RECORD_PROSE_MAX));
+
+    if (!lists(notes, slice_of(note)))
+        json_array_append_new(notes, json_string(note));
+    if (json_array_size(notes) > RUN_COUNTS_WITHHELD_MAX)
+        json_array_remove(notes, 0);
+    free(note);
+}
+
 void run_counts_add(struct run_counts *counts, const struct record *record)
 {
+    if (tells_of_withheld(record))
+        keep_withheld(counts, record);
+    if (!tells_of_trouble(record))
+        return;
+
     json_t *row = record->host.length ? find_row(counts, record) : NULL;
 
     if (row && record->fix.length)
@@ -288,6 +317,8 @@ json_t *run_counts_totals(const struct run_counts *counts)
         json_pack("{so sb}", "unlisted", unlisted, "limit_spent", run_counts_limit_spent(counts)));
     const char *key;
 
+    if (json_object_get(counts->json, "withheld"))
+        json_object_set(totals, "withheld", json_object_get(counts->json, "withheld"));
     json_object_foreach (counts->rows, key, row)
         if (count_beyond_lookups(row))
             json_object_set_new(connected, text_at(row, "host"), json_true());

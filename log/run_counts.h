@@ -11,6 +11,7 @@ enum {
     RUN_COUNTS_ROWS_MAX = 1000,
     RUN_COUNTS_FIXES_MAX = 8, /* of one row */
     RUN_COUNTS_PROGRAMS_MAX = 8,
+    RUN_COUNTS_WITHHELD_MAX = 32,
     RUN_COUNTS_TEXT_MAX = 512 * 1024,
 };
 
@@ -38,5 +39,6 @@ json_t *run_counts_save(const struct run_counts *counts);
  *                                  texts are printable ASCII. "programs", if any are known, lists
  *                                  {program, cwd, pid}
  *   unlisted                       for each of those three, the attempts that are in no row
+ *   withheld                       if there are any, the latest notes of releases left out
  *   limit_spent                    as above */
 json_t *run_counts_totals(const struct run_counts *counts);

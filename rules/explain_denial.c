@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "common/units.h"
 #include "rules/decision_trace.h"
 #include "rules/error_location.h"
 #include "rules/rule_api.h"
@@ -130,33 +129,6 @@ static bool lifts(const struct denial *denial, const struct rule *added, const s
     return verdict.action != ACTION_DENY && !verdict.would_block;
 }
 
-static void write_fix(const struct denial *denial, const char *sandbox, const struct rule *added,
-                      const struct rule *removed)
-{
-    struct fix *fix = &denial->refusal->fix;
-    char duration[DURATION_TEXT_SIZE];
-
-    if (!added) {
-        FIX_SET(fix, sandbox, "remove", removed->id);
-        return;
-    }
-    json_t *arguments = rule_arguments(added);
-    const char *verb = json_string_value(json_array_get(arguments, 0));
-    char *flag = xasprintf("--%s", verb);
-    int64_t left_ms = added->expires_ms - denial->query.question.now_ms;
-
-    if (removed)
-        FIX_SET(fix, sandbox, "proxy", "--remove", removed->id, flag);
-    else
-        FIX_SET(fix, sandbox, verb);
-    for (size_t i = 1; i < json_array_size(arguments); i++)
-        FIX_ADD(fix, json_string_value(json_array_get(arguments, i)));
-    if (added->expires_ms)
-        FIX_ADD(fix, "--for", duration_format((left_ms + 999) / 1000 * 1000, duration));
-    free(flag);
-    json_decref(arguments);
-}
-
 /* Offers to add the rule that `json` spells, to remove `removed`, or both, if that would lift the
  * denial. Takes the reference to `json`. */
 static bool offer(const struct denial *denial, json_t *json, const struct rule *removed)
@@ -168,7 +140,8 @@ static bool offer(const struct denial *denial, json_t *json, const struct rule *
 
     if ((!json || (level == question->rules && rule_parse(json, &added, NULL, NULL))) &&
         lifts(denial, json ? &added : NULL, removed))
-        write_fix(denial, level->sandbox, json ? &added : NULL, removed);
+        rule_write_fix(json ? &added : NULL, removed, level->sandbox, question->now_ms,
+                       &denial->refusal->fix);
     rule_clear(&added);
     json_decref(json);
     return fix_exists(&denial->refusal->fix);

@@ -58,6 +58,10 @@ json_t *rule_arguments(const struct rule *rule);
 /* Appends the same, quoted for a shell. */
 void rule_describe(const struct rule *rule, struct buffer *out);
 
+/* Sets `fix` to the command that adds one rule, removes another, or both. Either may be NULL. */
+void rule_write_fix(const struct rule *added, const struct rule *removed, const char *sandbox,
+                    int64_t now_ms, struct fix *fix);
+
 /* Appends what makes two rules the same rule, so that the newer replaces the older. */
 void rule_identity(const struct rule *rule, struct buffer *out);
 

@@ -178,6 +178,11 @@ static void add_option_arguments(const struct api_option *option, const json_t *
 {
     struct buffer text = {0};
 
+    if (option->repeats && json_is_array(value)) {
+        for (size_t i = 0; i < json_array_size(value); i++)
+            add_option_arguments(option, json_array_get(value, i), arguments);
+        return;
+    }
     buffer_printf(&text, "--%s", option->flag);
     add_argument(arguments, &text);
     buffer_append(&text, slice_of(json_string_value(value)));
@@ -207,7 +212,7 @@ void scope_api_arguments(const struct scope *scope, json_t *arguments)
     }
     for (const struct api_option *option = scope->api->options; option && option->key; option++) {
         const json_t *value = json_object_get(scope->options, option->key);
-        if (value && !json_is_false(value))
+        if (value && !json_is_false(value) && !option->is_derived)
             add_option_arguments(option, value, arguments);
     }
     buffer_free(&text);

@@ -1,6 +1,8 @@
 /* A rule written out: as JSON, as a command, and as the identity that its id is a digest of. */
 #include "rules/rule.h"
 
+#include <stdlib.h>
+
 #include "common/text.h"
 #include "common/units.h"
 #include "rules/rule_api.h"
@@ -128,5 +130,35 @@ void rule_describe(const struct rule *rule, struct buffer *out)
             buffer_append_byte(out, ' ');
         text_shell_word(out, slice_of(json_string_value(argument)));
     }
+    json_decref(arguments);
+}
+
+void rule_write_fix(const struct rule *added, const struct rule *removed, const char *sandbox,
+                    int64_t now_ms, struct fix *fix)
+{
+    char duration[DURATION_TEXT_SIZE];
+
+    if (!added) {
+        FIX_SET(fix, sandbox, "remove", removed->id);
+        return;
+    }
+    json_t *arguments = rule_arguments(added);
+    const char *verb = json_string_value(json_array_get(arguments, 0));
+    char *flag = xasprintf("--%s", verb);
+    int64_t left_ms = added->expires_ms - now_ms;
+
+    if (removed)
+        FIX_SET(fix, sandbox, "proxy", "--remove", removed->id, flag);
+    else
+        FIX_SET(fix, sandbox, verb);
+    for (size_t i = 1; i < json_array_size(arguments); i++)
+        FIX_ADD(fix, json_string_value(json_array_get(arguments, i)));
+    if (added->expires_ms)
+        FIX_ADD(fix, "--for", duration_format((left_ms + 999) / 1000 * 1000, duration));
+    /* No command would bring back a list of packages that was written by hand. */
+    if (rule_api(added) && json_object_get(added->scope->options, "locked") &&
+        !json_array_size(json_object_get(added->scope->options, "lockfiles")))
+        fix_clear(fix);
+    free(flag);
     json_decref(arguments);
 }

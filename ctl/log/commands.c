@@ -16,6 +16,7 @@ static const struct flag show_flags[] = {
 static const struct flag summary_flags[] = {
     {.name = "limit", .value = "N", .help = "only the N busiest hosts"},
     {.name = "blocked", .help = "only what was blocked, or would have been"},
+    {.name = "packages", .help = "list the packages that were downloaded, refused or withheld"},
     {.name = "markdown", .help = "print a Markdown table, as for the summary of a CI job"},
     {.name = "csv", .help = "print CSV"},
     {0},
@@ -86,6 +87,7 @@ const struct command log_commands[] = {
         .summary = "Add up the log by host",
         .details = "Counts each request, and each connection that carried none.",
         .examples = "egressctl log summary --since 1d\n"
+                    "egressctl log summary --packages\n"
                     "egressctl log summary --markdown >> \"$GITHUB_STEP_SUMMARY\"",
         .flags = {summary_flags, filter_flags},
         .run = log_command_summary,

@@ -9,6 +9,7 @@
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
 #include "ctl/log/summary.h"
+#include "ctl/log/summary_packages.h"
 #include "ctl/rules/policy_file.h"
 #include "rules/rule.h"
 
@@ -222,6 +223,10 @@ int log_command_summary(struct invocation *invocation)
     if (!filter_parse(&filter, invocation, invocation->operands[0], &diag) ||
         !cell_read_options(invocation, &limit, &diag))
         status = fail(EXIT_USAGE, "%s", diag.text);
+    else if (flag_given(invocation, "packages"))
+        status = summary_packages_print(invocation, &filter, limit, &diag)
+                     ? EXIT_DONE
+                     : fail(EXIT_REFUSED, "%s", diag.text);
     else if (!filter_scan(&filter, &invocation->state, add_entry, &report.summary, &diag))
         status = fail(EXIT_REFUSED, "%s", diag.text);
     else

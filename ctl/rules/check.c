@@ -15,6 +15,7 @@
 #include "ctl/secrets/secrets_file.h"
 #include "rules/decision_trace.h"
 #include "rules/limit.h"
+#include "rules/package_rules.h"
 
 enum { MATCHES_SHOWN = 20, BODY_FILE_MAX = 64 << 20 };
 
@@ -199,17 +200,25 @@ static void tell_trace(struct check *check, const char *step, const struct decis
     free(text);
 }
 
+static struct api_request api_request_of(const struct check *check, unsigned apis)
+{
+    const struct request_facts *facts = &check->request;
+
+    return (struct api_request){.host = host_slice(&check->destination.host),
+                                .method = facts->method,
+                                .path = facts->path,
+                                .query = check->url_query,
+                                .has_body = facts->has_body,
+                                .opens_websocket = facts->has_upgrade,
+                                .body = buffer_slice(&check->body),
+                                .prefix_length =
+                                    package_prefix_length(&check->query.question, apis)};
+}
+
 /* False if the request cannot be read. */
 static bool read_actions(struct check *check, unsigned apis)
 {
-    const struct request_facts *facts = &check->request;
-    struct api_request request = {.host = host_slice(&check->destination.host),
-                                  .method = facts->method,
-                                  .path = facts->path,
-                                  .query = check->url_query,
-                                  .has_body = facts->has_body,
-                                  .opens_websocket = facts->has_upgrade,
-                                  .body = buffer_slice(&check->body)};
+    struct api_request request = api_request_of(check, apis);
     struct api_plan plan = api_plan(apis, &request);
     struct buffer words = {0};
     struct diag diag;
@@ -265,6 +274,31 @@ static void judge_target(struct check *check)
     }
     if (check->verdict.reason != REASON_NONE)
         judge_explain(question, &check->verdict, address, &check->machine, &check->refusal);
+}
+
+static void heed_packages(struct check *check)
+{
+    struct package_rules rules;
+
+    if (check->verdict.action == ACTION_DENY || !check->query.question.request)
+        return;
+
+    struct api_request request = api_request_of(check, 0);
+    struct refusal refusal;
+    bool covered = package_rules_find(&rules, &check->query.question);
+
+    request.prefix_length = rules.prefix_length;
+    if (covered && package_rules_apply(&rules, &request)) {
+        if (!package_rules_read(&rules, &request, &refusal) ||
+            !package_rules_check_lock(&rules, &refusal)) {
+            check->verdict = (struct verdict){.reason = refusal.reason};
+            check->refusal = refusal;
+            add_step(check, "packages", NULL, refusal.message);
+        } else if (rules.asked.resource == PACKAGE_FILE && package_rules_need_times(&rules)) {
+            add_step(check, "packages", NULL, "its age is checked once its index is fetched");
+        }
+    }
+    package_rules_free(&rules);
 }
 
 static bool heed_secrets(struct check *check, const struct state *state, struct diag *diag)
@@ -447,6 +481,7 @@ int run_check(struct invocation *invocation)
         (struct machine){own, own_count, facts.listeners, facts.listener_count, facts.synthetic};
     check.steps = must(json_array());
     judge_target(&check);
+    heed_packages(&check);
     if (!heed_secrets(&check, state, &diag)) {
         status = fail(EXIT_REFUSED, "%s", diag.text);
         goto done;

@@ -228,7 +228,8 @@ const struct command rule_commands[] = {
         .details =
             "npm, apt and conda take their hosts from your own settings for that tool, as they "
             "are now. A mirror inside your network needs --private.",
-        .examples = "egressctl preset add pypi github",
+        .examples = "egressctl preset add pypi github\n"
+                    "egressctl preset add crates --min-age 7d",
         .flags = {preset_option_flags},
         .run = run_preset_add,
     },

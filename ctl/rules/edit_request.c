@@ -9,6 +9,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/rules/flags.h"
 #include "ctl/rules/host_list.h"
+#include "ctl/rules/lockfile.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
 #include "ctl/rules/repo_rules.h"
@@ -33,7 +34,9 @@ struct group {
     const struct argument *first, *end;
     json_t *options; /* the members that each of its rules gets */
     json_t *rules;
-    json_t *repository; /* the options of allow-repo */
+    json_t *repository;  /* the options of allow-repo */
+    json_t *locks;       /* what its lock files hold */
+    bool wants_registry; /* it has an option of a package registry's rule */
 };
 
 static const struct verb *verb_named(const char *name)
@@ -105,12 +108,16 @@ static bool read_option(const struct argument *argument, struct group *group, st
     struct slice value = slice_of(argument->value);
     json_t *options = group->options;
 
+    group->wants_registry |= argument_is(argument, "downloads-only") ||
+                             (of_api && api_option_for_key(&npm_registry.api, of_api->key));
     if (argument_is(argument, "method")) {
         add_words(options, "methods", value);
     } else if (argument_is(argument, "api")) {
         json_object_set_new(options, "api", json_string_nocheck(argument->value));
     } else if (argument_is(argument, "where")) {
         return read_condition(value, options, diag);
+    } else if (argument_is(argument, "lockfile")) {
+        return lockfile_load(argument->value, group->locks, diag);
     } else if (of_api && of_api->is_list) {
         add_words(options, of_api->key, value);
     } else if (of_api) {
@@ -132,13 +139,43 @@ static bool read_option(const struct argument *argument, struct group *group, st
     return true;
 }
 
+static bool bind_registry(const struct group *group, json_t *rule, struct diag *diag)
+{
+    struct slice api = slice_trim(slice_of(json_string_value(json_object_get(rule, "api"))));
+
+    if (group->wants_registry && !package_registry_of(api_named(api)))
+        return diag_set(diag, "--min-age, --lockfile and --downloads-only are for a rule with "
+                              "--api npm, pypi or crates, or for the preset of that name");
+    return !json_object_size(group->locks) || lockfile_bind(group->locks, rule, diag);
+}
+
+/* A file that no rule took would restrict nothing. */
+static bool check_locks_bound(const struct group *group, size_t first_rule, struct diag *diag)
+{
+    const char *api;
+    json_t *lock;
+
+    json_object_foreach (group->locks, api, lock) {
+        json_t *files = json_object_get(lock, "lockfiles");
+        size_t i = first_rule;
+
+        while (i < json_array_size(group->rules) &&
+               !json_equal(json_object_get(json_array_get(group->rules, i), "lockfiles"), files))
+            i++;
+        if (i == json_array_size(group->rules))
+            return diag_set(diag, "%s is a lock file for %s, and follows no rule for that",
+                            json_string_value(json_array_get(files, 0)), api);
+    }
+    return true;
+}
+
 /* Takes the reference to `json`. */
 static bool add_rule(struct group *group, json_t *json, struct diag *diag)
 {
     struct rule rule;
 
     json_object_update(json, group->options);
-    bool ok = rule_parse(json, &rule, NULL, diag);
+    bool ok = bind_registry(group, json, diag) && rule_parse(json, &rule, NULL, diag);
     json_decref(json);
     if (!ok)
         return false;
@@ -166,7 +203,9 @@ static bool add_preset(struct slice name, void *context, struct diag *diag)
     size_t i;
 
     buffer_append(&text, slice_trim(name));
-    json_t *preset = preset_load(buffer_text(&text), diag);
+    json_t *preset = ((struct group *)context)->wants_registry
+                         ? preset_load_as_registry(buffer_text(&text), diag)
+                         : preset_load(buffer_text(&text), diag);
     bool ok = preset != NULL;
     json_array_foreach (json_object_get(preset, "rules"), i, rule)
         ok = ok && add_rule(context, json_incref(rule), diag);
@@ -230,21 +269,29 @@ static bool read_rules(struct group *group, struct diag *diag)
         if (argument_is(at, "from") && !add_list(group, at->value, diag))
             return false;
     }
-    return json_array_size(group->rules) > before ||
-           diag_set(diag, "%s needs %s", verb->name,
+    if (json_array_size(group->rules) > before)
+        return check_locks_bound(group, before, diag);
+    return diag_set(diag, "%s needs %s", verb->name,
                     verb->action ? "a pattern, or a list of them with --from FILE" : "a name");
 }
 
 static int read_group(struct edit_request *request, const struct verb *verb,
                       const struct argument *first, const struct argument *end)
 {
-    struct group group = {
-        verb, first, end, must(json_object()), request->rules, must(json_object())};
+    struct group group = {verb,
+                          first,
+                          end,
+                          must(json_object()),
+                          request->rules,
+                          must(json_object()),
+                          must(json_object()),
+                          false};
     struct diag diag;
     bool ok = read_rules(&group, &diag);
 
     json_decref(group.options);
     json_decref(group.repository);
+    json_decref(group.locks);
     return ok ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
 }
 

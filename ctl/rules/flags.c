@@ -15,12 +15,20 @@
         REPEATED("for", "DURATION", "let the rule expire after this long"),                        \
         REPEATED("note", "TEXT", "keep a remark with the rule")
 
+#define PACKAGE_OPTIONS                                                                            \
+    REPEATED("min-age", "DURATION", "from a package registry, nothing published more recently"),   \
+        REPEATED("min-age-except", "GLOB,...", "spare these packages"),                            \
+        REPEATED("lockfile", "FILE", "only the packages and versions in this lock file"),          \
+        REPEATED("package-index", "URL", "where a mirror lists the files that this rule covers"),  \
+        REPEATED("downloads-only", NULL,                                                           \
+                 "send a registry nothing but plain requests for packages")
+
 #define RULE_OPTIONS                                                                               \
     REPEATED("method", "METHODS", "only these methods, such as GET,HEAD; not for tunnels"),        \
         REPEATED("path", "GLOB", "likewise these paths; * stays within a segment, ** does not"),   \
         REPEATED("api", "NAME", "read requests as this API, such as git, graphql or mcp"),         \
         REPEATED("where", "FACT=GLOB,...", "only the actions that have such a fact"),              \
-        LIFE_OPTIONS,                                                                              \
+        PACKAGE_OPTIONS, LIFE_OPTIONS,                                                             \
         REPEATED("from", "FILE", "also take patterns from a list; - is standard input")
 
 #define REPO_OPTIONS                                                                               \
@@ -29,7 +37,7 @@
 
 const struct flag repo_option_flags[] = {REPO_OPTIONS, LIFE_OPTIONS, {0}};
 
-const struct flag preset_option_flags[] = {LIFE_OPTIONS, {0}};
+const struct flag preset_option_flags[] = {PACKAGE_OPTIONS, LIFE_OPTIONS, {0}};
 
 const struct flag rule_option_flags[] = {RULE_OPTIONS, {0}};
 

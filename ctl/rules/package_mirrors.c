@@ -7,10 +7,12 @@
 
 #include "common/store/file.h"
 #include "common/store/json_file.h"
+#include "common/text.h"
 #include "ctl/system/subprocess.h"
 #include "rules/host_pattern.h"
 
 enum { LIST_MAX = 4 << 20, MIRRORS_MAX = 256 };
+enum { NOT_FOUND = 127 }; /* the status of `env` for a program that is not installed */
 
 /* Runs the tool in /, because a sandbox may have written settings into the working directory. On
  * failure errno is ENOENT if it is not installed. */
@@ -38,13 +40,19 @@ static void add_url(json_t *mirrors, struct slice url)
     while (authority.length && memchr(authority.data, '@', authority.length))
         slice_split(&authority, '@');
     int depth = 0;
-    while (path.length)
-        depth += slice_split(&path, '/').length > 0;
+    struct buffer folder = {0};
+    while (path.length) {
+        struct slice segment = slice_split(&path, '/');
+        depth += segment.length > 0;
+        buffer_append(&folder, slice_of(segment.length ? "/" : ""));
+        text_printable(&folder, segment);
+    }
 
     char *origin = xasprintf("%.*s://%.*s", SLICE_ARGS(scheme), SLICE_ARGS(authority));
     struct pattern *pattern = pattern_parse(slice_of(origin), PATTERN_WEB_PORTS, NULL);
     if (pattern && (pattern->kind == PATTERN_NAME || pattern->kind == PATTERN_ADDRESS)) {
-        json_t *mirror = must(json_pack("{ss si}", "host", pattern->text, "depth", depth));
+        json_t *mirror = must(json_pack("{ss si ss}", "host", pattern->text, "depth", depth,
+                                        "folder", buffer_text(&folder)));
         bool known = json_array_size(mirrors) == MIRRORS_MAX;
         for (size_t i = 0; !known && i < json_array_size(mirrors); i++)
             known = json_equal(json_array_get(mirrors, i), mirror);
@@ -53,6 +61,7 @@ static void add_url(json_t *mirrors, struct slice url)
         json_decref(mirror);
     }
     pattern_free(pattern);
+    buffer_free(&folder);
     free(origin);
 }
 
@@ -67,6 +76,33 @@ static json_t *ask_json(const char *const *command, struct diag *diag)
     }
     buffer_free(&answer);
     return json;
+}
+
+/* Yarn has a setting of its own, under one name up to version 1 and another since. Corepack's
+ * stand-in for it must not fetch it, and one that then cannot answer gets no rule. */
+static void find_yarn(json_t *mirrors)
+{
+    static const char *const keys[] = {"registry", "npmRegistryServer"};
+    struct buffer answer = {0}, errors = {0};
+    int status = 1;
+
+    for (size_t i = 0; i < COUNT_OF(keys) && status != 0 && status != NOT_FOUND; i++) {
+        const char *const command[] = {
+            "env", "COREPACK_ENABLE_NETWORK=0", "FORCE_COLOR=0", "yarn", "config", "get", keys[i],
+            NULL};
+
+        buffer_clear(&answer);
+        status = program_run(&(struct program){.path = command[0],
+                                               .argv = command,
+                                               .directory = "/",
+                                               .output = &answer,
+                                               .errors = &errors},
+                             NULL);
+    }
+    if (status == 0)
+        add_url(mirrors, buffer_slice(&answer));
+    buffer_free(&answer);
+    buffer_free(&errors);
 }
 
 static bool find_npm(json_t *mirrors, struct diag *diag)
@@ -85,6 +121,7 @@ static bool find_npm(json_t *mirrors, struct diag *diag)
         if (slice_equals(name, SLICE("registry")))
             add_url(mirrors, slice_of(json_string_value(value)));
     }
+    find_yarn(mirrors);
     json_decref(settings);
     return true;
 }

@@ -6,7 +6,7 @@
 
 #include "common/diag.h"
 
-/* An array of {"host": PATTERN, "depth": the segments in the path of its URL}, without repeats
- * and never empty. `tool` is "npm", "apt" or "conda". A URL may hold credentials, also in its
- * path, so no more of it is kept. */
+/* An array of {"host": PATTERN, "folder": the path of its URL, "depth": the segments in that},
+ * without repeats and never empty. `tool` is "npm", "apt" or "conda". A folder may hold a token, so
+ * store it only where the depth will not do. */
 json_t *mirrors_find(const char *tool, struct diag *diag);

@@ -71,7 +71,8 @@ static bool check_file(json_t *preset, struct diag *diag)
     const char *summary = NULL, *leaks = NULL, *tool;
 
     return json_file_check_version(preset, diag) &&
-           json_file_check_keys(preset, "version, summary, leaks, tool, secrets, rules", diag) &&
+           json_file_check_keys(preset, "version, summary, leaks, tool, api, secrets, rules",
+                                diag) &&
            json_file_text(preset, "summary", &summary, diag) &&
            json_file_text(preset, "leaks", &leaks, diag) &&
            json_file_text(preset, "tool", &tool, diag) &&
@@ -120,6 +121,21 @@ static json_t *fill_template(const json_t *template, const json_t *mirror)
     return rule;
 }
 
+/* The rule that reads becomes one of the registry's API, for the mirror's very folder. */
+static json_t *fill_registry_template(const json_t *template, const json_t *mirror, json_t *api)
+{
+    json_t *rule = must(json_deep_copy(template));
+    const char *folder = json_string_value(json_object_get(mirror, "folder"));
+
+    json_object_del(rule, "methods");
+    json_object_set(rule, "api", api);
+    if (mirror)
+        json_object_set(rule, "host", json_object_get(mirror, "host"));
+    if (folder && *folder)
+        json_object_set_new(rule, "paths", json_pack("[s+]", folder, "/**"));
+    return rule;
+}
+
 /* Takes the reference to `json`. */
 static bool add_rule(json_t *rules, const char *name, json_t *json, struct diag *diag)
 {
@@ -136,7 +152,8 @@ static bool add_rule(json_t *rules, const char *name, json_t *json, struct diag 
     return ok;
 }
 
-static bool expand(json_t *preset, const char *name, struct diag *diag)
+/* With `api`, the rules with paths of their own are left out: those are for uploads. */
+static bool expand(json_t *preset, const char *name, json_t *api, struct diag *diag)
 {
     const char *tool = json_string_value(json_object_get(preset, "tool"));
     json_t *mirrors = tool ? mirrors_find(tool, diag) : NULL;
@@ -145,21 +162,29 @@ static bool expand(json_t *preset, const char *name, struct diag *diag)
     size_t i;
 
     json_array_foreach (json_object_get(preset, "rules"), i, rule) {
-        if (!tool)
-            ok = ok && add_rule(rules, name, json_incref(rule), diag);
-        for (size_t j = 0; ok && j < json_array_size(mirrors); j++)
-            ok = add_rule(rules, name, fill_template(rule, json_array_get(mirrors, j)), diag);
+        if (api && json_object_get(rule, "paths"))
+            continue;
+        for (size_t j = 0; ok && j < (tool ? json_array_size(mirrors) : 1); j++) {
+            const json_t *mirror = json_array_get(mirrors, j);
+
+            ok = add_rule(rules, name,
+                          api    ? fill_registry_template(rule, mirror, api)
+                          : tool ? fill_template(rule, mirror)
+                                 : json_incref(rule),
+                          diag);
+        }
     }
     json_object_set_new(preset, "rules", rules);
     json_decref(mirrors);
     return ok || diag_prefix(diag, "preset %s", name);
 }
 
-json_t *preset_load(const char *name, struct diag *diag)
+static json_t *load(const char *name, bool as_registry, struct diag *diag)
 {
     json_t *preset = preset_read(name, diag);
 
-    if (!preset || !expand(preset, name, diag)) {
+    if (!preset ||
+        !expand(preset, name, as_registry ? json_object_get(preset, "api") : NULL, diag)) {
         json_decref(preset);
         return NULL;
     }
@@ -167,6 +192,16 @@ json_t *preset_load(const char *name, struct diag *diag)
     if (!json_object_get(preset, "secrets"))
         json_object_set_new(preset, "secrets", json_object());
     return preset;
+}
+
+json_t *preset_load(const char *name, struct diag *diag)
+{
+    return load(name, false, diag);
+}
+
+json_t *preset_load_as_registry(const char *name, struct diag *diag)
+{
+    return load(name, true, diag);
 }
 
 char *preset_secret_host(const char *variable)

@@ -12,6 +12,9 @@ json_t *preset_names(struct diag *diag);
  * preset that follows a tool's settings this runs the tool, and fails if that is not installed. */
 json_t *preset_load(const char *name, struct diag *diag);
 
+/* The same, but if the preset is that of a package registry, its rules have that API. */
+json_t *preset_load_as_registry(const char *name, struct diag *diag);
+
 /* The same as its file has it, so without running any tool: good for all but the rules. */
 json_t *preset_read(const char *name, struct diag *diag);
 

@@ -21,6 +21,7 @@
 
 enum { LISTED_MAX = 20 }; /* in words, for each section */
 enum { PROGRAMS_LISTED_MAX = 3 };
+enum { WITHHELD_LISTED_MAX = 5 };
 enum { HOSTS_MAX = 1 << 20 };
 
 static json_int_t count_of(const json_t *item)
@@ -190,6 +191,21 @@ static void advise_on_issuers(struct run_summary *summary, const json_t *failed,
         }
 }
 
+static void add_withheld(struct run_summary *summary, json_t *notes, const char *sandbox)
+{
+    size_t count = json_array_size(notes);
+    size_t first = count > WITHHELD_LISTED_MAX ? count - WITHHELD_LISTED_MAX : 0;
+
+    if (count)
+        run_summary_add(summary, "withheld", json_incref(notes), NULL);
+    for (size_t i = first; i < count; i++)
+        run_summary_note(summary, "%.*s",
+                         SLICE_ARGS(slice_of(json_string_value(json_array_get(notes, i)))));
+    if (first)
+        run_summary_note(summary, "withheld more; see `egressctl log summary %s --packages`",
+                         sandbox);
+}
+
 void summary_add_troubles(struct run_summary *summary, const json_t *totals,
                           const struct state *state, const char *sandbox)
 {
@@ -197,6 +213,7 @@ void summary_add_troubles(struct run_summary *summary, const json_t *totals,
     json_int_t nameless = unlisted(totals, "blocked") + unlisted(totals, "would_block");
     long long more;
 
+    add_withheld(summary, json_object_get(totals, "withheld"), sandbox);
     add_items(blocked, totals, "blocked", sandbox);
     add_items(blocked, totals, "would_block", sandbox);
     add_items(failed, totals, "failed", sandbox);

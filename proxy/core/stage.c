@@ -18,6 +18,16 @@ void stage_keep(struct stage *stage, size_t size)
     stage->current->kept = size;
 }
 
+struct buffer *stage_edit_held(struct stage *stage)
+{
+    struct passage *passage = stage->current;
+    struct buffer *body = passage->decoder ? &passage->decoded : &passage->input;
+
+    buffer_move(&passage->emitted, body, buffer_length(body));
+    passage->has_emitted = true;
+    return &passage->emitted;
+}
+
 void stage_discard(struct stage *stage)
 {
     buffer_consume(&stage->current->input, stage->current->read);

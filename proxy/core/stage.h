@@ -110,6 +110,10 @@ void stage_emit(struct stage *stage, struct slice bytes);
 /* The last `size` bytes that a watching stage has seen may not go on yet. */
 void stage_keep(struct stage *stage, size_t size);
 
+/* For the last call of `data` on a held body: the buffer with the very bytes that it was shown, to
+ * change in place. That goes on instead. */
+struct buffer *stage_edit_held(struct stage *stage);
+
 /* For `data`: drops what a holding stage has seen, once it knows that it will refuse. */
 void stage_discard(struct stage *stage);
 

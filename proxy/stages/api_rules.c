@@ -5,8 +5,10 @@
 #include <stdlib.h>
 
 #include "api/git.h"
+#include "proxy/core/gate.h"
 #include "proxy/stages/api_exchange.h"
 #include "proxy/stages/approval_queue.h"
+#include "rules/package_rules.h"
 
 /* How far the current WebSocket message has got. */
 enum message_step { MESSAGE_NEW, MESSAGE_ASKED, MESSAGE_APPROVED, MESSAGE_DENIED, MESSAGE_LOGGED };
@@ -110,6 +112,14 @@ static enum stage_result judge_request(struct api_rules *rules, const struct api
     return refuse_at_end(rules, request, last);
 }
 
+static size_t find_prefix_length(const struct flow *flow, unsigned apis)
+{
+    struct request_facts facts;
+    struct question question = gate_question(flow->client, &flow->destination, flow, &facts);
+
+    return package_prefix_length(&question, apis);
+}
+
 static enum stage_result on_head(struct stage *stage, struct http_head *head,
                                  struct body_plan *plan)
 {
@@ -118,6 +128,7 @@ static enum stage_result on_head(struct stage *stage, struct http_head *head,
 
     (void)head;
     rules->apis = apis_of(stage->exchange);
+    request.prefix_length = find_prefix_length(&stage->exchange->flow, rules->apis);
     rules->plan = api_plan(rules->apis, &request);
     plan->limit = rules->plan.limit;
     if (!request.has_body || !rules->plan.limit)

@@ -28,6 +28,7 @@ def desk(proxy, origin, scratch, project):
     (scratch / "home/.ssh").mkdir()
     (scratch / "home/notes").mkdir()
     (project / "egress.json").write_text('{"version": 1}')
+    (project / "requirements.txt").write_text("leaf==1.0\n")
     (project / "hosts.txt").write_text("a.test\n")
     (project / "policy.json").write_text(proxy.ctl("export").stdout)
     (project / "agent").write_text("#!/bin/sh\ncurl -sS --fail https://api.example.com/\n")
@@ -46,7 +47,7 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "operations",
+                                  "migrating", "operations", "packages",
                                   "presets", "project", "rules", "review", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
