@@ -28,7 +28,7 @@ static bool is_for(const json_t *held, const json_t *entry)
     return same;
 }
 
-/* A login's file is read each time, since during a restart two daemons write it. */
+/* A login's tokens are held here only if their file could not be written. */
 json_t *secret_values_get(const struct secret_values *values, const char *sandbox, const char *name,
                           const json_t *entry)
 {

@@ -5,8 +5,10 @@ import gzip
 import json
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlencode
 
+import psutil
 import pytest
 
 from harness import in_parallel, wait_for
@@ -192,6 +194,36 @@ def test_refreshes_take_turns(proxy, provider):
     provider.gate.set()
     assert streams[0].response().status == streams[2].response().status == 200
     assert call(proxy, tokens["access_token"]).status == 200 and not provider.reused
+
+
+def test_a_refresh_that_is_under_way_outlasts_the_daemon(proxy, provider):
+    tokens = log_in(proxy).json()
+
+    def refresh_during(begin, has_begun):
+        count = len(provider.grants)
+        provider.gate.clear()
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(refresh, proxy, tokens["refresh_token"])
+            wait_for(lambda: len(provider.grants) > count, "the refresh")
+            ending = pool.submit(begin)
+            wait_for(has_begun, "the change of daemons")
+            provider.gate.set()
+            assert answer.result().status == 200
+            ending.result()
+
+    def daemons():
+        named = {process.pid for process in psutil.process_iter(["name"])
+                 if process.info["name"] == "egressd"}
+        return named & {child.pid for child in psutil.Process().children(recursive=True)}
+
+    refresh_during(proxy.stop, lambda: not (proxy.state / "control.sock").exists())
+    proxy.start()
+    assert call(proxy, tokens["access_token"]).status == 200
+    proxy.children_may_die = True
+    before = daemons()
+    refresh_during(lambda: proxy.ctl("restart"), lambda: daemons() - before)
+    assert call(proxy, tokens["access_token"]).status == 200
+    assert refresh(proxy, tokens["refresh_token"]).status == 200 and not provider.reused
 
 
 def test_runs_store_into_the_sandbox_that_lent_the_secret(proxy, provider):
