@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "common/alloc.h"
+#include "common/slice.h"
 
 enum {
     FIRST_WAIT_SHARE = 10,
@@ -24,6 +25,24 @@ struct resolver_channel {
     struct loop *loop;
     struct timer retry;
     LIST_HEAD(, socket_event) watches;
+
+    char *servers;
+    int64_t timeout_ms;
+    struct resolver_channel *patient; /* see struct doubled_question */
+    size_t patient_questions;
+};
+
+/* From 1.34.6, c-ares stops listening for the answer to a try when it makes the next, and so never
+ * hears a slow server. A question that is not answered at once is therefore also put, once, on a
+ * channel that waits for the whole timeout. The first answer counts. */
+struct doubled_question {
+    struct resolver_channel *channel;
+    char *name;
+    int family;
+    ares_addrinfo_callback answered; /* NULL once it has been called */
+    void *argument;
+    struct timer timer;
+    unsigned pending;
 };
 
 static void schedule_retry(struct resolver_channel *channel)
@@ -95,6 +114,24 @@ static int first_wait_ms(int64_t timeout_ms)
     return wait_ms > FIRST_WAIT_MAX_MS ? FIRST_WAIT_MAX_MS : (int)wait_ms;
 }
 
+static void channel_free(struct resolver_channel *channel)
+{
+    if (!channel)
+        return;
+    ares_destroy(channel->ares); /* reports each socket as closed, which frees its watch */
+    timer_stop(&channel->retry);
+    free(channel->servers);
+    free(channel);
+}
+
+static bool has_version(int least)
+{
+    int version;
+
+    ares_version(&version);
+    return version >= least;
+}
+
 static int longest_wait_ms(int64_t timeout_ms)
 {
     int64_t wait_ms = timeout_ms / 2;
@@ -109,11 +146,8 @@ static int longest_wait_ms(int64_t timeout_ms)
  */
 static int count_tries(int64_t timeout_ms)
 {
-    int version, tries = 1;
-
-    ares_version(&version);
-
-    bool shortens = version >= 0x011600;
+    int tries = 1;
+    bool shortens = has_version(0x011600);
     int64_t wait_ms = shortens ? FIRST_WAIT_MIN_MS : first_wait_ms(timeout_ms);
 
     for (int64_t total_ms = wait_ms; total_ms < timeout_ms || tries < TRIES_MIN; tries++) {
@@ -125,15 +159,15 @@ static int count_tries(int64_t timeout_ms)
     return tries;
 }
 
-struct resolver_channel *resolver_channel_new(struct loop *loop, const char *servers,
-                                              int64_t timeout_ms)
+static struct resolver_channel *channel_new(struct loop *loop, const char *servers,
+                                            int64_t timeout_ms, bool patient)
 {
     struct resolver_channel *channel = xcalloc(1, sizeof(*channel));
     char only_dns[] = "b";
     struct ares_options options = {
         .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
-        .timeout = first_wait_ms(timeout_ms),
-        .tries = count_tries(timeout_ms),
+        .timeout = patient ? longest_wait_ms(2 * timeout_ms) : first_wait_ms(timeout_ms),
+        .tries = patient ? 1 : count_tries(timeout_ms),
         .lookups = only_dns,
         .sock_state_cb = on_socket_state,
         .sock_state_cb_data = channel,
@@ -143,7 +177,7 @@ struct resolver_channel *resolver_channel_new(struct loop *loop, const char *ser
                 ARES_OPT_SOCK_STATE_CB | ARES_OPT_DOMAINS | ARES_OPT_NDOTS | ARES_OPT_SERVERS |
                 ARES_OPT_NOROTATE;
 #ifdef ARES_OPT_MAXTIMEOUTMS
-    options.maxtimeout = longest_wait_ms(timeout_ms);
+    options.maxtimeout = patient ? options.timeout : longest_wait_ms(timeout_ms);
     given |= ARES_OPT_MAXTIMEOUTMS;
 #endif
 #ifdef ARES_OPT_QUERY_CACHE
@@ -158,29 +192,99 @@ struct resolver_channel *resolver_channel_new(struct loop *loop, const char *ser
         return NULL;
     }
     if (ares_set_servers_ports_csv(channel->ares, servers) != ARES_SUCCESS) {
-        resolver_channel_free(channel);
+        channel_free(channel);
         return NULL;
     }
+    channel->servers = slice_dup(slice_of(servers));
+    channel->timeout_ms = timeout_ms;
     return channel;
+}
+
+struct resolver_channel *resolver_channel_new(struct loop *loop, const char *servers,
+                                              int64_t timeout_ms)
+{
+    return channel_new(loop, servers, timeout_ms, false);
 }
 
 void resolver_channel_free(struct resolver_channel *channel)
 {
-    if (!channel)
-        return;
-    ares_destroy(channel->ares); /* reports each socket as closed, which frees its watch */
-    timer_stop(&channel->retry);
-    free(channel);
+    if (channel)
+        channel_free(channel->patient);
+    channel_free(channel);
 }
 
-void resolver_channel_ask(struct resolver_channel *channel, const char *name, int family,
-                          ares_addrinfo_callback answered, void *argument)
+static void ask(struct resolver_channel *channel, const char *name, int family,
+                ares_addrinfo_callback answered, void *argument)
 {
     /* Sorting would connect a socket to each address before it has been judged. */
     struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
 
     ares_getaddrinfo(channel->ares, name, NULL, &hints, answered, argument);
     schedule_retry(channel);
+}
+
+static void on_either_answer(void *argument, int status, int timeouts, struct ares_addrinfo *info)
+{
+    struct doubled_question *question = argument;
+    ares_addrinfo_callback answered = question->answered;
+    bool is_last = --question->pending == 0;
+
+    timer_stop(&question->timer);
+    if (answered &&
+        (is_last || status == ARES_SUCCESS || status == ARES_ENOTFOUND || status == ARES_ENODATA)) {
+        question->answered = NULL;
+        answered(question->argument, status, timeouts, info);
+    } else if (info) {
+        ares_freeaddrinfo(info);
+    }
+    if (is_last) {
+        free(question->name);
+        free(question);
+    }
+}
+
+static void on_patient_answer(void *argument, int status, int timeouts, struct ares_addrinfo *info)
+{
+    ((struct doubled_question *)argument)->channel->patient_questions--;
+    on_either_answer(argument, status, timeouts, info);
+}
+
+static void ask_patiently(struct timer *timer)
+{
+    struct doubled_question *question = CONTAINER_OF(timer, struct doubled_question, timer);
+    struct resolver_channel *channel = question->channel;
+
+    /* A new one has seen no quick answers, by which it would shorten its wait. */
+    if (channel->patient_questions == 0) {
+        channel_free(channel->patient);
+        channel->patient = channel_new(channel->loop, channel->servers, channel->timeout_ms, true);
+    }
+    if (!channel->patient)
+        return;
+    channel->patient_questions++;
+    question->pending++;
+    ask(channel->patient, question->name, question->family, on_patient_answer, question);
+}
+
+void resolver_channel_ask(struct resolver_channel *channel, const char *name, int family,
+                          ares_addrinfo_callback answered, void *argument)
+{
+    if (!has_version(0x012206)) {
+        ask(channel, name, family, answered, argument);
+        return;
+    }
+
+    struct doubled_question *question = xmalloc(sizeof(*question));
+
+    *question = (struct doubled_question){.channel = channel,
+                                          .name = slice_dup(slice_of(name)),
+                                          .family = family,
+                                          .answered = answered,
+                                          .argument = argument,
+                                          .pending = 1};
+    timer_init(&question->timer, channel->loop, ask_patiently);
+    timer_set(&question->timer, first_wait_ms(channel->timeout_ms));
+    ask(channel, name, family, on_either_answer, question);
 }
 
 void resolver_channel_query(struct resolver_channel *channel, const char *name, int type,

@@ -242,13 +242,22 @@ def test_a_rejected_packet_is_logged_under_the_name_that_was_looked_up(jail):
 SERVICE = "_mongodb._tcp.cluster.db.test"
 
 
+def service_record(priority, target):
+    """dnslib would compress the target, which RFC 2782 forbids and c-ares 1.34 refuses."""
+    name = dnslib.DNSBuffer()
+    name.encode_name_nocompress(target)
+    data = struct.pack("!HHH", priority, priority + 1, 27017) + name.data
+    return dnslib.RR(SERVICE, dnslib.QTYPE.SRV, rdata=dnslib.RD(data))
+
+
+def text_record(name, *strings):
+    return dnslib.RR(name, dnslib.QTYPE.TXT, rdata=dnslib.TXT(strings))
+
+
 @pytest.fixture
 def database(proxy, resolver):
-    resolver.zone = dnslib.RR.fromZone(f"""
-        {SERVICE} 60 IN SRV 1 2 27017 one.db.test.
-        {SERVICE} 60 IN SRV 3 4 27017 two.db.test.
-        cluster.db.test 60 IN TXT "replicaSet=" "rs0"
-    """.replace("    ", ""))
+    resolver.zone = [service_record(1, "one.db.test"), service_record(3, "two.db.test"),
+                     text_record("cluster.db.test", "replicaSet=", "rs0")]
     proxy.ctl("proxy", "--allow-tcp", "*.db.test:27017", "--allow-host", "*.web.test",
               "--block-host", "*.old.db.test")
 
@@ -279,13 +288,12 @@ def test_a_forwarded_name_counts_as_upload(proxy, resolver, database):
 
 
 def test_a_forwarded_answer_that_fits_no_datagram_comes_over_tcp(proxy, resolver, database):
-    resolver.zone = dnslib.RR.fromZone("".join(
-        f"{SERVICE} 60 IN SRV 0 0 27017 node-{number}.cluster.db.test.\n" for number in range(14)))
-    truncated = exchange(question(SERVICE, "SRV"))
+    """It still fits one from the name server, which has no room to keep for EDNS."""
+    resolver.zone = [text_record(SERVICE, "a" * 224, "b" * 224)]
+    truncated = exchange(question(SERVICE, "TXT"))
     assert truncated.header.tc and not truncated.rr
-    wire = Wire.connect("127.0.0.1", PORT).send(framed(question(SERVICE, "SRV")))
-    assert [str(record.rdata) for record in read_reply(wire).rr] == [
-        str(record.rdata) for record in resolver.zone]
+    wire = Wire.connect("127.0.0.1", PORT).send(framed(question(SERVICE, "TXT")))
+    assert [record.rdata.data for record in read_reply(wire).rr] == [[b"a" * 224, b"b" * 224]]
 
     resolver.silent = True  # the daemon must stop cleanly with this one open
     wire.send(framed(question("open.db.test", "TXT")))

@@ -1,8 +1,12 @@
-"""The programs that scripts/install-tools has installed."""
+"""The programs that scripts/install-tools has installed, and the libraries under test."""
 
+import ctypes
+import re
+import shutil
 from pathlib import Path
 
 from . import namespace
+from .process import run
 
 
 def installed(name):
@@ -13,3 +17,9 @@ def installed(name):
         view.mkdir(parents=True)
         namespace.mount(source, view, flags=namespace.MS_BIND)
     return view
+
+
+def library(name):
+    """The copy of it that egressd runs with, such as of "libcrypto"."""
+    linked = run("ldd", shutil.which("egressd")).stdout
+    return ctypes.CDLL(re.search(rf"{name}\S* => (\S+)", linked)[1])

@@ -4,16 +4,15 @@ import contextlib
 import ctypes
 import itertools
 import queue
-import re
-import shutil
 import threading
 from unittest import mock
 
 import hpack
 import pytest
 
-from harness import PATIENCE, Aborted, in_parallel, payload, run, wait_for
+from harness import PATIENCE, Aborted, in_parallel, payload, wait_for
 from harness.http2 import Http2Stream
+from harness.tools import library
 
 pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
 
@@ -208,8 +207,7 @@ def test_streams_beyond_the_limit_are_refused(proxy, origin):
 
 def has_nghttp2(major, minor):
     """Whether egressd runs with that release or a later one."""
-    path = re.search(r"libnghttp2\S* => (\S+)", run("ldd", shutil.which("egressd")).stdout)[1]
-    at_least = ctypes.CDLL(path).nghttp2_version
+    at_least = library("libnghttp2").nghttp2_version
     at_least.restype = ctypes.c_void_p
     return at_least(major << 16 | minor << 8) is not None
 

@@ -1,11 +1,12 @@
 """Origin connections and trusted roots, which serve one request after another."""
 
-import ssl
+import ctypes
 from pathlib import Path
 
 import pytest
 
 from harness import RESOLVER
+from harness.tools import library
 
 
 @pytest.mark.egressd("--workers", 1)
@@ -24,10 +25,12 @@ def test_a_request_gets_the_connection_of_one_that_ended_in_the_same_read(proxy,
 
 
 def test_a_root_in_the_system_bundle_alone_is_trusted(egress, origin, authority):
+    default_file = library("libcrypto").X509_get_default_cert_file
+    default_file.restype = ctypes.c_char_p
     bundle = Path("bundle.pem")
     bundle.write_text(egress.ctl("ca", "bundle").stdout)
     in_its_place = ("unshare", "--mount", "sh", "-c", 'mount --bind bundle.pem "$0" && exec "$@"',
-                    ssl.get_default_verify_paths().openssl_cafile)
+                    default_file().decode())
     egress.start("--resolver", RESOLVER, bare=True, wrapper=in_its_place)
     egress.ctl("allow-host", "a.test")
     assert egress.get("https://a.test/").reason == "origin_certificate" and not origin.requests

@@ -214,7 +214,7 @@ TEST(a_sloppy_response_is_put_right_and_an_ambiguous_one_refused)
     assert_contains(response(SLICE("ICY 200 OK\r\n\r\n"), false), "does not start with");
     assert_contains(response(SLICE("HTTP/1.1 099 OK\r\n\r\n"), false), "three digits");
     assert_string_equal(response(SLICE("HTTP/1.1 200 O\rK\r\n\r\n"), false),
-                        "HTTP/1.1 200 O K\r\n\r\n");
+                        "HTTP/1.1 200 O K\r\nConnection: close\r\n\r\n");
 }
 
 TEST(a_head_from_http2_is_written_as_http1_expects)
