@@ -3,11 +3,13 @@
 #include "api/git.h"
 #include "api/graphql.h"
 #include "api/mcp.h"
+#include "api/models/models.h"
 #include "api/package.h"
 #include "common/text.h"
 
 static const struct api *const apis[] = {
-    &git_api, &graphql_api, &mcp_api, &npm_registry.api, &pypi_registry.api, &crates_registry.api,
+    &git_api,    &graphql_api,      &mcp_api,           &anthropic_api,       &openai_api,
+    &gemini_api, &npm_registry.api, &pypi_registry.api, &crates_registry.api,
 };
 
 const struct api *api_at(size_t index)

@@ -23,6 +23,8 @@
     X(UNREADABLE_REQUEST, "unreadable_request", 403, "http_request_denied")                        \
     X(PACKAGE_TOO_NEW, "package_too_new", 403, "http_request_denied")                              \
     X(PACKAGE_NOT_LOCKED, "package_not_locked", 403, "http_request_denied")                        \
+    X(PROVIDER_TOOL, "provider_tool", 403, "http_request_denied")                                  \
+    X(CANNOT_METER, "cannot_meter", 403, "http_request_denied")                                    \
     X(BAD_REQUEST, "bad_request", 400, "http_request_error")                                       \
     X(HEAD_TOO_LARGE, "head_too_large", 431, "http_request_error")                                 \
     X(DNS_FAILED, "dns_failed", 502, "dns_error")                                                  \

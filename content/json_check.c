@@ -82,8 +82,10 @@ static void close_object(struct json_reader *reader, unsigned depth)
         const struct key *repeat = count <= FEW_KEYS
                                        ? find_repeat_in_pairs(reader, keys, count, folds)
                                        : find_repeat_by_hash(reader, keys, count, folds);
-        if (repeat)
-            reader->repeated = key_text(reader, *repeat);
+        if (repeat) {
+            reader->repeated_start = repeat->start;
+            reader->repeated_end = repeat->start + (size_t)repeat->length;
+        }
     }
     reader->keys.end = first * sizeof(struct key);
 }
@@ -101,16 +103,22 @@ static void note_key(struct json_reader *reader, const struct json_token *token)
 
 void json_reader_start(struct json_reader *reader, struct slice text, unsigned case_depth)
 {
-    *reader = (struct json_reader){.text = text, .case_depth = case_depth};
-    json_tokenizer_feed(&reader->tokenizer, text, true);
+    *reader = (struct json_reader){.case_depth = case_depth};
+    json_reader_extend(reader, text, true);
+}
+
+void json_reader_extend(struct json_reader *reader, struct slice text, bool last)
+{
+    if (!reader->repeated_end && !reader->tokenizer.error)
+        json_tokenizer_feed(&reader->tokenizer, slice_skip(text, reader->text.length), last);
+    reader->text = text;
     if (text.length > INT32_MAX)
         reader->tokenizer.error = "it is larger than 2 GiB";
 }
 
 bool json_reader_next(struct json_reader *reader, struct json_token *token)
 {
-    if (reader->repeated.length ||
-        json_tokenizer_next(&reader->tokenizer, token) != JSON_STEP_TOKEN)
+    if (reader->repeated_end || json_tokenizer_next(&reader->tokenizer, token) != JSON_STEP_TOKEN)
         return false;
     if (token->type == JSON_TOKEN_OBJECT)
         reader->first_key[token->depth] = (uint32_t)(reader->keys.end / sizeof(struct key));
@@ -118,7 +126,7 @@ bool json_reader_next(struct json_reader *reader, struct json_token *token)
         note_key(reader, token);
     else if (token->type == JSON_TOKEN_OBJECT_END)
         close_object(reader, token->depth);
-    return !reader->repeated.length;
+    return !reader->repeated_end;
 }
 
 struct slice json_reader_skip(struct json_reader *reader, const struct json_token *token)
@@ -141,16 +149,24 @@ bool json_reader_finish(struct json_reader *reader, struct diag *diag)
 
     while (json_reader_next(reader, &token))
         continue;
-    if (reader->repeated.length)
-        diag_quote(diag, json_text_string(reader->repeated, &reader->scratch[0]),
+    if (reader->repeated_end)
+        diag_quote(diag,
+                   json_text_string(slice_skip(slice_take(reader->text, reader->repeated_end),
+                                               reader->repeated_start),
+                                    &reader->scratch[0]),
                    "repeats a key of the same JSON object, so servers could read either");
     else if (reader->tokenizer.error)
         diag_set(diag, "bad JSON at byte %zu: %s", json_tokenizer_offset(&reader->tokenizer),
                  reader->tokenizer.error);
+    json_reader_free(reader);
+    return !reader->repeated_end && !reader->tokenizer.error;
+}
+
+void json_reader_free(struct json_reader *reader)
+{
     buffer_free(&reader->keys);
     buffer_free(&reader->scratch[0]);
     buffer_free(&reader->scratch[1]);
-    return !reader->repeated.length && !reader->tokenizer.error;
 }
 
 bool json_check(struct slice text, unsigned case_depth, struct diag *diag)

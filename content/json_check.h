@@ -27,10 +27,13 @@ struct json_reader {
     unsigned case_depth;
     struct buffer keys, scratch[2];
     uint32_t first_key[JSON_NESTING_MAX];
-    struct slice repeated;
+    size_t repeated_start, repeated_end; /* of a key */
 };
 
 void json_reader_start(struct json_reader *reader, struct slice text, unsigned case_depth);
+/* For a text that comes in parts: zero the reader, set `case_depth`, and give it all that has come
+ * each time that it has no more tokens. The text may have moved. */
+void json_reader_extend(struct json_reader *reader, struct slice text, bool last);
 /* False at the end of the text, and at an error. */
 bool json_reader_next(struct json_reader *reader, struct json_token *token);
 /* The text of `token`, which was the last one read. If it opens a container, this reads on to its
@@ -38,6 +41,8 @@ bool json_reader_next(struct json_reader *reader, struct json_token *token);
 struct slice json_reader_skip(struct json_reader *reader, const struct json_token *token);
 /* Reads what is left, and frees the reader. */
 bool json_reader_finish(struct json_reader *reader, struct diag *diag);
+/* In its place, to give up. */
+void json_reader_free(struct json_reader *reader);
 
 static inline struct slice json_token_text(struct slice text, const struct json_token *token)
 {

@@ -19,6 +19,7 @@ static const struct {
     {"program", offsetof(struct record, program), RECORD_FILE_MAX},
     {"cwd", offsetof(struct record, cwd), RECORD_FILE_MAX},
     {"capture", offsetof(struct record, capture), RECORD_WORD_MAX},
+    {"tools_removed", offsetof(struct record, tools_removed), RECORD_WORD_MAX},
 };
 
 /* The texts follow, in the order of the table. */

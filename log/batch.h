@@ -36,7 +36,7 @@ struct log_pace {
 
 /* The most that log_batch_pack() appends. */
 enum {
-    LOG_PACKED_MAX = 256 + 9 * RECORD_WORD_MAX + 2 * RECORD_FILE_MAX + 2 * RECORD_PROSE_MAX +
+    LOG_PACKED_MAX = 256 + 10 * RECORD_WORD_MAX + 2 * RECORD_FILE_MAX + 2 * RECORD_PROSE_MAX +
                      RECORD_PATH_MAX + RECORD_ACTIONS_MAX
 };
 

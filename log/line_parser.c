@@ -43,6 +43,7 @@ static const struct member {
     MEMBER("actions", ACTIONS, record.actions),
     MEMBER("actions_omitted", NUMBER, record.actions_omitted),
     MEMBER("usage", USAGE, record.usage),
+    MEMBER("tools_removed", TEXT, record.tools_removed),
     MEMBER("status", SMALL_NUMBER, record.status),
     MEMBER("bytes_up", NUMBER, record.bytes_up),
     MEMBER("bytes_down", NUMBER, record.bytes_down),

@@ -189,6 +189,7 @@ void record_format(const struct record *record, struct buffer *out)
         put_actions(out, record);
     if (record->usage.model.length)
         put_usage(out, &record->usage);
+    put_text(out, KEY("tools_removed"), record->tools_removed, RECORD_WORD_MAX);
     put_number(out, KEY("status"), record->status, false);
     put_number(out, KEY("bytes_up"), record->bytes_up, totals);
     put_number(out, KEY("bytes_down"), record->bytes_down, totals);

@@ -31,6 +31,11 @@ struct model_usage {
     bool estimated; /* the provider never said */
 };
 
+static inline uint64_t model_usage_tokens(const struct model_usage *usage)
+{
+    return usage->input + usage->output + usage->cache_read + usage->cache_write;
+}
+
 struct record {
     enum record_event event;
     int64_t time_ms; /* 0 means now */
@@ -53,6 +58,7 @@ struct record {
     struct slice actions;     /* a line for each, of NAME=VALUE with tabs between */
     uint64_t actions_omitted; /* those that had no room */
     struct model_usage usage;
+    struct slice tools_removed; /* the provider's, with commas between */
     uint16_t status;
     uint64_t bytes_up, bytes_down, ms; /* always written for EVENT_REQUEST and EVENT_CLOSE */
     struct slice capture;              /* see log/capture.h */

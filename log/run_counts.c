@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "common/text.h"
+#include "log/model_totals.h"
 
 static const char *const classes[] = {"blocked", "would_block", "failed"};
 
@@ -87,7 +88,8 @@ static bool tells_of_trouble(const struct record *record)
 
 bool run_counts_wants(const struct record *record)
 {
-    return tells_of_trouble(record) || tells_of_withheld(record);
+    return record->usage.model.length || record->tools_removed.length || tells_of_trouble(record) ||
+           tells_of_withheld(record);
 }
 
 static const char *class_of(const struct record *record)
@@ -218,10 +220,25 @@ static void keep_withheld(struct run_counts *counts, const struct record *record
     free(note);
 }
 
+static void add_model_use(struct run_counts *counts, const struct record *record)
+{
+    json_t *tools = member(counts->json, "tools_removed", json_object);
+
+    model_totals_add(member(counts->json, "models", json_object), record);
+    for (struct slice rest = record->tools_removed;
+         rest.length && json_object_size(tools) < MODEL_TOTALS_MAX;) {
+        char *name = text_printable_copy(slice_split(&rest, ','));
+
+        increase(tools, name, 1);
+        free(name);
+    }
+}
+
 void run_counts_add(struct run_counts *counts, const struct record *record)
 {
     if (tells_of_withheld(record))
         keep_withheld(counts, record);
+    add_model_use(counts, record);
     if (!tells_of_trouble(record))
         return;
 
@@ -313,8 +330,10 @@ static json_t *list_class(const struct run_counts *counts, const char *class,
 json_t *run_counts_totals(const struct run_counts *counts)
 {
     json_t *connected = must(json_object()), *unlisted = must(json_object()), *row;
-    json_t *totals = must(
-        json_pack("{so sb}", "unlisted", unlisted, "limit_spent", run_counts_limit_spent(counts)));
+    json_t *totals = must(json_pack(
+        "{so sO* so sb}", "models", model_totals_list(json_object_get(counts->json, "models")),
+        "tools_removed", json_object_get(counts->json, "tools_removed"), "unlisted", unlisted,
+        "limit_spent", run_counts_limit_spent(counts)));
     const char *key;
 
     if (json_object_get(counts->json, "withheld"))

@@ -21,7 +21,8 @@ struct run_counts;
 struct run_counts *run_counts_new(const json_t *saved);
 void run_counts_free(struct run_counts *counts);
 
-/* False for the records of traffic that went well. It is cheap enough to ask of every record. */
+/* False for the records of traffic that went well, but for that to models.
+ * It is cheap enough to ask of every record. */
 bool run_counts_wants(const struct record *record);
 /* Takes a record that it wants. */
 void run_counts_add(struct run_counts *counts, const struct record *record);
@@ -40,5 +41,7 @@ json_t *run_counts_save(const struct run_counts *counts);
  *                                  {program, cwd, pid}
  *   unlisted                       for each of those three, the attempts that are in no row
  *   withheld                       if there are any, the latest notes of releases left out
+ *   models                         see model_totals_list()
+ *   tools_removed                  how often each of a provider's tools was taken out
  *   limit_spent                    as above */
 json_t *run_counts_totals(const struct run_counts *counts);

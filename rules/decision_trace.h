@@ -14,12 +14,13 @@ struct policy_query {
 /* The step of the decision that settled it. */
 enum decision_step {
     STEP_DEFAULT,
-    STEP_OWNER,       /* `rule` owns the destination */
-    STEP_FILTER,      /* `rule` is a filter that fits */
-    STEP_INHERITED,   /* `rule` is a block or an ask that owns it in an ancestor */
-    STEP_NARROWED,    /* its owners, `rule` among them, have methods or paths that do not fit */
-    STEP_GRANT,       /* `rule` is a grant that answers an ask */
-    STEP_INSPECTED,   /* it would be tunnelled, but `rule` must see its requests */
+    STEP_OWNER,     /* `rule` owns the destination */
+    STEP_FILTER,    /* `rule` is a filter that fits */
+    STEP_INHERITED, /* `rule` is a block or an ask that owns it in an ancestor */
+    STEP_NARROWED,  /* its owners, `rule` among them, have methods or paths that do not fit */
+    STEP_GRANT,     /* `rule` is a grant that answers an ask */
+    STEP_INSPECTED, /* it would be tunnelled, but `rule` must see its requests */
+    STEP_METERED,   /* it would be tunnelled, but a limit on tokens or cost must see its requests */
     STEP_REGEX_LIMIT, /* the regular expression of `rule` hit its limit */
     STEP_READINGS,    /* `rule` has paths, and the path has too many readings to judge */
     STEP_ADDRESS,     /* the address rule `rule` decided about the address */

@@ -101,6 +101,11 @@ static void describe_cause(const struct denial *denial, struct buffer *out)
     case STEP_INSPECTED:
         buffer_printf(out, " cannot be tunnelled, because rule %s must see its requests", id);
         break;
+    case STEP_METERED:
+        buffer_append(
+            out,
+            SLICE(" cannot be tunnelled, because a limit on tokens or cost must see its requests"));
+        break;
     case STEP_REGEX_LIMIT:
         buffer_printf(out, " is blocked, because the expression of rule %s hit its match limit",
                       id);

@@ -1,6 +1,8 @@
 /* The decision by name: filters, then ownership, then the default. The address step that follows
  * it is in address_check.c. */
+#include "api/models/models.h"
 #include "rules/decision_trace.h"
+#include "rules/limit.h"
 #include "rules/path_glob.h"
 
 /* What the rules that cover one host and port have to say about one reading of a request. */
@@ -187,6 +189,14 @@ static struct decision_trace hold(const struct survey *survey, enum decision_ste
     return trace;
 }
 
+static bool is_metered(const struct question *question, const struct host *host)
+{
+    for (const struct ruleset *level = question->rules; level; level = level->parent)
+        if (limit_set_meters(policy_limits(level->policy), host, question->destination->port))
+            return provider_apis(host_slice(host));
+    return false;
+}
+
 static struct decision_trace follow_tunnel(const struct survey *survey)
 {
     enum action action = survey->owner->action == RULE_TCP ? ACTION_TCP : ACTION_BYPASS;
@@ -194,6 +204,8 @@ static struct decision_trace follow_tunnel(const struct survey *survey)
     if (survey->inspector)
         return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_INSPECTED,
                                      survey->inspector);
+    if (is_metered(&survey->query->question, survey->host))
+        return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_METERED, survey->owner);
     return permit(survey, action, STEP_OWNER, survey->owner);
 }
 
@@ -344,6 +356,9 @@ static struct decision_trace judge_given(const struct policy_query *query,
     /* A name's tunnel leads to that name, or it would open the whole range undecrypted. */
     if (is_tunnel(&named->verdict) && !is_tunnel(&given.verdict))
         return *named;
+    if (is_tunnel(&given.verdict) &&
+        is_metered(&query->question, &query->question.destination->host))
+        return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_METERED, given.rule);
     if (is_tunnel(&given.verdict) && name_inspector)
         return decision_trace_denial(REASON_PROTOCOL_NOT_ALLOWED, STEP_INSPECTED, name_inspector);
     if (named->step != STEP_DEFAULT && severity(&named->verdict) > severity(&given.verdict)) {

@@ -7,7 +7,7 @@
 #include "common/units.h"
 
 static const char *const kind_names[LIMIT_KINDS] = {
-    "bytes", "upload", "download", "requests", "duration", "connections", "rate",
+    "bytes", "upload", "download", "requests", "duration", "tokens", "cost", "connections", "rate",
 };
 
 static const struct {
@@ -41,6 +41,8 @@ uint64_t limit_used(enum limit_kind kind, struct usage usage)
         [LIMIT_UPLOAD] = usage.upload,
         [LIMIT_DOWNLOAD] = usage.download,
         [LIMIT_REQUESTS] = usage.requests,
+        [LIMIT_TOKENS] = usage.tokens,
+        [LIMIT_COST] = usage.cost,
     };
 
     return used[kind];
@@ -80,7 +82,7 @@ bool limit_window_parse(struct slice text, enum limit_window *window, struct dia
 
 static bool is_count(enum limit_kind kind)
 {
-    return kind == LIMIT_REQUESTS || kind == LIMIT_CONNECTIONS;
+    return kind == LIMIT_REQUESTS || kind == LIMIT_CONNECTIONS || kind == LIMIT_TOKENS;
 }
 
 static bool drop_suffix(struct slice *text, struct slice suffix)
@@ -143,6 +145,13 @@ static bool parse_number(enum limit_kind kind, struct slice text, uint64_t *cap,
 {
     int64_t ms = 0;
 
+    if (kind == LIMIT_COST)
+        return dollars_parse(text, cap, diag);
+    if (kind == LIMIT_TOKENS)
+        return (text.length && !strchr("bB", text.data[text.length - 1]) &&
+                size_parse(text, cap, NULL)) ||
+               diag_set(diag,
+                        "expected a number of tokens such as 200000, 500k or 1.5M, or `none`");
     if (is_count(kind))
         return slice_to_number(text, cap) ||
                diag_set(diag, "expected a whole number such as 1000, or `none`");
@@ -178,6 +187,8 @@ const char *limit_format(enum limit_kind kind, uint64_t cap, char text[LIMIT_TEX
 
     if (cap == LIMIT_NONE)
         return memcpy(text, "none", sizeof "none");
+    if (kind == LIMIT_COST)
+        return dollars_format(cap, text);
     if (is_count(kind) || cap == 0) {
         snprintf(text, LIMIT_TEXT_SIZE, "%" PRIu64, cap);
         return text;
@@ -251,6 +262,10 @@ static bool read_cap(enum limit_kind kind, const json_t *value, uint64_t *cap, s
 
     if (json_is_string(value))
         return parse_cap(kind, string_of(value), cap, diag);
+    if (kind == LIMIT_COST && json_is_real(value) && json_real_value(value) >= 0) {
+        *cap = dollars_from_real(json_real_value(value));
+        return true;
+    }
     if (!json_is_integer(value) || json_integer_value(value) < 0)
         return diag_set(diag, "expected a whole number of 0 or more, or a string such as \"10MB\"");
     snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
@@ -268,7 +283,7 @@ static bool read_member(const char *key, const json_t *value, struct limit_scope
         return limit_window_parse(string_of(value), &scope->window, diag);
     if (strcmp(key, "host") != 0)
         return diag_set(diag, "unknown key; a limit has bytes, upload, download, requests, "
-                              "duration, connections, rate, host and per");
+                              "duration, tokens, cost, connections, rate, host and per");
     if (!json_is_string(value))
         return diag_set(diag, "expected a host pattern in quotes");
     scope->host = pattern_parse(string_of(value), PATTERN_ALL_PORTS, diag);
@@ -345,6 +360,12 @@ void limit_set_free(struct limit_set *set)
     free(set);
 }
 
+json_t *limit_amount_to_json(enum limit_kind kind, uint64_t amount)
+{
+    return kind == LIMIT_COST ? json_real((double)amount / NANO_DOLLARS)
+                              : json_integer((json_int_t)amount);
+}
+
 static json_t *scope_to_json(const struct limit_scope *scope, bool spelled)
 {
     json_t *object = must(json_object());
@@ -361,7 +382,7 @@ static json_t *scope_to_json(const struct limit_scope *scope, bool spelled)
             json_object_set_new(object, kind_names[kind],
                                 spelled && !is_count(kind)
                                     ? json_string(limit_format(kind, cap, text))
-                                    : json_integer((json_int_t)cap));
+                                    : limit_amount_to_json(kind, cap));
     }
     return object;
 }

@@ -21,11 +21,19 @@ enum limit_kind {
     LIMIT_UPLOAD,
     LIMIT_DOWNLOAD,
     LIMIT_REQUESTS,
-    LIMIT_DURATION,    /* milliseconds */
+    LIMIT_DURATION, /* milliseconds */
+    LIMIT_TOKENS,
+    LIMIT_COST,        /* NANO_DOLLARS */
     LIMIT_CONNECTIONS, /* requests and tunnels at one time */
     LIMIT_RATE,        /* bytes a second */
     LIMIT_KINDS,
 };
+
+/* These bind only requests to models. */
+static inline bool limit_is_on_models(enum limit_kind kind)
+{
+    return kind == LIMIT_TOKENS || kind == LIMIT_COST;
+}
 
 enum limit_window { WINDOW_NONE, WINDOW_HOUR, WINDOW_DAY };
 
@@ -50,6 +58,9 @@ struct limit_set *limit_set_compile(const json_t *limits, struct diag *diag);
 void limit_set_free(struct limit_set *set);
 /* NULL if there is no such scope. */
 const struct limit_scope *limit_set_find(const struct limit_set *set, uint64_t key);
+
+/* Whether a limit on tokens or cost covers the destination. */
+bool limit_set_meters(const struct limit_set *set, const struct host *host, uint16_t port);
 
 /* Sets one cap, or lifts it if `cap` is LIMIT_NONE. `host` may be NULL. */
 void limit_set_put(struct limit_set *set, const struct pattern *host, enum limit_window window,
@@ -92,6 +103,9 @@ bool limits_check_units(const json_t *limits, struct diag *diag);
 bool limit_parse(enum limit_kind kind, struct slice text, uint64_t *cap, struct diag *diag);
 /* Exact: limit_parse() gives the same number back. */
 const char *limit_format(enum limit_kind kind, uint64_t cap, char text[LIMIT_TEXT_SIZE]);
+
+/* As a number of JSON: dollars for a cost. */
+json_t *limit_amount_to_json(enum limit_kind kind, uint64_t amount);
 
 /* "hour" or "day"; "" for WINDOW_NONE. */
 const char *limit_window_name(enum limit_window window);

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/units.h"
+
 /* A regular expression that gives up counts as a match. */
 bool limit_scope_covers(const struct limit_scope *scope, const struct host *host,
                         const struct address *address, uint16_t port)
@@ -18,6 +20,15 @@ bool limit_scope_covers(const struct limit_scope *scope, const struct host *host
     return pattern_match(scope->host, &given, port) != MATCH_NO;
 }
 
+bool limit_set_meters(const struct limit_set *set, const struct host *host, uint16_t port)
+{
+    for (const struct limit_scope *at = set->scopes; at < set->scopes + set->count; at++)
+        if ((at->caps[LIMIT_TOKENS] != LIMIT_NONE || at->caps[LIMIT_COST] != LIMIT_NONE) &&
+            limit_scope_covers(at, host, NULL, port))
+            return true;
+    return false;
+}
+
 /* Twice what would have been needed, rounded up to two digits. */
 static uint64_t roomier_cap(const struct shortfall *shortfall)
 {
@@ -30,6 +41,8 @@ static uint64_t roomier_cap(const struct shortfall *shortfall)
         return (2 * shortfall->used / 60000 + 1) * 60000;
     while (2 * needed / step >= 100)
         step *= 10;
+    if (shortfall->kind == LIMIT_COST && 2 * needed < NANO_DOLLARS)
+        return NANO_DOLLARS;
     return needed ? (2 * needed + step - 1) / step * step : 1000;
 }
 
@@ -42,8 +55,8 @@ bool limit_explain(const struct shortfall *shortfall, struct refusal *refusal)
     struct buffer what = {0};
     struct fix fix;
 
-    buffer_printf(&what, "the %s limit of %s", limit_kind_name(kind),
-                  limit_format(kind, cap, text));
+    buffer_printf(&what, "the %s limit of %s%s", limit_kind_name(kind),
+                  kind == LIMIT_COST ? "$" : "", limit_format(kind, cap, text));
     FIX_SET(&fix, shortfall->owner, "limit", flag,
             limit_format(kind, roomier_cap(shortfall), text));
     if (scope->window) {
@@ -56,7 +69,7 @@ bool limit_explain(const struct shortfall *shortfall, struct refusal *refusal)
     }
     if (shortfall->inherited)
         buffer_printf(&what, " in the sandbox %s", shortfall->owner);
-    if (shortfall->used < cap)
+    if (shortfall->used < cap && !limit_is_on_models(kind))
         buffer_printf(&what, " leaves %" PRIu64 " bytes, and %" PRIu64 " are needed",
                       cap - shortfall->used, shortfall->wanted);
     else

@@ -191,6 +191,19 @@ static void raise_to(_Atomic uint64_t *count, uint64_t least)
         *count = least;
 }
 
+void usage_file_count_holds(struct usage_file *usage_file)
+{
+    for (size_t i = 0; i < USAGE_TALLIES; i++) {
+        struct reservation *reservation = &usage_file->reservations[i];
+
+        if (!reservation->held_tokens && !reservation->held_cost)
+            continue;
+        reservation->epoch++;
+        usage_file->tallies[i].tokens += atomic_exchange(&reservation->held_tokens, 0);
+        usage_file->tallies[i].cost += atomic_exchange(&reservation->held_cost, 0);
+    }
+}
+
 /* A daemon that stops in order leaves no reservation, and within one boot the counts are exact. */
 static void count_reservations(struct usage_file *usage_file)
 {
@@ -200,7 +213,10 @@ static void count_reservations(struct usage_file *usage_file)
         boot_id = random_number(); /* then any start may be the first since a power cut */
     if (usage_file->boot_id == boot_id)
         return;
+    usage_file_count_holds(usage_file);
     for (size_t i = 0; i < USAGE_TALLIES; i++) {
+        raise_to(&usage_file->tallies[i].tokens, usage_file->reservations[i].tokens);
+        raise_to(&usage_file->tallies[i].cost, usage_file->reservations[i].cost);
         raise_to(&usage_file->tallies[i].upload, usage_file->reservations[i].upload);
         raise_to(&usage_file->tallies[i].download, usage_file->reservations[i].download);
         raise_to(&usage_file->tallies[i].requests, usage_file->reservations[i].requests);
@@ -329,7 +345,8 @@ struct tally *usage_file_find(struct usage_file *usage_file, uint64_t key)
 
 struct usage tally_usage(const struct tally *tally)
 {
-    return (struct usage){tally->upload, tally->download, tally->requests};
+    return (struct usage){tally->upload, tally->download, tally->requests, tally->tokens,
+                          tally->cost};
 }
 
 void reservation_clear(struct reservation *reservation)
@@ -337,6 +354,8 @@ void reservation_clear(struct reservation *reservation)
     reservation->upload = 0;
     reservation->download = 0;
     reservation->requests = 0;
+    reservation->tokens = 0;
+    reservation->cost = 0;
 }
 
 void tally_clear(struct tally *tally)
@@ -344,6 +363,8 @@ void tally_clear(struct tally *tally)
     tally->upload = 0;
     tally->download = 0;
     tally->requests = 0;
+    tally->tokens = 0;
+    tally->cost = 0;
     tally->started_ms = 0;
     reservation_clear(tally_reservation(tally));
 }

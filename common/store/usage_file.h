@@ -14,6 +14,7 @@ enum { USAGE_FILE_VERSION = 2, USAGE_TALLIES = 129 };
 
 struct usage {
     uint64_t upload, download, requests;
+    uint64_t tokens, cost; /* the second in NANO_DOLLARS */
 };
 
 /* What has been used under one scope of limits. It fills a cache line. */
@@ -22,22 +23,24 @@ struct tally {
     _Atomic uint64_t upload, download, requests;
     _Atomic int64_t window;     /* the hour or day that is being counted, from the Unix epoch */
     _Atomic int64_t started_ms; /* when --duration began to run, or 0 */
-    uint64_t unused[2];         /* zero, like all that is unused */
+    _Atomic uint64_t tokens, cost;
 };
 
 /* How far the counts of one tally may rise before the disk must hear of it. */
 struct reservation {
-    _Atomic uint64_t upload, download, requests;
-    uint64_t unused[5];
+    _Atomic uint64_t upload, download, requests, tokens, cost;
+    /* What requests to models hold while they are in flight. It outlasts a reset. */
+    _Atomic uint64_t held_tokens, held_cost;
+    _Atomic uint64_t epoch; /* moves on when that is counted as spent */
 };
 
 /* The file itself, in the machine's byte order. Version 1 ended with the tallies. */
 struct usage_file {
     _Atomic uint64_t magic;
     uint32_t version, padding;
-    _Atomic uint64_t generation; /* random, and new after each reset */
-    uint64_t boot_id;            /* of the machine, when a daemon last opened it */
-    uint64_t unused[4];
+    _Atomic uint64_t generation;         /* random, and new after each reset */
+    uint64_t boot_id;                    /* of the machine, when a daemon last opened it */
+    uint64_t unused[4];                  /* zero */
     struct tally tallies[USAGE_TALLIES]; /* the first holds the sandbox's totals */
     struct reservation reservations[USAGE_TALLIES];
     _Atomic uint64_t end_magic; /* gone if the file is cut anywhere */
@@ -72,6 +75,9 @@ static inline bool usage_file_is_intact(const struct usage_file *usage_file)
 
 /* Waits until all of it is on the disk. If that fails, the mapping is no longer intact. */
 bool usage_file_sync(struct usage_file *usage_file);
+
+/* For a proxy that starts: what its forerunner held counts as spent. */
+void usage_file_count_holds(struct usage_file *usage_file);
 
 /* Opens and maps it, and creates it on first use. */
 struct usage_file *usage_file_load(const struct state *state, const char *sandbox,

@@ -20,6 +20,7 @@ static const struct {
     {"Confinement", firewall_commands},
     {"Rules", rule_commands},
     {"Limits", limit_commands},
+    {"Limits", price_commands},
     {"Sandboxes", sandbox_commands},
     {"Clients and certificates", trust_commands},
     {"Review", log_commands},

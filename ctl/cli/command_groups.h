@@ -5,6 +5,7 @@
 
 extern const struct command rule_commands[];
 extern const struct command limit_commands[];
+extern const struct command price_commands[];
 extern const struct command sandbox_commands[];
 extern const struct command trust_commands[];
 extern const struct command jail_commands[];

@@ -81,7 +81,8 @@ void warning(const char *format, ...)
 
 void print_json(json_t *value)
 {
-    json_dumpf(must(value), stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    json_dumpf(must(value), stdout,
+               JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     putchar('\n');
     json_decref(value);
 }

@@ -33,7 +33,7 @@ static void warn_if_spent(const struct invocation *invocation, const struct usag
     const struct limit_scope *whole = limit_set_find(set, 0);
     struct usage usage = tally_usage(&usage_file->tallies[0]);
 
-    for (enum limit_kind kind = 0; whole && kind <= LIMIT_REQUESTS; kind++)
+    for (enum limit_kind kind = 0; whole && kind < LIMIT_CONNECTIONS; kind++)
         if (whole->caps[kind] > 0 && limit_used(kind, usage) >= whole->caps[kind])
             warning("earlier traffic has used up the %s limit; `egressctl%s%s usage --reset` "
                     "counts from now",
@@ -102,7 +102,7 @@ static const struct flag usage_flags[] = {
 const struct command limit_commands[] = {
     {
         .name = "limit",
-        .summary = "Cap bytes, requests, time, connections or speed",
+        .summary = "Cap bytes, requests, time, cost, tokens, connections or speed",
         .details = "Caps are exact, and hold across reloads and restarts. Limits that you do not "
                    "name stay as they are, and the value `none` lifts one. Each pair of --host and "
                    "--per has limits and counts of its own, and a flow must fit them all.\n\n"
@@ -110,6 +110,7 @@ const struct command limit_commands[] = {
                    "2h.",
         .examples = "egressctl limit --upload 10MB --download 2GB\n"
                     "egressctl limit --host api.example.com --requests 500 --per hour\n"
+                    "egressctl limit --cost 20 --per day\n"
                     "egressctl limit --rate 1MB/s --connections 20\n"
                     "egressctl limit --upload none",
         .flags = {limit_flags},

@@ -10,6 +10,8 @@ const struct flag limit_flags[] = {
     {.name = "download", .value = "SIZE", .help = "cap what it receives"},
     {.name = "requests", .value = "N", .help = "cap the number of requests and tunnels"},
     {.name = "duration", .value = "TIME", .help = "end all traffic this long after the first"},
+    {.name = "cost", .value = "DOLLARS", .help = "cap what requests to models cost"},
+    {.name = "tokens", .value = "N", .help = "cap their tokens, of all kinds together"},
     {.name = "connections", .value = "N", .help = "cap the requests and tunnels open at one time"},
     {.name = "rate", .value = "SIZE/s", .help = "slow traffic to this, both ways together"},
     {.name = "host", .value = "PATTERN", .help = "limit only the traffic to these hosts"},
@@ -22,6 +24,8 @@ const struct flag limit_max_flags[] = {
     {.name = "max-upload", .value = "SIZE", .help = "cap what the command sends"},
     {.name = "max-download", .value = "SIZE", .help = "cap what it receives"},
     {.name = "max-requests", .value = "N", .help = "cap the number of requests and tunnels"},
+    {.name = "max-cost", .value = "DOLLARS", .help = "cap what requests to models cost"},
+    {.name = "max-tokens", .value = "N", .help = "cap their tokens, of all kinds together"},
     {.name = "max-duration", .value = "TIME", .help = "end the command after this long"},
     {0},
 };
@@ -80,8 +84,8 @@ static bool read_window(const struct invocation *invocation, enum limit_window *
     if (!limit_window_parse(slice_of(flag_value(invocation, "per")), window, diag))
         return diag_prefix(diag, "--per");
     return gives_any(invocation, LIMIT_CONNECTIONS) ||
-           diag_set(diag,
-                    "--per goes with --bytes, --upload, --download, --requests or --duration");
+           diag_set(diag, "--per goes with --bytes, --upload, --download, --requests, --duration, "
+                          "--cost or --tokens");
 }
 
 bool limit_flags_apply(const struct invocation *invocation, struct limit_set *set,

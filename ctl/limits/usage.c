@@ -5,7 +5,9 @@
 #include "common/clock.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
+#include "ctl/limits/usage_by_model.h"
 #include "ctl/rules/policy_file.h"
+#include "log/model_totals.h"
 #include "rules/limit.h"
 
 enum { BAR_WIDTH = 20, NEARLY_PERCENT = 80 };
@@ -42,14 +44,15 @@ static void list_gauge(const struct sheet *sheet, const struct gauge *gauge)
     const struct limit_scope *scope = gauge->scope;
     char time[TIME_TEXT_SIZE];
     json_t *entry = must(json_pack(
-        "{s:s, s:s, s:I, s:s*, s:s*, s:s*}", "sandbox", gauge->sandbox, "kind",
-        limit_kind_name(gauge->kind), "limit", (json_int_t)scope->caps[gauge->kind], "host",
+        "{s:s, s:s, s:o, s:s*, s:s*, s:s*}", "sandbox", gauge->sandbox, "kind",
+        limit_kind_name(gauge->kind), "limit",
+        limit_amount_to_json(gauge->kind, scope->caps[gauge->kind]), "host",
         scope->host ? pattern_text(scope->host) : NULL, "per",
         scope->window ? limit_window_name(scope->window) : NULL, "resets",
         scope->window ? time_format(window_end(scope->window, sheet->now_ms), time) : NULL));
 
     if (is_cumulative(gauge->kind))
-        json_object_set_new(entry, "used", json_integer((json_int_t)gauge->used));
+        json_object_set_new(entry, "used", limit_amount_to_json(gauge->kind, gauge->used));
     json_array_append_new(sheet->list, entry);
 }
 
@@ -57,8 +60,10 @@ static void add_amount(struct grid *grid, enum limit_kind kind, uint64_t amount)
 {
     char text[DURATION_TEXT_SIZE];
 
-    if (kind == LIMIT_REQUESTS || kind == LIMIT_CONNECTIONS)
+    if (kind == LIMIT_REQUESTS || kind == LIMIT_CONNECTIONS || kind == LIMIT_TOKENS)
         grid_cell(grid, COLOUR_NONE, "%" PRIu64, amount);
+    else if (kind == LIMIT_COST)
+        grid_cell(grid, COLOUR_NONE, "%s", dollars_show(amount, text));
     else if (kind == LIMIT_DURATION)
         grid_cell(grid, COLOUR_NONE, "%s", duration_format((int64_t)amount, text));
     else
@@ -129,7 +134,8 @@ static void show_scope(const struct sheet *sheet, const char *sandbox,
                               limit_used_at(kind, scope, tally, sheet->now_ms)};
 
         if (scope->caps[kind] != LIMIT_NONE ||
-            (totals && kind >= LIMIT_UPLOAD && kind <= LIMIT_REQUESTS))
+            (totals && kind >= LIMIT_UPLOAD && kind <= LIMIT_REQUESTS) ||
+            (totals && limit_is_on_models(kind) && gauge.used))
             (sheet->grid ? draw_gauge : list_gauge)(sheet, &gauge);
     }
 }
@@ -155,6 +161,20 @@ static bool show_sandbox(const struct sheet *sheet, const struct state *state,
     return true;
 }
 
+static void print_sheet(struct grid *grid, const json_t *models)
+{
+    struct buffer line = {0};
+
+    grid_print(grid, stdout);
+    for (size_t i = 0; i < json_array_size(models); i++) {
+        buffer_append(&line, slice_of(i ? "" : "\n"));
+        model_totals_describe(json_array_get(models, i), &line);
+        buffer_append_byte(&line, '\n');
+    }
+    fputs(buffer_text(&line), stdout);
+    buffer_free(&line);
+}
+
 int usage_show(const struct invocation *invocation)
 {
     static const char *const headings[] = {"WHAT", ">USED", ">ALLOWED", "", "", NULL};
@@ -173,13 +193,19 @@ int usage_show(const struct invocation *invocation)
         sheet.grid = grid_new(headings);
     for (const struct ruleset *owner = rules; ok && owner; owner = owner->parent)
         ok = show_sandbox(&sheet, &invocation->state, owner, &diag);
+
+    json_t *models = usage.tokens ? usage_by_model(invocation, usage.tokens) : must(json_array());
+
     if (sheet.grid)
-        grid_print(sheet.grid, stdout);
+        print_sheet(sheet.grid, models);
     else if (ok)
         print_json(json_pack(
-            "{s:I, s:I, s:I, s:o, s:O}", "upload", (json_int_t)usage.upload, "download",
-            (json_int_t)usage.download, "requests", (json_int_t)usage.requests, "limits",
+            "{s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:O}", "upload", (json_int_t)usage.upload,
+            "download", (json_int_t)usage.download, "requests", (json_int_t)usage.requests,
+            "tokens", (json_int_t)usage.tokens, "cost",
+            limit_amount_to_json(LIMIT_COST, usage.cost), "models", json_incref(models), "limits",
             limit_set_to_json(policy_limits(rules->policy), false), "budgets", sheet.list));
+    json_decref(models);
     json_decref(sheet.list);
     policy_file_ruleset_free(rules);
     return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);

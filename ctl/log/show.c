@@ -114,6 +114,21 @@ static void add_program(struct buffer *out, const struct log_entry *entry)
     }
 }
 
+static void add_usage(struct buffer *out, const struct record *record)
+{
+    const struct model_usage *usage = &record->usage;
+    char cost[DOLLARS_TEXT_SIZE];
+
+    if (usage->model.length)
+        buffer_printf(out, "%s%" PRIu64 " tokens %s ", usage->estimated ? "about " : "",
+                      model_usage_tokens(usage),
+                      usage->priced ? dollars_show(usage->cost, cost) : "with no price");
+    if (record->tools_removed.length) {
+        add_word(out, SLICE("without"));
+        add_word(out, record->tools_removed);
+    }
+}
+
 /* The most telling comes first, since a narrow terminal cuts the end. */
 static void add_details(struct buffer *out, const struct log_entry *entry)
 {
@@ -143,6 +158,7 @@ static void add_details(struct buffer *out, const struct log_entry *entry)
         buffer_printf(out, "(%s up, %s down, %s) ", size_format(record->bytes_up, up),
                       size_format(record->bytes_down, down),
                       duration_format((int64_t)(record->ms & INT64_MAX), took));
+    add_usage(out, record);
     if (record->detail.length && entry->reason.length)
         add_word(out, SLICE("-"));
     add_word(out, record->detail);

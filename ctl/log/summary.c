@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "log/model_totals.h"
 
 static struct summary_row *find_row(struct summary *summary, struct slice host)
 {
@@ -79,6 +80,9 @@ void summary_add(struct summary *summary, const struct log_entry *entry)
     const struct record *record = &entry->record;
 
     summary->records++;
+    if (record->usage.model.length && !summary->models)
+        summary->models = must(json_object());
+    model_totals_add(summary->models, record);
     if (record->event > EVENT_PACKET && record->event != EVENT_APPROVAL)
         return;
     if (record->host.length == 0 && record->event == EVENT_CLOSE) {
@@ -151,6 +155,7 @@ void summary_free(struct summary *summary)
 {
     table_free(&summary->hosts, row_free);
     attempt_count_free(&summary->pairing);
+    json_decref(summary->models);
     free((void *)summary->rows);
     *summary = (struct summary){0};
 }

@@ -23,6 +23,7 @@ struct summary_row {
 /* A zeroed one is empty. */
 struct summary {
     uint64_t records;
+    json_t *models; /* see log/model_totals.h; NULL while there are none */
     /* These three are set by summary_finish(). */
     struct summary_row total;
     struct summary_row **rows; /* the busiest first */

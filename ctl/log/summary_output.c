@@ -11,6 +11,7 @@
 #include "ctl/log/summary.h"
 #include "ctl/log/summary_packages.h"
 #include "ctl/rules/policy_file.h"
+#include "log/model_totals.h"
 #include "rules/rule.h"
 
 enum { MARKDOWN_ROWS = 500, DAY_LENGTH = 10 };
@@ -18,6 +19,7 @@ enum { MARKDOWN_ROWS = 500, DAY_LENGTH = 10 };
 struct report {
     struct summary summary;
     size_t shown;
+    bool is_markdown;
     json_t *rule_texts; /* by id */
     struct buffer text;
 };
@@ -83,6 +85,23 @@ static uint64_t passed(const struct summary_row *row)
     return row->attempts[OUTCOME_ALLOW] + row->attempts[OUTCOME_WOULD_BLOCK];
 }
 
+static void print_models(const struct report *report)
+{
+    json_t *models = model_totals_list(report->summary.models);
+    struct buffer line = {0}, shown = {0};
+
+    for (size_t i = 0; i < json_array_size(models); i++) {
+        buffer_clear(&line);
+        buffer_clear(&shown);
+        model_totals_describe(json_array_get(models, i), &line);
+        cell_markdown(&shown, buffer_slice(&line));
+        printf("%s.\n", buffer_text(report->is_markdown ? &shown : &line));
+    }
+    json_decref(models);
+    buffer_free(&line);
+    buffer_free(&shown);
+}
+
 static void print_totals(const struct report *report)
 {
     const struct summary *summary = &report->summary;
@@ -98,6 +117,7 @@ static void print_totals(const struct report *report)
     if (total->attempts[OUTCOME_WOULD_BLOCK])
         printf("Of those allowed, %" PRIu64 " would be blocked without `policy audit`.\n",
                total->attempts[OUTCOME_WOULD_BLOCK]);
+    print_models(report);
     printf("From %s to %s.\n", time_format(total->first_ms, first),
            time_format(total->last_ms, last));
 }
@@ -184,7 +204,13 @@ static void print_as_json(struct report *report)
         summary_row_json(report->summary.rows[i], &report->text);
         printf("%s%s", i ? "," : "", buffer_text(&report->text));
     }
-    puts("]}");
+
+    json_t *models = model_totals_list(report->summary.models);
+
+    fputs("],\"models\":", stdout);
+    json_dumpf(models, stdout, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    puts("}");
+    json_decref(models);
 }
 
 static void print_report(struct report *report, const struct invocation *invocation, uint64_t limit)
@@ -193,6 +219,7 @@ static void print_report(struct report *report, const struct invocation *invocat
 
     if (markdown && limit == UINT64_MAX)
         limit = MARKDOWN_ROWS;
+    report->is_markdown = markdown;
     summary_finish(&report->summary);
     report->shown = limit < report->summary.row_count ? limit : report->summary.row_count;
     if (invocation->json) {

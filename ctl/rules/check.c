@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "api/models/models.h"
 #include "common/clock.h"
 #include "common/net/interfaces.h"
 #include "common/store/file.h"
@@ -180,6 +181,7 @@ static void tell_trace(struct check *check, const char *step, const struct decis
         [STEP_NARROWED] = "owns the host, so a request must fit it or another as specific",
         [STEP_GRANT] = "decides: it answers the ask in advance",
         [STEP_INSPECTED] = "must see the requests, so the tunnel is refused",
+        [STEP_METERED] = "would tunnel it, but a limit on tokens or cost must see the requests",
         [STEP_REGEX_LIMIT] = "hit the match limit, which denies",
         [STEP_READINGS] = "has paths, and this path has too many readings to judge",
         [STEP_ADDRESS] = "decides about the address",
@@ -323,6 +325,14 @@ static bool heed_secrets(struct check *check, const struct state *state, struct 
     return true;
 }
 
+static bool asks_model(const struct check *check)
+{
+    return slice_equals(check->request.method, SLICE("POST")) &&
+           (api_is_model(check->actions.api) ||
+            provider_apis_claiming(host_slice(&check->destination.host), check->request.method,
+                                   check->request.path));
+}
+
 static void heed_scope(struct check *check, const struct ruleset *owner,
                        const struct limit_scope *scope, const struct tally *tally)
 {
@@ -331,7 +341,8 @@ static void heed_scope(struct check *check, const struct ruleset *owner,
     for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++) {
         uint64_t used = limit_used_at(kind, scope, tally, question->now_ms);
 
-        if (check->verdict.action == ACTION_DENY || used < scope->caps[kind])
+        if (check->verdict.action == ACTION_DENY || used < scope->caps[kind] ||
+            (limit_is_on_models(kind) && !asks_model(check)))
             continue;
         check->verdict = (struct verdict){.reason = REASON_BUDGET_EXHAUSTED};
         limit_explain(

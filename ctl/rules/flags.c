@@ -28,6 +28,7 @@
         REPEATED("path", "GLOB", "likewise these paths; * stays within a segment, ** does not"),   \
         REPEATED("api", "NAME", "read requests as this API, such as git, graphql or mcp"),         \
         REPEATED("where", "FACT=GLOB,...", "only the actions that have such a fact"),              \
+        REPEATED("provider-tool", "NAMES", "let a model's provider run these tools of its own"),   \
         PACKAGE_OPTIONS, LIFE_OPTIONS,                                                             \
         REPEATED("from", "FILE", "also take patterns from a list; - is standard input")
 

@@ -18,6 +18,8 @@
 #include "ctl/jail/local_names.h"
 #include "ctl/log/traffic.h"
 #include "ctl/run/run_file.h"
+#include "log/model_totals.h"
+#include "rules/limit.h"
 
 enum { LISTED_MAX = 20 }; /* in words, for each section */
 enum { PROGRAMS_LISTED_MAX = 3 };
@@ -206,6 +208,30 @@ static void add_withheld(struct run_summary *summary, json_t *notes, const char 
                          sandbox);
 }
 
+static void add_models(struct run_summary *summary, const json_t *totals)
+{
+    json_t *models = json_object_get(totals, "models"),
+           *tools = json_object_get(totals, "tools_removed"), *value;
+    const char *name;
+    size_t index;
+
+    run_summary_add(summary, "tools_removed", tools ? json_incref(tools) : json_object(), NULL);
+    json_object_foreach (tools, name, value)
+        run_summary_note(summary,
+                         "took the provider's tool %s out of %lld request%s; to keep it, give the "
+                         "model's rule --provider-tool %s",
+                         name, json_integer_value(value), json_integer_value(value) == 1 ? "" : "s",
+                         name);
+    run_summary_add(summary, "models", models ? json_incref(models) : json_array(), NULL);
+    json_array_foreach (models, index, value) {
+        struct buffer line = {0};
+
+        model_totals_describe(value, &line);
+        run_summary_note(summary, "%s", buffer_text(&line));
+        buffer_free(&line);
+    }
+}
+
 void summary_add_troubles(struct run_summary *summary, const json_t *totals,
                           const struct state *state, const char *sandbox)
 {
@@ -227,11 +253,12 @@ void summary_add_troubles(struct run_summary *summary, const json_t *totals,
     if ((more = count_undescribed(failed, unlisted(totals, "failed"))))
         run_summary_note(summary, "%lld more failed; see `egressctl log %s`", more, sandbox);
     advise_on_issuers(summary, failed, state);
+    add_models(summary, totals);
 }
 
 void summary_add_usage(struct run_summary *summary, const struct state *state, const char *sandbox)
 {
-    char up[SIZE_TEXT_SIZE], down[SIZE_TEXT_SIZE];
+    char up[SIZE_TEXT_SIZE], down[SIZE_TEXT_SIZE], cost[DOLLARS_TEXT_SIZE];
     struct usage usage;
     struct diag diag = {"its sandbox was removed"};
 
@@ -242,9 +269,12 @@ void summary_add_usage(struct run_summary *summary, const struct state *state, c
     run_summary_add(summary, "upload", json_integer((json_int_t)usage.upload), NULL);
     run_summary_add(summary, "download", json_integer((json_int_t)usage.download), NULL);
     run_summary_add(summary, "requests", json_integer((json_int_t)usage.requests), NULL);
-    run_summary_note(summary, "%s up, %s down, %" PRIu64 " request%s",
+    run_summary_add(summary, "tokens", json_integer((json_int_t)usage.tokens), NULL);
+    run_summary_add(summary, "cost", limit_amount_to_json(LIMIT_COST, usage.cost), NULL);
+    run_summary_note(summary, "%s up, %s down, %" PRIu64 " request%s%s%s",
                      size_format(usage.upload, up), size_format(usage.download, down),
-                     usage.requests, usage.requests == 1 ? "" : "s");
+                     usage.requests, usage.requests == 1 ? "" : "s", usage.cost ? ", " : "",
+                     usage.cost ? dollars_show(usage.cost, cost) : "");
 }
 
 bool summary_has_blocks(const json_t *totals)

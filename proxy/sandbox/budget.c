@@ -1,4 +1,4 @@
-#include "proxy/sandbox/budget.h"
+#include "proxy/sandbox/budget_private.h"
 
 #include <stdlib.h>
 
@@ -11,29 +11,6 @@ enum {
     BURST_NS = 100 * NS_PER_MS, /* an idle flow may catch up on this much of its rate */
     SIP_NS = 10 * NS_PER_MS,    /* a paced one waits until it may send this much */
 };
-
-/* The time of one decision. */
-struct moment {
-    int64_t wall_ms, steady_ms;
-};
-
-/* The limit that leaves a flow the least. Its gauge is NULL if none does. */
-struct tightest_limit {
-    const struct gauge *gauge;
-    enum limit_kind kind;
-    uint64_t used, left;
-};
-
-static const struct gauge *gauge_at(const struct meter *meter, size_t index)
-{
-    return index < METER_INLINE_GAUGES ? &meter->near[index]
-                                       : &meter->far[index - METER_INLINE_GAUGES];
-}
-
-static uint64_t cap_of(const struct gauge *gauge, enum limit_kind kind)
-{
-    return gauge->scope ? gauge->scope->caps[kind] : LIMIT_NONE;
-}
 
 static bool is_scoped(const struct gauge *gauge)
 {
@@ -51,8 +28,8 @@ static void add_gauge(struct meter *meter, struct gauge gauge)
         meter->far = xreallocarray(meter->far, index + 1, sizeof *meter->far);
         meter->far[index] = gauge;
     }
-    meter->paced |= cap_of(&gauge, LIMIT_RATE) != LIMIT_NONE;
-    meter->timed |= meter->paced || cap_of(&gauge, LIMIT_DURATION) != LIMIT_NONE ||
+    meter->paced |= gauge_cap(&gauge, LIMIT_RATE) != LIMIT_NONE;
+    meter->timed |= meter->paced || gauge_cap(&gauge, LIMIT_DURATION) != LIMIT_NONE ||
                     (gauge.scope && gauge.scope->window != WINDOW_NONE);
 }
 
@@ -65,7 +42,7 @@ static void lock(const struct meter *meter)
         shared_limits_lock(meter->sandbox->shared_limits);
 }
 
-static void unlock(const struct meter *meter)
+void meter_unlock(const struct meter *meter)
 {
     if (!meter->lock)
         return;
@@ -79,7 +56,7 @@ static struct shared_counter *shared_counter(const struct gauge *gauge, enum lim
 {
     struct shared_limits *limits = gauge->owner->shared_limits;
 
-    return limits && cap_of(gauge, kind) != LIMIT_NONE
+    return limits && gauge_cap(gauge, kind) != LIMIT_NONE
                ? shared_limits_counter(limits, gauge->owner->name, gauge->scope->key)
                : NULL;
 }
@@ -96,9 +73,9 @@ static uint64_t open_flows(const struct gauge *gauge)
 static void count_flow(const struct meter *meter, int change)
 {
     for (size_t i = 0; i < meter->gauge_count; i++) {
-        struct shared_counter *shared = shared_counter(gauge_at(meter, i), LIMIT_CONNECTIONS);
+        struct shared_counter *shared = shared_counter(meter_gauge(meter, i), LIMIT_CONNECTIONS);
 
-        gauge_at(meter, i)->counter->flows += (size_t)change;
+        meter_gauge(meter, i)->counter->flows += (size_t)change;
         if (shared)
             shared->flows += (uint64_t)change;
     }
@@ -109,8 +86,8 @@ void meter_release(struct meter *meter)
     if (meter->admitted)
         count_flow(meter, -1);
     for (size_t i = 0; i < meter->gauge_count; i++)
-        if (is_scoped(gauge_at(meter, i)))
-            gauge_at(meter, i)->counter->meters--;
+        if (is_scoped(meter_gauge(meter, i)))
+            meter_gauge(meter, i)->counter->meters--;
     free(meter->far);
     *meter = (struct meter){0};
 }
@@ -118,7 +95,7 @@ void meter_release(struct meter *meter)
 static void claim_counters(struct meter *meter)
 {
     for (size_t i = 0; i < meter->gauge_count; i++) {
-        struct gauge *gauge = (struct gauge *)gauge_at(meter, i);
+        struct gauge *gauge = (struct gauge *)meter_gauge(meter, i);
 
         if (!is_scoped(gauge))
             continue;
@@ -160,7 +137,7 @@ void meter_bind(struct meter *meter, const struct sandbox *sandbox, const struct
     if (meter->admitted)
         count_flow(meter, 1);
     meter_release(&old);
-    unlock(meter);
+    meter_unlock(meter);
 }
 
 static int64_t advance(const struct gauge *gauge, struct moment now)
@@ -169,9 +146,9 @@ static int64_t advance(const struct gauge *gauge, struct moment now)
                                   gauge->scope->window, now.wall_ms, now.steady_ms);
 }
 
-/* Takes the lock and brings the counters up to date. The clocks are read under the lock, so that
+/* The clocks are read under the lock, so that
  * decisions are made in the order of their times. */
-static struct moment begin(const struct meter *meter)
+struct moment meter_begin(const struct meter *meter)
 {
     lock(meter);
     if (!meter->timed)
@@ -180,8 +157,8 @@ static struct moment begin(const struct meter *meter)
     struct moment now = {clock_wall_ms(), clock_steady_ms()};
 
     for (size_t i = 0; i < meter->gauge_count; i++)
-        if (gauge_at(meter, i)->scope)
-            advance(gauge_at(meter, i), now);
+        if (meter_gauge(meter, i)->scope)
+            advance(meter_gauge(meter, i), now);
     return now;
 }
 
@@ -205,13 +182,12 @@ static bool is_lost(const struct gauge *gauge, enum limit_kind kind)
     return kind != LIMIT_CONNECTIONS && !usage_file_is_intact(account_of(gauge)->usage_file);
 }
 
-/* Makes `tightest` the tighter of itself and the limits of this kind. */
-static void tighten(struct tightest_limit *tightest, const struct meter *meter,
-                    enum limit_kind kind, struct moment now)
+void meter_tighten(struct tightest_limit *tightest, const struct meter *meter, enum limit_kind kind,
+                   struct moment now)
 {
     for (size_t i = 0; meter->lock && i < meter->gauge_count; i++) {
-        const struct gauge *gauge = gauge_at(meter, i);
-        uint64_t cap = cap_of(gauge, kind);
+        const struct gauge *gauge = meter_gauge(meter, i);
+        uint64_t cap = gauge_cap(gauge, kind);
 
         if (cap == LIMIT_NONE)
             continue;
@@ -230,17 +206,16 @@ static struct tightest_limit find_room(const struct meter *meter, enum direction
 {
     struct tightest_limit tightest = {.left = UINT64_MAX};
 
-    tighten(&tightest, meter, LIMIT_DURATION, now);
+    meter_tighten(&tightest, meter, LIMIT_DURATION, now);
     if (tightest.left > 0)
         tightest.left = UINT64_MAX;
-    tighten(&tightest, meter, direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, now);
-    tighten(&tightest, meter, LIMIT_BYTES, now);
+    meter_tighten(&tightest, meter, direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, now);
+    meter_tighten(&tightest, meter, LIMIT_BYTES, now);
     return tightest;
 }
 
-/* Explains why `wanted` more did not fit. Returns false. */
-static bool refuse(const struct meter *meter, const struct tightest_limit *tightest,
-                   uint64_t wanted, struct refusal *refusal)
+bool meter_refuse(const struct meter *meter, const struct tightest_limit *tightest, uint64_t wanted,
+                  struct refusal *refusal)
 {
     const struct gauge *gauge = tightest->gauge;
 
@@ -262,12 +237,12 @@ static bool refuse(const struct meter *meter, const struct tightest_limit *tight
 static bool reserve(const struct meter *meter, enum limit_kind kind, uint64_t size)
 {
     for (size_t i = 0; i < meter->gauge_count; i++) {
-        const struct gauge *gauge = gauge_at(meter, i);
+        const struct gauge *gauge = meter_gauge(meter, i);
         struct reservation *reservation = tally_reservation(gauge->counter->tally);
-        uint64_t cap = cap_of(gauge, kind);
+        uint64_t cap = gauge_cap(gauge, kind);
 
-        if (kind != LIMIT_REQUESTS && cap_of(gauge, LIMIT_BYTES) < cap)
-            cap = cap_of(gauge, LIMIT_BYTES);
+        if (kind != LIMIT_REQUESTS && gauge_cap(gauge, LIMIT_BYTES) < cap)
+            cap = gauge_cap(gauge, LIMIT_BYTES);
         if (cap == LIMIT_NONE)
             continue;
 
@@ -284,30 +259,31 @@ static bool reserve(const struct meter *meter, enum limit_kind kind, uint64_t si
 
 bool meter_admit(struct meter *meter, uint64_t upload, struct refusal *refusal)
 {
-    struct moment now = begin(meter);
+    struct moment now = meter_begin(meter);
     struct tightest_limit any = {.left = 1}, room = find_room(meter, UPLOAD, now);
 
     for (enum limit_kind kind = 0; kind < LIMIT_RATE; kind++)
-        tighten(&any, meter, kind, now);
+        if (!limit_is_on_models(kind))
+            meter_tighten(&any, meter, kind, now);
     if (meter->lock && any.left && room.left >= upload && !reserve(meter, LIMIT_REQUESTS, 1))
-        tighten(&any, meter, LIMIT_REQUESTS, now);
+        meter_tighten(&any, meter, LIMIT_REQUESTS, now);
     if (any.left && room.left >= upload) {
         for (size_t i = 0; i < meter->gauge_count; i++)
-            gauge_at(meter, i)->counter->tally->requests++;
+            meter_gauge(meter, i)->counter->tally->requests++;
         if (!meter->admitted)
             count_flow(meter, 1);
         meter->admitted = meter->counted = true;
     }
-    unlock(meter);
+    meter_unlock(meter);
     if (room.left < upload)
-        return refuse(meter, &room, upload, refusal);
-    return any.left || refuse(meter, &any, 1, refusal);
+        return meter_refuse(meter, &room, upload, refusal);
+    return any.left || meter_refuse(meter, &any, 1, refusal);
 }
 
 void meter_refund(struct meter *meter)
 {
     for (size_t i = 0; meter->counted && i < meter->gauge_count; i++) {
-        _Atomic uint64_t *requests = &gauge_at(meter, i)->counter->tally->requests;
+        _Atomic uint64_t *requests = &meter_gauge(meter, i)->counter->tally->requests;
         uint64_t old = *requests;
 
         /* A reset or a new window may have taken it back already. */
@@ -320,10 +296,10 @@ void meter_refund(struct meter *meter)
 bool meter_fits(const struct meter *meter, enum direction direction, uint64_t size,
                 struct refusal *refusal)
 {
-    struct tightest_limit room = find_room(meter, direction, begin(meter));
+    struct tightest_limit room = find_room(meter, direction, meter_begin(meter));
 
-    unlock(meter);
-    return size <= room.left || refuse(meter, &room, size, refusal);
+    meter_unlock(meter);
+    return size <= room.left || meter_refuse(meter, &room, size, refusal);
 }
 
 /* For how long the gauge has been earning bytes that it has not sent; negative if it is in debt. */
@@ -341,10 +317,10 @@ static void charge(const struct gauge *gauge, enum direction direction, size_t s
                    struct moment now)
 {
     struct tally *tally = gauge->counter->tally;
-    uint64_t rate = cap_of(gauge, LIMIT_RATE);
+    uint64_t rate = gauge_cap(gauge, LIMIT_RATE);
 
     atomic_fetch_add(direction == UPLOAD ? &tally->upload : &tally->download, size);
-    if (cap_of(gauge, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms) {
+    if (gauge_cap(gauge, LIMIT_DURATION) != LIMIT_NONE && !tally->started_ms) {
         tally->started_ms = now.wall_ms;
         usage_counters_sync(account_of(gauge));
     }
@@ -362,7 +338,7 @@ static void charge(const struct gauge *gauge, enum direction direction, size_t s
 static size_t take(struct meter *meter, enum direction direction, size_t size, bool whole,
                    struct refusal *refusal)
 {
-    struct moment now = begin(meter);
+    struct moment now = meter_begin(meter);
     struct tightest_limit room = find_room(meter, direction, now);
     size_t taken = size;
 
@@ -374,12 +350,12 @@ static size_t take(struct meter *meter, enum direction direction, size_t size, b
         taken = 0;
     }
     for (size_t i = 0; taken && i < meter->gauge_count; i++)
-        charge(gauge_at(meter, i), direction, taken, now);
-    unlock(meter);
+        charge(meter_gauge(meter, i), direction, taken, now);
+    meter_unlock(meter);
     if (taken < size) {
         room.used += taken;
         room.left -= taken;
-        refuse(meter, &room, size - taken, refusal);
+        meter_refuse(meter, &room, size - taken, refusal);
     }
     return taken;
 }
@@ -401,25 +377,25 @@ size_t meter_pace(const struct meter *meter, size_t size, int64_t *wait_ms)
     if (!meter->paced)
         return size;
 
-    struct moment now = begin(meter);
+    struct moment now = meter_begin(meter);
     int64_t wait_ns = 0;
 
     for (size_t i = 0; i < meter->gauge_count; i++) {
-        const struct gauge *gauge = gauge_at(meter, i);
+        const struct gauge *gauge = meter_gauge(meter, i);
 
-        if (cap_of(gauge, LIMIT_RATE) == LIMIT_NONE)
+        if (gauge_cap(gauge, LIMIT_RATE) == LIMIT_NONE)
             continue;
 
         int64_t credit = credit_ns(gauge, now);
         /* One byte more, for the rate at which a whole burst earns less than one. */
-        double earned = (double)credit / 1e9 * (double)cap_of(gauge, LIMIT_RATE) + 1;
+        double earned = (double)credit / 1e9 * (double)gauge_cap(gauge, LIMIT_RATE) + 1;
 
         if (SIP_NS - credit > wait_ns)
             wait_ns = SIP_NS - credit;
         if (credit > 0 && earned < (double)size)
             size = (size_t)earned;
     }
-    unlock(meter);
+    meter_unlock(meter);
     if (wait_ns == 0)
         return size;
     /* Not for long at a time, since the limit may be lifted meanwhile. */
@@ -433,9 +409,9 @@ int64_t meter_time_left(const struct meter *meter, struct refusal *refusal)
 
     if (!meter->timed)
         return INT64_MAX;
-    tighten(&time, meter, LIMIT_DURATION, begin(meter));
-    unlock(meter);
+    meter_tighten(&time, meter, LIMIT_DURATION, meter_begin(meter));
+    meter_unlock(meter);
     if (time.left == 0)
-        refuse(meter, &time, 1, refusal);
+        meter_refuse(meter, &time, 1, refusal);
     return (int64_t)time.left;
 }

@@ -68,6 +68,7 @@ struct snapshot {
     const struct sandbox **sandboxes; /* by rising id */
     size_t sandbox_count;
     struct machine machine;
+    const json_t *prices; /* see api/models/price.h; may be NULL */
 };
 
 /* NULL if it is gone. */

@@ -31,6 +31,7 @@ struct usage_counters *usage_counters_open(int fd, struct diag *diag)
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
     pthread_mutex_init(&account->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
+    usage_file_count_holds(usage_file);
     account->usage_file = usage_file;
     account->totals.tally = &usage_file->tallies[0];
     account->skew_ms = clock_wall_ms() - clock_steady_ms();
@@ -53,7 +54,8 @@ static void release_reservations(struct usage_file *usage_file)
     for (size_t i = 0; i < USAGE_TALLIES; i++) {
         struct reservation *reservation = &usage_file->reservations[i];
 
-        if (!reservation->upload && !reservation->download && !reservation->requests)
+        if (!reservation->upload && !reservation->download && !reservation->requests &&
+            !reservation->tokens && !reservation->cost)
             continue;
         synced = synced || usage_file_sync(usage_file);
         reservation_clear(reservation);

@@ -50,6 +50,15 @@ struct api_request api_request_of(struct exchange *exchange)
     };
 }
 
+bool api_overrides_method(const struct exchange *exchange)
+{
+    const struct flow *flow = &exchange->flow;
+    struct request_facts facts;
+
+    return gate_question(flow->client, &flow->destination, flow, &facts)
+        .request->has_method_override;
+}
+
 struct verdict api_judge(struct exchange *exchange, const struct api_actions *actions,
                          struct refusal *refusal)
 {

@@ -6,6 +6,8 @@
 /* Borrows from the exchange. The caller sets the body. */
 struct api_request api_request_of(struct exchange *exchange);
 
+bool api_overrides_method(const struct exchange *exchange);
+
 /* The verdict on the exchange, were these its actions. A denial fills in `refusal`. */
 struct verdict api_judge(struct exchange *exchange, const struct api_actions *actions,
                          struct refusal *refusal);

@@ -5,10 +5,13 @@
 #include <stdlib.h>
 
 #include "api/git.h"
+#include "api/models/models.h"
 #include "proxy/core/gate.h"
 #include "proxy/stages/api_exchange.h"
 #include "proxy/stages/approval_queue.h"
+#include "proxy/stages/model_turn.h"
 #include "rules/package_rules.h"
+#include "rules/rule.h"
 
 /* How far the current WebSocket message has got. */
 enum message_step { MESSAGE_NEW, MESSAGE_ASKED, MESSAGE_APPROVED, MESSAGE_DENIED, MESSAGE_LOGGED };
@@ -35,26 +38,47 @@ static struct api_rules *rules_of(struct stage *stage)
     return CONTAINER_OF(stage, struct api_rules, stage);
 }
 
-static bool is_used_by(const struct sandbox *sandbox)
+static void note_opening(const struct rule *rule, void *opens)
 {
-    for (const struct ruleset *level = &sandbox->rules; level; level = level->parent)
-        if (policy_has_apis(level->policy))
-            return true;
-    return ruleset_fallback(&sandbox->rules) == FALLBACK_AUDIT;
+    *(bool *)opens |= rule->action != RULE_BLOCK;
 }
 
-/* Some requests are read though no rule asks for it, and then pass if they cannot be: git under
- * `policy audit`, so that `log suggest` can tell a fetch from a push. */
+static bool is_used_by(const struct sandbox *sandbox)
+{
+    bool used = ruleset_fallback(&sandbox->rules) != FALLBACK_DENY;
+
+    for (const struct ruleset *level = &sandbox->rules; level; level = level->parent) {
+        used |= policy_has_apis(level->policy);
+        for (size_t i = 0; !used && provider_host_at(i); i++) {
+            struct host host;
+
+            host_parse(slice_of(provider_host_at(i)), &host, NULL);
+            policy_visit(level->policy, &host, note_opening, &used);
+        }
+    }
+    return used;
+}
+
+/* Some requests are read though no rule asks for it: those to the providers of models, to be
+ * metered, and git's under `policy audit`, so that `log suggest` can tell a fetch from a push. */
 static unsigned apis_of(const struct exchange *exchange)
 {
-    const struct http_head *request = &exchange->request;
-    const struct verdict *verdict = &exchange->flow.verdict;
+    const struct flow *flow = &exchange->flow;
+    struct slice method = exchange->request.method, path = http_path(&exchange->request);
+    unsigned of_provider =
+        provider_apis_claiming(host_slice(&flow->destination.host), method, path);
 
-    if (verdict->apis)
-        return verdict->apis;
-    return verdict->would_block && git_api.claims(request->method, http_path(request))
-               ? api_bit(&git_api)
-               : 0;
+    if (flow->verdict.apis || of_provider)
+        return flow->verdict.apis ? flow->verdict.apis : of_provider;
+    return flow->verdict.would_block && git_api.claims(method, path) ? api_bit(&git_api) : 0;
+}
+
+/* Otherwise one that cannot be read passes. */
+static bool must_be_read(const struct exchange *exchange)
+{
+    return exchange->flow.verdict.apis ||
+           (provider_apis(host_slice(&exchange->flow.destination.host)) &&
+            flow_has_model_limit(&exchange->flow));
 }
 
 static enum stage_need need(const struct exchange *exchange)
@@ -70,11 +94,12 @@ static enum stage_result refuse_unreadable(struct stage *stage, const struct api
 {
     struct refusal refusal;
 
-    if (!stage->exchange->flow.verdict.apis)
+    if (!must_be_read(stage->exchange))
         return STAGE_NEXT;
     judge_explain_unreadable(actions, why, &refusal);
-    return request->is_message ? api_refuse(stage, request, actions, &refusal)
-                               : stage_refuse(stage, &refusal);
+    return request->is_message || api_is_model(actions->api)
+               ? api_refuse(stage, request, actions, &refusal)
+               : stage_refuse(stage, &refusal);
 }
 
 static void keep_denial(struct api_rules *rules, const struct refusal *refusal)
@@ -156,8 +181,7 @@ static enum stage_result on_unreadable(struct stage *stage, enum body_fault faul
                                        const struct refusal *why)
 {
     (void)fault, (void)why;
-    return stage->exchange->flow.verdict.apis || rules_of(stage)->denial ? STAGE_ANSWERED
-                                                                         : STAGE_NEXT;
+    return must_be_read(stage->exchange) || rules_of(stage)->denial ? STAGE_ANSWERED : STAGE_NEXT;
 }
 
 static void on_decided(struct approval *approval, const struct refusal *refusal)
@@ -306,7 +330,7 @@ static void add_to_record(struct stage *stage, struct record *record)
     bool of_message = stage->exchange->phase == PHASE_WEBSOCKET && record->kind.length;
     const struct api_actions *actions = of_message ? &rules->message : &rules->actions;
 
-    if (actions->api)
+    if (actions->api && !slice_equals(record->kind, SLICE("turn")))
         api_add_to_record(actions, record, &rules->packed);
 }
 

@@ -16,8 +16,9 @@ static const struct {
     const char *op;
     bool may_be_refused;
 } repeated[] = {
-    {"sandbox", false},  {"drop", false},  {"machine", false}, {"publish", false},
-    {"resolver", false}, {"policy", true}, {"secrets", true},  {"formats", true},
+    {"sandbox", false}, {"drop", false},         {"machine", false},
+    {"publish", false}, {"resolver", false},     {"policy", true},
+    {"secrets", true},  {"leak_patterns", true}, {"prices", true},
 };
 
 /* A request on its way to one of them. */

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "api/models/price.h"
 #include "common/clock.h"
 #include "common/control/socket.h"
 #include "common/store/file.h"
@@ -94,7 +95,7 @@ void supervisor_accept(struct supervisor *supervisor, bool accepts, struct compl
 static void send_leak_patterns(struct supervisor *supervisor, struct completion *completion)
 {
     proxy_link_send(&supervisor->link, completion,
-                    &(struct proxy_request){.json = json_pack("{ss}", "op", "formats"),
+                    &(struct proxy_request){.json = json_pack("{ss}", "op", "leak_patterns"),
                                             .bytes = buffer_slice(&supervisor->leak_patterns)});
 }
 
@@ -113,6 +114,23 @@ static void reload_leak_patterns(struct supervisor *supervisor, struct completio
     buffer_free(&text);
 }
 
+/* With a fault in a file, the proxy keeps the prices that it has. */
+static void send_prices(struct supervisor *supervisor, struct completion *completion)
+{
+    struct diag diag;
+    json_t *prices = prices_in_force(supervisor->state, &diag);
+    char *text = prices ? must(json_dumps(prices, JSON_COMPACT)) : NULL;
+
+    if (text)
+        proxy_link_send(&supervisor->link, completion,
+                        &(struct proxy_request){.json = json_pack("{ss}", "op", "prices"),
+                                                .bytes = slice_of(text)});
+    else
+        completion_fail(completion, diag.text);
+    json_decref(prices);
+    free(text);
+}
+
 void supervisor_reload(struct supervisor *supervisor, struct completion *completion)
 {
     struct diag diag;
@@ -120,6 +138,7 @@ void supervisor_reload(struct supervisor *supervisor, struct completion *complet
     registry_reload(&supervisor->registry, DEFAULT_SANDBOX, false, completion);
     registry_reload_others(&supervisor->registry, completion);
     reload_leak_patterns(supervisor, completion);
+    send_prices(supervisor, completion);
     host_watch_check(&supervisor->watch, completion);
     children_follow_ca(&supervisor->children, completion);
     if (!logger_reload_alerts(supervisor->logger, &diag))
@@ -302,6 +321,7 @@ void supervisor_configure_proxy(struct supervisor *supervisor)
     old_proxies_share_limits(&supervisor->old_proxies, completion);
     host_watch_replay(&supervisor->watch, completion);
     send_leak_patterns(supervisor, completion);
+    send_prices(supervisor, completion);
     registry_replay(&supervisor->registry, completion);
     proxy_link_order(&supervisor->link, completion, "publish");
     completion_release(completion);
@@ -357,6 +377,7 @@ static void start(struct supervisor *supervisor, const struct service_user *user
     else
         children_start(&supervisor->children, vital);
     reload_leak_patterns(supervisor, vital);
+    send_prices(supervisor, others);
     proxy_link_order(&supervisor->link, vital, "publish");
     completion_release(others);
     completion_release(vital);

@@ -3,7 +3,7 @@
  *
  *   start      The first, with a socket for each worker's captures. The reply gives the layers of
  *              confinement, or why it cannot run.
- *   sandbox, drop, policy, secrets, formats, machine, share-limits
+ *   sandbox, drop, policy, secrets, leak_patterns, prices, machine, share-limits
  *              Edit the sandbox table; see proxy/worker/sandbox_table.h.
  *   publish    Replies once every worker enforces the sandbox table. Flows are judged again in the
  *              sandboxes that changed, in that of any "name", and in their descendants.

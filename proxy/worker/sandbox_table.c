@@ -32,6 +32,7 @@ struct sandbox_table {
     struct ports metrics;
     struct leak_patterns *leak_patterns;
     struct shared_limits *shared_limits;
+    json_t *prices;
     struct snapshot *snapshot;
     struct retired_object *retirees;
     uint64_t generation; /* the last that a row was given */
@@ -115,6 +116,7 @@ void sandbox_table_free(struct sandbox_table *table)
     table_free(&table->rows, destroy_row);
     table_free(&table->sockets, destroy_socket);
     leak_patterns_free(table->leak_patterns);
+    json_decref(table->prices);
     free(table->addresses);
     free(table);
 }
@@ -355,8 +357,8 @@ bool sandbox_table_set_secrets(struct sandbox_table *table, struct message *mess
     return true;
 }
 
-bool sandbox_table_set_formats(struct sandbox_table *table, struct message *message,
-                               struct diag *diag)
+bool sandbox_table_set_leak_patterns(struct sandbox_table *table, struct message *message,
+                                     struct diag *diag)
 {
     struct leak_patterns *leak_patterns =
         leak_patterns_compile(buffer_slice(&message->bytes), diag);
@@ -381,6 +383,22 @@ bool sandbox_table_share_limits(struct sandbox_table *table, struct message *mes
     retire(table, table->shared_limits, shared_limits_unmap);
     table->shared_limits = limits;
     return true;
+}
+
+static void destroy_prices(void *prices)
+{
+    json_decref(prices);
+}
+
+bool sandbox_table_set_prices(struct sandbox_table *table, struct message *message,
+                              struct diag *diag)
+{
+    struct slice text = buffer_slice(&message->bytes);
+    json_t *prices = text.length ? json_loadb(text.data, text.length, 0, NULL) : NULL;
+
+    retire(table, table->prices, destroy_prices);
+    table->prices = prices;
+    return prices || diag_set(diag, "the prices are malformed");
 }
 
 static bool add_address(void *target, const char *text, struct diag *diag)
@@ -413,5 +431,6 @@ const struct snapshot *sandbox_table_snapshot(struct sandbox_table *table)
     retire(table, table->snapshot, snapshot_free);
     table->snapshot = snapshot_build(&table->rows, &table->sockets, &machine, table->leak_patterns,
                                      table->shared_limits);
+    table->snapshot->prices = table->prices;
     return table->snapshot;
 }

@@ -26,8 +26,12 @@ bool sandbox_table_set_secrets(struct sandbox_table *table, struct message *mess
                                struct diag *diag);
 
 /* The bytes are the patterns that leak scanning looks for. */
-bool sandbox_table_set_formats(struct sandbox_table *table, struct message *message,
-                               struct diag *diag);
+bool sandbox_table_set_leak_patterns(struct sandbox_table *table, struct message *message,
+                                     struct diag *diag);
+
+/* The bytes are the prices of models, as JSON. */
+bool sandbox_table_set_prices(struct sandbox_table *table, struct message *message,
+                              struct diag *diag);
 
 /* This machine's "addresses", and the "metrics" port if there is one. */
 bool sandbox_table_set_machine(struct sandbox_table *table, struct message *message,

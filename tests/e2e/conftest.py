@@ -12,6 +12,7 @@ from harness import PATIENCE, Wire, namespace, releases
 from harness.authority import Authority
 from harness.jail import Jail
 from harness.origin import Origin
+from harness.providers import Providers
 from harness.proxy import Proxy
 from harness.resolver import Resolver
 from harness.server import Server
@@ -107,6 +108,11 @@ def origin(authority, resolver, scratch):
     server = Origin(authority, scratch / "origin")
     yield server
     server.close()
+
+
+@pytest.fixture
+def providers(origin):
+    return Providers(origin)
 
 
 @pytest.fixture

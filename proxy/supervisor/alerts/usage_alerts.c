@@ -168,10 +168,10 @@ static bool check_limit(struct usage_alert *usage_alert, const struct tally *tal
         percent = WARNING_PERCENT;
     if (percent > level->percent)
         outbox_add(outbox, slice_of(usage_alert->sandbox), (struct slice){0},
-                   "has used %u%% of its %s limit of %s%s%s%s%s", percent, limit_kind_name(kind),
-                   limit_format(kind, cap, text), scope->window ? " per " : "",
-                   limit_window_name(scope->window), scope->host ? " for " : "",
-                   scope->host ? pattern_text(scope->host) : "");
+                   "has used %u%% of its %s limit of %s%s%s%s%s%s", percent, limit_kind_name(kind),
+                   kind == LIMIT_COST ? "$" : "", limit_format(kind, cap, text),
+                   scope->window ? " per " : "", limit_window_name(scope->window),
+                   scope->host ? " for " : "", scope->host ? pattern_text(scope->host) : "");
     if (percent < level->percent)
         usage_alert->refusal_raised = false;
     level->percent = percent;
@@ -193,7 +193,7 @@ void usage_alert_check_budgets(struct usage_alert *usage_alert, const struct sta
         const struct limit_scope *scope = &usage_alert->limits->scopes[i];
         const struct tally *tally = usage_file_find(usage_file, scope->key);
 
-        for (enum limit_kind kind = LIMIT_BYTES; tally && kind <= LIMIT_DURATION; kind++)
+        for (enum limit_kind kind = LIMIT_BYTES; tally && kind < LIMIT_CONNECTIONS; kind++)
             if (scope->caps[kind] != LIMIT_NONE)
                 used_up |= check_limit(usage_alert, tally, scope, kind, outbox);
     }

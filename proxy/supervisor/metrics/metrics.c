@@ -5,6 +5,9 @@
 
 #include "common/store/sandbox.h"
 #include "common/table.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "log/model_totals.h"
 
 static const uint64_t bounds_ms[] = {5, 25, 100, 500, 2500, 10000, 60000, 300000};
 
@@ -14,6 +17,7 @@ struct series {
     char *sandbox;
     uint64_t events[EVENT_COUNT][OUTCOME_COUNT];
     uint64_t bytes_up, bytes_down;
+    json_t *models; /* see log/model_totals.h; NULL while there are none */
 };
 
 struct metrics {
@@ -38,8 +42,10 @@ void metrics_free(struct metrics *metrics)
 {
     if (!metrics)
         return;
-    for (size_t i = 0; i < metrics->series_count; i++)
+    for (size_t i = 0; i < metrics->series_count; i++) {
         free(metrics->series[i].sandbox);
+        json_decref(metrics->series[i].models);
+    }
     table_free(&metrics->by_sandbox, NULL);
     free(metrics);
 }
@@ -75,6 +81,9 @@ void metrics_count(struct metrics *metrics, const char *sandbox, const struct re
         series->bytes_up += record->bytes_up;
         series->bytes_down += record->bytes_down;
     }
+    if (record->usage.model.length && !series->models)
+        series->models = must(json_object());
+    model_totals_add(series->models, record);
     if (record->event != EVENT_REQUEST)
         return;
 
@@ -123,6 +132,42 @@ static void put_bytes(const struct metrics *metrics, struct buffer *out)
     }
 }
 
+/* A model's name is printable, and so is quoted as in JSON. */
+static void put_models(const struct metrics *metrics, const char *name, const char *key,
+                       struct buffer *out)
+{
+    bool is_cost = strcmp(key, "nano_dollars") == 0;
+    char cost[DOLLARS_TEXT_SIZE];
+    const char *model;
+    json_t *row;
+
+    for (size_t i = 0; i < metrics->series_count; i++) {
+        json_object_foreach (metrics->series[i].models, model, row) {
+            json_int_t amount = json_integer_value(json_object_get(row, key));
+
+            buffer_printf(out, "egressd_%s{sandbox=\"%s\",model=", name,
+                          metrics->series[i].sandbox);
+            text_json(out, slice_of(model));
+            if (is_cost)
+                buffer_printf(out, "} %s\n", dollars_format((uint64_t)amount, cost));
+            else
+                buffer_printf(out, ",kind=\"%s\"} %lld\n", key, amount);
+        }
+    }
+}
+
+static void put_spending(const struct metrics *metrics, struct buffer *out)
+{
+    static const char *const kinds[] = {"input", "output", "cache_read", "cache_write"};
+
+    declare(out, "model_tokens_total", "counter",
+            "Tokens of the requests to models that have ended.");
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        put_models(metrics, "model_tokens_total", kinds[i], out);
+    declare(out, "model_cost_dollars_total", "counter", "What those requests cost.");
+    put_models(metrics, "model_cost_dollars_total", "nano_dollars", out);
+}
+
 static void put_endings(const struct metrics *metrics, struct buffer *out)
 {
     declare(out, "reasons_total", "counter", "Refusals and failures, by event and reason.");
@@ -163,6 +208,7 @@ void metrics_format(const struct metrics *metrics, const struct log_figures *log
     put_verdicts(metrics, EVENT_DNS, "lookups_total", "DNS lookups from sandboxes.", out);
     put_verdicts(metrics, EVENT_PACKET, "packets_total", "Packets that a firewall rejected.", out);
     put_bytes(metrics, out);
+    put_spending(metrics, out);
     put_endings(metrics, out);
     put_durations(metrics, out);
     put_single(out, "alerts_total", "counter", "Alerts raised.", metrics->alerts);

@@ -29,6 +29,8 @@ def desk(proxy, origin, scratch, project):
     (scratch / "home/notes").mkdir()
     (project / "egress.json").write_text('{"version": 1}')
     (project / "requirements.txt").write_text("leaf==1.0\n")
+    (project / "litellm.json").write_text(
+        '{"m": {"input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6}}')
     (project / "hosts.txt").write_text("a.test\n")
     (project / "policy.json").write_text(proxy.ctl("export").stdout)
     (project / "agent").write_text("#!/bin/sh\ncurl -sS --fail https://api.example.com/\n")
@@ -47,7 +49,7 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "operations", "packages",
+                                  "migrating", "operations", "apis", "models", "packages",
                                   "presets", "project", "rules", "review", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
@@ -150,7 +152,8 @@ def test_the_logs_schema_has_every_member(egress):
     egress.ctl("allow-host", "a.test")
     columns = egress.ctl("log", "--csv").stdout.splitlines()[0].split(",")
     schema = json.loads((ROOT / "contrib/schemas/log.schema.json").read_text())
-    assert {"v", "prev", "fix_args", "actions_omitted", *columns} == set(schema["properties"])
+    assert {"v", "prev", "fix_args", "actions_omitted", "usage", "tools_removed",
+            *columns} == set(schema["properties"])
 
 
 def anchors(page):
