@@ -77,6 +77,24 @@ static void describe_grant(json_t *entry)
     json_decref(json);
 }
 
+/* "extends" names the sandboxes that the request's own is made from, nearest first. Returns true if
+ * it is `wanted`, or made from it. */
+static bool add_ancestors(const struct state *state, json_t *entry, const char *wanted)
+{
+    const char *name = message_text(entry, "sandbox");
+    struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
+    size_t count = sandbox_name_check(name, NULL) ? sandbox_load_chain(state, name, chain, NULL) : 0;
+    bool found = !wanted || strcmp(name, wanted) == 0;
+    json_t *names = must(json_array());
+
+    for (size_t i = 1; i < count; i++) {
+        json_array_append_new(names, json_string(chain[i].name));
+        found = found || strcmp(chain[i].name, wanted) == 0;
+    }
+    json_object_set_new(entry, "extends", names);
+    return found;
+}
+
 json_t *approvals_list(const struct state *state, const char *sandbox, struct diag *diag)
 {
     json_t *reply = daemon_ask(state, must(json_pack("{s:s}", "op", "pending")), diag), *entry;
@@ -88,7 +106,7 @@ json_t *approvals_list(const struct state *state, const char *sandbox, struct di
     json_t *list = must(json_array());
 
     json_array_foreach (json_object_get(reply, "pending"), index, entry)
-        if (!sandbox || strcmp(message_text(entry, "sandbox"), sandbox) == 0)
+        if (add_ancestors(state, entry, sandbox))
             json_array_append(list, entry);
     json_array_foreach (list, index, entry) {
         describe_grant(entry);

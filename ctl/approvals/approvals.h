@@ -7,8 +7,8 @@
 
 #define GRANT_FOR_EVER INT64_MAX
 
-/* What `pending --json` prints: those of `sandbox`, or of all if that is NULL. On failure errno is
- * as for daemon_ask(). */
+/* What `pending --json` prints: those of `sandbox` and of what is made from it, or of all if that
+ * is NULL. On failure errno is as for daemon_ask(). */
 json_t *approvals_list(const struct state *state, const char *sandbox, struct diag *diag);
 /* The entry with this id, or NULL. */
 json_t *approvals_find(const json_t *list, const char *id);

@@ -305,6 +305,39 @@ bool reader_previous(struct reader *reader, struct log_entry *entry)
     return false;
 }
 
+/* Of the first record at or after this offset, or UINT64_MAX. A piece of a line is no record. */
+static uint64_t seq_at(struct reader *reader, off_t offset)
+{
+    struct log_entry entry;
+    struct slice line;
+
+    reader->window.position = offset;
+    while (log_line_reader_next(&reader->window, &line))
+        if (log_line_parse(&reader->parser, line, &entry) == LOG_LINE_OK)
+            return entry.seq;
+    return UINT64_MAX;
+}
+
+void reader_seek(struct reader *reader, uint64_t seq)
+{
+    enter_file(reader, reader->files.count);
+    while (reader->index > reader->first && seq_at(reader, 0) > seq)
+        enter_file(reader, reader->index - 1);
+    log_line_reader_to_end(&reader->window);
+
+    off_t low = 0, high = reader->window.position;
+
+    while (low < high) {
+        off_t middle = low + (high - low) / 2;
+
+        if (seq_at(reader, middle) < seq)
+            low = reader->window.position;
+        else
+            high = middle;
+    }
+    reader->window.position = low;
+}
+
 struct slice reader_line(const struct reader *reader)
 {
     return reader->line;

@@ -25,6 +25,8 @@ bool reader_was_overtaken(const struct reader *reader);
 /* Leaves out the files that were last written before this time. Call it first. */
 void reader_skip_older(struct reader *reader, int64_t time_ms);
 void reader_to_end(struct reader *reader);
+/* Goes to just before the first record whose number is at least `seq`, by bisection. */
+void reader_seek(struct reader *reader, uint64_t seq);
 
 /* The entry is valid until the next call. Going forwards, damaged lines are reported on standard
  * error; either way they are skipped. After a step one way, a step back gives the same record. */
