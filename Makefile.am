@@ -34,8 +34,10 @@ egressctl_archive_LDADD = libctl.a $(shared_layers) $(DEPS_LIBS) $(ARCHIVE_LIBS)
 include sources.am
 
 # The web page is built into egressctl.
-page_files = ctl/ui/page/index.html ctl/ui/page/page.css ctl/ui/page/page.js ctl/ui/page/chart.js \
-	ctl/ui/page/common.js ctl/ui/page/rule.js
+page_files = ctl/ui/page/index.html ctl/ui/page/page.css ctl/ui/page/page.js \
+	ctl/ui/page/address.js ctl/ui/page/chart.js ctl/ui/page/common.js ctl/ui/page/detail.js \
+	ctl/ui/page/limits.js ctl/ui/page/pending.js ctl/ui/page/polling.js ctl/ui/page/rule.js \
+	ctl/ui/page/tables.js
 nodist_libctl_a_SOURCES = page-assets.c
 
 page-assets.c: $(page_files) scripts/embed

@@ -83,7 +83,8 @@ static bool add_ancestors(const struct state *state, json_t *entry, const char *
 {
     const char *name = message_text(entry, "sandbox");
     struct sandbox_spec chain[SANDBOX_DEPTH_MAX];
-    size_t count = sandbox_name_check(name, NULL) ? sandbox_load_chain(state, name, chain, NULL) : 0;
+    size_t count =
+        sandbox_name_check(name, NULL) ? sandbox_load_chain(state, name, chain, NULL) : 0;
     bool found = !wanted || strcmp(name, wanted) == 0;
     json_t *names = must(json_array());
 

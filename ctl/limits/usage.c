@@ -161,6 +161,14 @@ static bool show_sandbox(const struct sheet *sheet, const struct state *state,
     return true;
 }
 
+bool usage_list_budgets(const struct state *state, const struct ruleset *rules, json_t *list,
+                        struct diag *diag)
+{
+    struct sheet sheet = {.sandbox = rules->sandbox, .now_ms = clock_wall_ms(), .list = list};
+
+    return policy_limits(rules->policy)->count == 0 || show_sandbox(&sheet, state, rules, diag);
+}
+
 static void print_sheet(struct grid *grid, const json_t *models)
 {
     struct buffer line = {0};

@@ -75,24 +75,19 @@ static void widen_times(struct summary_row *row, int64_t first_ms, int64_t last_
         row->last_ms = last_ms;
 }
 
-void summary_add(struct summary *summary, const struct log_entry *entry)
+bool summary_wants(struct attempt_count *pairing, const struct record *record)
 {
-    const struct record *record = &entry->record;
-
-    summary->records++;
-    if (record->usage.model.length && !summary->models)
-        summary->models = must(json_object());
-    model_totals_add(summary->models, record);
-    if (record->event > EVENT_PACKET && record->event != EVENT_APPROVAL)
-        return;
     if (record->host.length == 0 && record->event == EVENT_CLOSE) {
-        attempt_count_count(&summary->pairing, record->conn, NULL);
-        return;
+        attempt_count_count(pairing, record->conn, NULL);
+        return false;
     }
+    return record->event <= EVENT_PACKET || record->event == EVENT_APPROVAL;
+}
 
-    struct summary_row *row = find_row(summary, record->host);
-
-    count_attempt(&summary->pairing, row, record);
+void summary_row_add(struct summary_row *row, struct attempt_count *pairing,
+                     const struct record *record)
+{
+    count_attempt(pairing, row, record);
     widen_times(row, record->time_ms, record->time_ms);
     if (record_owns_bytes(record)) {
         row->bytes_up += record->bytes_up;
@@ -103,6 +98,18 @@ void summary_add(struct summary *summary, const struct log_entry *entry)
     if (record->reason && (record->verdict >= OUTCOME_BLOCK || !reason_is_refusal(row->reason)) &&
         record->reason != REASON_CLIENT_CLOSED)
         row->reason = record->reason;
+}
+
+void summary_add(struct summary *summary, const struct log_entry *entry)
+{
+    const struct record *record = &entry->record;
+
+    summary->records++;
+    if (record->usage.model.length && !summary->models)
+        summary->models = must(json_object());
+    model_totals_add(summary->models, record);
+    if (summary_wants(&summary->pairing, record))
+        summary_row_add(find_row(summary, record->host), &summary->pairing, record);
 }
 
 static uint64_t all_attempts(const struct summary_row *row)
@@ -121,23 +128,32 @@ static int busiest_first(const void *left, const void *right)
     return strcmp(a->host, b->host);
 }
 
+void summary_row_finish(struct summary_row *row)
+{
+    /* Merged records have no connection by which to pair them. */
+    if (row->merged_connects > row->merged_requests)
+        row->attempts[OUTCOME_BLOCK] += row->merged_connects - row->merged_requests;
+    if (all_attempts(row) == 0)
+        row->attempts[OUTCOME_BLOCK] = row->refused_lookups;
+}
+
+void summary_row_merge(struct summary_row *total, const struct summary_row *row)
+{
+    for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+        total->attempts[outcome] += row->attempts[outcome];
+    total->bytes_up += row->bytes_up;
+    total->bytes_down += row->bytes_down;
+    widen_times(total, row->first_ms, row->last_ms);
+}
+
 void summary_finish(struct summary *summary)
 {
-    struct summary_row *total = &summary->total;
     size_t cursor = 0;
 
     summary->rows = (struct summary_row **)xcalloc(summary->hosts.count + 1, sizeof(void *));
     for (struct summary_row *row; (row = table_next(&summary->hosts, &cursor));) {
-        /* Merged records have no connection by which to pair them. */
-        if (row->merged_connects > row->merged_requests)
-            row->attempts[OUTCOME_BLOCK] += row->merged_connects - row->merged_requests;
-        if (all_attempts(row) == 0)
-            row->attempts[OUTCOME_BLOCK] = row->refused_lookups;
-        for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-            total->attempts[outcome] += row->attempts[outcome];
-        total->bytes_up += row->bytes_up;
-        total->bytes_down += row->bytes_down;
-        widen_times(total, row->first_ms, row->last_ms);
+        summary_row_finish(row);
+        summary_row_merge(&summary->total, row);
         summary->rows[summary->row_count++] = row;
     }
     qsort((void *)summary->rows, summary->row_count, sizeof(void *), busiest_first);

@@ -39,5 +39,13 @@ void summary_add(struct summary *summary, const struct log_entry *entry);
 void summary_finish(struct summary *summary);
 void summary_free(struct summary *summary);
 
+/* The steps of those, for a caller that keeps rows of its own. summary_wants() sees every record,
+ * and says whether it goes into a row. A row is finished once, and then merged. */
+bool summary_wants(struct attempt_count *pairing, const struct record *record);
+void summary_row_add(struct summary_row *row, struct attempt_count *pairing,
+                     const struct record *record);
+void summary_row_finish(struct summary_row *row);
+void summary_row_merge(struct summary_row *total, const struct summary_row *row);
+
 /* Appends the row as a JSON object. */
 void summary_row_json(const struct summary_row *row, struct buffer *out);

@@ -46,7 +46,7 @@ static const struct flag ui_flags[] = {
 const struct command ui_commands[] = {
     {
         .name = "ui",
-        .summary = "Serve a local web page with traffic, budgets and the live log",
+        .summary = "Serve a local web page with approvals, runs, budgets and the live log",
         .details = "Prints the page's address, which holds a token. Whoever has it can read the "
                    "log, change the rules and approve requests, until the command ends.",
         .examples = "egressctl ui\n"

@@ -6,11 +6,13 @@
 #include <stdlib.h>
 
 #include "common/control/message.h"
+#include "common/store/sandbox.h"
 #include "common/text.h"
 #include "ctl/approvals/approvals.h"
+#include "ctl/log/reader.h"
 #include "ctl/system/subprocess.h"
 
-enum { WORDS_MAX = 16, PREFIX_WORDS = 5 };
+enum { WORDS_MAX = 32, PREFIX_WORDS = 5 };
 
 /* On success, `errors` has its warnings. */
 static bool run_egressctl(const struct ui *ui, const char *sandbox, const char *const *words,
@@ -32,17 +34,6 @@ static bool run_egressctl(const struct ui *ui, const char *sandbox, const char *
     return status == 0;
 }
 
-bool ui_budgets(struct ui *ui, struct ui_call *call)
-{
-    struct buffer errors = {0};
-    bool ok =
-        run_egressctl(ui, ui_parameter(call, "sandbox"), (const char *[]){"usage", "--json", NULL},
-                      &call->answer, &errors, &call->diag);
-
-    buffer_free(&errors);
-    return ok;
-}
-
 static bool is_among(const char *word, const char *const *choices)
 {
     while (*choices && strcmp(word, *choices) != 0)
@@ -55,7 +46,9 @@ static bool read_words(const json_t *list, const char *words[WORDS_MAX + 1], str
 {
     static const char *const verbs[] = {"allow-host", "allow-tcp",  "allow-cidr", "bypass-host",
                                         "block-host", "block-cidr", "remove",     NULL};
-    static const char *const flags[] = {"--method", "--path", "--private", "--for", NULL};
+    static const char *const flags[] = {
+        "--method",        "--path",    "--private",        "--for", "--api", "--where",
+        "--provider-tool", "--min-age", "--min-age-except", NULL};
     size_t count = json_array_size(list);
 
     if (count < 2 || count > WORDS_MAX)
@@ -86,19 +79,36 @@ bool ui_rule(struct ui *ui, struct ui_call *call)
     return ok;
 }
 
-bool ui_pending(struct ui *ui, struct ui_call *call)
+static json_t *sandbox_names(const struct state *state)
 {
-    json_t *list = approvals_list(ui->state, ui_parameter(call, "sandbox"), &call->diag);
+    struct sandbox_list sandboxes = {0};
+    json_t *names = must(json_array());
+
+    sandbox_list(state, &sandboxes, NULL);
+    for (size_t i = 0; i < sandboxes.count; i++)
+        json_array_append_new(names, json_string(sandboxes.names[i]));
+    sandbox_list_free(&sandboxes);
+    return names;
+}
+
+bool ui_status(struct ui *ui, struct ui_call *call)
+{
+    json_t *pending = approvals_list(ui->state, NULL, &call->diag);
+    bool running = pending != NULL;
 
     /* With no daemon, nothing waits. */
-    if (!list && errno != ENOENT && errno != ECONNRESET)
+    if (!running && errno != ENOENT && errno != ECONNRESET)
         return false;
 
-    char *text = list ? must(json_dumps(list, JSON_COMPACT | JSON_ENSURE_ASCII)) : xstrdup("[]");
+    struct reader *reader = reader_open(ui->state, NULL);
+    const char *diverted = reader ? reader_diverted_to(reader) : NULL;
 
-    buffer_append(&call->answer, slice_of(text));
-    free(text);
-    json_decref(list);
+    ui_answer(call, must(json_pack("{sb so so so*}", "running", running, "pending",
+                                   running ? pending : json_array(), "sandboxes",
+                                   sandbox_names(ui->state), "diverted",
+                                   diverted ? message_string(diverted) : NULL)));
+    if (reader)
+        reader_close(reader, NULL);
     return true;
 }
 

@@ -12,7 +12,7 @@
 #include "common/store/file.h"
 #include "common/text.h"
 #include "ctl/ui/assets.h"
-#include "ctl/ui/endpoints.h"
+#include "ctl/ui/view.h"
 
 enum { REQUEST_MAX = 65536, IDLE_SECONDS = 30, FORBIDDEN = 403 };
 
@@ -34,13 +34,21 @@ static const struct route {
     {"/", "text/html", &asset_index_html, false, NULL, EVHTTP_REQ_GET},
     {"/page.css", "text/css", &asset_page_css, true, NULL, EVHTTP_REQ_GET},
     {"/page.js", "text/javascript", &asset_page_js, true, NULL, EVHTTP_REQ_GET},
+    {"/address.js", "text/javascript", &asset_address_js, true, NULL, EVHTTP_REQ_GET},
     {"/chart.js", "text/javascript", &asset_chart_js, true, NULL, EVHTTP_REQ_GET},
     {"/common.js", "text/javascript", &asset_common_js, true, NULL, EVHTTP_REQ_GET},
+    {"/detail.js", "text/javascript", &asset_detail_js, true, NULL, EVHTTP_REQ_GET},
+    {"/limits.js", "text/javascript", &asset_limits_js, true, NULL, EVHTTP_REQ_GET},
+    {"/pending.js", "text/javascript", &asset_pending_js, true, NULL, EVHTTP_REQ_GET},
+    {"/polling.js", "text/javascript", &asset_polling_js, true, NULL, EVHTTP_REQ_GET},
     {"/rule.js", "text/javascript", &asset_rule_js, true, NULL, EVHTTP_REQ_GET},
+    {"/tables.js", "text/javascript", &asset_tables_js, true, NULL, EVHTTP_REQ_GET},
     {"/api/overview", "application/json", NULL, false, ui_overview, EVHTTP_REQ_GET},
     {"/api/log", "application/json", NULL, false, ui_log, EVHTTP_REQ_GET},
-    {"/api/budgets", "application/json", NULL, false, ui_budgets, EVHTTP_REQ_GET},
-    {"/api/pending", "application/json", NULL, false, ui_pending, EVHTTP_REQ_GET},
+    {"/api/runs", "application/json", NULL, false, ui_runs, EVHTTP_REQ_GET},
+    {"/api/record", "application/json", NULL, false, ui_record, EVHTTP_REQ_GET},
+    {"/api/limits", "application/json", NULL, false, ui_limits, EVHTTP_REQ_GET},
+    {"/api/status", "application/json", NULL, false, ui_status, EVHTTP_REQ_GET},
     {"/api/rule", "application/json", NULL, false, ui_rule, EVHTTP_REQ_POST},
     {"/api/decision", "application/json", NULL, false, ui_decision, EVHTTP_REQ_POST},
 };
@@ -105,6 +113,19 @@ static bool has_token(const struct server *server, struct evhttp_request *reques
         given = slice_of(evhttp_find_header(query, "token"));
     return given.length == wanted.length &&
            CRYPTO_memcmp(given.data, wanted.data, wanted.length) == 0;
+}
+
+bool ui_answer(struct ui_call *call, json_t *json)
+{
+    if (!json)
+        return false;
+
+    char *text = must(json_dumps(json, JSON_COMPACT | JSON_ENSURE_ASCII));
+
+    buffer_append(&call->answer, slice_of(text));
+    free(text);
+    json_decref(json);
+    return true;
 }
 
 static void call_api(struct server *server, struct evhttp_request *request,
@@ -227,6 +248,7 @@ void server_run(struct server *server)
 
 void server_close(struct server *server)
 {
+    view_drop_all(&server->ui);
     evhttp_free(server->http);
     event_base_free(server->base);
     buffer_free(&server->token);

@@ -1,6 +1,6 @@
 // Asking the server, and building elements. Text from the log only ever becomes text nodes.
 
-export const opening = new URLSearchParams(location.search);
+export const token = new URLSearchParams(location.search).get("token") || "";
 
 /**
  * @param {string} name
@@ -11,7 +11,7 @@ export const opening = new URLSearchParams(location.search);
 export async function ask(name, query, body) {
   const response = await fetch(`api/${name}?${new URLSearchParams(query)}`, {
     method: body ? "POST" : "GET",
-    headers: { Authorization: `Bearer ${opening.get("token")}` },
+    headers: { Authorization: `Bearer ${token}` },
     body: JSON.stringify(body),
   });
   const answer = await response.json();
@@ -50,26 +50,36 @@ export function make(tag, className, ...children) {
 }
 
 /**
+ * The second half of a double click is ignored: it may land on what the first half brought there.
+ * @param {HTMLElement} element
+ * @param {() => void} action
+ */
+export function onPress(element, action) {
+  element.addEventListener("click", (event) => event.detail > 1 || action());
+}
+
+/**
  * @param {string} text
  * @param {string} subject what it acts on, for a screen reader
  * @param {() => void} action
  */
 export function button(text, subject, action) {
   const element = make("button", "", text);
-  element.setAttribute("aria-label", `${text} ${subject}`);
-  element.addEventListener("click", action);
+  element.setAttribute("aria-label", visible(`${text} ${subject}`));
+  onPress(element, action);
   return element;
 }
 
 /**
  * Replaces the children, keeping those that have not changed so that focus and selection stay.
+ * Focus follows its control to a new child with the same `data-key`, or else goes to the section.
  * @param {HTMLElement} parent
- * @param {HTMLElement[]} children each with a `data-key`, if it has buttons
+ * @param {HTMLElement[]} children
  */
 export function update(parent, children) {
   const old = new Map(Array.from(parent.children, (child) => [child.outerHTML, child]));
-  const focused = document.activeElement;
-  const label = focused && parent.contains(focused) ? focused.getAttribute("aria-label") : null;
+  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
+  const key = focused && focused.closest("[data-key]")?.getAttribute("data-key");
   const wanted = children.map((child) => {
     const same = old.get(child.outerHTML);
     old.delete(child.outerHTML);
@@ -81,11 +91,31 @@ export function update(parent, children) {
   wanted.forEach((child, index) => {
     if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] || null);
   });
-  if (label && document.activeElement !== focused) {
-    const buttons = Array.from(parent.querySelectorAll("button"));
-    const successor = buttons.find((other) => other.getAttribute("aria-label") === label);
-    if (successor) successor.focus({ preventScroll: true });
+  if (focused && document.activeElement !== focused) {
+    const row = wanted.find((child) => key && child.getAttribute("data-key") === key);
+    const same = Array.from(row?.querySelectorAll("button, a") || [])
+      .find((other) => other.getAttribute("aria-label") === focused.getAttribute("aria-label"));
+    (same instanceof HTMLElement ? same : parent.closest("section"))?.focus({ preventScroll: true });
   }
+}
+
+/** @param {[string, string | Node, string?][]} facts each a name, a value and a class */
+export function definitions(facts) {
+  return facts.map(([name, value, colour]) =>
+    make("div", "", make("dt", "", name), make("dd", colour || "", value)));
+}
+
+/**
+ * Text that loses its start if it is too long, since the end of a host or a path says whose it is.
+ * @param {string} text
+ * @param {string} [className]
+ */
+export function tail(text, className = "") {
+  const inner = make("bdi", "", visible(text));
+  const element = make("span", `tail ${className}`, inner);
+  inner.dir = "ltr";
+  element.title = visible(text);
+  return element;
 }
 
 /**
@@ -93,22 +123,39 @@ export function update(parent, children) {
  * @param {string} text
  */
 export function visible(text) {
-  return text.replace(/[^\P{C}\n]/gu, (c) => `\\u{${(c.codePointAt(0) || 0).toString(16)}}`);
+  return text.replace(/[^\P{C}\n\t]/gu, (c) => `\\u{${(c.codePointAt(0) || 0).toString(16)}}`);
 }
 
 /** @param {number} bytes */
 export function size(bytes) {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
-  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1) / 0.99995) / 3), units.length - 1);
   return `${Number((bytes / 1000 ** power).toFixed(1))} ${units[power]}`;
 }
 
-/** @param {number | string} moment */
+/** @param {number} amount */
+export function dollars(amount) {
+  return `$${amount.toFixed(!amount || amount >= 0.1 ? 2 : amount >= 0.001 ? 4 : 6)}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  const seconds = Math.round(ms / 1000);
+  const minutes = Math.floor(seconds / 60);
+  if (ms < 1000) return `${ms} ms`;
+  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return minutes ? `${minutes} min ${seconds % 60} s` : `${seconds} s`;
+}
+
+/**
+ * Local time, spelled as the server's search spells it.
+ * @param {number | string} moment
+ */
 export function time(moment) {
-  const date = new Date(moment);
-  const today = date.toDateString() === new Date().toDateString();
-  const day = today ? "" : `${date.toLocaleDateString([], { month: "short", day: "numeric" })} `;
-  return day + date.toLocaleTimeString([], { hour12: false });
+  const local = (/** @type {Date} */ date) =>
+    new Date(date.getTime() - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19).split("T");
+  const [day, clock] = local(new Date(moment));
+  return day === local(new Date())[0] ? clock : `${day} ${clock}`;
 }
 
 let toastTimer = 0;
