@@ -125,7 +125,7 @@ static void on_reply(void *owner, struct message *message)
 static void on_closed(void *job)
 {
     finish(job, launcher.channel ? HELPER_PROGRAM " ended without an answer"
-                                 : "the launcher of " HELPER_PROGRAM " has ended; restart egressd");
+                                 : "the launcher of " HELPER_PROGRAM " has ended; stop and start egressd");
 }
 
 static void on_deadline(struct timer *timer)

@@ -193,6 +193,12 @@ def test_only_what_policy_allows_gets_out(proxy, origin, resolver, watcher, subj
                        "https://a.test/").stdout == "hello from a.test\n"
     assert proxy.record("request", host="a.test")["via"] == "transparent"
 
+    proxy.children_may_die = True
+    proxy.ctl("restart")
+    subject.attempt("udp", WORLD[0], 445)
+    assert proxy.record("packet", port=445)
+    assert subject.run(*curl, "https://a.test/").stdout == "hello from a.test\n"
+
     proxy.restart()
     subject.attempt("udp", WORLD[0], 444)
     assert proxy.record("packet", port=444)
