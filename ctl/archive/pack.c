@@ -113,9 +113,9 @@ static bool is_a_runs(const struct packer *packer, const char *folder, const cha
 /* The log's note and its present file go first. What has been rotated since is in them already. */
 static bool is_packed_or_later(const struct packer *packer, const char *name)
 {
-    struct log_place place = {.name = LOG_USUAL_FILE + strlen("log/")};
+    struct log_place place = {.name = strchr(LOG_USUAL_FILE, '/') + 1};
 
-    return strcmp(name, place.name) == 0 || strcmp(name, LOG_NOTE_FILE + strlen("log/")) == 0 ||
+    return strcmp(name, place.name) == 0 || strcmp(name, strchr(LOG_NOTE_FILE, '/') + 1) == 0 ||
            (packer->log_start &&
             log_place_rotated_seq(&place, slice_of(name)) >= packer->log_start);
 }

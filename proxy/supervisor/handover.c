@@ -153,6 +153,11 @@ static bool send_worker(void *handover, int fd, json_t *layout)
     return send_item(handover, json_pack("{ss sO}", "op", "worker", "layout", layout), &fd, 1);
 }
 
+static bool send_capture_socket(void *handover, int fd)
+{
+    return send_item(handover, json_pack("{ss}", "op", "captures"), &fd, 1);
+}
+
 static bool send_secret_socket(void *handover, int fd)
 {
     return send_item(handover, json_pack("{ss}", "op", "secrets"), &fd, 1);
@@ -169,6 +174,7 @@ static bool send_all(struct handover *handover, int relay)
     LIST_FOREACH (old, &supervisor->old_proxies.list, siblings)
         sent = sent && send_proxy(handover, &old->link, old->pid, old->until_ms);
     return sent && logger_each_worker(supervisor->logger, send_worker, handover) &&
+           logger_each_capture_socket(supervisor->logger, send_capture_socket, handover) &&
            secret_service_each_socket(supervisor->secret_service, send_secret_socket, handover) &&
            send_item(handover,
                      json_pack("{ss sO*}", "op", "end", "values", supervisor->registry.values.held),
@@ -211,6 +217,7 @@ static bool talk(struct handover *handover, int relay, int64_t *drain_ms)
     struct message_reader reader = {0};
     struct message reply = {0};
 
+    message_channel_hold(handover->channel);
     fcntl(fd, F_SETFL, 0);
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
@@ -235,7 +242,8 @@ static bool talk(struct handover *handover, int relay, int64_t *drain_ms)
     return told;
 }
 
-/* Nobody waits for a daemon that a run started, so its first process need not stay. */
+/* If it returns true, `handover` is gone. Nobody waits for a daemon that a run started, so its
+ * first process need not stay. */
 static bool hand_over(struct handover *handover)
 {
     struct supervisor *supervisor = handover->supervisor;
@@ -302,6 +310,17 @@ static void stop_accepting(struct handover *handover)
     completion_release(completion);
 }
 
+/* True if `handover` is gone. The renewal of a secret can take long, and no client is to wait for
+ * it. */
+static bool advance(struct handover *handover)
+{
+    if (handover->proxy)
+        return is_idle(handover) && hand_over(handover);
+    if (secret_service_is_idle(handover->supervisor->secret_service))
+        stop_accepting(handover);
+    return false;
+}
+
 static void step(struct timer *timer)
 {
     struct handover *handover = CONTAINER_OF(timer, struct handover, step);
@@ -320,15 +339,8 @@ static void step(struct timer *timer)
         handover_cancel(supervisor, "its proxy process is being replaced; try again");
     else if (!handover->greeted)
         timer_set(timer, left_ms);
-    else if (handover->proxy && is_idle(handover)) {
-        if (!hand_over(handover))
-            handover_cancel(supervisor, handover->fault.text);
-    } else {
-        /* The renewal of a secret can take long, and no client is to wait for that. */
-        if (!handover->proxy && secret_service_is_idle(supervisor->secret_service))
-            stop_accepting(handover);
+    else if (!advance(handover))
         timer_set(timer, IDLE_CHECK_MS);
-    }
 }
 
 static bool may_begin(const struct control_client *client, struct diag *diag)

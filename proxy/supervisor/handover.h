@@ -12,6 +12,7 @@
  *            notices and whether it has "ended".
  *   proxy    The link to each proxy process, its own too, with the "pid" and "until_ms".
  *   worker   Each socket to the log, with the "layout" of its records.
+ *   captures Each socket for captures.
  *   secrets  Each socket of proxy/supervisor/secret_service.h.
  *   end      With the "values" of secrets that are in memory alone.
  *
@@ -21,8 +22,9 @@
 
 #include "proxy/supervisor/control_clients.h"
 
-/* Covers these messages, the requests to a proxy process, struct shared_limits and the log's
- * receipts. Members may be added without a new version, if both sides can do without them. */
+/* Covers these messages, the requests to a proxy process, struct shared_limits, the log's
+ * receipts and the chunks of captures. Members may be added without a new version, if both sides
+ * can do without them. */
 enum { HANDOVER_VERSION = 1 };
 
 /* The "fds" of "daemon" give the place of each among the descriptors, or null. */

@@ -125,7 +125,8 @@ static void on_reply(void *owner, struct message *message)
 static void on_closed(void *job)
 {
     finish(job, launcher.channel ? HELPER_PROGRAM " ended without an answer"
-                                 : "the launcher of " HELPER_PROGRAM " has ended; stop and start egressd");
+                                 : "the launcher of " HELPER_PROGRAM
+                                   " has ended; stop and start egressd");
 }
 
 static void on_deadline(struct timer *timer)

@@ -299,8 +299,10 @@ void old_proxies_stop(struct old_proxies *old)
 {
     struct old_proxy *proxy;
 
-    if (old->held)
+    if (old->held) {
         old_proxies_close(old);
+        return;
+    }
     LIST_FOREACH (proxy, &old->list, siblings)
         send_op(proxy, "stop", NULL, NULL);
 }

@@ -184,6 +184,8 @@ static void begin_serving(struct supervisor *supervisor)
                       json_object_get(item->json, "layout"));
     for (struct message *item = NULL; (item = next_item(takeover, item, "secrets"));)
         secret_service_adopt(supervisor->secret_service, message_take_fd(item, 0));
+    for (struct message *item = NULL; (item = next_item(takeover, item, "captures"));)
+        logger_attach_captures(supervisor->logger, message_take_fd(item, 0));
     old_proxies_start(&supervisor->old_proxies, completion);
     sockets_close_inherited(&supervisor->registry.sockets);
     completion_release(completion);

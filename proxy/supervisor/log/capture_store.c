@@ -45,7 +45,6 @@ struct capture_store {
     struct buffer lost; /* not in the log yet */
     struct timer tidy, report;
     bool held;
-    bool listed_twice; /* the daemon before may have stored some after the first listing */
     struct {
         struct capture_chunk_head head;
         char bytes[CAPTURE_CHUNK_MAX];
@@ -86,12 +85,7 @@ static void tidy(struct capture_store *captures)
 
 static void on_tidy_due(struct timer *timer)
 {
-    struct capture_store *captures = CONTAINER_OF(timer, struct capture_store, tidy);
-
-    if (!captures->listed_twice)
-        capture_index_load(&captures->index);
-    captures->listed_twice = true;
-    tidy(captures);
+    tidy(CONTAINER_OF(timer, struct capture_store, tidy));
 }
 
 void capture_store_hold(struct capture_store *captures)
@@ -258,12 +252,38 @@ struct capture_store *capture_store_new(struct loop *loop, const struct log_sett
     return captures;
 }
 
-void capture_store_free(struct capture_store *captures)
+bool capture_store_is_idle(const struct capture_store *captures)
+{
+    const struct capture_feed *feed;
+
+    LIST_FOREACH (feed, &captures->feeds, link)
+        if (feed->receiving)
+            return false;
+    return true;
+}
+
+bool capture_store_each_socket(const struct capture_store *captures,
+                               bool (*visit)(void *context, int fd), void *context)
+{
+    const struct capture_feed *feed;
+
+    LIST_FOREACH (feed, &captures->feeds, link)
+        if (!visit(context, event_get_fd(&feed->readable)))
+            return false;
+    return true;
+}
+
+void capture_store_detach(struct capture_store *captures)
 {
     for (struct capture_feed *feed = LIST_FIRST(&captures->feeds), *next; feed; feed = next) {
         next = LIST_NEXT(feed, link);
         feed_close(feed);
     }
+}
+
+void capture_store_free(struct capture_store *captures)
+{
+    capture_store_detach(captures);
     on_report_due(&captures->report);
     timer_stop(&captures->tidy);
     timer_stop(&captures->report);

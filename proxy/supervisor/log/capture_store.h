@@ -22,5 +22,11 @@ void capture_store_resume(struct capture_store *captures);
 
 /* Takes over a worker's socket, and closes it when the worker is gone. */
 void capture_store_attach(struct capture_store *captures, int fd);
+/* For a restart: between two captures, the next daemon can have the sockets. The walk stops at the
+ * first false, and returns it. */
+bool capture_store_is_idle(const struct capture_store *captures);
+bool capture_store_each_socket(const struct capture_store *captures,
+                               bool (*visit)(void *context, int fd), void *context);
+void capture_store_detach(struct capture_store *captures);
 /* Writes now what the workers have sent. */
 void capture_store_drain(struct capture_store *captures);

@@ -332,6 +332,8 @@ bool logger_hold(struct logger *logger, struct diag *diag)
     logger_drain(logger);
     if (logger->flow != FLOWING)
         return diag_set(diag, "%s", logger->trouble.text);
+    if (!capture_store_is_idle(logger->captures))
+        return false;
     log_writer_hold(logger->writer, true);
     capture_store_hold(logger->captures);
     return true;
@@ -355,8 +357,15 @@ bool logger_each_worker(const struct logger *logger,
     return worker_sockets_each(&logger->worker_sockets, visit, context);
 }
 
+bool logger_each_capture_socket(const struct logger *logger, bool (*visit)(void *context, int fd),
+                                void *context)
+{
+    return capture_store_each_socket(logger->captures, visit, context);
+}
+
 void logger_detach_workers(struct logger *logger)
 {
+    capture_store_detach(logger->captures);
     worker_sockets_close(&logger->worker_sockets);
 }
 

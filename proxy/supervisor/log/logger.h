@@ -31,13 +31,16 @@ void logger_attach(struct logger *logger, int fd, json_t *layout);
 void logger_attach_captures(struct logger *logger, int fd);
 
 /* For a restart. A logger on hold writes nothing, so that another can continue its chain. It fails
- * to go on hold if it cannot write all that it has first. */
+ * to go on hold if it cannot write all that it has first, and with no diagnostic in the middle of a
+ * capture, which soon passes. */
 bool logger_hold(struct logger *logger, struct diag *diag);
 void logger_resume(struct logger *logger);
 int logger_lock_fd(const struct logger *logger);
 /* Stops at the first false, and returns it. */
 bool logger_each_worker(const struct logger *logger,
                         bool (*visit)(void *context, int fd, json_t *layout), void *context);
+bool logger_each_capture_socket(const struct logger *logger, bool (*visit)(void *context, int fd),
+                                void *context);
 /* Leaves the workers to the next daemon. */
 void logger_detach_workers(struct logger *logger);
 

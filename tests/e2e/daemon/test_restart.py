@@ -185,6 +185,17 @@ def test_an_old_daemon_gets_the_value_of_a_secret(proxy, origin):
     assert origin.requests[0].headers["authorization"] == "hush-hush-hush"
 
 
+def test_a_request_of_the_old_daemon_is_captured(proxy, a_test_is_allowed, finish):
+    proxy.ctl("capture", "on")
+    download = proxy.stream("https://a.test/halves")
+    restart(proxy)
+    finish.set()
+    assert len(download.body) == 2 * HALF
+    seq = proxy.record("request")["seq"]
+    wait_until_alone(proxy)
+    assert "captured" in proxy.ctl_json("log", "show", seq)
+
+
 def test_a_client_that_keeps_its_connection_is_moved_without_an_error(proxy, a_test_is_allowed):
     with proxy.open("https://a.test", "h1") as busy, proxy.open("https://a.test", "h1") as idle:
         assert busy.get("/").status == idle.get("/").status == 200
