@@ -8,7 +8,7 @@ bin_PROGRAMS = egressd egressctl
 pkglibexec_PROGRAMS = egressd-helper egressctl-archive
 
 # One library a layer, each before those that it uses.
-shared_layers = libcerts.a libsecrets.a librules.a liblog.a libapi.a libcontent.a libcommon.a
+shared_layers = libcerts.a libsecrets.a liblog.a librules.a libapi.a libcontent.a libcommon.a
 proxy_layers = libsupervisor.a libworker.a libconfine.a libfront.a liborigin.a libhttp.a \
 	libstages.a libcore.a libsandbox.a libio.a libwire.a
 noinst_LIBRARIES = libctl.a $(proxy_layers) $(shared_layers)

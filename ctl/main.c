@@ -7,6 +7,7 @@
 #include "common/store/sandbox.h"
 #include "ctl/cli/cmdline.h"
 #include "ctl/cli/output.h"
+#include "ctl/daemon/state_change.h"
 #include "ctl/help/help.h"
 
 /* Otherwise a file of the state directory could take the number of a closed stream, and be
@@ -48,12 +49,12 @@ static int run_command(struct invocation *invocation)
     int status;
 
     if (!sandbox_name_check(invocation->sandbox, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
+    change_set_note(flag_value(invocation, "note"));
     if (invocation->command->stateless || prepare(invocation, &diag))
         status = invocation->command->run(invocation);
     else
-        status =
-            fail(invocation->command->runs_program ? EXIT_NO_JAIL : EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(invocation->command->runs_program ? EXIT_NO_JAIL : EXIT_REFUSED, &diag);
     if (invocation->state.path)
         state_close(&invocation->state);
     return status;
@@ -82,6 +83,18 @@ static int finish_output(int status)
                 errno ? strerror(errno) : "the output is incomplete");
 }
 
+/* The parser may have given up before it came to the flag. The output of a program that is run is
+ * that program's alone. */
+static bool wants_json_errors(const struct invocation *invocation, char **words)
+{
+    if (invocation->command && invocation->command->runs_program)
+        return false;
+    for (; *words && strcmp(*words, "--") != 0; words++)
+        if (strcmp(*words, "--json") == 0)
+            return true;
+    return false;
+}
+
 int main(int argc, char **argv)
 {
     struct cmdline line;
@@ -93,7 +106,9 @@ int main(int argc, char **argv)
     if (cmdline_parse(&line, argv + 1, &diag))
         status = dispatch(&line);
     else
-        status = fail(EXIT_USAGE, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
+    if (status != EXIT_DONE && wants_json_errors(&line.invocation, argv + 1))
+        print_error_as_json();
     cmdline_free(&line);
     return finish_output(status);
 }

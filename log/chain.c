@@ -1,12 +1,22 @@
 #include "log/chain.h"
 
 #include <errno.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 #include "log/line_parser.h"
 #include "log/line_reader.h"
+
+static void format_with_machine(struct record record, struct buffer *out)
+{
+    struct utsname system = {0};
+
+    uname(&system);
+    record.machine = slice_of(system.nodename);
+    record_format(&record, out);
+}
 
 void log_chain_extend(struct log_chain *chain, const struct record *record, struct buffer *out)
 {
@@ -22,7 +32,11 @@ void log_chain_extend(struct log_chain *chain, const struct record *record, stru
     buffer_append(out, SLICE(",\"time\":\""));
     buffer_append(out, slice_of(chain->time));
     buffer_append_byte(out, '"');
-    record_format(record, out);
+    if (chain->names_machine)
+        format_with_machine(*record, out);
+    else
+        record_format(record, out);
+    chain->names_machine = false;
     buffer_append(out, SLICE(",\"prev\":\""));
     buffer_append(out, (struct slice){chain->head.text, LOG_HASH_LENGTH});
     buffer_append(out, SLICE("\"}"));

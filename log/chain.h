@@ -8,6 +8,7 @@
 struct log_chain {
     uint64_t seq; /* of the last record; 0 before the first */
     struct log_hash head;
+    bool names_machine; /* the next record does */
 
     struct log_hasher hasher;
     int64_t time_ms; /* the last time written, with its text */

@@ -7,8 +7,8 @@
 #include "common/store/state.h"
 #include "log/hash.h"
 
-#define LOG_NOTE_FILE "log/head.json"
 #define LOG_USUAL_FILE "log/audit.jsonl"
+#define LOG_NOTE_FILE "log/head.json"
 
 /* What the last daemon noted in the state directory about its log. */
 struct log_note {

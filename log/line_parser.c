@@ -4,7 +4,7 @@
 
 #include "common/units.h"
 
-enum type { TEXT, NUMBER, SMALL_NUMBER, ARGUMENTS, ACTIONS, USAGE };
+enum type { TEXT, NUMBER, SMALL_NUMBER, ARGUMENTS, ACTIONS, USAGE, LABELS };
 
 #define MEMBER(name, type, member)                                                                 \
     {                                                                                              \
@@ -24,6 +24,10 @@ static const struct member {
     MEMBER("event", TEXT, event),
     MEMBER("sandbox", TEXT, record.sandbox),
     MEMBER("run_of", TEXT, record.run_of),
+    MEMBER("instance", TEXT, record.instance),
+    MEMBER("parent", TEXT, record.parent),
+    MEMBER("ancestors", TEXT, record.ancestors),
+    MEMBER("labels", LABELS, record.labels),
     MEMBER("conn", NUMBER, record.conn),
     MEMBER("client", TEXT, client),
     MEMBER("pid", NUMBER, record.pid),
@@ -56,6 +60,9 @@ static const struct member {
     MEMBER("fix", TEXT, fix_command),
     MEMBER("fix_args", ARGUMENTS, record.fix),
     MEMBER("user", TEXT, record.user),
+    MEMBER("login", TEXT, record.login),
+    MEMBER("note", TEXT, record.note),
+    MEMBER("machine", TEXT, record.machine),
     MEMBER("count", NUMBER, record.count),
     MEMBER("prev", TEXT, prev),
 };
@@ -240,6 +247,10 @@ static bool scan_value(const char **at, const char *end, const struct member *me
         return scan_arguments(at, end, &parser->fix);
     if (member->type == ACTIONS)
         return scan_actions(at, end, &parser->actions);
+    if (member->type == LABELS) {
+        buffer_clear(&parser->labels);
+        return scan_object(at, end, &parser->labels);
+    }
     if (member->type == USAGE)
         return scan_usage(at, end, &entry->record.usage);
     return member->type == TEXT ? scan_string(at, end, &text) && set_text(entry, member, text)
@@ -349,6 +360,12 @@ static bool load_line(struct log_parser *parser, struct slice line, struct log_e
 {
     json_decref(parser->tree);
     parser->tree = line.length ? json_loadb(line.data, line.length, JSON_ALLOW_NUL, NULL) : NULL;
+    entry->added = json_object_get(parser->tree, "added");
+    entry->removed = json_object_get(parser->tree, "removed");
+    entry->settings = json_object_get(parser->tree, "settings");
+    buffer_clear(&parser->labels);
+    if (!load_object(json_object_get(parser->tree, "labels"), &parser->labels))
+        return false;
     for (size_t i = 0; i < COUNT_OF(members); i++) {
         const json_t *value = json_object_get(parser->tree, members[i].name);
         struct slice text = text_of(value);
@@ -426,6 +443,7 @@ enum log_line log_line_parse(struct log_parser *parser, struct slice line, struc
     *entry = (struct log_entry){0};
     fix_clear(&parser->fix);
     buffer_clear(&parser->actions);
+    buffer_clear(&parser->labels);
     bool read = scan_line(parser, line, entry);
 
     if (!read) {
@@ -434,6 +452,9 @@ enum log_line log_line_parse(struct log_parser *parser, struct slice line, struc
     }
     entry->record.fix = fix_pack(&parser->fix);
     entry->record.actions = buffer_slice(&parser->actions);
+    struct slice labels = buffer_slice(&parser->labels);
+
+    entry->record.labels = slice_split(&labels, '\n');
     if (entry->version > RECORD_VERSION)
         return LOG_LINE_NEWER;
     if (!read || entry->version == 0 || !read_names(entry) ||
@@ -447,4 +468,5 @@ void log_parser_free(struct log_parser *parser)
     json_decref(parser->tree);
     parser->tree = NULL;
     buffer_free(&parser->actions);
+    buffer_free(&parser->labels);
 }

@@ -11,14 +11,15 @@ struct log_entry {
     struct record record; /* but for its client and address, which few readers need parsed */
     struct slice time, prev, client, address;
     struct slice event, via, mode, verdict, reason; /* as written */
-    struct slice fix_command; /* records of 0.1.0 have this, and no `record.fix` */
+    struct slice fix_command;                 /* records of 0.1.0 have this, and no `record.fix` */
+    const json_t *added, *removed, *settings; /* of a change; or NULL */
 };
 
 /* A zeroed one is ready. */
 struct log_parser {
     json_t *tree;
     struct fix fix;
-    struct buffer actions;
+    struct buffer actions, labels;
     char minute[16]; /* of the last time read, with its value */
     int64_t minute_ms;
 };

@@ -161,6 +161,34 @@ static void put_process(struct buffer *out, const struct record *record)
     put_text(out, KEY("cwd"), record->cwd, RECORD_FILE_MAX);
 }
 
+static void put_attribution(struct buffer *out, const struct record *record)
+{
+    put_text(out, KEY("instance"), record->instance, RECORD_WORD_MAX);
+    put_text(out, KEY("parent"), record->parent, RECORD_WORD_MAX);
+    put_text(out, KEY("ancestors"), record->ancestors, RECORD_PROSE_MAX);
+    if (record->labels.length) {
+        buffer_append(out, KEY("labels"));
+        put_object(out, slice_take(record->labels, RECORD_LABELS_MAX));
+    }
+}
+
+static void put_json(struct buffer *out, struct slice key, struct slice json)
+{
+    if (json.length) {
+        buffer_append(out, key);
+        buffer_append(out, json);
+    }
+}
+
+static void put_change(struct buffer *out, const struct record *record)
+{
+    put_text(out, KEY("login"), record->login, RECORD_WORD_MAX);
+    put_text(out, KEY("note"), record->note, RECORD_PROSE_MAX);
+    put_json(out, KEY("settings"), record->settings);
+    put_json(out, KEY("removed"), record->removed);
+    put_json(out, KEY("added"), record->added);
+}
+
 void record_format(const struct record *record, struct buffer *out)
 {
     bool totals = record->event == EVENT_REQUEST || record->event == EVENT_CLOSE;
@@ -169,6 +197,8 @@ void record_format(const struct record *record, struct buffer *out)
     put_plain(out, KEY("event"), slice_of(event_name(record->event)));
     put_text(out, KEY("sandbox"), record->sandbox, RECORD_WORD_MAX);
     put_text(out, KEY("run_of"), record->run_of, RECORD_WORD_MAX);
+    if (record->instance.length | record->parent.length | record->labels.length)
+        put_attribution(out, record);
     put_number(out, KEY("conn"), record->conn, false);
     if (record->client.address.family)
         put_client(out, &record->client);
@@ -204,5 +234,9 @@ void record_format(const struct record *record, struct buffer *out)
     if (record->fix.length)
         put_fix(out, record->fix);
     put_text(out, KEY("user"), record->user, RECORD_WORD_MAX);
+    if (record->event == EVENT_CHANGE)
+        put_change(out, record);
+    if (record->machine.length)
+        put_text(out, KEY("machine"), record->machine, RECORD_WORD_MAX);
     put_number(out, KEY("count"), record->count, false);
 }

@@ -41,6 +41,7 @@ struct record {
     int64_t time_ms; /* 0 means now */
     struct slice sandbox;
     struct slice run_of; /* if that is a run's, the one that it extends; the supervisor adds it */
+    struct slice instance, parent, ancestors, labels; /* see log/attribution.h */
     uint64_t conn;
     struct endpoint client;
     uint64_t pid;              /* of the process that made a run's connection, inside the jail */
@@ -67,10 +68,14 @@ struct record {
     /* The kind of thing within the event: a DNS type, "udp", "start", "approve", "new_host"; for
      * EVENT_CLOSE, "tunnel" if its bytes belong to no request. */
     struct slice kind;
-    struct slice detail; /* what happened, in words */
-    struct slice fix;    /* what would have allowed it, from fix_pack() */
-    struct slice user;   /* who made a change or a decision */
-    uint64_t count;      /* how many like it this record stands for, if more than one */
+    struct slice detail;      /* what happened, in words */
+    struct slice fix;         /* what would have allowed it, from fix_pack() */
+    struct slice user;        /* who made a change or a decision */
+    struct slice login, note; /* for a change: who had logged in, and why it was made */
+    struct slice added, removed,
+        settings;         /* JSON in ASCII, and never read back; see rule_history.h */
+    struct slice machine; /* the writer adds it */
+    uint64_t count;       /* how many like it this record stands for, if more than one */
 };
 
 enum {
@@ -83,6 +88,7 @@ enum {
     RECORD_FILE_MAX = 1024,  /* program and cwd */
     RECORD_PATH_MAX = 4096,
     RECORD_ACTIONS_MAX = 4096,
+    RECORD_LABELS_MAX = 4096,
     /* No line that record_format() makes is longer, whatever has to be escaped. */
     RECORD_LINE_MAX = 128 * 1024,
 };

@@ -1,5 +1,6 @@
 #include "log/settings.h"
 
+#include <grp.h>
 #include <stdlib.h>
 
 #include "common/units.h"
@@ -100,6 +101,19 @@ bool log_settings_parse(const json_t *value, struct log_settings *settings, stru
         settings->rotate_bytes = settings->keep_bytes / 4;
     if (settings->keep_bytes && settings->rotate_bytes > settings->keep_bytes)
         return diag_set(diag, "log.rotate_size: larger than log.keep_size; raise that too");
+    return true;
+}
+
+bool log_settings_set_group(void *log_settings, const char *group, struct diag *diag)
+{
+    struct log_settings *settings = log_settings;
+    const struct group *known = getgrnam(group);
+    uint64_t number = known ? known->gr_gid : UINT32_MAX;
+
+    if (!known && (!slice_to_number(slice_of(group), &number) || number >= UINT32_MAX))
+        return diag_quote(diag, slice_of(group), "is no group; make it with groupadd");
+    settings->shared = true;
+    settings->group = (gid_t)number;
     return true;
 }
 

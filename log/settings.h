@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "common/diag.h"
 
@@ -15,9 +16,13 @@ struct log_settings {
     bool queries;           /* "queries": paths are logged with their query */
     uint64_t capture_bytes; /* "capture_size", of all captures together: 256 MiB */
     int64_t capture_ms;     /* "capture_for": 7 days; 0 for no bound */
+    bool shared;            /* "log_group", which stands beside that object, is set ... */
+    gid_t group;            /* ... to this */
 };
 
 /* `value` is that object, a string that stands for {"file": ...}, or NULL for the defaults. The
  * diagnostic names the key at fault. The settings must be freed whatever the result. */
 bool log_settings_parse(const json_t *value, struct log_settings *settings, struct diag *diag);
+/* Takes the name or the number of a group. Fits json_file_each(). */
+bool log_settings_set_group(void *log_settings, const char *group, struct diag *diag);
 void log_settings_free(struct log_settings *settings);

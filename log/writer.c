@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/store/file.h"
 #include "log/chain.h"
+#include "log/sharing.h"
 
 enum { LOCK_WAIT_MS = 2000, LOCK_RETRY_US = 2000 };
 
@@ -71,6 +72,11 @@ int log_writer_fd(const struct log_writer *writer)
     return writer->target.fd;
 }
 
+bool log_writer_share(const struct log_writer *writer, struct diag *diag)
+{
+    return !writer->settings || log_share(&writer->target, writer->settings, diag);
+}
+
 /* The note only helps readers and the next writer, so the log goes on without it. */
 static void leave_note(const struct log_writer *writer)
 {
@@ -79,6 +85,7 @@ static void leave_note(const struct log_writer *writer)
 
     if (writer->settings && !writer->held && buffer_length(&writer->queue) == 0)
         log_note_write(writer->target.state, &note, NULL);
+    log_writer_share(writer, NULL);
 }
 
 /* The note is the word of the directory's owner, which must not steer root's writes. */
@@ -143,6 +150,7 @@ static bool find_end(struct log_writer *writer, const struct log_note *note, str
 
     uint64_t last = chain->seq;
 
+    chain->names_machine = fresh || writer->settings;
     if (fresh && last > 0)
         log_writer_remark(writer, "reopened", 0, "continued from record %" PRIu64, last);
     if (noted > last)
@@ -196,7 +204,7 @@ static struct log_writer *writer_new(const struct state *state, const struct log
                                   .rotate_at = settings ? settings->rotate_bytes : 0};
     log_losses_load(state, &writer->losses);
     if (log_note_read(state, &note, diag) && open_target(writer, &note, diag) &&
-        find_end(writer, &note, diag)) {
+        log_writer_share(writer, diag) && find_end(writer, &note, diag)) {
         log_writer_flush(writer, NULL);
         leave_note(writer);
     } else {
@@ -266,6 +274,7 @@ static bool begin_file(struct log_writer *writer, const char *kind, struct diag 
 {
     if (!log_destination_reopen(&writer->target, diag))
         return false;
+    writer->chain.names_machine = true;
     writer->rotate_at = writer->settings ? writer->settings->rotate_bytes : 0;
     if (rejoin(writer))
         return true;

@@ -51,3 +51,5 @@ bool log_writer_reopen(struct log_writer *writer, struct diag *diag);
 void log_writer_check(struct log_writer *writer);
 /* Applies the retention settings. It may queue remarks. */
 void log_writer_tidy(struct log_writer *writer);
+/* Gives the settings' group its access again, as log/sharing.h says. */
+bool log_writer_share(const struct log_writer *writer, struct diag *diag);

@@ -90,7 +90,7 @@ size_t package_prefix_length(const struct question *question, unsigned apis)
 bool package_rules_read(struct package_rules *rules, const struct api_request *request,
                         struct refusal *refusal)
 {
-    struct diag diag = {"no rule covers it"};
+    struct diag diag = {.text = "no rule covers it"};
 
     for (size_t i = 0; i < rules->count; i++) {
         rules->registry = package_registry_of(rule_api(rules->at[i].rule));

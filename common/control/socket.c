@@ -45,7 +45,7 @@ int control_connect(const struct state *state, struct diag *diag)
     if (errno == ECONNREFUSED)
         errno = ENOENT;
     if (errno == ENOENT)
-        diag_set(diag, "no daemon is running on %s", state->path);
+        diag_refuse(diag, ERROR_NO_DAEMON, "no daemon is running on %s", state->path);
     else
         diag_errno(diag, "cannot connect to %s/" CONTROL_SOCKET, state->path);
     return close_after_failure(fd);

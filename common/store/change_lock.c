@@ -26,3 +26,12 @@ int change_lock(const struct state *state, int fd, off_t start, off_t length, bo
     }
     return fd;
 }
+
+off_t change_lock_place(const char *sandbox)
+{
+    uint64_t hash = 0;
+
+    for (const char *at = sandbox; *at; at++)
+        hash = (hash * 131 + (uint8_t)*at) % 1000000007;
+    return (off_t)(2 * hash + 1);
+}

@@ -105,6 +105,17 @@ static bool move_expiries(const struct state *state, const char *sandbox, int64_
     return saved;
 }
 
+static bool move_sandbox_expiry(const struct state *state, const char *sandbox, int64_t back_ms,
+                                struct diag *diag)
+{
+    struct sandbox_spec spec;
+
+    if (!sandbox_load(state, sandbox, &spec, NULL) || !spec.expires_ms)
+        return true;
+    spec.expires_ms = spec.expires_ms > back_ms ? spec.expires_ms - back_ms : 1;
+    return sandbox_save(state, &spec, diag);
+}
+
 /* Reads the clock and the file again, since another process may just have done this. A machine that
  * boots without knowing the time will soon learn it, and must not have lost its blocks by then. */
 static bool move_all_expiries(const struct state *state, struct diag *diag)
@@ -118,8 +129,12 @@ static bool move_all_expiries(const struct state *state, struct diag *diag)
 
     bool ok = sandbox_list(state, &list, diag);
 
-    for (size_t i = 0; i < list.count; i++)
+    for (size_t i = 0; i < list.count; i++) {
         ok &= move_expiries(state, list.names[i], back_ms, same_boot(then, now), diag);
+        /* A sandbox that expires is removed, which no later word from the clock could undo. */
+        if (same_boot(then, now))
+            ok &= move_sandbox_expiry(state, list.names[i], back_ms, diag);
+    }
     sandbox_list_free(&list);
     return save_reading(state, now, diag) && ok;
 }

@@ -4,12 +4,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/store/file.h"
 #include "common/store/json_file.h"
+#include "common/store/usage_file.h"
 
 const char *sandbox_path(const char *name, const char *file, char path[SANDBOX_PATH_SIZE])
 {
@@ -46,7 +48,7 @@ static bool load_missing(const char *name, struct sandbox_spec *spec, struct dia
         diag_set(diag, "there is no sandbox %s; make it with: egressctl sandbox create %s", name,
                  name);
     errno = ENOENT;
-    return false;
+    return diag_code(diag, ERROR_NOT_FOUND);
 }
 
 bool sandbox_load(const struct state *state, const char *name, struct sandbox_spec *spec,
@@ -81,6 +83,17 @@ size_t sandbox_load_chain(const struct state *state, const char *name,
     diag_set(diag, "the sandbox %s extends itself, or more than %d others", name,
              SANDBOX_DEPTH_MAX - 1);
     return 0;
+}
+
+const char *sandbox_instance(const struct state *state, const char *name,
+                             char instance[SANDBOX_INSTANCE_SIZE])
+{
+    uint64_t id = sandbox_is_default(name) ? 0 : usage_file_id(state, name);
+
+    *instance = '\0';
+    if (id)
+        snprintf(instance, SANDBOX_INSTANCE_SIZE, "%016" PRIx64, id);
+    return instance;
 }
 
 static enum durability durability_of(const struct sandbox_spec *spec)
@@ -137,13 +150,20 @@ static bool move_in(const struct state *state, const char *draft, const struct s
                     state->path, spec->name);
 }
 
+bool sandbox_check_name_is_free(const struct state *state, const char *name, struct diag *diag)
+{
+    return !sandbox_exists(state, name) ||
+           diag_refuse(diag, ERROR_EXISTS, "the sandbox %s exists already; choose another name",
+                       name);
+}
+
 bool sandbox_create(const struct state *state, const struct sandbox_spec *spec, struct slice policy,
                     struct diag *diag)
 {
     char draft[SANDBOX_NAME_MAX + 1], path[SANDBOX_PATH_SIZE];
 
-    if (sandbox_exists(state, spec->name))
-        return diag_set(diag, "the sandbox %s exists already; choose another name", spec->name);
+    if (!sandbox_check_name_is_free(state, spec->name, diag))
+        return false;
     name_aside(draft);
     if (state_remove(state, sandbox_path(draft, NULL, path), diag) &&
         write_spec(state, draft, spec, diag) &&

@@ -14,6 +14,8 @@ enum {
     SANDBOX_PORTS_MAX = 8, /* of each kind */
     SANDBOX_SOURCES_MAX = 16,
     SANDBOX_DEPTH_MAX = 8, /* a sandbox and its ancestors */
+    SANDBOX_LABELS_SIZE = 512,
+    SANDBOX_INSTANCE_SIZE = 17,
     SANDBOXES_MAX = 4096,
 };
 
@@ -43,7 +45,9 @@ struct sandbox_spec {
     /* The daemon listens on all of these, on a DNS port with both UDP and TCP. An IPv6 address,
      * even [::], takes IPv6 alone. `default` also has the ports of the daemon's settings. */
     struct ports ports[PORT_KINDS];
-    uint16_t packet_group; /* the NFLOG group of its firewall, or 0 */
+    uint16_t packet_group;            /* the NFLOG group of its firewall, or 0 */
+    char labels[SANDBOX_LABELS_SIZE]; /* KEY=VALUE, with tabs between */
+    int64_t expires_ms;               /* on the wall clock; 0 for never */
     bool paused;
     bool temporary; /* it belongs to an `egressctl run` */
 };
@@ -69,6 +73,17 @@ size_t sandbox_load_chain(const struct state *state, const char *name,
                           struct sandbox_spec chain[SANDBOX_DEPTH_MAX], struct diag *diag);
 bool sandbox_save(const struct state *state, const struct sandbox_spec *spec, struct diag *diag);
 
+/* What tells this life of a name from all others, in hex. It is "" for `default`, which has only
+ * one, and while the sandbox has no usage file. */
+const char *sandbox_instance(const struct state *state, const char *name,
+                             char instance[SANDBOX_INSTANCE_SIZE]);
+
+static inline bool sandbox_has_expired(const struct sandbox_spec *spec, int64_t now_ms)
+{
+    return spec->expires_ms && now_ms >= spec->expires_ms;
+}
+
+bool sandbox_check_name_is_free(const struct state *state, const char *name, struct diag *diag);
 /* Makes the folder in one step, with `policy` in it unless that is empty. Fails if it is there. */
 bool sandbox_create(const struct state *state, const struct sandbox_spec *spec, struct slice policy,
                     struct diag *diag);
@@ -98,6 +113,12 @@ bool ports_add(struct ports *ports, const struct endpoint *endpoint, struct diag
 bool ports_add_text(void *ports, const char *text, struct diag *diag);
 bool sandbox_add_source(void *sandbox_spec, const char *text, struct diag *diag);
 
+/* Adds KEY=VALUE. */
+bool sandbox_add_label(struct sandbox_spec *spec, const char *text, struct diag *diag);
+/* The KEY=VALUE with this key, among labels as a spec has them; or nothing. */
+struct slice labels_find(struct slice labels, struct slice key);
+
+json_t *sandbox_labels_to_json(const struct sandbox_spec *spec);
 json_t *ports_to_json(const struct ports *ports);
 json_t *sandbox_sources_to_json(const struct sandbox_spec *spec);
 

@@ -2,12 +2,14 @@
 #include "common/store/sandbox.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/store/json_file.h"
+#include "common/units.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
-enum { TOKEN_MIN = 16 };
+enum { TOKEN_MIN = 16, LABEL_KEY_MAX = 63 };
 
 const char *const port_kind_names[PORT_KINDS] = {"listen", "transparent", "dns"};
 
@@ -73,8 +75,66 @@ json_t *sandbox_sources_to_json(const struct sandbox_spec *spec)
     return list;
 }
 
+struct slice labels_find(struct slice labels, struct slice key)
+{
+    while (labels.length) {
+        struct slice label = slice_split(&labels, '\t'), value = label;
+
+        if (slice_equals(slice_split(&value, '='), key))
+            return label;
+    }
+    return SLICE("");
+}
+
+static bool is_one_line_of_text(const char *text)
+{
+    json_t *string = json_string(text);
+    bool fits = string != NULL;
+
+    json_decref(string);
+    for (; *text; text++)
+        fits &= (unsigned char)*text >= ' ' && *text != 0x7f;
+    return fits;
+}
+
+bool sandbox_add_label(struct sandbox_spec *spec, const char *text, struct diag *diag)
+{
+    struct slice key = {text, strspn(text, ALPHANUMERIC "-_./")};
+    size_t used = strlen(spec->labels);
+
+    if (key.length == 0 || key.length > LABEL_KEY_MAX || text[key.length] != '=' ||
+        !is_one_line_of_text(text))
+        return diag_quote(
+            diag, slice_of(text),
+            "is not a label: write KEY=VALUE on one line, with a key of up to 63 letters, "
+            "digits, '-', '_', '.' and '/'");
+    if (labels_find(slice_of(spec->labels), key).length)
+        return diag_quote(diag, key, "is given twice; keep one");
+    if (used + 1 + strlen(text) >= sizeof(spec->labels))
+        return diag_set(diag, "a sandbox's labels may take %d bytes together",
+                        SANDBOX_LABELS_SIZE - 2);
+    snprintf(spec->labels + used, sizeof(spec->labels) - used, "%s%s", used ? "\t" : "", text);
+    return true;
+}
+
+json_t *sandbox_labels_to_json(const struct sandbox_spec *spec)
+{
+    json_t *labels = must(json_object());
+
+    for (struct slice rest = slice_of(spec->labels); rest.length;) {
+        struct slice value = slice_split(&rest, '\t');
+        char *key = slice_dup(slice_split(&value, '='));
+
+        json_object_set_new(labels, key,
+                            json_stringn(value.length ? value.data : "", value.length));
+        free(key);
+    }
+    return labels;
+}
+
 json_t *sandbox_to_json(const struct sandbox_spec *spec)
 {
+    char time[TIME_TEXT_SIZE];
     json_t *json = must(json_pack("{si}", "version", 1));
 
     for (size_t kind = 0; kind < PORT_KINDS; kind++)
@@ -88,6 +148,10 @@ json_t *sandbox_to_json(const struct sandbox_spec *spec)
         json_object_set_new(json, "extends", json_string(spec->extends));
     if (spec->packet_group)
         json_object_set_new(json, "packet_group", json_integer(spec->packet_group));
+    if (*spec->labels)
+        json_object_set_new(json, "labels", sandbox_labels_to_json(spec));
+    if (spec->expires_ms)
+        json_object_set_new(json, "expires", json_string(time_format(spec->expires_ms, time)));
     if (spec->paused)
         json_object_set_new(json, "paused", json_true());
     if (spec->temporary)
@@ -147,6 +211,41 @@ static bool read_ports(const json_t *json, struct sandbox_spec *spec, struct dia
     return true;
 }
 
+static bool read_labels(const json_t *json, struct sandbox_spec *spec, struct diag *diag)
+{
+    json_t *labels = json_object_get(json, "labels"), *value;
+    const char *key;
+
+    if (labels && !json_is_object(labels))
+        return diag_set(diag, "\"labels\" must be an object, such as {\"team\": \"web\"}");
+    json_object_foreach (labels, key, value) {
+        if (!json_is_string(value) || strchr(key, '='))
+            return diag_set(diag,
+                            "\"labels\": each value must be in quotes, and no key may have '='");
+
+        char *label = xasprintf("%s=%s", key, json_string_value(value));
+        bool added = sandbox_add_label(spec, label, diag);
+
+        free(label);
+        if (!added)
+            return diag_prefix(diag, "\"labels\"");
+    }
+    return true;
+}
+
+static bool read_expiry(const json_t *json, struct sandbox_spec *spec, struct diag *diag)
+{
+    const char *time = NULL;
+
+    if (!json_file_text(json, "expires", &time, diag))
+        return false;
+    if (time && !time_parse(slice_of(time), &spec->expires_ms, diag))
+        return diag_prefix(diag, "\"expires\"");
+    if (time && spec->expires_ms <= 0)
+        spec->expires_ms = 1;
+    return true;
+}
+
 bool sandbox_from_json(const char *name, json_t *json, struct sandbox_spec *spec, struct diag *diag)
 {
     *spec = (struct sandbox_spec){0};
@@ -154,10 +253,11 @@ bool sandbox_from_json(const char *name, json_t *json, struct sandbox_spec *spec
     return json_file_check_version(json, diag) &&
            json_file_check_keys(json,
                                 "version, listen, transparent, dns, sources, token, extends, "
-                                "packet_group, paused, temporary",
+                                "packet_group, labels, expires, paused, temporary",
                                 diag) &&
            read_ports(json, spec, diag) && read_token(json, spec, diag) &&
-           read_parent(json, spec, diag) &&
+           read_parent(json, spec, diag) && read_labels(json, spec, diag) &&
+           read_expiry(json, spec, diag) &&
            json_file_each(json, "sources", sandbox_add_source, spec, diag) &&
            json_file_flag(json, "paused", &spec->paused, diag) &&
            json_file_flag(json, "temporary", &spec->temporary, diag);
@@ -214,8 +314,8 @@ static bool check_port(const struct sandbox_spec *spec, enum port_kind kind,
                                     : "choose another port";
 
             if (fault)
-                return diag_set(diag, "%s is in use by the sandbox %s; %s",
-                                endpoint_format(taken, text), other->name, fault);
+                return diag_refuse(diag, ERROR_ADDRESS_IN_USE, "%s is in use by the sandbox %s; %s",
+                                   endpoint_format(taken, text), other->name, fault);
         }
     return true;
 }

@@ -56,12 +56,15 @@ static bool open_root(struct state *state, char *path, struct diag *diag)
             return diag_errno(diag, "cannot create the state directory %s", path);
     }
     state->fd = open(path, DIRECTORY_FLAGS);
+    if (state->fd < 0 && errno == EACCES && access(path, X_OK) == 0)
+        state->fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (state->fd < 0 || fstat(state->fd, &status) != 0 || !(state->path = realpath(path, NULL)))
         return diag_errno(diag, "cannot open the state directory %s", path);
     state->owner = status.st_uid;
     state->group = status.st_gid;
     /* A shared folder such as /tmp, or a volume that is someone else's, is not ours to close. */
-    if ((status.st_mode & 077) && !(status.st_mode & S_ISVTX) && fchmod(state->fd, 0700) != 0 &&
+    if ((status.st_mode & 077) && (status.st_mode & 0777) != STATE_MODE_SHARED &&
+        !(status.st_mode & S_ISVTX) && fchmod(state->fd, 0700) != 0 && errno != EBADF &&
         errno != EPERM && errno != EROFS)
         return diag_errno(diag, "cannot make the state directory %s private", path);
     return true;

@@ -10,6 +10,9 @@
 #define STATE_SYSTEM_PATH "/var/lib/egress"
 #define DEFAULT_SANDBOX "default"
 
+/* The directory's mode while its group may pass through it, to the log. */
+enum { STATE_MODE_SHARED = 0710 };
+
 struct state {
     char *path; /* absolute */
     int fd;

@@ -190,14 +190,14 @@ int alert_command_add(struct invocation *invocation)
     int status = EXIT_DONE;
 
     if (!read_flags(invocation, &alert, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
 
     int lock = change_begin(state, &diag);
 
     if (lock < 0)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (!alert_list_read(state, &list, &diag) || !add(state, &list, &alert, &diag)) {
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     } else if (invocation->json) {
         print_json(public_json(&alert));
     } else {
@@ -235,7 +235,7 @@ int alert_command_list(struct invocation *invocation)
     int status = EXIT_DONE;
 
     if (!alert_list_read(&invocation->state, &list, &diag)) {
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     } else if (invocation->json) {
         json_t *all = must(json_array());
 
@@ -284,7 +284,7 @@ int alert_command_remove(struct invocation *invocation)
     int lock = change_begin(state, &diag);
 
     if (lock < 0)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
 
     bool done = alert_list_read(state, &list, &diag);
     size_t before = list.count;
@@ -300,5 +300,5 @@ int alert_command_remove(struct invocation *invocation)
     buffer_free(&summary);
     alert_list_free(&list);
     close(lock);
-    return done ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return done ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }

@@ -176,7 +176,7 @@ static int watch_pending(const struct invocation *invocation)
             break;
     }
 
-    int status = list ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    int status = list ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 
     if (loop.asking)
         putchar('\n');
@@ -197,7 +197,7 @@ int run_pending(struct invocation *invocation)
     json_t *list = fetch(invocation, &absent, &diag);
 
     if (!list)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (absent)
         notice("%s", diag.text);
     if (invocation->json)
@@ -235,7 +235,7 @@ int run_approve(struct invocation *invocation)
     json_t *list = grant_ms ? approvals_list(&invocation->state, NULL, NULL) : NULL;
     int status = approvals_approve(&invocation->state, invocation->operands[0], grant_ms, &diag)
                      ? report(invocation, "approved")
-                     : fail(EXIT_REFUSED, "%s", diag.text);
+                     : fail_with(EXIT_REFUSED, &diag);
 
     if (status == EXIT_DONE && !invocation->json)
         print_field("stored ",
@@ -249,6 +249,6 @@ int run_deny(struct invocation *invocation)
     struct diag diag;
 
     if (!approvals_deny(&invocation->state, invocation->operands[0], &diag))
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     return report(invocation, "denied");
 }

@@ -42,7 +42,7 @@ static json_t *work(const struct state *state, char **arguments, struct diag *di
 
 int main(int argc, char **argv)
 {
-    struct diag diag = {"this program is for `egressctl backup` and `egressctl restore`"};
+    struct diag diag = {.text = "this program is for `egressctl backup` and `egressctl restore`"};
     struct state state;
     json_t *manifest = NULL;
 

@@ -2,6 +2,11 @@
 
 #include "ctl/cli/command_groups.h"
 
+const struct flag note_flags[] = {
+    {.name = "note", .value = "TEXT", .help = "say why, for the log"},
+    {0},
+};
+
 const struct flag global_flags[] = {
     [GLOBAL_SANDBOX] = {"sandbox", "NAME", "the sandbox to act on, if not `default`", 's', false},
     [GLOBAL_STATE] = {"state", "DIR", "the state directory, if not $EGRESS_STATE", 0, false},

@@ -68,3 +68,5 @@ const struct flag *command_flag_at(const struct command *command, size_t index);
 
 enum { GLOBAL_SANDBOX, GLOBAL_STATE, GLOBAL_JSON, GLOBAL_HELP, GLOBAL_VERSION };
 extern const struct flag global_flags[];
+/* --note, for a command that makes a change. */
+extern const struct flag note_flags[];

@@ -5,7 +5,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/control/message.h"
 #include "common/text.h"
+#include "ctl/cli/command.h"
 
 enum { COLUMN_GAP = 2, NARROWEST_CUT = 12 };
 
@@ -25,6 +27,12 @@ struct grid {
     struct cell *cells; /* the headings first */
     size_t cell_count, capacity;
 };
+
+static struct {
+    int status; /* EXIT_DONE until there is one */
+    struct diag diag;
+} first_failure;
+static bool answered_in_json;
 
 static PRINTF_LIKE(1, 0) char *format_text(const char *format, va_list arguments)
 {
@@ -56,9 +64,37 @@ int fail(int status, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    complain("", format, arguments);
+    char *text = format_text(format, arguments);
     va_end(arguments);
+
+    notice("%s", text);
+    if (!first_failure.status) {
+        first_failure.status = status;
+        diag_set(&first_failure.diag, "%s", text);
+    }
+    free(text);
     return status;
+}
+
+int fail_with(int status, const struct diag *diag)
+{
+    bool first = !first_failure.status;
+
+    fail(status, "%s", diag->text);
+    if (first)
+        first_failure.diag.code = diag->code;
+    return status;
+}
+
+void print_error_as_json(void)
+{
+    const struct diag *diag = &first_failure.diag;
+    bool misused = first_failure.status == EXIT_USAGE && diag->code == ERROR_OTHER;
+
+    if (first_failure.status && !answered_in_json)
+        print_json(json_pack("{ss so}", "error",
+                             misused ? "invalid_argument" : error_code_name(diag->code), "message",
+                             message_string(diag->text)));
 }
 
 void notice(const char *format, ...)
@@ -85,6 +121,7 @@ void print_json(json_t *value)
                JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     putchar('\n');
     json_decref(value);
+    answered_in_json = true;
 }
 
 const char *colour(FILE *stream, enum colour which)

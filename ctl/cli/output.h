@@ -6,9 +6,12 @@
 
 #include "common/alloc.h"
 #include "common/buffer.h"
+#include "common/diag.h"
 
 /* Prints "egressctl: ..." on standard error and returns `status`. */
 int fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The same from a diagnostic, whose code it keeps for print_error_as_json(). */
+int fail_with(int status, const struct diag *diag);
 /* The same, for what is no fault. */
 void notice(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Prints "egressctl: warning: ..." on standard error. */
@@ -16,6 +19,10 @@ void warning(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Prints the value on one line of standard output, and drops the reference. */
 void print_json(json_t *value);
+
+/* Prints the first failure as {"error": CODE, "message": ...}, unless there was none or
+ * print_json() has already given an answer. */
+void print_error_as_json(void);
 
 enum colour { COLOUR_NONE, COLOUR_RED, COLOUR_GREEN, COLOUR_YELLOW, COLOUR_DIM, COLOUR_BOLD };
 

@@ -52,7 +52,7 @@ int run_ca_cert(struct invocation *invocation)
     json_t *description = describe_current(&invocation->state, &diag);
 
     if (!description)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         print_json(json_incref(description));
     else
@@ -73,7 +73,7 @@ int run_ca_bundle(struct invocation *invocation)
     else if (ok)
         fputs(bundle, stdout);
     trust_files_free(&files);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 
 /* Makes the folder and its parents, open to all whatever the umask. Returns its absolute path. */
@@ -159,7 +159,7 @@ int run_ca_export(struct invocation *invocation)
     if (ok)
         report_export(invocation, folder, place.folder);
     free(folder);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 
 /* Ends a change of the CA that has been `stored`, or not, under the `lock` of change_begin().

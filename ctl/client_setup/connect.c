@@ -232,7 +232,7 @@ int run_connect(struct invocation *invocation)
     bool ok;
 
     if (!host_parse(slice_of(invocation->operands[0]), &host, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     if (!port_parse(slice_of(invocation->operands[1]), &port))
         return fail(EXIT_USAGE, "'%s' is no port; give a number from 1 to 65535",
                     invocation->operands[1]);
@@ -249,5 +249,5 @@ int run_connect(struct invocation *invocation)
          relay(fd, target, &diag);
     file_close(fd);
     buffer_free(&storage);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }

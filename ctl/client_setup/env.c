@@ -180,7 +180,7 @@ int run_env(struct invocation *invocation)
     const struct leak_pattern *format = choose_format(invocation, &diag);
 
     if (!format)
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     if (proxy_host && !host_parse(slice_of(proxy_host), &seen.host, NULL) &&
         !authority_parse(slice_of(proxy_host), &seen.host, &seen.port, &diag))
         return fail(EXIT_USAGE, "--proxy-host: %s", diag.text);
@@ -196,7 +196,7 @@ int run_env(struct invocation *invocation)
         variables = collect(invocation, &seen, &place, &diag);
         if (!variables || (!ca_dir && !publish(&invocation->state, &place, &diag)) ||
             !print_variables(variables, format, &diag))
-            status = fail(EXIT_REFUSED, "%s", diag.text);
+            status = fail_with(EXIT_REFUSED, &diag);
     }
     json_decref(variables);
     free(folder);

@@ -1,6 +1,8 @@
 #include "ctl/daemon/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -9,6 +11,20 @@
 #include "common/store/file.h"
 
 enum { REPLY_SECONDS = 60, ASK_ATTEMPTS = 3 };
+
+/* The kernel's word comes first: it lasts through `sudo su -`, and no variable changes it. */
+const char *daemon_client_login(void)
+{
+    static char *login;
+    struct buffer text = {0};
+    uint64_t uid;
+
+    if (!login && file_read(AT_FDCWD, "/proc/self/loginuid", sizeof("4294967295"), &text, NULL) &&
+        slice_to_number(buffer_slice(&text), &uid) && uid < UINT32_MAX)
+        login = control_user_name((uid_t)uid);
+    buffer_free(&text);
+    return login ? login : getenv("SUDO_USER") ? getenv("SUDO_USER") : getenv("DOAS_USER");
+}
 
 bool daemon_runs(const struct state *state)
 {
@@ -28,6 +44,8 @@ json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_c
 
     setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    if (daemon_client_login())
+        json_object_set_new(request, "login", message_string(daemon_client_login()));
     /* A daemon that has hung up may have said why first. */
     if (!message_send(connection, must(request), fds, fd_count) && errno != EPIPE &&
         errno != ECONNRESET) {
@@ -40,7 +58,8 @@ json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_c
             result = json_incref(reply.json);
             break;
         }
-        diag_set(diag, "%s", message_text(reply.json, "error"));
+        diag_refuse(diag, error_code_from_name(message_text(reply.json, "code")), "%s",
+                    message_text(reply.json, "error"));
         if (json_is_true(json_object_get(reply.json, "again")))
             error = ECONNRESET;
         break;

@@ -36,6 +36,10 @@
 
 #include "common/store/sandbox.h"
 
+/* Who logged in to run this command, which under sudo is not its user; NULL if that is unknown.
+ * Every request carries it as "login". */
+const char *daemon_client_login(void);
+
 bool daemon_runs(const struct state *state);
 
 /* As control_connect(), but starts an on-demand daemon if none runs, and returns when it is ready.

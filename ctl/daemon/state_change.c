@@ -10,26 +10,25 @@
 #include "common/store/rule_clock.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
-#include "log/append.h"
+#include "ctl/daemon/offline_log.h"
 
 /* A daemon may start or stop between any two steps. */
 enum { ATTEMPTS = 5 };
 
 enum delivery { DELIVERED, FAILED, TRY_AGAIN };
 
-struct change {
-    const struct state *state;
-    const char *sandbox, *summary;
-    bool spec_only;
-};
+static const char *note;
+
+void change_set_note(const char *text)
+{
+    note = text;
+}
 
 int change_begin(const struct state *state, struct diag *diag)
 {
     return change_lock(state, change_lock_open(state, diag), 0, 0, true, diag);
 }
 
-/* Byte 0 stands for the set of sandboxes, and each sandbox has two bytes at a place that its name
- * hashes to. */
 int change_begin_in(const struct state *state, const char *sandbox, enum change_scope scope,
                     struct diag *diag)
 {
@@ -39,12 +38,7 @@ int change_begin_in(const struct state *state, const char *sandbox, enum change_
         warning("the clock was set back, and some rules may now last longer: %s", trouble.text);
 
     int fd = change_lock_open(state, diag);
-    uint64_t hash = 0;
-
-    for (const char *at = sandbox; *at; at++)
-        hash = (hash * 131 + (uint8_t)*at) % 1000000007;
-
-    off_t place = (off_t)(2 * hash + 1);
+    off_t place = change_lock_place(sandbox);
 
     if (scope != CHANGE_EXISTENCE)
         return change_lock(state, fd, place + (scope == CHANGE_POLICY), 1, true, diag);
@@ -54,8 +48,11 @@ int change_begin_in(const struct state *state, const char *sandbox, enum change_
 
 static json_t *request_for(const struct change *change)
 {
-    return json_pack("{ss ss* so sb}", "op", "reload", "sandbox", change->sandbox, "summary",
-                     message_string(change->summary), "spec_only", change->spec_only);
+    return json_pack("{ss ss* so so sb sb ss%}", "op", "reload", "sandbox", change->sandbox,
+                     "summary", message_string(change->summary), "note",
+                     message_string(note ? note : ""), "spec_only", change->spec_only,
+                     "edits_policy", change->edits_policy, "found",
+                     change->found.length ? change->found.data : "", change->found.length);
 }
 
 /* The daemon's lock shows that none is still finishing requests under the old rules. */
@@ -66,19 +63,14 @@ static enum delivery log_alone(const struct change *change, struct diag *diag)
     if (lock < 0)
         return errno == EADDRINUSE ? TRY_AGAIN : FAILED;
 
-    char *user = control_user_name(geteuid()), *absence = daemon_absence(change->state);
-    struct record record = {.event = EVENT_CHANGE,
-                            .sandbox = slice_of(change->sandbox),
-                            .user = slice_of(user),
-                            .detail = slice_of(change->summary)};
-    bool logged = log_append(change->state, &record, diag);
+    char *absence = daemon_absence(change->state);
+    bool logged = change_log_offline(change, note, diag);
 
     if (logged)
         notice("%s; the change applies when one starts", absence);
     else
         diag_prefix(diag, "the change was saved, but not logged");
     free(absence);
-    free(user);
     close(lock);
     return logged ? DELIVERED : FAILED;
 }
@@ -99,13 +91,26 @@ static bool publish(const struct change *change, struct diag *diag)
 bool change_publish(const struct state *state, const char *sandbox, const char *summary,
                     struct diag *diag)
 {
-    return publish(&(struct change){state, sandbox, summary, false}, diag);
+    return publish(&(struct change){.state = state, .sandbox = sandbox, .summary = summary}, diag);
+}
+
+bool change_publish_policy(const struct state *state, const char *sandbox, const char *summary,
+                           struct slice found, struct diag *diag)
+{
+    return publish(&(struct change){.state = state,
+                                    .sandbox = sandbox,
+                                    .summary = summary,
+                                    .edits_policy = true,
+                                    .found = found},
+                   diag);
 }
 
 bool change_publish_spec(const struct state *state, const char *sandbox, const char *summary,
                          struct diag *diag)
 {
-    return publish(&(struct change){state, sandbox, summary, true}, diag);
+    return publish(
+        &(struct change){.state = state, .sandbox = sandbox, .summary = summary, .spec_only = true},
+        diag);
 }
 
 static bool tell_daemon(const struct state *state, json_t *request)
@@ -127,8 +132,10 @@ bool change_enforce(const struct state *state, const char *sandbox, struct slice
                     const char *summary)
 {
     char *marked = xasprintf("%s (not stored)", summary);
-    json_t *request = json_pack("{ss ss ss% so}", "op", "enforce", "sandbox", sandbox, "policy",
-                                policy.data, policy.length, "summary", message_string(marked));
+    json_t *request =
+        json_pack("{ss sb so ss ss% so}", "op", "enforce", "edits_policy", true, "note",
+                  message_string(note ? note : ""), "sandbox", sandbox, "policy", policy.data,
+                  policy.length, "summary", message_string(marked));
 
     free(marked);
     return tell_daemon(state, request);

@@ -25,7 +25,16 @@ int change_begin_in(const struct state *state, const char *sandbox, enum change_
 bool change_publish(const struct state *state, const char *sandbox, const char *summary,
                     struct diag *diag);
 
-/* The same for sandbox.json alone, so that a fault in the policy cannot stand in the way. */
+/* The same for a change that answers for whatever is new in the policy, or in all if `sandbox` is
+ * NULL. `found` is empty, or the policy before the change if the log has not told of that yet. */
+bool change_publish_policy(const struct state *state, const char *sandbox, const char *summary,
+                           struct slice found, struct diag *diag);
+
+/* Gives the reason that is logged with this process's changes. It is borrowed, and may be NULL. */
+void change_set_note(const char *note);
+
+/* As change_publish() for sandbox.json alone, so that a fault in the policy cannot stand in the
+ * way. */
 bool change_publish_spec(const struct state *state, const char *sandbox, const char *summary,
                          struct diag *diag);
 

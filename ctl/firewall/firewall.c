@@ -55,12 +55,12 @@ static int run_job(struct invocation *invocation, bool needs_subject,
     struct diag diag;
 
     if (!parse(&task, needs_subject, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
 
     bool ok = work(&task, &diag);
     file_close(task.lock);
     free(task.survey.items);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 
 static bool is_installed(const struct backend *backend)

@@ -20,7 +20,7 @@ static int run_help(struct invocation *invocation)
         buffer_printf(&words, "%s%s", i ? " " : "", invocation->operands[i]);
     if (!help_print(stdout, buffer_text(&words))) {
         suggest_command("", buffer_text(&words), &diag);
-        status = fail(EXIT_USAGE, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
     }
     buffer_free(&words);
     return status;

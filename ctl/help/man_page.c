@@ -13,6 +13,8 @@ static const char closing[] =
     ".SH EXIT STATUS\n"
     "0 if done, 1 if refused or failed, 2 for bad usage or a bad rule.\n"
     ".B run\npasses on the status of its command.\n"
+    "With \\-\\-json, any other command that fails also prints an object with\n"
+    ".B error\n(a code such as exists, not_found or address_in_use) and\n.BR message .\n"
     ".SH SEE ALSO\n.BR egressd (8),\n.BR egress\\-policy (5),\n"
     "and the manual in\n.I share/doc/egressd\nunder the installation's prefix.\n";
 

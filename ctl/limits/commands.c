@@ -76,7 +76,7 @@ out:
     limit_set_free(before);
     limit_set_free(after);
     buffer_free(&summary);
-    return status == EXIT_DONE ? usage_show(invocation) : fail(status, "%s", diag.text);
+    return status == EXIT_DONE ? usage_show(invocation) : fail_with(status, &diag);
 }
 
 static int run_usage(struct invocation *invocation)
@@ -91,7 +91,7 @@ static int run_usage(struct invocation *invocation)
               change_publish(&invocation->state, invocation->sandbox, "usage --reset", &diag);
 
     file_close(lock);
-    return ok ? usage_show(invocation) : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? usage_show(invocation) : fail_with(EXIT_REFUSED, &diag);
 }
 
 static const struct flag usage_flags[] = {

@@ -41,7 +41,7 @@ static int run_price_ls(struct invocation *invocation)
     json_t *models = prices_in_force(&invocation->state, &diag), *entry;
 
     if (!models)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
 
     json_t *list = must(json_array()), *shipped = prices_load(NULL, NULL);
     struct grid *grid = invocation->json ? NULL : grid_new(headings);
@@ -103,7 +103,7 @@ static int change_prices(const struct invocation *invocation, struct price_chang
         (!save(state, file, &diag) || !change_publish(state, NULL, buffer_text(&summary), &diag)))
         status = EXIT_REFUSED;
     if (status != EXIT_DONE)
-        fail(status, "%s", diag.text);
+        fail_with(status, &diag);
     else if (invocation->json)
         print_json(json_pack("{so}", "changed", message_string(buffer_text(&summary))));
     else
@@ -237,7 +237,7 @@ static int run_price_import(struct invocation *invocation)
     struct diag diag;
     json_t *models = read_list(invocation->operands[0], &diag);
     int status = models ? change_prices(invocation, (struct price_change){import_prices, models})
-                        : fail(EXIT_USAGE, "%s", diag.text);
+                        : fail_with(EXIT_USAGE, &diag);
 
     json_decref(models);
     return status;

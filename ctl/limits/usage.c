@@ -194,7 +194,7 @@ int usage_show(const struct invocation *invocation)
 
     if (!usage_file_read(&invocation->state, invocation->sandbox, &usage, &diag) ||
         !(rules = policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         sheet.list = must(json_array());
     else
@@ -216,5 +216,5 @@ int usage_show(const struct invocation *invocation)
     json_decref(models);
     json_decref(sheet.list);
     policy_file_ruleset_free(rules);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }

@@ -99,7 +99,7 @@ int capture_command(struct invocation *invocation)
         return fail(EXIT_USAGE, "--host and --body-bytes go with `capture on`, which replaces the "
                                 "whole setting");
     if (on && !(setting = read_flags(invocation, &diag)))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
 
     struct ruleset *rules =
         !word || store(invocation, setting, &diag)
@@ -108,7 +108,7 @@ int capture_command(struct invocation *invocation)
 
     json_decref(setting);
     if (!rules)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     print_settings(rules, invocation->json);
     policy_file_ruleset_free(rules);
     return EXIT_DONE;

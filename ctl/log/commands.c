@@ -5,7 +5,8 @@
 
 static const struct flag show_flags[] = {
     {.name = "follow", .letter = 'f', .help = "keep printing new records, across rotation"},
-    {.name = "limit", .value = "N", .help = "only the last N records that match"},
+    {.name = "after", .value = "SEQ", .help = "start after the record with this number"},
+    {.name = "limit", .value = "N", .help = "only the last N that match; with --after, the first"},
     {.name = "blocked", .help = "only what was blocked, or would have been"},
     {.name = "event", .value = "EVENTS", .help = "only these, such as request,close"},
     {.name = "quiet", .letter = 'q', .help = "print no headings"},
@@ -72,7 +73,7 @@ const struct command log_commands[] = {
         .operands = "[SANDBOX]",
         .max_operands = 1,
         .summary = "Show the audit log",
-        .details = "Shows every sandbox, or the one named and the runs made from it. It needs no "
+        .details = "Shows every sandbox, or the one named and those that extend it. It needs no "
                    "daemon. With --json it prints the records as they are stored, one a line.",
         .examples = "egressctl log --blocked --since 1h\n"
                     "egressctl log -f --limit 20\n"

@@ -332,9 +332,9 @@ int log_command_har(struct invocation *invocation)
     int status;
 
     if (!filter_parse(&filter, invocation, invocation->operands[0], &diag))
-        status = fail(EXIT_USAGE, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
     else if (!filter_scan(&filter, &invocation->state, visit, &export, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     else
         status = finish(&export);
     filter_free(&filter);

@@ -338,6 +338,31 @@ void reader_seek(struct reader *reader, uint64_t seq)
     reader->window.position = low;
 }
 
+bool reader_skip_through(struct reader *reader, uint64_t seq, struct diag *diag)
+{
+    struct log_entry entry;
+    uint64_t next = 0;
+
+    reader_to_end(reader);
+
+    uint64_t last = reader_previous(reader, &entry) ? entry.seq : 0;
+
+    if (last < seq)
+        return diag_refuse(diag, ERROR_NOT_FOUND,
+                           "the log ends at record %" PRIu64 ", before %" PRIu64
+                           "; if it was restored "
+                           "or begun anew, read it again with --after 0",
+                           last, seq);
+    reader_seek(reader, seq + 1);
+    while (next <= seq && reader_next(reader, &entry))
+        next = entry.seq;
+    if (next > seq)
+        previous_line(reader);
+    if (next > seq + 1)
+        warning("records %" PRIu64 " to %" PRIu64 " are no longer in the log", seq + 1, next - 1);
+    return true;
+}
+
 struct slice reader_line(const struct reader *reader)
 {
     return reader->line;

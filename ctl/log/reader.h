@@ -24,6 +24,9 @@ bool reader_was_overtaken(const struct reader *reader);
 
 /* Leaves out the files that were last written before this time. Call it first. */
 void reader_skip_older(struct reader *reader, int64_t time_ms);
+/* Moves to just after the record `seq`, and warns if some that followed it are gone. Fails if the
+ * log ends before it, as another log or a restored one may. */
+bool reader_skip_through(struct reader *reader, uint64_t seq, struct diag *diag);
 void reader_to_end(struct reader *reader);
 /* Goes to just before the first record whose number is at least `seq`, by bisection. */
 void reader_seek(struct reader *reader, uint64_t seq);

@@ -178,7 +178,7 @@ int log_command_record(struct invocation *invocation)
     json_t *detail = record_detail(&invocation->state, seq, &diag);
 
     if (!detail)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         print_json(json_incref(detail));
     else

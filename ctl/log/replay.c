@@ -270,7 +270,7 @@ static int run_replay(const struct invocation *invocation, const struct filter *
     if (filter->sandbox && sandbox_load(state, filter->sandbox, &spec, NULL) && spec.extends[0]) {
         parent = policy_file_ruleset(state, spec.extends, NULL, &diag);
         if (!parent)
-            return fail(EXIT_USAGE, "%s", diag.text);
+            return fail_with(EXIT_USAGE, &diag);
     }
     replay.rules.parent = parent;
     interfaces_addresses(&own, &replay.machine.address_count, NULL);
@@ -278,7 +278,7 @@ static int run_replay(const struct invocation *invocation, const struct filter *
 
     int status = filter_scan(filter, state, replay_entry, &replay, &diag)
                      ? report(&replay, invocation->json)
-                     : fail(EXIT_REFUSED, "%s", diag.text);
+                     : fail_with(EXIT_REFUSED, &diag);
 
     policy_file_ruleset_free(parent);
     free(own);
@@ -292,11 +292,10 @@ int log_command_replay(struct invocation *invocation)
 {
     struct filter filter;
     struct diag diag;
-    struct policy *policy = filter_parse(&filter, invocation, invocation->operands[1], &diag)
+    struct policy *policy = filter_parse_own(&filter, invocation, invocation->operands[1], &diag)
                                 ? read_policy(invocation->operands[0], &diag)
                                 : NULL;
-    int status =
-        policy ? run_replay(invocation, &filter, policy) : fail(EXIT_USAGE, "%s", diag.text);
+    int status = policy ? run_replay(invocation, &filter, policy) : fail_with(EXIT_USAGE, &diag);
 
     policy_free(policy);
     filter_free(&filter);

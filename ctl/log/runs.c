@@ -283,9 +283,9 @@ int log_command_runs(struct invocation *invocation)
 
     if (!filter_parse(&filter, invocation, invocation->operands[0], &diag) ||
         !cell_read_options(invocation, &limit, &diag))
-        status = fail(EXIT_USAGE, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
     else if (!(list = runs_list(&filter, &invocation->state, &diag)))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     else if (invocation->json)
         print_json(json_incref(list = keep_last(list, limit)));
     else

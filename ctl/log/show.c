@@ -1,7 +1,9 @@
 /* `egressctl log`: the records themselves, as columns, JSON or CSV. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "common/control/message.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
@@ -9,8 +11,9 @@
 #include "ctl/log/commands.h"
 #include "ctl/log/filter.h"
 #include "log/actions.h"
+#include "rules/rule.h"
 
-enum { FOLLOW_US = 100 * 1000, WIDE = 120, DAY_LENGTH = 10, CLOCK_LENGTH = 8 };
+enum { FOLLOW_US = 100 * 1000, WIDE = 120, DAY_LENGTH = 10, CLOCK_LENGTH = 8, RULES_SHOWN = 20 };
 
 enum format { FORMAT_COLUMNS, FORMAT_JSON, FORMAT_CSV };
 
@@ -33,7 +36,38 @@ static void put_number(struct buffer *row, uint64_t number, bool even_zero)
 static const char csv_heading[] =
     "seq,time,event,sandbox,conn,client,via,host,port,address,mode,verdict,reason,rule,method,path,"
     "status,bytes_up,bytes_down,ms,kind,detail,fix,user,count,run_of,api,actions,pid,program,cwd,"
-    "capture,command,exit_status";
+    "capture,command,exit_status,"
+    "instance,parent,ancestors,labels,login,note,settings,removed,added,machine";
+
+static void put_json(struct buffer *row, const json_t *value)
+{
+    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
+
+    cell_csv(row, slice_of(text));
+    free(text);
+}
+
+static void put_attribution_and_change(struct buffer *row, const struct log_entry *entry)
+{
+    const struct record *record = &entry->record;
+    struct buffer labels = {0};
+
+    for (struct slice rest = record->labels; rest.length;) {
+        buffer_append(&labels, slice_split(&rest, '\t'));
+        buffer_append(&labels, slice_of(rest.length ? "," : ""));
+    }
+    cell_csv(row, record->instance);
+    cell_csv(row, record->parent);
+    cell_csv(row, record->ancestors);
+    cell_csv(row, buffer_slice(&labels));
+    cell_csv(row, record->login);
+    cell_csv(row, record->note);
+    put_json(row, entry->settings);
+    put_json(row, entry->removed);
+    put_json(row, entry->added);
+    cell_csv(row, record->machine);
+    buffer_free(&labels);
+}
 
 static void print_csv(struct buffer *row, const struct log_entry *entry)
 {
@@ -77,6 +111,7 @@ static void print_csv(struct buffer *row, const struct log_entry *entry)
     cell_csv(row, record->capture);
     cell_csv(row, record->command);
     put_number(row, record->exit_status, record_has_exit_status(record));
+    put_attribution_and_change(row, entry);
     cell_csv_print_row(row);
 }
 
@@ -165,7 +200,15 @@ static void add_details(struct buffer *out, const struct log_entry *entry)
     add_word(out, record->command);
     if (record->user.length) {
         add_word(out, SLICE("by"));
+        if (record->login.length && !slice_equals(record->login, record->user)) {
+            add_word(out, record->login);
+            add_word(out, SLICE("as"));
+        }
         add_word(out, record->user);
+    }
+    if (record->note.length) {
+        add_word(out, SLICE("- note:"));
+        add_word(out, record->note);
     }
 }
 
@@ -243,6 +286,52 @@ static void print_columns(struct view *view, const struct log_entry *entry)
     print_line(view, colour_of(&entry->record));
 }
 
+/* A line for each rule of a change, unless its detail names that already. */
+static void print_rules(struct view *view, const struct filter *filter,
+                        const struct log_entry *entry, const char *verb, const json_t *rules)
+{
+    struct slice detail = entry->record.detail;
+    size_t count = 0;
+    struct rule rule;
+
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        json_t *json = json_array_get(rules, i);
+        const char *id = message_text(json, "id");
+
+        if (!filter_accepts_rule(filter, json) ||
+            (detail.length && memmem(detail.data, detail.length, id, strlen(id))) ||
+            count++ >= RULES_SHOWN)
+            continue;
+        json = json_copy(json);
+        json_object_del(json, "id");
+        json_object_del(json, "truncated");
+        buffer_printf(&view->cell, "%s %s: ", verb, id);
+        if (rule_parse(json, &rule, NULL, NULL)) {
+            rule_describe(&rule, &view->cell);
+            rule_clear(&rule);
+        }
+        json_decref(json);
+        text_printable(&view->line, buffer_slice(&view->cell));
+        printf("    %s\n", buffer_text(&view->line));
+        buffer_clear(&view->line);
+        buffer_clear(&view->cell);
+    }
+    if (count > RULES_SHOWN)
+        printf("    %s %zu more; --json lists them\n", verb, count - RULES_SHOWN);
+}
+
+static void print_change(struct view *view, const struct filter *filter,
+                         const struct log_entry *entry)
+{
+    if (entry->settings) {
+        fputs("    set ", stdout);
+        json_dumpf(entry->settings, stdout, JSON_ENSURE_ASCII);
+        putchar('\n');
+    }
+    print_rules(view, filter, entry, "removed", entry->removed);
+    print_rules(view, filter, entry, "added", entry->added);
+}
+
 static void print_heading(struct view *view)
 {
     struct log_entry names = {
@@ -279,6 +368,8 @@ static uint64_t print_records(struct view *view, struct reader *reader, const st
             print_csv(&view->line, &entry);
         else
             print_columns(view, &entry);
+        if (view->format == FORMAT_COLUMNS)
+            print_change(view, filter, &entry);
     }
     return count;
 }
@@ -293,7 +384,7 @@ static void go_back(struct reader *reader, const struct filter *filter, uint64_t
 }
 
 static bool show(const struct invocation *invocation, const struct filter *filter, uint64_t limit,
-                 struct diag *diag)
+                 const uint64_t *after, struct diag *diag)
 {
     struct reader *reader = filter_open_log(filter, &invocation->state, diag);
     struct view view = {.quiet = flag_given(invocation, "quiet"), .width = terminal_width(stdout)};
@@ -301,10 +392,14 @@ static bool show(const struct invocation *invocation, const struct filter *filte
 
     if (!reader)
         return false;
+    if (after && !reader_skip_through(reader, *after, diag)) {
+        reader_close(reader, NULL);
+        return false;
+    }
     view.narrow = view.width && view.width < WIDE;
     if (invocation->json || flag_given(invocation, "csv"))
         view.format = invocation->json ? FORMAT_JSON : FORMAT_CSV;
-    if (limit != UINT64_MAX)
+    if (limit != UINT64_MAX && !after)
         go_back(reader, filter, limit);
     print_heading(&view);
 
@@ -330,14 +425,17 @@ int log_command_show(struct invocation *invocation)
 {
     struct filter filter;
     struct diag diag;
-    uint64_t limit;
+    const char *seq = flag_value(invocation, "after");
+    uint64_t limit, after;
     int status = EXIT_DONE;
 
     if (!filter_parse(&filter, invocation, invocation->operands[0], &diag) ||
         !cell_read_options(invocation, &limit, &diag))
-        status = fail(EXIT_USAGE, "%s", diag.text);
-    else if (!show(invocation, &filter, limit, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
+    else if (seq && !slice_to_number(slice_of(seq), &after))
+        status = fail(EXIT_USAGE, "--after takes the \"seq\" of a record, which is a whole number");
+    else if (!show(invocation, &filter, limit, seq ? &after : NULL, &diag))
+        status = fail_with(EXIT_REFUSED, &diag);
     filter_free(&filter);
     return status;
 }

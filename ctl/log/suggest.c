@@ -443,11 +443,11 @@ int log_command_suggest(struct invocation *invocation)
     struct diag diag;
     int status = EXIT_DONE;
 
-    if (!filter_parse(&filter, invocation, named, &diag))
-        status = fail(EXIT_USAGE, "%s", diag.text);
+    if (!filter_parse_own(&filter, invocation, named, &diag))
+        status = fail_with(EXIT_USAGE, &diag);
     else if (!filter_scan(&filter, &invocation->state, add_entry, &suggestion.traffic, &diag) ||
              !suggest(&suggestion, presets, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     json_decref(suggestion.present);
     json_decref(suggestion.rules);
     free(suggestion.covered);

@@ -18,7 +18,8 @@ enum { MARKDOWN_ROWS = 500, DAY_LENGTH = 10 };
 
 struct report {
     struct summary summary;
-    size_t shown;
+    size_t shown, earlier_lives;
+    char earlier_instance[SANDBOX_INSTANCE_SIZE]; /* the last of those */
     bool is_markdown;
     json_t *rule_texts; /* by id */
     struct buffer text;
@@ -220,6 +221,11 @@ static void print_report(struct report *report, const struct invocation *invocat
     if (markdown && limit == UINT64_MAX)
         limit = MARKDOWN_ROWS;
     report->is_markdown = markdown;
+    if (report->earlier_lives)
+        notice("this leaves out %zu earlier sandbox%s of that name; see --instance %s, or "
+               "--instance all",
+               report->earlier_lives, report->earlier_lives == 1 ? "" : "es",
+               report->earlier_instance);
     summary_finish(&report->summary);
     report->shown = limit < report->summary.row_count ? limit : report->summary.row_count;
     if (invocation->json) {
@@ -234,9 +240,18 @@ static void print_report(struct report *report, const struct invocation *invocat
     }
 }
 
-static void add_entry(void *summary, const struct log_entry *entry)
+static void add_entry(void *report, const struct log_entry *entry)
 {
-    summary_add(summary, entry);
+    summary_add(&((struct report *)report)->summary, entry);
+}
+
+static void start_over(void *context, const char *instance)
+{
+    struct report *report = context;
+
+    report->earlier_lives++;
+    snprintf(report->earlier_instance, sizeof(report->earlier_instance), "%s", instance);
+    summary_free(&report->summary);
 }
 
 int log_command_summary(struct invocation *invocation)
@@ -249,13 +264,14 @@ int log_command_summary(struct invocation *invocation)
 
     if (!filter_parse(&filter, invocation, invocation->operands[0], &diag) ||
         !cell_read_options(invocation, &limit, &diag))
-        status = fail(EXIT_USAGE, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
     else if (flag_given(invocation, "packages"))
         status = summary_packages_print(invocation, &filter, limit, &diag)
                      ? EXIT_DONE
-                     : fail(EXIT_REFUSED, "%s", diag.text);
-    else if (!filter_scan(&filter, &invocation->state, add_entry, &report.summary, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+                     : fail_with(EXIT_REFUSED, &diag);
+    else if (!filter_scan_last_life(&filter, &invocation->state, add_entry, start_over, &report,
+                                    &diag))
+        status = fail_with(EXIT_REFUSED, &diag);
     else
         print_report(&report, invocation, limit);
     json_decref(report.rule_texts);

@@ -277,14 +277,14 @@ int log_command_verify(struct invocation *invocation)
 
         check.reader = filter_open_log(&(struct filter){0}, &invocation->state, &diag);
         if (!check.reader)
-            return fail(EXIT_REFUSED, "%s", diag.text);
+            return fail_with(EXIT_REFUSED, &diag);
         check_log(&check);
 
         bool again = must_start_over(&check);
         int status = -1;
 
         if (!reader_close(check.reader, &diag))
-            status = fail(EXIT_REFUSED, "%s", diag.text);
+            status = fail_with(EXIT_REFUSED, &diag);
         else if (!again || (pass == PASSES_MAX && !check.problem))
             status = report(&check, invocation->json);
         else if (pass == PASSES_MAX)

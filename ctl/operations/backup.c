@@ -199,7 +199,7 @@ int operations_command_restore(struct invocation *invocation)
     file_close(daemon);
     file_close(changes);
     if (!result)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         print_json(json_incref(result));
     else

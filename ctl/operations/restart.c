@@ -42,7 +42,7 @@ int operations_command_restart(struct invocation *invocation)
                          : NULL;
 
     if (!status)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         print_json(json_pack("{ss sO sO sO}", "result", "restarted", "version",
                              json_object_get(status, "version"), "pid",

@@ -478,13 +478,13 @@ int run_check(struct invocation *invocation)
     int status;
 
     if (!read_arguments(invocation, &check, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     size_t depth = sandbox_load_chain(state, invocation->sandbox, chain, &diag);
     struct ruleset *rules =
         depth ? policy_file_ruleset(state, invocation->sandbox, NULL, &diag) : NULL;
     if (!rules || !daemon_learn(state, &facts, &diag) ||
         !interfaces_addresses(&own, &own_count, &diag)) {
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
         goto done;
     }
     check.query.question = (struct question){rules, &check.destination, NULL, clock_wall_ms()};
@@ -494,14 +494,14 @@ int run_check(struct invocation *invocation)
     judge_target(&check);
     heed_packages(&check);
     if (!heed_secrets(&check, state, &diag)) {
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
         goto done;
     }
     for (size_t i = 0; i < depth; i++)
         if (is_paused(state, &chain[i]))
             heed_pause(&check, &chain[i]);
     status = heed_limits(&check, state, &diag) ? print_result(&check, invocation->json)
-                                               : fail(EXIT_REFUSED, "%s", diag.text);
+                                               : fail_with(EXIT_REFUSED, &diag);
 done:
     json_decref(check.steps);
     api_actions_free(&check.actions);

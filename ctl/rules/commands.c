@@ -25,6 +25,11 @@ static const struct flag check_flags[] = {
     {0},
 };
 
+static const struct flag rules_flags[] = {
+    {.name = "history", .help = "show who added each, when and why"},
+    {0},
+};
+
 static const struct flag proxy_flags[] = {
     {"remove", "ID|PATTERN", "delete rules, before any is added", .repeats = true},
     {0},
@@ -136,6 +141,7 @@ const struct command rule_commands[] = {
             "It is deny until you change it. audit lets through what no rule allows and logs it "
             "as would_block. Blocks and the guard on private addresses hold under all four.",
         .examples = "egressctl policy audit",
+        .flags = {note_flags},
         .run = run_policy,
     },
     {
@@ -153,7 +159,8 @@ const struct command rule_commands[] = {
     {
         .name = "rules",
         .summary = "List the rules in force, inherited ones too",
-        .examples = "egressctl rules",
+        .examples = "egressctl rules\negressctl rules --history",
+        .flags = {rules_flags},
         .run = run_rules,
     },
     {
@@ -167,6 +174,7 @@ const struct command rule_commands[] = {
             "HOST/OWNER/NAME those of allow-repo. "
             "Open flows that are then denied are cut.",
         .examples = "egressctl remove example.com",
+        .flags = {note_flags},
         .run = run_remove,
     },
     {
@@ -201,6 +209,7 @@ const struct command rule_commands[] = {
             "standard input. For Docker's, each place where the result is stricter is reported. "
             "Limits and the scan stay as they are unless the file has them.",
         .examples = "egressctl import policy.json",
+        .flags = {note_flags},
         .run = run_import,
     },
     {
@@ -241,6 +250,7 @@ const struct command rule_commands[] = {
         .summary = "Delete the rules that presets brought",
         .details = "A rule stays if you also added it yourself, or if another preset needs it.",
         .examples = "egressctl preset remove github",
+        .flags = {note_flags},
         .run = run_preset_remove,
     },
     {0},

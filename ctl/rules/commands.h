@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ctl/cli/command.h"
+#include "rules/policy.h"
 
 /* alter.c */
 int run_rule_verb(struct invocation *invocation);
@@ -18,6 +19,9 @@ int run_export(struct invocation *invocation);
 int run_preset_list(struct invocation *invocation);
 int run_preset_show(struct invocation *invocation);
 int show_default_policy(struct invocation *invocation);
+
+/* history_command.c */
+void print_rule_history(const struct invocation *invocation, const struct ruleset *rules);
 
 /* check.c */
 int run_check(struct invocation *invocation);

@@ -164,7 +164,7 @@ static int advise(struct edit *edit, const json_t *added)
     const struct ruleset *rules = edit_compile(edit, &diag);
     bool ok = rules && (!adds_tunnel(added) || check_secrets(edit, rules, &diag)) &&
               advice_give(rules, added, &diag);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 
 static int finish(const struct invocation *invocation, struct edit *edit,
@@ -182,7 +182,7 @@ static int finish(const struct invocation *invocation, struct edit *edit,
                     &diag))
         report(invocation, edit, effect);
     else
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     buffer_free(&summary);
     return status;
 }
@@ -196,11 +196,11 @@ static int carry_out(const struct invocation *invocation, struct edit_request *r
     struct diag diag;
 
     if (status == EXIT_DONE && !edit_begin(&edit, &invocation->state, invocation->sandbox, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     if (status == EXIT_DONE &&
         (status = edit_request_apply(request, edit.policy, removed, &diag)) != EXIT_DONE) {
         status = edit_blame_original(&edit, &diag) ? EXIT_REFUSED : status;
-        fail(status, "%s", diag.text);
+        fail_with(status, &diag);
     }
     if (request->fallback)
         effect.fallback = json_string_value(json_object_get(edit.policy, "default"));
@@ -250,7 +250,7 @@ int run_proxy(struct invocation *invocation)
     struct diag diag;
 
     if (named && !sandbox_name_check(named, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     if (named && invocation->sandbox_given && strcmp(named, invocation->sandbox) != 0)
         return fail(EXIT_USAGE, "both %s and -s %s name the sandbox; keep one", named,
                     invocation->sandbox);
@@ -277,7 +277,7 @@ int run_preset_remove(struct invocation *invocation)
     if (!(ok = ok && policy_json_add(edit.policy, NULL, NULL, &diag)))
         edit_blame_original(&edit, &diag);
     int status = ok ? finish(invocation, &edit, &(struct effect){.removed = removed})
-                    : fail(EXIT_REFUSED, "%s", diag.text);
+                    : fail_with(EXIT_REFUSED, &diag);
     edit_end(&edit);
     json_decref(removed);
     return status;
@@ -361,7 +361,7 @@ int run_import(struct invocation *invocation)
         keep_unmentioned(&edit);
         status = finish(invocation, &edit, &effect);
     } else {
-        status = fail(policy ? EXIT_REFUSED : EXIT_USAGE, "%s", diag.text);
+        status = fail_with(policy ? EXIT_REFUSED : EXIT_USAGE, &diag);
     }
     edit_end(&edit);
     json_decref(effect.stricter);

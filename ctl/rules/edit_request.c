@@ -292,7 +292,7 @@ static int read_group(struct edit_request *request, const struct verb *verb,
     json_decref(group.options);
     json_decref(group.repository);
     json_decref(group.locks);
-    return ok ? EXIT_DONE : fail(EXIT_USAGE, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_USAGE, &diag);
 }
 
 static void edit_request_start(struct edit_request *request)
@@ -309,7 +309,8 @@ int edit_request_read_operands(struct edit_request *request, const struct invoca
     if (verb_named(verb))
         return read_group(request, verb_named(verb), first, end);
     for (; first < end; first++)
-        json_array_append_new(request->removals, json_string_nocheck(first->value));
+        if (!first->flag)
+            json_array_append_new(request->removals, json_string_nocheck(first->value));
     return EXIT_DONE;
 }
 

@@ -92,7 +92,7 @@ static int advise(const struct state *state, const char *parent, const json_t *p
     bool ok = rules && advice_give(rules, added, &diag);
 
     policy_file_ruleset_free(rules);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 
 int rule_flags_apply(const struct invocation *invocation, const char *parent, json_t *policy)
@@ -103,7 +103,7 @@ int rule_flags_apply(const struct invocation *invocation, const char *parent, js
 
     if (status == EXIT_DONE &&
         (status = edit_request_apply(&request, policy, NULL, &diag)) != EXIT_DONE)
-        fail(status, "%s", diag.text);
+        fail_with(status, &diag);
     if (status == EXIT_DONE && json_array_size(request.rules))
         status = advise(&invocation->state, parent, policy, request.rules);
     edit_request_free(&request);

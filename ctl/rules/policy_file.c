@@ -12,6 +12,7 @@
 #include "ctl/daemon/state_change.h"
 #include "ctl/rules/policy_compare.h"
 #include "ctl/rules/policy_json.h"
+#include "log/rule_history.h"
 #include "rules/error_location.h"
 
 static bool load_own(struct policy_file *file, const struct state *state, const char *sandbox,
@@ -228,6 +229,23 @@ const struct ruleset *edit_compile(struct edit *edit, struct diag *diag)
     return edit->compiled = extend(above, edit->sandbox, own);
 }
 
+/* What someone else wrote into the file must not be logged as this command's doing. */
+static bool publish(const struct edit *edit, const char *summary, struct diag *diag)
+{
+    struct buffer decoded = {0};
+    struct slice found = {0};
+
+    if (!edit->from_original ||
+        !text_decode(buffer_slice(&edit->original.bytes), &decoded, &found, NULL) ||
+        rule_history_is_current(edit->state, edit->sandbox, found))
+        found = SLICE("");
+
+    bool published = change_publish_policy(edit->state, edit->sandbox, summary, found, diag);
+
+    buffer_free(&decoded);
+    return published;
+}
+
 static void roll_back(const struct edit *edit, const char *path, struct diag *diag)
 {
     struct diag cause = *diag, failure;
@@ -241,7 +259,8 @@ static void roll_back(const struct edit *edit, const char *path, struct diag *di
         return;
     }
     /* The daemon may have adopted the change before it failed. */
-    (void)change_publish(edit->state, edit->sandbox, "undo of a change that failed", &failure);
+    (void)change_publish_policy(edit->state, edit->sandbox, "undo of a change that failed",
+                                SLICE(""), &failure);
     diag_set(diag, "%s; the old policy has been put back", cause.text);
 }
 
@@ -271,7 +290,7 @@ static bool save(struct edit *edit, struct slice text, const char *summary, stru
         enforce_if_tighter(edit, text, summary, diag);
         return false;
     }
-    if (change_publish(edit->state, edit->sandbox, summary, diag))
+    if (publish(edit, summary, diag))
         return true;
     roll_back(edit, path, diag);
     return false;
@@ -294,7 +313,7 @@ bool edit_commit(struct edit *edit, const char *summary, struct diag *diag)
         /* An earlier command may have been killed after it wrote the file. */
         buffer_clear(&text);
         buffer_printf(&text, "%s (already so)", summary);
-        ok = change_publish(edit->state, edit->sandbox, buffer_text(&text), diag);
+        ok = publish(edit, buffer_text(&text), diag);
     }
     buffer_free(&text);
     return ok;

@@ -277,6 +277,7 @@ bool policy_json_remove(json_t *policy, const char *id_or_pattern, json_t *remov
                  pattern->text, buffer_text(&near));
     buffer_free(&near);
     pattern_free(pattern);
+    diag_code(diag, ERROR_NOT_FOUND);
     errno = ENOENT;
     return found;
 }

@@ -103,7 +103,7 @@ static struct ruleset *load_rules(const struct invocation *invocation)
         policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag);
 
     if (!rules)
-        fail(EXIT_REFUSED, "%s", diag.text);
+        fail_with(EXIT_REFUSED, &diag);
     return rules;
 }
 
@@ -113,7 +113,10 @@ int run_rules(struct invocation *invocation)
 
     if (!rules)
         return EXIT_REFUSED;
-    print_rules(rules, invocation->json);
+    if (flag_given(invocation, "history"))
+        print_rule_history(invocation, rules);
+    else
+        print_rules(rules, invocation->json);
     policy_file_ruleset_free(rules);
     return EXIT_DONE;
 }
@@ -144,7 +147,7 @@ int run_export(struct invocation *invocation)
     if (!policy || !policy_json_add(policy, NULL, NULL, &diag) ||
         !sandbox_load(&invocation->state, invocation->sandbox, &spec, &diag)) {
         json_decref(policy);
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     }
     if (!spec.extends[0] && !json_object_get(policy, "default"))
         json_object_set_new(policy, "default", json_string("deny"));
@@ -201,7 +204,7 @@ int run_preset_list(struct invocation *invocation)
 
     policy_file_ruleset_free(rules);
     if (!list)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json) {
         print_json(list);
         return EXIT_DONE;
@@ -254,7 +257,7 @@ int run_preset_show(struct invocation *invocation)
     for (char **name = invocation->operands; *name; name++) {
         if (json_array_append_new(presets, preset_load(*name, &diag)) != 0) {
             json_decref(presets);
-            return fail(EXIT_USAGE, "%s", diag.text);
+            return fail_with(EXIT_USAGE, &diag);
         }
     }
     if (invocation->json) {

@@ -197,7 +197,7 @@ static void try_to_resume(struct attachment *attachment, struct attachment_news 
 {
     int64_t absent_ms = clock_steady_ms() - attachment->lost_ms, pause_ms = RETRY_MS;
     bool warned = attachment->refusing;
-    struct diag why = {""};
+    struct diag why = {.text = ""};
 
     if (!folder_exists(attachment)) {
         note_removal(attachment, news);

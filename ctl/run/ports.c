@@ -139,7 +139,7 @@ int publish_command(struct invocation *invocation)
         return fail(EXIT_USAGE, "name the run: egressctl -s RUN publish PORT; `egressctl sandbox "
                                 "ls` lists them");
     if (!published_port_parse(invocation->operands[0], &port, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
 
     int daemon = control_connect(&invocation->state, &diag);
     int listener = daemon < 0 ? -1 : published_port_listen(&port, &diag);
@@ -153,7 +153,7 @@ int publish_command(struct invocation *invocation)
     file_close(listener);
     file_close(daemon);
     if (!reply)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     json_decref(reply);
     if (invocation->json)
         print_json(json_pack("{ss si}", "address", text, "port", port.inside));

@@ -163,7 +163,7 @@ int project_open(struct project *project, const struct invocation *invocation, c
     int status = EXIT_DONE;
 
     if (!project_load(project, &invocation->state, path, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     if (flag_given(invocation, "trust"))
         return EXIT_DONE;
 
@@ -195,7 +195,7 @@ static int trust_project(const struct project *project, const struct invocation 
         if (can_ask() && !ask())
             status = fail(EXIT_REFUSED, "nothing was trusted");
         else if (!save_record(project, &diag))
-            status = fail(EXIT_REFUSED, "%s", diag.text);
+            status = fail_with(EXIT_REFUSED, &diag);
     }
     json_decref(record);
     if (status != EXIT_DONE)
@@ -215,7 +215,7 @@ int trust_command_add(struct invocation *invocation)
     struct diag diag;
     int status = project_load(&project, &invocation->state, path, &diag)
                      ? trust_project(&project, invocation)
-                     : fail(EXIT_USAGE, "%s", diag.text);
+                     : fail_with(EXIT_USAGE, &diag);
 
     project_free(&project);
     return status;
@@ -301,7 +301,7 @@ int trust_command_remove(struct invocation *invocation)
         status = fail(EXIT_REFUSED, "%s is not trusted; `egressctl trust ls` lists those that are",
                       identity);
     else if (!state_remove(&invocation->state, path, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     free(identity);
     free(path);
     return status;

@@ -63,7 +63,7 @@ static int add_file(const struct invocation *invocation, const struct run_file *
     struct diag diag;
 
     if (!add_policy(policy, file, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     for (size_t first = 0, end = 0; first < file->count; first = end) {
         while (end < file->count && file->keys[end] == file->keys[first])
             end++;
@@ -77,7 +77,7 @@ static int add_file(const struct invocation *invocation, const struct run_file *
             status = EXIT_USAGE;
         if (status != EXIT_DONE) {
             run_file_blame(file, file->keys[first], &diag);
-            return fail(status, "%s", diag.text);
+            return fail_with(status, &diag);
         }
     }
     return EXIT_DONE;
@@ -94,6 +94,6 @@ int run_policy_build(const struct invocation *invocation, const struct run_file 
     if (status == EXIT_DONE)
         status = rule_flags_apply(invocation, invocation->sandbox, policy);
     if (status == EXIT_DONE && !add_settings(invocation, policy, duration_ms, &diag))
-        status = fail(EXIT_USAGE, "%s", diag.text);
+        status = fail_with(EXIT_USAGE, &diag);
     return status;
 }

@@ -260,7 +260,7 @@ void summary_add_usage(struct run_summary *summary, const struct state *state, c
 {
     char up[SIZE_TEXT_SIZE], down[SIZE_TEXT_SIZE], cost[DOLLARS_TEXT_SIZE];
     struct usage usage;
-    struct diag diag = {"its sandbox was removed"};
+    struct diag diag = {.text = "its sandbox was removed"};
 
     if (!sandbox_exists(state, sandbox) || !usage_file_read(state, sandbox, &usage, &diag)) {
         run_summary_note(summary, "cannot tell what the command used: %s", diag.text);

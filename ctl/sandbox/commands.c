@@ -4,7 +4,7 @@
 static const struct flag create_flags[] = {
     {.name = "listen",
      .value = "ADDR:PORT",
-     .help = "its proxy port; default a free one on 127.0.0.1",
+     .help = "its proxy port; default a free one on 127.0.0.1; none for no port",
      .repeats = true},
     {.name = "source",
      .value = "CIDR",
@@ -12,6 +12,11 @@ static const struct flag create_flags[] = {
      .repeats = true},
     {.name = "token", .help = "admit only clients with a password, which is made up and printed"},
     {.name = "extends", .value = "NAME", .help = "add to that sandbox's rules, and be bound by it"},
+    {.name = "label",
+     .value = "KEY=VALUE",
+     .help = "put this into each of its records",
+     .repeats = true},
+    {.name = "for", .value = "DURATION", .help = "remove it after this long"},
     {0},
 };
 
@@ -28,9 +33,21 @@ const struct command sandbox_commands[] = {
                    "must satisfy all that its sandbox declares.",
         .examples = "egressctl sandbox create build --extends default\n"
                     "egressctl sandbox create vm1 --listen 10.0.0.1:3128 --source 10.0.0.11\n"
-                    "egressctl sandbox create agent --listen 127.0.0.1:3200 --token",
-        .flags = {create_flags},
+                    "egressctl sandbox create agent --listen 127.0.0.1:3200 --token\n"
+                    "egressctl sandbox create job1 --extends default --label team=web --for 1h",
+        .flags = {create_flags, note_flags},
         .run = sandbox_command_create,
+    },
+    {
+        .name = "sandbox token",
+        .operands = "NAME",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Give a sandbox a new token",
+        .details = "The old one stops working, and the connections that were made with it are cut.",
+        .examples = "egressctl sandbox token agent",
+        .flags = {note_flags},
+        .run = sandbox_command_token,
     },
     {
         .name = "sandbox ls",
@@ -45,8 +62,10 @@ const struct command sandbox_commands[] = {
         .max_operands = 1,
         .summary = "Cut a sandbox's flows, and set its rules, usage and secrets aside",
         .details = "They are kept under removed/ in the state directory, until you delete them. "
-                   "Its records stay in the log. A sandbox that another extends cannot be removed.",
+                   "Its records stay in the log. A sandbox that another extends cannot be removed. "
+                   "With --json it prints the final usage.",
         .examples = "egressctl sandbox rm build",
+        .flags = {note_flags},
         .run = sandbox_command_remove,
     },
     {
@@ -75,6 +94,7 @@ const struct command sandbox_commands[] = {
                    "with -s, that sandbox alone. A file with a fault is named, and what it said "
                    "before stays in force. Changes to egressd.json take `egressctl restart`.",
         .examples = "egressctl reload\negressctl -s build reload",
+        .flags = {note_flags},
         .run = sandbox_command_reload,
     },
     {

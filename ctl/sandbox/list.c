@@ -1,6 +1,7 @@
 #include "ctl/sandbox/sandbox.h"
 
 #include "common/control/message.h"
+#include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 
@@ -17,19 +18,22 @@ bool sandbox_load_in_full(const struct state *state, const char *name, struct sa
     return true;
 }
 
-json_t *sandbox_describe(const struct sandbox_spec *spec)
+json_t *sandbox_describe(const struct state *state, const struct sandbox_spec *spec)
 {
     const struct ports *proxy = &spec->ports[PORT_PROXY];
     json_t *ports = must(json_object());
-    char first[ENDPOINT_TEXT_SIZE];
+    char first[ENDPOINT_TEXT_SIZE], instance[SANDBOX_INSTANCE_SIZE], time[TIME_TEXT_SIZE];
 
     for (size_t kind = 0; kind < PORT_KINDS; kind++)
         json_object_set_new(ports, port_kind_names[kind], ports_to_json(&spec->ports[kind]));
-    return must(json_pack("{ss ss? so so sb ss? sb sb}", "name", spec->name, "listen",
-                          proxy->count ? endpoint_format(&proxy->at[0], first) : NULL, "ports",
-                          ports, "sources", sandbox_sources_to_json(spec), "has_token",
-                          *spec->token, "extends", *spec->extends ? spec->extends : NULL, "paused",
-                          spec->paused, "temporary", spec->temporary));
+    sandbox_instance(state, spec->name, instance);
+    return must(json_pack(
+        "{ss ss? so so sb ss? sb sb ss? so ss?}", "name", spec->name, "listen",
+        proxy->count ? endpoint_format(&proxy->at[0], first) : NULL, "ports", ports, "sources",
+        sandbox_sources_to_json(spec), "has_token", *spec->token, "extends",
+        *spec->extends ? spec->extends : NULL, "paused", spec->paused, "temporary", spec->temporary,
+        "instance", *instance ? instance : NULL, "labels", sandbox_labels_to_json(spec), "expires",
+        spec->expires_ms ? time_format(spec->expires_ms, time) : NULL));
 }
 
 /* NULL for what a daemon that was killed has left of a run. */
@@ -48,7 +52,7 @@ static json_t *describe_named(const struct state *state, const char *name, bool 
     if (spec.temporary && !live)
         return NULL;
 
-    json_t *json = sandbox_describe(&spec);
+    json_t *json = sandbox_describe(state, &spec);
     size_t first = 0;
 
     while (first < depth && !chain[first].paused)
@@ -71,6 +75,17 @@ static void add_list_cell(struct grid *grid, const char *start, const json_t *li
     buffer_free(&text);
 }
 
+static void add_labels_cell(struct grid *grid, json_t *labels)
+{
+    json_t *list = must(json_array()), *value;
+    const char *key;
+
+    json_object_foreach (labels, key, value)
+        json_array_append_new(list, json_sprintf("%s=%s", key, json_string_value(value)));
+    add_list_cell(grid, "", list, "");
+    json_decref(list);
+}
+
 static void add_row(struct grid *grid, const json_t *json)
 {
     const char *name = message_text(json, "name"), *pauser = message_text(json, "paused_by");
@@ -90,16 +105,19 @@ static void add_row(struct grid *grid, const json_t *json)
     add_list_cell(grid, json_is_true(json_object_get(json, "has_token")) ? "token" : "",
                   json_object_get(json, "sources"), temporary ? "its run" : "any");
     grid_cell(grid, COLOUR_NONE, "%s", *parent ? parent : "-");
+    grid_cell(grid, COLOUR_NONE, "%s", message_text(json, "expires"));
+    add_labels_cell(grid, json_object_get(json, "labels"));
 }
 
 int sandbox_command_list(struct invocation *invocation)
 {
-    static const char *const headings[] = {"NAME", "STATE", "PROXY", "CLIENTS", "EXTENDS", NULL};
+    static const char *const headings[] = {"NAME",    "STATE",   "PROXY",  "CLIENTS",
+                                           "EXTENDS", "EXPIRES", "LABELS", NULL};
     struct sandbox_list list;
     struct diag diag;
 
     if (!sandbox_list(&invocation->state, &list, &diag))
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
 
     bool live = daemon_runs(&invocation->state);
     json_t *rows = must(json_array());

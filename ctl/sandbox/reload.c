@@ -37,11 +37,11 @@ int sandbox_command_reload(struct invocation *invocation)
     const char *name = invocation->sandbox_given ? invocation->sandbox : NULL;
     struct diag diag;
     /* Files are replaced in one step, so reading them takes no lock. */
-    bool reloaded =
-        check_unless_running(state, name, &diag) && change_publish(state, name, "reload", &diag);
+    bool reloaded = check_unless_running(state, name, &diag) &&
+                    change_publish_policy(state, name, "reload", SLICE(""), &diag);
 
     if (!reloaded)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         print_json(json_pack("{ss}", "result", "reloaded"));
     else

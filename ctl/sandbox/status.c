@@ -180,7 +180,7 @@ int sandbox_command_status(struct invocation *invocation)
     json_t *status = daemon_ask(&invocation->state, json_pack("{ss}", "op", "status"), &diag);
 
     if (!status)
-        return errno == ENOENT ? report_absence(invocation) : fail(EXIT_REFUSED, "%s", diag.text);
+        return errno == ENOENT ? report_absence(invocation) : fail_with(EXIT_REFUSED, &diag);
     if (invocation->json)
         print_json(json_incref(status));
     else

@@ -112,7 +112,7 @@ const struct command secret_commands[] = {
         .details = "A grant, stored by --for or --always, beats ask rules and nothing else. "
                    "`rules` lists it and `remove` deletes it.",
         .examples = "egressctl approve 3f9c01ab\negressctl approve 3f9c01ab --for 10m",
-        .flags = {approve_flags},
+        .flags = {approve_flags, note_flags},
         .run = run_approve,
     },
     {

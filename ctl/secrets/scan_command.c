@@ -37,7 +37,7 @@ int run_scan(struct invocation *invocation)
         return fail(EXIT_USAGE, "`scan` takes off, log or block");
     if ((word && !set_mode(invocation, mode, &diag)) ||
         !(rules = policy_file_ruleset(&invocation->state, invocation->sandbox, NULL, &diag)))
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
 
     enum scan_mode binding = ruleset_scan_mode(rules);
 

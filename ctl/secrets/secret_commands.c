@@ -246,7 +246,7 @@ int run_secret_set(struct invocation *invocation)
         status = store_secret(invocation, source, hosts, &diag);
     json_decref(hosts);
     json_decref(source);
-    return status == EXIT_DONE ? status : fail(status, "%s", diag.text);
+    return status == EXIT_DONE ? status : fail_with(status, &diag);
 }
 
 static void add_source_cell(struct grid *grid, const json_t *described)
@@ -298,7 +298,7 @@ int run_secret_ls(struct invocation *invocation)
     json_t *entry;
 
     if (!stored)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
     if (invocation->json) {
         json_t *list = must(json_array());
 
@@ -339,5 +339,5 @@ int run_secret_rm(struct invocation *invocation)
     file_close(lock);
     secrets_free(stored);
     buffer_free(&summary);
-    return ok ? EXIT_DONE : fail(EXIT_REFUSED, "%s", diag.text);
+    return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }

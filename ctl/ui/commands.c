@@ -20,7 +20,7 @@ static int run_ui(struct invocation *invocation)
     struct server *server = server_open(&invocation->state, &address, &diag);
 
     if (!server)
-        return fail(EXIT_REFUSED, "%s", diag.text);
+        return fail_with(EXIT_REFUSED, &diag);
 
     char *url = server_url(server, invocation->sandbox_given ? invocation->sandbox : NULL);
 

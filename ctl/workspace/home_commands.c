@@ -87,7 +87,7 @@ static int remove_home(struct invocation *invocation)
     struct diag diag;
 
     if (!home_name_check(name, &diag))
-        return fail(EXIT_USAGE, "%s", diag.text);
+        return fail_with(EXIT_USAGE, &diag);
     folder = path_join(HOMES_FOLDER, name);
     note = home_part(name, "workspace");
     index = path_join(INDEXES_FOLDER, name);
@@ -97,7 +97,7 @@ static int remove_home(struct invocation *invocation)
     else if ((lock = state_lock(state, note, false, &diag)) < 0 && errno == EWOULDBLOCK)
         status = fail(EXIT_REFUSED, "a run is using the home %s; end that first", name);
     else if (lock < 0 || !state_remove(state, folder, &diag) || !state_remove(state, index, &diag))
-        status = fail(EXIT_REFUSED, "%s", diag.text);
+        status = fail_with(EXIT_REFUSED, &diag);
     else if (invocation->json)
         print_json(json_pack("{ss}", "removed", name));
     file_close(lock);

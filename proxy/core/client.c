@@ -249,6 +249,9 @@ void client_review(struct client *client)
         client_fail(client, CLOSE_DROP, REASON_REVOKED, "the sandbox was removed");
     } else if (sandbox->paused_by && !client->sandbox->paused_by) {
         client_fail(client, CLOSE_DROP, REASON_REVOKED, "the sandbox was paused");
+    } else if (client->via != VIA_TRANSPARENT &&
+               !slice_equals(sandbox->token, client->sandbox->token)) {
+        client_fail(client, CLOSE_DROP, REASON_REVOKED, "the sandbox has a new token");
     } else {
         client->sandbox = sandbox;
         TAILQ_FOREACH (flow, &client->flows, link)

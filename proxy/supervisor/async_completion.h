@@ -11,6 +11,7 @@ struct completion {
     struct diag fault; /* the first, and how many more there were */
     bool interrupted;  /* by the end of the proxy process, so it may succeed if it is repeated */
     json_t *result;    /* an object */
+    json_t *change;    /* the request that asked for it, or NULL; see change_log.h */
 
     /* The completion's own. */
     unsigned holds;
@@ -25,3 +26,7 @@ struct completion *completion_hold(struct completion *completion);
 void completion_release(struct completion *completion);
 
 void completion_fail(struct completion *completion, const char *fault);
+/* Gives the fault that was just added a code. */
+void completion_set_code(struct completion *completion, enum error_code code);
+/* Adds the "error" and the "code" of a reply. */
+void completion_fail_by_reply(struct completion *completion, const json_t *reply);

@@ -80,7 +80,7 @@ static bool check_keys(json_t *file, struct diag *diag)
     for (const struct setting *option = options; option->take; option++)
         if (option->key)
             buffer_printf(&known, ", %s", option->key);
-    buffer_printf(&known, ", upstream_resolves, confine, log, timeouts, limits");
+    buffer_printf(&known, ", upstream_resolves, confine, log, log_group, timeouts, limits");
 
     bool checked = json_file_check_keys(file, buffer_text(&known), diag);
 
@@ -103,7 +103,11 @@ static bool read_key(struct config *config, json_t *file, const struct setting *
 
 static bool read_log(struct config *config, const json_t *file, struct diag *diag)
 {
-    if (!log_settings_parse(json_object_get(file, "log"), &config->log, diag))
+    const char *group = NULL;
+
+    if (!log_settings_parse(json_object_get(file, "log"), &config->log, diag) ||
+        !json_file_text(file, "log_group", &group, diag) ||
+        !json_file_each(file, "log_group", log_settings_set_group, &config->log, diag))
         return false;
 
     char *named = config->log.file;

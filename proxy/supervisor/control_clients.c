@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/control/socket.h"
+#include "proxy/supervisor/change_log.h"
 #include "proxy/supervisor/control_requests.h"
 #include "proxy/supervisor/run_requests.h"
 #include "proxy/supervisor/supervisor.h"
@@ -58,6 +59,9 @@ static void on_answer(void *owner, struct completion *completion)
 
     if (completion->interrupted)
         json_object_set_new(reply, "again", json_true());
+    if (completion->faults)
+        json_object_set_new(reply, "code", json_string(error_code_name(completion->fault.code)));
+    change_log_end(client->supervisor->logger, completion);
     /* The caller may read the log next, and must find there what its request brought about. */
     logger_drain(client->supervisor->logger);
     message_channel_send(client->channel, reply, SLICE(""), NULL, 0);
@@ -77,6 +81,7 @@ static void on_request(void *owner, struct message *request)
     struct completion *completion = completion_new(on_answer, client);
 
     message_channel_pause(client->channel);
+    snprintf(client->login, sizeof(client->login), "%s", message_text(request->json, "login"));
     completion->interrupted = client->supervisor->phase == PHASE_STOPPING;
     if (completion->interrupted)
         completion_fail(completion, "the daemon is stopping");

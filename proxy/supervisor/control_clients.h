@@ -4,11 +4,12 @@
 #include "proxy/io/message_channel.h"
 #include "proxy/supervisor/async_completion.h"
 
-enum { CLIENTS_MAX = 8192 };
+enum { CLIENTS_MAX = 8192, LOGIN_SIZE = 128 };
 
 struct control_client {
     struct supervisor *supervisor;
     uid_t uid;
+    char login[LOGIN_SIZE];        /* by its own word, in its last request */
     bool holds;                    /* it keeps an on-demand daemon running */
     struct sandbox_entry *sandbox; /* the one that it attached, if any */
     struct completion *detaching;  /* its "detach" request, until that is answered */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/control/socket.h"
+#include "proxy/supervisor/change_log.h"
 #include "proxy/supervisor/handover.h"
 #include "proxy/supervisor/run_requests.h"
 #include "proxy/supervisor/status.h"
@@ -11,13 +12,8 @@
 static void log_change(const struct control_client *client, const char *sandbox,
                        const char *summary)
 {
-    char *user = control_user_name(client->uid);
-
-    logger_write(client->supervisor->logger, &(struct record){.event = EVENT_CHANGE,
-                                                              .sandbox = slice_of(sandbox),
-                                                              .user = slice_of(user),
-                                                              .detail = slice_of(summary)});
-    free(user);
+    change_log_write(client,
+                     (struct record){.sandbox = slice_of(sandbox), .detail = slice_of(summary)});
 }
 
 static void on_reload(struct control_client *client, struct message *request,
@@ -25,15 +21,18 @@ static void on_reload(struct control_client *client, struct message *request,
 {
     struct supervisor *supervisor = client->supervisor;
     const char *name = message_text(request->json, "sandbox");
-    const char *summary = message_text(request->json, "summary");
+    const char *found = message_text(request->json, "found");
     struct diag diag;
 
     if (*name && !sandbox_name_check(name, &diag)) {
         completion_fail(completion, diag.text);
         return;
     }
-    if (*summary)
-        log_change(client, name, summary);
+    if (*name && *found)
+        change_log_policy(supervisor->logger, supervisor->state, name, slice_of(found), NULL);
+    change_log_begin(client, request->json, completion);
+    if (!*name || !json_is_true(json_object_get(request->json, "edits_policy")))
+        change_log_end(supervisor->logger, completion);
     if (!*name) {
         supervisor_reload(supervisor, completion);
         return;
@@ -46,8 +45,7 @@ static void on_reload(struct control_client *client, struct message *request,
         &(struct proxy_request){.json = json_pack("{ss ss}", "op", "publish", "name", name)});
 }
 
-/* The sandbox that a request is to change, once the request is in the log. */
-static struct sandbox_entry *begin_change(struct control_client *client, const json_t *request,
+static struct sandbox_entry *find_sandbox(struct control_client *client, const json_t *request,
                                           struct completion *completion)
 {
     struct sandbox_entry *entry =
@@ -55,8 +53,6 @@ static struct sandbox_entry *begin_change(struct control_client *client, const j
 
     if (!entry)
         completion_fail(completion, "the daemon serves no such sandbox");
-    else if (*message_text(request, "summary"))
-        log_change(client, entry->spec.name, message_text(request, "summary"));
     return entry;
 }
 
@@ -64,8 +60,10 @@ static struct sandbox_entry *begin_change(struct control_client *client, const j
 static void on_pause(struct control_client *client, struct message *request,
                      struct completion *completion)
 {
-    struct sandbox_entry *entry = begin_change(client, request->json, completion);
+    struct sandbox_entry *entry = find_sandbox(client, request->json, completion);
 
+    if (entry && *message_text(request->json, "summary"))
+        log_change(client, entry->spec.name, message_text(request->json, "summary"));
     if (!entry || !(entry->pause_unsaved = json_is_true(json_object_get(request->json, "paused"))))
         return;
     entry->spec.paused = true;
@@ -76,10 +74,11 @@ static void on_pause(struct control_client *client, struct message *request,
 static void on_enforce(struct control_client *client, struct message *request,
                        struct completion *completion)
 {
-    struct sandbox_entry *entry = begin_change(client, request->json, completion);
+    struct sandbox_entry *entry = find_sandbox(client, request->json, completion);
 
     if (!entry)
         return;
+    change_log_begin(client, request->json, completion);
     sandbox_entry_enforce(entry, slice_of(message_text(request->json, "policy")), completion);
     proxy_link_order(entry->link, completion, "publish");
 }
@@ -105,8 +104,10 @@ static void on_room(struct control_client *client, struct message *request,
 
     if (!sandbox_name_check(name, &diag) ||
         !sandbox_from_json(name, json_object_get(request->json, "spec"), &spec, &diag) ||
-        !registry_check_room_for(&client->supervisor->registry, &spec, &diag))
+        !registry_check_room_for(&client->supervisor->registry, &spec, &diag)) {
         completion_fail(completion, diag.text);
+        completion_set_code(completion, diag.code);
+    }
 }
 
 static void on_hold(struct control_client *client, struct message *request,
@@ -129,6 +130,14 @@ static void on_attach(struct control_client *client, struct message *request,
     if (!run_requests_attach(client, request, completion))
         return;
     client->holds = true;
+
+    /* The run has its record already, so this one is only for its rules. */
+    json_t *rules =
+        json_pack("{ss ss sb sb}", "summary", "rules of the run", "login",
+                  message_text(request->json, "login"), "edits_policy", true, "logged", true);
+
+    change_log_begin(client, rules, completion);
+    json_decref(rules);
     json_object_set_new(completion->result, "name", json_string(client->sandbox->spec.name));
     proxy_link_order(&supervisor->link, completion, "publish");
 }

@@ -10,6 +10,7 @@
 #include "common/net/resolver_files.h"
 #include "common/store/file.h"
 #include "proxy/supervisor/file_stamp.h"
+#include "proxy/supervisor/sandbox_expiry.h"
 #include "proxy/supervisor/supervisor.h"
 
 enum { TICK_MS = 1000 };
@@ -137,6 +138,7 @@ static void look_at_files(struct host_watch *watch)
 
     if (clock_watch_look(&supervisor->clock, supervisor))
         supervisor_reload(supervisor, completion);
+    sandbox_expiry_check(&supervisor->registry, completion);
     if (stamp_resolver() != watch->resolver_stamp)
         send_resolver(watch, completion);
     if (children_ca_has_changed(&supervisor->children))

@@ -36,8 +36,9 @@ static void explain_failure(const struct endpoint *address, int type, struct dia
     char text[ENDPOINT_TEXT_SIZE];
     char *owner = error == EADDRINUSE && type == SOCK_STREAM ? port_owner(address) : NULL;
 
-    diag_set(diag, "cannot listen on %s: %s%s%s%s", endpoint_format(address, text), strerror(error),
-             owner ? " by a process of the user " : "", owner ? owner : "", cure_for(error));
+    diag_refuse(diag, error == EADDRINUSE ? ERROR_ADDRESS_IN_USE : ERROR_OTHER,
+                "cannot listen on %s: %s%s%s%s", endpoint_format(address, text), strerror(error),
+                owner ? " by a process of the user " : "", owner ? owner : "", cure_for(error));
     free(owner);
     errno = error;
 }

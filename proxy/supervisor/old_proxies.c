@@ -228,7 +228,8 @@ static void gather(void *context, const json_t *reply, struct completion *comple
 
     (void)completion;
     if (json_object_get(reply, "error"))
-        diag_set(&query->fault, "%s", message_text(reply, "error"));
+        diag_refuse(&query->fault, error_code_from_name(message_text(reply, "code")), "%s",
+                    message_text(reply, "error"));
     if (!reply || json_object_get(reply, "error"))
         return;
     query->succeeded = true;
@@ -244,6 +245,7 @@ static void on_query_done(void *owner, struct completion *completion)
     if (!query->succeeded) {
         query->waiting->interrupted = completion->interrupted;
         completion_fail(query->waiting, query->fault.text);
+        completion_set_code(query->waiting, query->fault.code);
     }
     completion_release(query->waiting);
     free(query);

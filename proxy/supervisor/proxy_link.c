@@ -28,7 +28,7 @@ static void settle(struct proxy_link *link, struct sent_request *asked, json_t *
     if (asked->answered)
         asked->answered(asked->context, reply, asked->completion);
     else if (json_object_get(reply, "error"))
-        completion_fail(asked->completion, message_text(reply, "error"));
+        completion_fail_by_reply(asked->completion, reply);
     else if (reply)
         json_object_update(asked->completion->result, reply);
     completion_release(asked->completion);

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "common/control/socket.h"
 #include "common/store/file.h"
 #include "log/run_counts.h"
 #include "proxy/supervisor/attached_run.h"
+#include "proxy/supervisor/change_log.h"
 #include "proxy/supervisor/supervisor.h"
 
 static void count_record(void *context, const struct record *record)
@@ -21,13 +21,8 @@ static void count_record(void *context, const struct record *record)
 /* Completes a change to the client's sandbox, and writes it. */
 static void log_change(const struct control_client *client, struct record record)
 {
-    char *user = control_user_name(client->uid);
-
-    record.event = EVENT_CHANGE;
     record.sandbox = slice_of(client->sandbox->spec.name);
-    record.user = slice_of(user);
-    logger_write(client->supervisor->logger, &record);
-    free(user);
+    change_log_write(client, record);
 }
 
 static void log_start(const struct control_client *client, const json_t *request)
@@ -133,17 +128,13 @@ void run_requests_publish(struct control_client *client, struct message *request
         return;
     }
 
-    char *user = control_user_name(client->uid);
     char *detail = xasprintf("publish %s:%d", message_text(request->json, "address"), port);
 
-    logger_write(client->supervisor->logger, &(struct record){.event = EVENT_CHANGE,
-                                                              .sandbox = slice_of(name),
-                                                              .user = slice_of(user),
-                                                              .detail = slice_of(detail)});
+    change_log_write(client,
+                     (struct record){.sandbox = slice_of(name), .detail = slice_of(detail)});
     attached_run_notify(entry->run, json_pack("{ss si}", "op", "publish", "port", port),
                         request->fds[0]);
     free(detail);
-    free(user);
 }
 
 bool run_requests_leave_for_next_daemon(struct control_client *client)

@@ -9,6 +9,7 @@
 #include "common/store/usage_file.h"
 #include "common/text_decode.h"
 #include "proxy/supervisor/attached_run.h"
+#include "proxy/supervisor/change_log.h"
 #include "proxy/supervisor/file_stamp.h"
 
 /* A part on its way to the proxy process. */
@@ -119,6 +120,10 @@ static void on_delivered(void *context, const json_t *reply, struct completion *
     if (json_object_get(reply, "error")) {
         blame(entry, delivery->part, message_text(reply, "error"), completion);
     } else if (reply && delivery->text.known) {
+        if (delivery->part == PART_POLICY && entry->link && !entry->dropped)
+            change_log_policy(entry->logger, entry->state, entry->spec.name,
+                              (struct slice){delivery->text.data, delivery->text.length},
+                              completion);
         text_free(&entry->good[delivery->part]);
         entry->good[delivery->part] = delivery->text;
         delivery->text = (struct text){0};
@@ -287,7 +292,7 @@ void sandbox_entry_send_spec(struct sandbox_entry *entry, struct completion *com
 {
     int fds[MESSAGE_FDS_MAX];
     char path[SANDBOX_PATH_SIZE];
-    struct diag diag, loss = {""};
+    struct diag diag, loss = {.text = ""};
     json_t *list = must(json_array());
     json_t *json = json_pack("{ss sI so so}", "op", "sandbox", "id", (json_int_t)entry->id, "spec",
                              sandbox_to_json(&entry->spec), "listeners", list);

@@ -23,6 +23,7 @@ struct sandbox_entry {
     struct socket_set sockets; /* of the spec's ports */
     struct socket_set handed;  /* by a jail, or by a firewall */
     struct attached_run *run;  /* if it is attached */
+    struct logger *logger;     /* which is told of each policy that compiles */
     char *faults[PARTS];
     bool loaded;        /* the spec is one that could be put into force */
     bool attached;      /* it belongs to a control connection, which frees it */

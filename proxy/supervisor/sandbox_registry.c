@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "common/clock.h"
 #include "common/net/nflog.h"
 #include "proxy/supervisor/attached_run.h"
 #include "proxy/supervisor/borrowed_secrets.h"
+#include "proxy/supervisor/log/logger.h"
 
 enum { JAIL_SOCKETS_MAX = 32 };
 
@@ -38,6 +40,7 @@ struct sandbox_entry *registry_add(struct registry *registry, const char *name)
         sandbox_entry_new(registry->state, registry->link, &registry->values, name,
                           sandbox_is_default(name) ? registry->config->policy_file : NULL);
 
+    entry->logger = registry->logger;
     table_put(&registry->entries, slice_of(entry->spec.name), entry);
     return entry;
 }
@@ -47,13 +50,15 @@ static void remove_entry(struct registry *registry, struct sandbox_entry *entry,
 {
     sandbox_entry_drop(entry, completion);
     secret_values_forget(&registry->values, entry->spec.name);
+    logger_forget(registry->logger, entry->spec.name);
     sandbox_entry_free(table_remove(&registry->entries, slice_of(entry->spec.name)));
 }
 
 static bool check_room(const struct registry *registry, struct diag *diag)
 {
     return registry->entries.count < SANDBOXES_MAX ||
-           diag_set(diag, "a daemon serves at most %d sandboxes; remove one", SANDBOXES_MAX);
+           diag_refuse(diag, ERROR_TOO_MANY, "a daemon serves at most %d sandboxes; remove one",
+                       SANDBOXES_MAX);
 }
 
 bool registry_check_ancestors(const struct registry *registry, const struct sandbox_spec *spec,
@@ -155,7 +160,7 @@ void registry_apply_spec(struct registry *registry, struct sandbox_entry *entry,
         !sandbox_is_default(spec->name) || add_configured_ports(registry->config, spec, &diag);
 
     entry->pause_unsaved &= !spec->paused;
-    spec->paused |= entry->pause_unsaved;
+    spec->paused |= entry->pause_unsaved || sandbox_has_expired(spec, clock_wall_ms());
     if (fits && entry->announced && !entry->faults[PART_SPEC] && same_spec(spec, &entry->spec))
         return;
     fits = fits &&
@@ -173,9 +178,11 @@ void registry_apply_spec(struct registry *registry, struct sandbox_entry *entry,
     }
     if (entry->loaded)
         sandbox_entry_send_spec(entry, completion);
+    logger_notice_sandbox(registry->logger, entry->spec.name);
     if (!fits) {
         diag_prefix(&diag, "sandbox %s", spec->name);
         sandbox_entry_fail(entry, PART_SPEC, diag.text, completion);
+        completion_set_code(completion, diag.code);
     }
 }
 

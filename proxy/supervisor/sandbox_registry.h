@@ -9,6 +9,7 @@ struct registry {
     const struct state *state;
     struct config *config;
     struct proxy_link *link;
+    struct logger *logger;
 
     /* The registry's own. */
     struct table entries; /* by name */

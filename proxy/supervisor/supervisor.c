@@ -141,7 +141,8 @@ void supervisor_reload(struct supervisor *supervisor, struct completion *complet
     send_prices(supervisor, completion);
     host_watch_check(&supervisor->watch, completion);
     children_follow_ca(&supervisor->children, completion);
-    if (!logger_reload_alerts(supervisor->logger, &diag))
+    if (!logger_reload_alerts(supervisor->logger, &diag) ||
+        !logger_share(supervisor->logger, &diag))
         completion_fail(completion, diag.text);
     proxy_link_order(&supervisor->link, completion, "publish");
 }
@@ -337,6 +338,7 @@ static bool open_log(struct supervisor *supervisor, struct diag *diag)
                     takeover_fd(supervisor->takeover, HANDOVER_LOG_LOCK), diag);
     if (!supervisor->logger)
         return false;
+    supervisor->registry.logger = supervisor->logger;
     logger_use_policy_file(supervisor->logger, config->policy_file);
     if (!config->metrics.address.family)
         return true;
@@ -480,6 +482,8 @@ bool supervisor_run(struct state *state, struct config *config, struct diag *dia
 
     if (!service_find_user(config->user, state, &user, diag))
         return false;
+    if (config->log.shared)
+        service_join_group(&user, config->log.group);
     supervisor.loop = must(loop_new());
     /* The launcher keeps a copy of the memory, and the daemon before may send secrets. */
     if (!helper_start_launcher(supervisor.loop, &user, config, diag) || !claim(&supervisor, diag)) {

@@ -69,6 +69,18 @@ bool service_find_user(const char *name, const struct state *state, struct servi
     return true;
 }
 
+void service_join_group(struct service_user *user, gid_t group)
+{
+    if (!user->changes)
+        user->group_count = getgroups(SERVICE_GROUPS_MAX, user->groups);
+    if (user->group_count < 0 || user->group_count == SERVICE_GROUPS_MAX)
+        return;
+    user->groups[user->group_count++] = group;
+    /* Root is about to lose its capabilities. Anyone else fails, and must be a member already. */
+    if (!user->changes)
+        (void)!setgroups((size_t)user->group_count, user->groups);
+}
+
 /* A folder comes after its contents, so the user can change nothing while this walks it. What is
  * mounted read-only, such as a CA from a Secret, stays as it is. */
 static bool give_tree(int parent, const char *name, const struct service_user *user)

@@ -19,6 +19,8 @@ void service_prepare(void);
 /* Who the daemon is to run as: `name`, or for root without one, the owner of the directory. */
 bool service_find_user(const char *name, const struct state *state, struct service_user *user,
                        struct diag *diag);
+/* Adds a group to that user's, if the daemon starts as root. */
+void service_join_group(struct service_user *user, gid_t group);
 /* Gives that user a state directory which is still root's. */
 bool service_hand_over(const struct service_user *user, struct state *state, struct diag *diag);
 bool service_become(const struct service_user *user, struct diag *diag);

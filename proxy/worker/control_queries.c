@@ -41,9 +41,14 @@ static json_t *answer_decision(const struct query_context *context, const json_t
     workers_call(context->workers, approval_decide, &decision);
     if (decision.found)
         return json_object();
-    return message_error("no request %.40s is waiting: it was decided, it timed out, or its client "
-                         "left; `egressctl pending` lists those that are",
-                         decision.id);
+
+    json_t *reply =
+        message_error("no request %.40s is waiting: it was decided, it timed out, or its client "
+                      "left; `egressctl pending` lists those that are",
+                      decision.id);
+
+    json_object_set_new(reply, "code", json_string(error_code_name(ERROR_NOT_FOUND)));
+    return reply;
 }
 
 static const struct {

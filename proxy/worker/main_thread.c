@@ -156,7 +156,7 @@ static const struct {
 static json_t *handle(struct main_thread *thread, struct message *message)
 {
     const char *op = message_text(message->json, "op");
-    struct diag diag = {"unknown request"};
+    struct diag diag = {.text = "unknown request"};
 
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
         if (strcmp(op, handlers[i].op) != 0)

@@ -62,7 +62,7 @@ static void read_request(const struct api *api, const struct api_request *reques
     struct api_actions whole = {0}, parts = {0}, logged = {0};
     struct api_reply reply = {.reason = "blocked", .message = "no", .fix = ""};
     struct buffer packed = {0};
-    struct diag diag = {""};
+    struct diag diag = {.text = ""};
     bool read = api_read(api_bit(api), request, &whole, &diag);
 
     REQUIRE(read == (whole.count > 0) && (read || diag.text[0]));

@@ -31,7 +31,7 @@ static void fuzz(struct slice input)
 {
     char *name = slice_dup(slice_split(&input, '\n'));
     struct lockfile lock = {.path = name, .locked = must(json_object())};
-    struct diag diag = {""};
+    struct diag diag = {.text = ""};
 
     if (lockfile_parse(&lock, input, &diag))
         require_usable(&lock);

@@ -1,5 +1,6 @@
 #include "proxy/supervisor/log/ancestor_cache.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static void read_ancestors(const struct ancestor_cache *ancestor_cache, struct ancestors *ancestors)
@@ -8,8 +9,11 @@ static void read_ancestors(const struct ancestor_cache *ancestor_cache, struct a
     size_t count = sandbox_load_chain(ancestor_cache->state, ancestors->names[0], chain, NULL);
 
     ancestors->changes = ancestor_cache->changes;
-    if (count)
+    if (count) {
         ancestors->count = count;
+        ancestors->removed = false;
+        attribution_read(&ancestors->attribution, ancestor_cache->state, chain, count);
+    }
     while (count-- > 0) {
         memcpy(ancestors->names[count], chain[count].name, sizeof(ancestors->names[count]));
         if (!chain[count].temporary)
@@ -27,7 +31,7 @@ const struct ancestors *ancestors_of(struct ancestor_cache *ancestor_cache, stru
     if (sandbox.length == 0 || sandbox.length > SANDBOX_NAME_MAX)
         return &none;
     if (!ancestors) {
-        if (ancestor_cache->known.count >= SANDBOXES_MAX)
+        if (ancestor_cache->known.count >= SANDBOXES_MAX + REMOVED_KEPT)
             ancestor_cache_free(ancestor_cache);
         ancestors = xmalloc(sizeof(*ancestors));
         *ancestors = (struct ancestors){.count = 1};
@@ -52,6 +56,24 @@ struct slice ancestors_run_of(const struct ancestors *ancestors)
     return slice_of(ancestors->lasting == ancestors->names[0] ? NULL : ancestors->lasting);
 }
 
+static void ancestors_free(void *ancestors)
+{
+    attribution_free(&((struct ancestors *)ancestors)->attribution);
+    free(ancestors);
+}
+
+void ancestor_cache_remove(struct ancestor_cache *ancestor_cache, const char *sandbox)
+{
+    char *place = ancestor_cache->removed[ancestor_cache->removals++ % REMOVED_KEPT];
+    struct ancestors *ancestors = table_get(&ancestor_cache->known, slice_of(place));
+
+    if (ancestors && ancestors->removed && strcmp(place, sandbox) != 0)
+        ancestors_free(table_remove(&ancestor_cache->known, slice_of(place)));
+    snprintf(place, SANDBOX_NAME_MAX + 1, "%s", sandbox);
+    if ((ancestors = table_get(&ancestor_cache->known, slice_of(sandbox))))
+        ancestors->removed = true;
+}
+
 void ancestor_cache_invalidate(struct ancestor_cache *ancestor_cache)
 {
     ancestor_cache->changes++;
@@ -59,5 +81,5 @@ void ancestor_cache_invalidate(struct ancestor_cache *ancestor_cache)
 
 void ancestor_cache_free(struct ancestor_cache *ancestor_cache)
 {
-    table_free(&ancestor_cache->known, free);
+    table_free(&ancestor_cache->known, ancestors_free);
 }

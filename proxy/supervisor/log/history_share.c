@@ -65,6 +65,19 @@ static void refill(struct history *history, int64_t now_ms)
     }
 }
 
+static struct history_share *find_share(struct history *history, const char *name)
+{
+    struct history_share *share = table_get(&history->by_name, slice_of(name));
+
+    if (!share) {
+        share = xcalloc(1, sizeof(*share));
+        memcpy(share->name, name, strlen(name));
+        table_put(&history->by_name, slice_of(share->name), share);
+        LIST_INSERT_HEAD(&history->all, share, link);
+    }
+    return share;
+}
+
 struct history_share *history_share_of(struct history *history, struct slice sandbox,
                                        int64_t now_ms)
 {
@@ -80,15 +93,24 @@ struct history_share *history_share_of(struct history *history, struct slice san
     if (!sandbox_name_check(name, NULL))
         name[0] = '\0';
 
-    struct history_share *share = table_get(&history->by_name, slice_of(name));
+    return history->recent = find_share(history, name);
+}
 
-    if (!share) {
-        share = xcalloc(1, sizeof(*share));
-        memcpy(share->name, name, strlen(name));
-        table_put(&history->by_name, slice_of(share->name), share);
-        LIST_INSERT_HEAD(&history->all, share, link);
-    }
-    return history->recent = share;
+struct history_share *history_share_of_removed(struct history *history)
+{
+    return find_share(history, "(removed)");
+}
+
+void history_forget(struct history *history, const char *sandbox)
+{
+    struct history_share *share = table_remove(&history->by_name, slice_of(sandbox));
+
+    if (!share)
+        return;
+    history_share_of_removed(history)->used += share->used;
+    history->recent = NULL;
+    LIST_REMOVE(share, link);
+    free(share);
 }
 
 bool history_is_low(const struct history *history, const struct history_share *share)

@@ -33,6 +33,11 @@ void history_free(struct history *history);
 struct history_share *history_share_of(struct history *history, struct slice sandbox,
                                        int64_t now_ms);
 
+/* Sandboxes that are gone have one share together, to which history_forget() moves what one used.
+ */
+struct history_share *history_share_of_removed(struct history *history);
+void history_forget(struct history *history, const char *sandbox);
+
 /* Whether it has used four fifths of what it may, from where on its repeats are merged. */
 bool history_is_low(const struct history *history, const struct history_share *share);
 

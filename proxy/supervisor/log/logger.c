@@ -100,9 +100,13 @@ static size_t store(void *context, const struct record *record)
 
 static void measure(struct logger *logger, const struct record *record)
 {
-    if (logger->metrics)
-        metrics_count(logger->metrics,
-                      ancestors_of(&logger->ancestor_cache, record->sandbox)->lasting, record);
+    if (!logger->metrics)
+        return;
+
+    const struct ancestors *ancestors = ancestors_of(&logger->ancestor_cache, record->sandbox);
+    bool has_label = !ancestors->removed || ancestors_run_of(ancestors).length;
+
+    metrics_count(logger->metrics, has_label ? ancestors->lasting : NULL, record);
 }
 
 static void store_alert(void *context, const struct record *record)
@@ -387,6 +391,26 @@ void logger_drain(struct logger *logger)
     alerts_check_usage(logger->alerts);
     ancestor_cache_invalidate(&logger->ancestor_cache);
     flush(&logger->flush);
+}
+
+void logger_notice_sandbox(struct logger *logger, const char *sandbox)
+{
+    ancestor_cache_invalidate(&logger->ancestor_cache);
+    ancestors_of(&logger->ancestor_cache, slice_of(sandbox));
+}
+
+void logger_forget(struct logger *logger, const char *sandbox)
+{
+    worker_sockets_drain(&logger->worker_sockets);
+    recorder_forget(logger->recorder, sandbox);
+    ancestor_cache_remove(&logger->ancestor_cache, sandbox);
+    if (logger->metrics)
+        metrics_forget(logger->metrics, sandbox);
+}
+
+bool logger_share(struct logger *logger, struct diag *diag)
+{
+    return log_writer_share(logger->writer, diag);
 }
 
 bool logger_reopen(struct logger *logger, struct diag *diag)

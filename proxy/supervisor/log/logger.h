@@ -52,6 +52,13 @@ bool logger_write(struct logger *logger, const struct record *record);
  * workers_adopt() has dropped a sandbox, this completes that sandbox's records. */
 void logger_drain(struct logger *logger);
 
+/* For when a sandbox has come or its spec has changed, and for when it has gone. */
+void logger_notice_sandbox(struct logger *logger, const char *sandbox);
+void logger_forget(struct logger *logger, const char *sandbox);
+
+/* Gives "log_group" its access again, which a service manager takes away as it runs a command. */
+bool logger_share(struct logger *logger, struct diag *diag);
+
 /* For SIGHUP: opens the file by its name again. On failure the old one stays in use. */
 bool logger_reopen(struct logger *logger, struct diag *diag);
 

@@ -246,3 +246,17 @@ bool merge_repeats_release(struct merge_repeats *flood, int64_t now_ms, bool eve
     }
     return remains;
 }
+
+void merge_repeats_forget(struct merge_repeats *flood, const char *sandbox)
+{
+    char key[KEY_SIZE];
+
+    for (const char *allowance = "lr"; *allowance; allowance++) {
+        (void)snprintf(key, sizeof(key), "%c%s", *allowance, sandbox);
+
+        struct source *source = table_remove(&flood->sources, slice_of(key));
+
+        if (source)
+            source_free(source);
+    }
+}

@@ -25,3 +25,5 @@ bool merge_repeats_is_merging(struct merge_repeats *flood, const struct record *
 
 /* Emits the counts that the allowances cover, or all if `everything`. True if some remain. */
 bool merge_repeats_release(struct merge_repeats *flood, int64_t now_ms, bool everything);
+/* Drops the allowances of a sandbox that is gone, once its counts have been released. */
+void merge_repeats_forget(struct merge_repeats *flood, const char *sandbox);

@@ -23,7 +23,12 @@ struct recorder {
 /* Completes the record, and returns the share that pays for it. */
 static struct history_share *attribute(struct recorder *recorder, struct record *record)
 {
-    record->run_of = ancestors_run_of(ancestors_of(recorder->ancestor_cache, record->sandbox));
+    const struct ancestors *ancestors = ancestors_of(recorder->ancestor_cache, record->sandbox);
+
+    record->run_of = ancestors_run_of(ancestors);
+    attribution_apply(&ancestors->attribution, record);
+    if (ancestors->removed && !record->run_of.length)
+        return history_share_of_removed(&recorder->history);
     return history_share_of(&recorder->history,
                             record->run_of.length ? record->run_of : record->sandbox,
                             loop_now_ms(recorder->loop));
@@ -107,6 +112,13 @@ void recorder_release(struct recorder *recorder)
 {
     merge_repeats_release(recorder->repeats, loop_now_ms(recorder->loop), true);
     merge_identical_release(&recorder->identical);
+}
+
+void recorder_forget(struct recorder *recorder, const char *sandbox)
+{
+    recorder_release(recorder);
+    history_forget(&recorder->history, sandbox);
+    merge_repeats_forget(recorder->repeats, sandbox);
 }
 
 void recorder_report(struct recorder *recorder, json_t *report)

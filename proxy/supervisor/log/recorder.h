@@ -31,5 +31,8 @@ void recorder_write(struct recorder *recorder, const struct record *record);
 /* Stores every count now. */
 void recorder_release(struct recorder *recorder);
 
+/* Frees what is kept about a sandbox that is gone. */
+void recorder_forget(struct recorder *recorder, const char *sandbox);
+
 /* Adds the history to a report of shares. */
 void recorder_report(struct recorder *recorder, json_t *report);

@@ -64,6 +64,23 @@ static struct series *find_series(struct metrics *metrics, const char *sandbox)
     return series;
 }
 
+void metrics_forget(struct metrics *metrics, const char *sandbox)
+{
+    struct series *series = table_remove(&metrics->by_sandbox, slice_of(sandbox));
+
+    if (!series)
+        return;
+
+    struct series *last = &metrics->series[--metrics->series_count];
+
+    free(series->sandbox);
+    json_decref(series->models);
+    *series = *last;
+    if (series != last)
+        table_put(&metrics->by_sandbox, slice_of(series->sandbox), series);
+    *last = (struct series){0};
+}
+
 void metrics_count(struct metrics *metrics, const char *sandbox, const struct record *record)
 {
     uint64_t weight = record_weight(record);

@@ -20,6 +20,9 @@ void metrics_free(struct metrics *metrics);
 /* `sandbox` is a valid name, or NULL if the record belongs to none. */
 void metrics_count(struct metrics *metrics, const char *sandbox, const struct record *record);
 
+/* Frees the label of a sandbox that is gone, with its counts. */
+void metrics_forget(struct metrics *metrics, const char *sandbox);
+
 /* Appends the text exposition format, version 0.0.4. */
 void metrics_format(const struct metrics *metrics, const struct log_figures *log,
                     struct buffer *out);

@@ -12,11 +12,11 @@ def test_a_sandbox_is_shown_with_the_runs_made_from_it(egress, origin):
     for sandbox, host in ("default", "a.test"), ("box", "b.test"):
         jail.run("curl", "-s", f"http://{host}/", flags=["-s", sandbox, "--name", "job"])
 
-    def hosts(sandbox):
-        summary = jail.ctl("log", "summary", sandbox, "--json").json()
+    def hosts(*words):
+        summary = jail.ctl("log", "summary", *words, "--json").json()
         return [row["host"] for row in summary["hosts"]]
-    assert hosts("default") == ["a.test"] and hosts("box") == ["b.test"]
-    assert hosts("job") == ["a.test", "b.test"]
+    assert hosts("default") == ["a.test", "b.test"] and hosts("box") == ["b.test"]
+    assert hosts("job") == ["b.test"] and hosts("job", "--instance", "all") == ["a.test", "b.test"]
     last = jail.ctl("log", "box", "--event", "request", "--limit", 1, "--json").json()
     assert (last["sandbox"], last["run_of"]) == ("job", "box")
     assert "run_of" not in egress.record("change", sandbox="box")

@@ -41,7 +41,8 @@ def test_every_command_has_examples_and_is_in_the_manual(scratch):
 ])
 def test_bad_usage_says_what_was_meant(scratch, words, message):
     done = ctl(*words.split(), status=2)
-    assert message in done.stderr and done.stdout == ""
+    assert message in done.stderr
+    assert done.json()["error"] == "invalid_argument" if "--json" in words else done.stdout == ""
     assert not (scratch / "state").exists()
 
 
