@@ -67,7 +67,7 @@ struct package_settings {
     struct buffer exceptions; /* globs, each with a newline after it */
 
     bool has_lock;
-    struct table locked; /* by "NAME" and by "NAME VERSION" */
+    struct table locked; /* by "NAME", by "NAME@VERSION" as written, and by "NAME SPELLING" */
 
     /* Where the indexes are; the host is empty unless the rule says. */
     struct host index_host;
@@ -80,6 +80,9 @@ struct package_settings {
 bool package_is_locked(const struct package_registry *registry,
                        const struct package_settings *settings, struct slice name,
                        struct slice version);
+/* For a version that no index vouches for, whose many spellings could carry data. */
+bool package_is_locked_as_written(const struct package_settings *settings, struct slice name,
+                                  struct slice version);
 
 /* The rest is for the registries' own files. */
 

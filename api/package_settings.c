@@ -69,7 +69,12 @@ static bool add_locked(void *context, const char *text, struct diag *diag)
     struct buffer key = {0};
     bool ok = at && reading->registry->spell_name((struct slice){text, (size_t)(at - text)}, &key);
 
+    size_t name_length = buffer_length(&key);
+
     add_key(&reading->settings->locked, buffer_slice(&key));
+    buffer_append(&key, slice_of(at));
+    add_key(&reading->settings->locked, buffer_slice(&key));
+    key.end = key.start + name_length;
     buffer_append_byte(&key, ' ');
     ok = ok && reading->registry->spell_version(slice_of(at + 1), &key);
     add_key(&reading->settings->locked, buffer_slice(&key));
@@ -167,5 +172,15 @@ bool package_is_locked(const struct package_registry *registry,
             (registry == &pypi_registry && table_get(&settings->locked, slice_split(&rest, '+')));
     }
     buffer_free(&key);
+    return found;
+}
+
+bool package_is_locked_as_written(const struct package_settings *settings, struct slice name,
+                                  struct slice version)
+{
+    char *key = xasprintf("%.*s@%.*s", SLICE_ARGS(name), SLICE_ARGS(version));
+    bool found = table_get(&settings->locked, slice_of(key));
+
+    free(key);
     return found;
 }

@@ -167,12 +167,16 @@ static int64_t find_min_age(const struct package_rules *rules, struct slice vers
 
 static const struct rule *find_unmet_lock(const struct package_rules *rules, struct slice version)
 {
+    struct slice name = buffer_slice(&rules->asked.name);
+
     for (size_t i = 0; i < rules->count; i++) {
         const struct package_settings *settings = settings_at(rules, i, version);
 
-        if (settings && settings->has_lock &&
-            !package_is_locked(rules->registry, settings, buffer_slice(&rules->asked.name),
-                               version))
+        if (!settings || !settings->has_lock)
+            continue;
+        if (rules->asked.resource == PACKAGE_DETAILS
+                ? !package_is_locked_as_written(settings, name, version)
+                : !package_is_locked(rules->registry, settings, name, version))
             return rules->at[i].rule;
     }
     return NULL;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "common/store/file.h"
 #include "common/text.h"
@@ -68,14 +69,21 @@ static bool parse_as(bool (*read)(struct lockfile *, struct slice, struct diag *
     return ok;
 }
 
+static const struct format *format_of(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (fact_glob_match(slice_of(formats[i].glob), slice_of(slash ? slash + 1 : path), true))
+            return &formats[i];
+    return NULL;
+}
+
 bool lockfile_parse(struct lockfile *lock, struct slice bytes, struct diag *diag)
 {
-    const char *slash = strrchr(lock->path, '/');
-    struct slice name = slice_of(slash ? slash + 1 : lock->path);
+    const struct format *format = format_of(lock->path);
 
-    for (const struct format *format = formats; format < formats + COUNT_OF(formats); format++) {
-        if (!fact_glob_match(slice_of(format->glob), name, true))
-            continue;
+    if (format) {
         lock->registry = format->registry;
         return parse_as(format->read, lock, bytes, diag) &&
                (format->read != lockfile_read_requirements || json_object_size(lock->locked) ||
@@ -85,6 +93,19 @@ bool lockfile_parse(struct lockfile *lock, struct slice bytes, struct diag *diag
                     "its name does not tell its format; these can be read: "
                     "package-lock.json, pnpm-lock.yaml, yarn.lock, requirements.txt, uv.lock, "
                     "poetry.lock, pylock.toml and Cargo.lock");
+}
+
+/* A repository chooses what its links and its includes lead to. This runs outside the jail, and a
+ * message quotes a bad line, so it must not be led to a file of keys or to a device. */
+static bool read_checked(const char *path, struct buffer *bytes, struct diag *diag)
+{
+    char *real = realpath(path, NULL);
+    struct stat status;
+    bool is_odd = real && (!format_of(real) || stat(real, &status) != 0 || !S_ISREG(status.st_mode));
+
+    free(real);
+    return is_odd ? diag_set(diag, "%s is not a plain file with the name of a lock file", path)
+                  : file_read(AT_FDCWD, path, LOCKFILE_BYTES_MAX, bytes, diag);
 }
 
 static bool include_file(struct lockfile *lock, struct slice name, struct diag *diag)
@@ -101,7 +122,7 @@ static bool include_file(struct lockfile *lock, struct slice name, struct diag *
 
     lock->path = path;
 
-    bool ok = file_read(AT_FDCWD, path, LOCKFILE_BYTES_MAX, &bytes, diag) &&
+    bool ok = read_checked(path, &bytes, diag) &&
               (parse_as(lockfile_read_requirements, lock, buffer_slice(&bytes), diag) ||
                (lock->included <= LOCKFILE_INCLUDED_MAX && diag_prefix(diag, "%s", path)));
 
@@ -134,7 +155,7 @@ bool lockfile_load(const char *path, json_t *locks, struct diag *diag)
 {
     struct lockfile lock = {.path = path, .locked = must(json_object()), .include = include_file};
     struct buffer bytes = {0};
-    bool ok = file_read(AT_FDCWD, path, LOCKFILE_BYTES_MAX, &bytes, diag) &&
+    bool ok = (!format_of(path) || read_checked(path, &bytes, diag)) &&
               (lockfile_parse(&lock, buffer_slice(&bytes), diag) || diag_prefix(diag, "%s", path));
 
     if (ok)

@@ -164,6 +164,8 @@ def test_each_format_gives_the_same_however_it_was_saved(egress):
 
 
 def test_a_fault_has_its_line_and_cause_and_no_rule_is_added(egress):
+    Path("keys").write_text("made-up\n")
+    Path("linked.txt").symlink_to("keys")
     for name, text, cause in [
         ("package-lock.json", '{\n"lockfileVersion": 3,,}', "line 2"),
         ("package-lock.json", '{"lockfileVersion": 3, "packages": {\n"node_modules/a b": '
@@ -176,6 +178,8 @@ def test_a_fault_has_its_line_and_cause_and_no_rule_is_added(egress):
         ("requirements.txt", "a==1 \\\n --hash=x\nb>=2\n", "line 3: 'b>=2' is not pinned"),
         ("requirements.txt", "a==1.*\n", "line 1: '1.*' is not one exact version"),
         ("requirements.txt", "-r requirements.txt\n", "in a circle"),
+        ("requirements.txt", "-r keys\n", "line 1: keys is not a plain file with the name of a"),
+        ("linked.txt", "made-up\n", "not a plain file with the name of a lock file"),
         ("requirements.txt", "# nothing\n", "pins no package"),
         ("uv.lock", '[[package]]\nname = "a\n', "line 2: a string is not closed"),
         ("uv.lock", "a = " + "[" * 100_000, "nested more than 32 deep"),
@@ -207,6 +211,16 @@ def test_options_that_would_restrict_nothing_are_refused(egress):
     egress.ctl("preset", "add", "pypi", "crates", *both)
     assert [rule["locked"] for rule in rules(egress)] == [
         ["a@1.0"], ["a@1.0"], ["inflector@1.0.0+x"], ["inflector@1.0.0+x"]]
+
+
+def test_a_large_lock_file_reaches_the_daemon(proxy, origin):
+    Path("requirements.txt").write_text("".join(f"package-{n}==1.{n}\n" for n in range(20_000)))
+    proxy.ctl("preset", "add", "pypi", "--lockfile", "requirements.txt")
+    assert len(proxy.ctl("rules").stdout) < 2000 and proxy.record("change")
+    details = "https://pypi.org/pypi/package-19999/{}/json".format
+    for version in "1.2", "1.19999+smuggled", "01.19999.0":
+        assert proxy.get(details(version)).reason == "package_not_locked"
+    assert origin.saw_nothing() and proxy.get(details("1.19999")).status == 200
 
 
 def test_the_first_release_refuses_such_a_rule(egress, first_release):
