@@ -102,7 +102,7 @@ bool package_read(const struct api_request *request, struct api_actions *actions
                   struct diag *diag);
 void *package_settings_compile(const struct package_registry *registry, const json_t *options,
                                struct diag *diag);
-void package_settings_free(void *settings);
+void package_settings_free(void *pointer);
 
 /* True if `text` is 1 to `limit` ASCII letters, digits and bytes of `others`. */
 bool package_is_word(struct slice text, const char *others, size_t limit);

@@ -101,7 +101,8 @@ static bool read_checked(const char *path, struct buffer *bytes, struct diag *di
 {
     char *real = realpath(path, NULL);
     struct stat status;
-    bool is_odd = real && (!format_of(real) || stat(real, &status) != 0 || !S_ISREG(status.st_mode));
+    bool is_odd =
+        real && (!format_of(real) || stat(real, &status) != 0 || !S_ISREG(status.st_mode));
 
     free(real);
     return is_odd ? diag_set(diag, "%s is not a plain file with the name of a lock file", path)
@@ -133,9 +134,8 @@ static bool include_file(struct lockfile *lock, struct slice name, struct diag *
 }
 
 /* The path is kept only to show, and for the commands that add the rule again. */
-static void keep(const struct lockfile *lock, json_t *locks)
+static void keep(const struct lockfile *lock, const char *api, json_t *locks)
 {
-    const char *api = lock->registry->api.name;
     char *real = realpath(lock->path, NULL);
     char *shown = text_printable_copy(slice_of(real ? real : lock->path));
     json_t *path = json_string(real ? real : lock->path);
@@ -158,8 +158,8 @@ bool lockfile_load(const char *path, json_t *locks, struct diag *diag)
     bool ok = (!format_of(path) || read_checked(path, &bytes, diag)) &&
               (lockfile_parse(&lock, buffer_slice(&bytes), diag) || diag_prefix(diag, "%s", path));
 
-    if (ok)
-        keep(&lock, locks);
+    if (ok && lock.registry)
+        keep(&lock, lock.registry->api.name, locks);
     json_decref(lock.locked);
     buffer_free(&bytes);
     return ok;

@@ -1,8 +1,10 @@
 /* The lock files of npm, pnpm and Yarn. */
 #include "ctl/rules/lockfile.h"
 
+#include <stdlib.h>
 #include <yaml.h>
 
+#include "common/text.h"
 #include "rules/error_location.h"
 
 enum { YAML_NESTING_MAX = 32, YAML_KEYS_KEPT = 3 };
@@ -82,6 +84,13 @@ bool lockfile_read_npm(struct lockfile *lock, struct slice text, struct diag *di
          diag_set(diag, "it has no \"lockfileVersion\", so it is not npm's lock file")) &&
         (packages ? add_packages(lock, packages, text, diag) : add_dependencies(lock, json, diag));
 
+    /* The JSON reader quotes what it met, as it is. */
+    if (!json && diag) {
+        char *shown = text_printable_copy(slice_of(diag->text));
+
+        diag_set(diag, "%s", shown);
+        free(shown);
+    }
     json_decref(json);
     return ok;
 }
