@@ -19,10 +19,11 @@ import testbed  # noqa: E402
 from harness import RESOLVER, run, wait_for  # noqa: E402
 
 GOAL = 0.10
-BATCH = 100
+BATCH = 20
+WAYS = "one", "turns"
 
 # For each line of input, makes a batch of connections one after another, and prints their times.
-# With "turns", a process chosen at random makes each; otherwise the oldest makes them all.
+# With "turns", a process chosen at random makes each; otherwise the oldest child makes them all.
 CLIENT = """
 import os, random, socket, ssl, sys, time
 count, turns, batch = int(sys.argv[1]), sys.argv[2] == "turns", int(sys.argv[3])
@@ -35,7 +36,7 @@ def connect():
         plain.recv(1000)
         with context.wrap_socket(plain, server_hostname="www.bench.test") as secure:
             secure.sendall(b"GET /small HTTP/1.1\\r\\nHost: www.bench.test\\r\\n\\r\\n")
-            assert secure.recv(9000).startswith(b"HTTP/1.1 200")
+            assert (answer := secure.recv(9000)).startswith(b"HTTP/1.1 200"), answer
     return b"%12f" % ((time.perf_counter() - began) * 1e6)
 connect()
 results, report = os.pipe()
@@ -52,8 +53,6 @@ for _ in range(count - 1):
 def ask(child):
     os.write(child, b".")
     return os.read(results, 12)
-for child in children if turns else ():
-    ask(child)
 for _ in sys.stdin:
     print(*(float(ask(random.choice(children) if turns else children[0])) for _ in range(batch)),
           flush=True)
@@ -69,7 +68,7 @@ class Run:
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
         self.daemon, self.times, self.cpus = daemon, [], []
         self.connect()
-        [self.init] = psutil.Process(self.process.pid).children()
+        [self.init] = filter(psutil.Process.children, psutil.Process(self.process.pid).children())
 
     def connect(self):
         print(file=self.process.stdin, flush=True)
@@ -99,6 +98,16 @@ def compare(daemon, count, way, rounds):
             "cpu_us": [statistics.median(each.cpus) for each in runs]}
 
 
+def report(row, as_json):
+    """Returns whether the goal was missed."""
+    text, missed = f"{row['processes']:3} processes, {row['connecting']:5}", False
+    for label, (without, found) in ("time", row["time_us"]), ("CPU", row["cpu_us"]):
+        text += f"   {label} {without:5.0f} -> {found:5.0f} µs {found / without - 1:+6.1%}"
+        missed |= found / without - 1 > GOAL
+    print(json.dumps(row) if as_json else text, flush=True)
+    return missed
+
+
 def count_named():
     records = run("egressctl", "--state", "state", "log", "--json", "--event", "request").stdout
     named = [("pid" in json.loads(line)) for line in records.splitlines()]
@@ -107,7 +116,8 @@ def count_named():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10, help=f"of {BATCH} connections each")
+    parser.add_argument("--rounds", type=int, default=30, help=f"of {BATCH} connections each")
+    parser.add_argument("--connecting", choices=WAYS, help="one process, or all by turns (both)")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with testbed.entered():
@@ -119,19 +129,12 @@ def main():
             wait_for(lambda: "ready" in daemon.output.read_text(), "egressd to be ready")
             Path("workspace/ca.pem").write_text(
                 run("egressctl", "--state", "state", "ca", "cert").stdout)
-            rows = [compare(daemon, count, way, options.rounds)
-                    for way in ("one", "turns") for count in (10, 500)]
+            missed = [report(compare(daemon, count, way, options.rounds), options.json)
+                      for way in WAYS if options.connecting in (None, way) for count in (10, 500)]
             named, requests = count_named()
     if named * 2 != requests:
         sys.exit(f"bench: {named} of {requests // 2} requests name their program")
-    missed = False
-    for row in rows:
-        text = f"{row['processes']:3} processes, {row['connecting']:5}"
-        for label, (without, found) in ("time", row["time_us"]), ("CPU", row["cpu_us"]):
-            text += f"   {label} {without:5.0f} -> {found:5.0f} µs {found / without - 1:+6.1%}"
-            missed |= found / without - 1 > GOAL
-        print(json.dumps(row) if options.json else text)
-    return missed
+    return any(missed)
 
 
 if __name__ == "__main__":
