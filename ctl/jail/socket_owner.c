@@ -36,7 +36,7 @@ static void add_process(struct socket_owners *owners, pid_t pid)
 {
     if (pid == getpid() || cpu_time(pid) < 0)
         return;
-    if (owners->count == owners->capacity) {
+    if (!owners->processes || owners->count == owners->capacity) {
         owners->capacity = 2 * owners->capacity + 16;
         owners->processes =
             xreallocarray(owners->processes, owners->capacity, sizeof(*owners->processes));
@@ -174,7 +174,7 @@ static void drop_ended(struct socket_owners *owners)
 {
     size_t kept = 0;
 
-    for (size_t i = 0; i < owners->count; i++)
+    for (size_t i = 0; owners->processes && i < owners->count; i++)
         if (cpu_time(owners->processes[i].pid) >= 0)
             owners->processes[kept++] = owners->processes[i];
     owners->count = kept;

@@ -37,7 +37,7 @@ def connect():
         with context.wrap_socket(plain, server_hostname="www.bench.test") as secure:
             secure.sendall(b"GET /small HTTP/1.1\\r\\nHost: www.bench.test\\r\\n\\r\\n")
             assert (answer := secure.recv(9000)).startswith(b"HTTP/1.1 200"), answer
-    return b"%12f" % ((time.perf_counter() - began) * 1e6)
+    return b"%12.0f" % ((time.perf_counter() - began) * 1e6)
 connect()
 results, report = os.pipe()
 children = []

@@ -21,7 +21,8 @@ struct capture_index {
 void capture_index_load(struct capture_index *index);
 void capture_index_free(struct capture_index *index);
 
-void capture_index_add(struct capture_index *index, const char *owner, const struct log_hash *hash,
+/* `name` is that of the sandbox whose folder has it. */
+void capture_index_add(struct capture_index *index, const char *name, const struct log_hash *hash,
                        uint64_t size, int64_t time_ms);
 
 /* Removes the files that are too old or too many, and appends the start of each one's hash, and a
