@@ -166,24 +166,34 @@ static const char *state_of(const struct runs *runs, const struct logged_run *ru
                : "unknown";
 }
 
-json_t *runs_to_json(const struct runs *runs, const struct state *state)
+static json_t *run_to_json(const struct runs *runs, const struct logged_run *run,
+                           const struct state *state)
+{
+    json_t *item = must(json_copy(run->json));
+
+    json_object_update_new(
+        item,
+        json_pack("{ss sI sI sI sI sI sf sI}", "state", state_of(runs, run, state), "last_seq",
+                  (json_int_t)run->last_seq, "requests", (json_int_t)run->requests, "upload",
+                  (json_int_t)run->upload, "download", (json_int_t)run->download, "tokens",
+                  (json_int_t)run->tokens, "cost", (double)run->cost / NANO_DOLLARS, "blocked",
+                  (json_int_t)count_blocks(run)));
+    return item;
+}
+
+json_t *runs_to_json(const struct runs *runs, const struct state *state, struct run_choice *choice)
 {
     json_t *list = must(json_array());
     const struct logged_run *run;
+    size_t seen = 0;
 
-    STAILQ_FOREACH(run, &runs->all, link)
-    {
-        json_t *item = must(json_copy(run->json));
-
-        json_object_update_new(
-            item,
-            json_pack("{ss sI sI sI sI sI sf sI}", "state", state_of(runs, run, state), "last_seq",
-                      (json_int_t)run->last_seq, "requests", (json_int_t)run->requests, "upload",
-                      (json_int_t)run->upload, "download", (json_int_t)run->download, "tokens",
-                      (json_int_t)run->tokens, "cost", (double)run->cost / NANO_DOLLARS, "blocked",
-                      (json_int_t)count_blocks(run)));
-        json_array_append_new(list, item);
-    }
+    STAILQ_FOREACH (run, &runs->all, link)
+        if (choice && choice->wants(run->json, choice->context))
+            choice->count++;
+    STAILQ_FOREACH (run, &runs->all, link)
+        if (!choice ||
+            (choice->wants(run->json, choice->context) && ++seen + choice->most > choice->count))
+            json_array_append_new(list, run_to_json(runs, run, state));
     return list;
 }
 
@@ -200,7 +210,7 @@ json_t *runs_list(const struct filter *filter, const struct state *state, struct
 
     runs->filter = filter;
 
-    json_t *list = filter_scan(&wide, state, visit, runs, diag) ? runs_to_json(runs, state) : NULL;
+    json_t *list = filter_scan(&wide, state, visit, runs, diag) ? runs_to_json(runs, state, NULL) : NULL;
 
     runs_free(runs);
     return list;

@@ -30,20 +30,27 @@ static bool add_record(struct view *view, const struct log_entry *entry)
     return true;
 }
 
-static bool is_wanted(const json_t *run, const struct ui_call *call, uint64_t seq)
+struct query {
+    const char *sandbox, *search; /* or NULL */
+    uint64_t seq;                 /* or 0 */
+};
+
+static bool is_wanted(const json_t *run, const void *context)
 {
-    const char *sandbox = ui_parameter(call, "sandbox"), *name = message_text(run, "sandbox");
-    const char *base = message_text(run, "run_of");
+    const struct query *query = context;
     struct buffer text = {0};
 
-    if (seq)
-        return (uint64_t)json_integer_value(json_object_get(run, "seq")) == seq;
-    if (sandbox && strcmp(sandbox, name) != 0 && strcmp(sandbox, base) != 0)
+    if (query->seq)
+        return (uint64_t)json_integer_value(json_object_get(run, "seq")) == query->seq;
+    if (query->sandbox && strcmp(query->sandbox, message_text(run, "sandbox")) != 0 &&
+        strcmp(query->sandbox, message_text(run, "run_of")) != 0)
         return false;
-    buffer_printf(&text, "%s %s %s %s", name, base, message_text(run, "command"),
+    if (!query->search)
+        return true;
+    buffer_printf(&text, "%s %s %s", message_text(run, "sandbox"), message_text(run, "command"),
                   message_text(run, "cwd"));
 
-    bool found = selection_has_words(&text, ui_parameter(call, "search"));
+    bool found = selection_has_words(&text, query->search);
 
     buffer_free(&text);
     return found;
@@ -54,23 +61,20 @@ bool ui_runs(struct ui *ui, struct ui_call *call)
     static const char *const parameters[] = {NULL};
     static const struct view_type type = {parameters, sizeof(struct runs_view), open_runs,
                                           clear_runs};
-    uint64_t seq = 0;
-    struct view *view = selection_read_number(call, "seq", &seq) ? view_get(ui, &type, call) : NULL;
+    struct query query = {ui_parameter(call, "sandbox"), ui_parameter(call, "search"), 0};
+    struct view *view =
+        selection_read_number(call, "seq", &query.seq) ? view_get(ui, &type, call) : NULL;
     enum view_progress progress =
         view ? view_follow(ui, view, add_record, &call->diag) : VIEW_FAILED;
 
     if (progress != VIEW_CURRENT)
         return view_answer_unfinished(call, progress);
 
-    json_t *all = runs_to_json(((struct runs_view *)view)->runs, ui->state);
-    json_t *shown = must(json_array());
-    json_int_t count = 0;
+    struct run_choice choice = {.wants = is_wanted, .context = &query, .most = RUNS_SHOWN};
+    json_t *runs = runs_to_json(((struct runs_view *)view)->runs, ui->state, &choice);
 
-    for (size_t i = json_array_size(all); i-- > 0;)
-        if (is_wanted(json_array_get(all, i), call, seq) && count++ < RUNS_SHOWN)
-            json_array_append(shown, json_array_get(all, i));
-    json_decref(all);
-    return ui_answer(call, must(json_pack("{so sI}", "runs", shown, "count", count)));
+    return ui_answer(call,
+                     must(json_pack("{so sI}", "runs", runs, "count", (json_int_t)choice.count)));
 }
 
 bool ui_record(struct ui *ui, struct ui_call *call)

@@ -111,10 +111,10 @@ export function definitions(facts) {
  * @param {string} [className]
  */
 export function tail(text, className = "") {
-  const inner = make("bdi", "", visible(text));
+  const inner = make("bdi", "", oneLine(text));
   const element = make("span", `tail ${className}`, inner);
   inner.dir = "ltr";
-  element.title = visible(text);
+  element.title = oneLine(text);
   return element;
 }
 
@@ -124,6 +124,14 @@ export function tail(text, className = "") {
  */
 export function visible(text) {
   return text.replace(/[^\P{C}\n\t]/gu, (c) => `\\u{${(c.codePointAt(0) || 0).toString(16)}}`);
+}
+
+/**
+ * The same for a name, in which a new line could pass for another fact.
+ * @param {string} text
+ */
+export function oneLine(text) {
+  return visible(text).replace(/\n/g, "\\u{a}");
 }
 
 /** @param {number} bytes */

@@ -1,7 +1,7 @@
 // One record in full, with what was captured of it. A body is only ever text.
 
 import { choose, chosen } from "./address.js";
-import { ask, definitions, explain, find, make, onPress, size, visible } from "./common.js";
+import { ask, definitions, explain, find, make, oneLine, onPress, size, visible } from "./common.js";
 
 /**
  * @typedef {{size: number, text?: string, base64?: string, truncated?: boolean,
@@ -77,7 +77,7 @@ function captureParts({ url, request, response, messages = [], messages_omitted 
  */
 function spell(value) {
   if (Array.isArray(value)) return value.map(spell).join("\n");
-  if (value === null || typeof value !== "object") return `${value}`;
+  if (value === null || typeof value !== "object") return oneLine(`${value}`);
   return Object.entries(value).map(([name, inner]) => `${name} ${spell(inner)}`).join(", ");
 }
 

@@ -106,7 +106,7 @@ function showLog({ rows, more, partial }) {
 /** @param {{runs: import("./tables.js").Run[], count: number}} list */
 function showRuns({ runs, count }) {
   if (chosen("run")) return showRun(runs[0]);
-  showRows("runs", runs.map(runRow),
+  showRows("runs", runs.reverse().map(runRow),
     chosen("runs") ? "No run matches" : "No runs. Start one with egressctl run -- COMMAND.");
   element("runs-note").textContent =
     runs.length < count ? `The last ${runs.length} of ${count.toLocaleString()}. Search for others.` : "";

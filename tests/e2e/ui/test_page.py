@@ -394,7 +394,7 @@ def test_typing_a_word_starts_one_search_and_holds_up_no_decision(egress, origin
 
 
 def test_a_postinstall_scripts_request_is_two_clicks_away(jail, origin, show):
-    program = MARKUP + "\u202e"
+    program = MARKUP + "\u202e\npid"
     answer = f"<script>document.title='taken'</script>{MARKUP}\x1b[2J"
     origin.route("/collect")(lambda request, reply: reply.respond(
         request.body and answer, headers={"Content-Type": "text/html", "X-Note": MARKUP}))
@@ -407,7 +407,7 @@ def test_a_postinstall_scripts_request_is_two_clicks_away(jail, origin, show):
              flags=["--allow-host", "a.test", "--capture", "--name", "job"])
     jail.run("curl", "-s", "https://other.test/later", flags=["--name", "job"])
     page = show(wrapper=jail.become)
-    shown = MARKUP + r"\u{202e}"
+    shown = MARKUP + r"\u{202e}\u{a}pid"
 
     page.sees("#runs tr:last-child", "npm install", "exit 0")
     page.click("#runs tr:last-child a")
@@ -418,7 +418,7 @@ def test_a_postinstall_scripts_request_is_two_clicks_away(jail, origin, show):
     assert "other.test" not in page.texts("main")[0]
 
     page.click("#log tr:has([title^='POST /collect']) .what")
-    page.sees("#detail .facts", f"/left/{shown}", "pid")
+    page.sees("#detail .facts", f"/left/{shown}")
     for text in (f"x-stolen: {MARKUP}", "ff 00 01", f"x-note: {MARKUP}",
                  answer.replace("\x1b", r"\u{1b}")):
         assert text.lower() in page.texts("#detail")[0].lower()
@@ -431,3 +431,5 @@ def test_a_postinstall_scripts_request_is_two_clicks_away(jail, origin, show):
     page.driver.back()
     page.driver.back()
     page.sees("#runs tr", "other.test")
+    page.find("[name=runs]").send_keys("INSTALL npm")
+    wait_for(lambda: ["npm install" in row for row in page.texts("#runs tr")] == [True])

@@ -102,3 +102,17 @@ def test_a_flood_of_denied_names_leaves_room_for_a_host_that_got_data(egress):
     assert [row["destination"] for row in overview["destinations"][:2]] == [
         "[2001:db8::1]:8443", "(others)"]
     assert overview["total"]["blocked"] == 25_010
+
+
+def test_the_last_runs_are_listed_and_a_search_finds_earlier_ones(egress):
+    append_requests(egress.state, 1)
+    start = {"v": 1, "time": "2024-01-01T00:00:00.000Z", "event": "change", "detail": "run",
+             "prev": "0" * 64}
+    egress.log_path.write_text("".join(
+        json.dumps({**start, "seq": seq, "sandbox": f"r{seq}", "command": f"job-{seq}."}) + "\n"
+        for seq in range(1, 151)))
+    with PageServer() as page:
+        for query, count, numbers in [("", 150, range(51, 151)), ("search=JOB-7.", 1, [7]),
+                                      ("sandbox=r9", 1, [9]), ("seq=3", 1, [3])]:
+            found = page.whole(f"/api/runs?{query}")
+            assert (found["count"], [run["seq"] for run in found["runs"]]) == (count, [*numbers])
