@@ -187,13 +187,13 @@ json_t *runs_to_json(const struct runs *runs, const struct state *state, struct 
     const struct logged_run *run;
     size_t seen = 0;
 
-    STAILQ_FOREACH (run, &runs->all, link)
-        if (choice && choice->wants(run->json, choice->context))
-            choice->count++;
-    STAILQ_FOREACH (run, &runs->all, link)
-        if (!choice ||
-            (choice->wants(run->json, choice->context) && ++seen + choice->most > choice->count))
-            json_array_append_new(list, run_to_json(runs, run, state));
+    STAILQ_FOREACH(run, &runs->all, link)
+    if (choice && choice->wants(run->json, choice->context))
+        choice->count++;
+    STAILQ_FOREACH(run, &runs->all, link)
+    if (!choice ||
+        (choice->wants(run->json, choice->context) && ++seen + choice->most > choice->count))
+        json_array_append_new(list, run_to_json(runs, run, state));
     return list;
 }
 
@@ -210,7 +210,8 @@ json_t *runs_list(const struct filter *filter, const struct state *state, struct
 
     runs->filter = filter;
 
-    json_t *list = filter_scan(&wide, state, visit, runs, diag) ? runs_to_json(runs, state, NULL) : NULL;
+    json_t *list =
+        filter_scan(&wide, state, visit, runs, diag) ? runs_to_json(runs, state, NULL) : NULL;
 
     runs_free(runs);
     return list;
