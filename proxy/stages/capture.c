@@ -283,6 +283,10 @@ static void finish(struct capture *capture)
         keep_data(&capture->stage, DOWNLOAD, buffer_slice(&reply->body), true);
     if (!capture->json)
         return;
+    /* A client that has all the bytes it was promised may leave before the stream's end comes. */
+    capture->sides[DOWNLOAD].ended |=
+        capture->stage.exchange->whole_download &&
+        flow->lanes[DOWNLOAD].bytes == capture->stage.exchange->whole_download;
     for (enum direction direction = UPLOAD; direction <= DOWNLOAD; direction++)
         if (capture->sides[direction].json)
             add_body(capture, &capture->sides[direction]);
