@@ -69,7 +69,7 @@ void print_rule_history(const struct invocation *invocation, const struct rulese
         json_decref(history);
     }
     if (list)
-        print_json(json_pack("{ss so}", "sandbox", rules->sandbox, "rules", list));
+        print_json(json_pack("{ss so}", "sandbox", invocation->sandbox, "rules", list));
     else
         grid_print(grid, stdout);
 }

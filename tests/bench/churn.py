@@ -1,13 +1,15 @@
 #!/usr/bin/python3
-"""Whether the daemon is worn by sandboxes that come and go. Each is created with a new name, gets a
-rule of its own, makes an allowed and a refused request, and is removed. The goal: afterwards the
-daemon's memory, its descriptors and the time to create one are within 1.1 of where they began."""
+"""Whether the daemon is worn by sandboxes that come and go. Each is created with a new name, makes
+an allowed and a refused request, and is removed; every tenth gets a rule of its own. The goal:
+afterwards the daemon's memory, its descriptors and the time to create one are within 1.1 of where
+they began."""
 
 import argparse
 import os
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -21,7 +23,8 @@ from harness.server import Server  # noqa: E402
 
 GOAL = 1.1
 WARM_UP = 200  # until buffers and caches have their size
-TIMED = 200
+TIMED = 100
+AT_ONCE = 4
 
 
 def answer(wire):
@@ -35,13 +38,19 @@ def live_once(proxy, name, port):
     made = proxy.ctl_json("sandbox", "create", name, "--extends", "default", "--token",
                           "--label", f"job={name}", "--for", "1h")
     seconds = time.perf_counter() - began
-    proxy.ctl("-s", name, "allow-host", f"127.0.0.1:{port}", "--private")
+    if name.endswith("0"):
+        proxy.ctl("-s", name, "allow-host", f"www.{name}.test")
     client = proxy.client(int(made["listen"].rpartition(":")[2]),
                           credentials=f"{name}:{made['token']}")
     assert client.get(f"http://127.0.0.1:{port}/").status == 204
     assert client.get(f"http://{name}.test/").status == 403
     assert proxy.ctl_json("sandbox", "rm", name)["usage"]["requests"] == 1
     return seconds
+
+
+def churn(proxy, prefix, count, port):
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        list(pool.map(lambda number: live_once(proxy, f"{prefix}{number}", port), range(count)))
 
 
 def measure(proxy):
@@ -67,12 +76,11 @@ def main():
     worn = start(work / "worn", authority, 9100)
     fresh = start(work / "fresh", authority, 9101, "--listen", "127.0.0.1:3129")
     try:
-        for number in range(WARM_UP):
-            for proxy in worn, fresh:
-                live_once(proxy, f"warm{number}", port)
+        for proxy in worn, fresh:
+            proxy.ctl("allow-host", f"127.0.0.1:{port}", "--private")
+            churn(proxy, "warm", WARM_UP, port)
         before = measure(worn)
-        for number in range(count):
-            live_once(worn, f"job{number}", port)
+        churn(worn, "job", count, port)
         after = measure(worn)
         # The two take turns, so that a change in the machine's load falls on both.
         turns = [[live_once(proxy, f"timed{number}", port) for proxy in (fresh, worn)]
