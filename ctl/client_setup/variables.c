@@ -2,12 +2,15 @@
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Some clients choke on brackets or ranges here. */
 #define NOT_PROXIED "localhost,127.0.0.1,::1"
+/* Without it, Maven 3.9 ignores Java's proxy settings. */
+#define MAVEN_USES_PROXY "-Daether.connector.http.useSystemProperties"
 
 /* Those that are not `always` set outrank the others in some client, so they are replaced if the
- * caller has them. */
+ * caller has them. npm and Yarn read a name in any case. */
 struct variable {
     const char *name;
     bool always;
@@ -19,13 +22,31 @@ static const struct variable proxy_variables[] = {
     {"HTTP_PROXY", true},
     {"HTTPS_PROXY", true},
     {PROXY_VARIABLE, true},
+    {"YARN_HTTPS_PROXY", true},
     {"all_proxy", false},
-    {"ALL_PROXY", false},
     {"grpc_proxy", false},
     {"npm_config_proxy", false},
     {"npm_config_https_proxy", false},
+    {"pnpm_config_proxy", false},
+    {"pnpm_config_http_proxy", false},
+    {"pnpm_config_https_proxy", false},
+    {"YARN_PROXY", false},
+    {"YARN_HTTP_PROXY", false}, /* Yarn has no list of exceptions, and a local registry is http */
+    {"GLOBAL_AGENT_HTTP_PROXY", false},
+    {"GLOBAL_AGENT_HTTPS_PROXY", false},
     {"PIP_PROXY", false},
     {"CARGO_HTTP_PROXY", false},
+    {0},
+};
+
+static const struct variable no_proxy_variables[] = {
+    {"no_proxy", true},
+    {"NO_PROXY", true},
+    {"no_grpc_proxy", false},
+    {"npm_config_noproxy", false},
+    {"npm_config_no_proxy", false},
+    {"pnpm_config_no_proxy", false},
+    {"GLOBAL_AGENT_NO_PROXY", false},
     {0},
 };
 
@@ -38,12 +59,17 @@ static const struct variable bundle_variables[] = {
     {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", true},
     {"AWS_CA_BUNDLE", true},
     {"CARGO_HTTP_CAINFO", true},
+    {"DENO_CERT", true},
+    {"HTTPLIB2_CA_CERTS", true},
     {"PIP_CERT", false},
     {"npm_config_cafile", false},
-    {"NPM_CONFIG_CAFILE", false},
+    {"pnpm_config_cafile", false},
+    {"YARN_CAFILE", false},
+    {"YARN_CA_FILE_PATH", false},
+    {"YARN_HTTPS_CA_FILE_PATH", false},
+    {"BUNDLE_SSL_CA_CERT", false},
+    {"COMPOSER_CAFILE", false},
     {"CONDA_SSL_VERIFY", false},
-    {"DENO_CERT", false},
-    {"HTTPLIB2_CA_CERTS", false},
     {"NIX_SSL_CERT_FILE", false},
     {"CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE", false},
     {0},
@@ -55,12 +81,32 @@ static void set(json_t *variables, const char *name, const char *value)
     json_object_set_new(variables, name, must(json_string_nocheck(value)));
 }
 
+static bool is_among(struct slice name, const struct variable *table)
+{
+    while (table->name && !slice_equals_nocase(name, slice_of(table->name)))
+        table++;
+    return table->name != NULL;
+}
+
+bool variable_is_proxy_setting(struct slice name)
+{
+    return is_among(name, proxy_variables) || is_among(name, no_proxy_variables) ||
+           slice_equals_nocase(name, SLICE("ftp_proxy"));
+}
+
 static void set_all(json_t *variables, const struct variable *table, bool inherits,
                     const char *value)
 {
-    for (; table->name; table++)
-        if (table->always || (inherits && getenv(table->name)))
-            set(variables, table->name, value);
+    for (const struct variable *variable = table; variable->name; variable++)
+        if (variable->always)
+            set(variables, variable->name, value);
+    for (char **entry = environ; inherits && *entry; entry++) {
+        struct slice rest = slice_of(*entry), name = slice_split(&rest, '=');
+
+        if (is_among(name, table))
+            json_object_setn_new(variables, name.data, name.length,
+                                 must(json_string_nocheck(value)));
+    }
 }
 
 static void set_path(json_t *variables, const char *name, const char *folder, enum trust_file file)
@@ -94,8 +140,7 @@ static void set_proxy(json_t *variables, const struct proxy_access *proxy, bool 
     }
     buffer_append(&url, slice_of(authority_format(&proxy->host, proxy->port, authority)));
     set_all(variables, proxy_variables, inherits, buffer_text(&url));
-    set(variables, "no_proxy", NOT_PROXIED);
-    set(variables, "NO_PROXY", NOT_PROXIED);
+    set_all(variables, no_proxy_variables, inherits, NOT_PROXIED);
     set(variables, "NODE_USE_ENV_PROXY", "1");
     buffer_free(&url);
 }
@@ -117,7 +162,7 @@ static struct slice next_java_option(const char **rest)
 
 static bool is_replaced(struct slice option)
 {
-    static const char *const prefixes[] = {"-Dhttp.proxy", "-Dhttps.proxy", "-Dhttp.nonProxyHosts",
+    static const char *const prefixes[] = {"-Dhttp.proxy", "-Dhttps.proxy", "-Dhttp.nonProxyHosts", MAVEN_USES_PROXY,
                                            "-Djavax.net.ssl.trustStore"};
 
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
@@ -126,20 +171,50 @@ static bool is_replaced(struct slice option)
     return false;
 }
 
+/* Appends those of `theirs`, which may be NULL, that are not ours to set, with a space after each.
+ * Returns false if that was all of them. */
+static bool filter_java_options(const char *theirs, struct buffer *options)
+{
+    bool filtered = false;
+
+    for (struct slice option; theirs && (option = next_java_option(&theirs)).length;) {
+        if (is_replaced(option))
+            filtered = true;
+        else
+            buffer_printf(options, "%.*s ", SLICE_ARGS(option));
+    }
+    return filtered;
+}
+
+/* Java reads these after JAVA_TOOL_OPTIONS, so a proxy or a store in them would win. */
+static void filter_later_java_options(json_t *variables)
+{
+    static const char *const names[] = {"_JAVA_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS",
+                                        "MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct buffer options = {0};
+
+        if (filter_java_options(getenv(names[i]), &options))
+            set(variables, names[i], buffer_text(&options));
+        buffer_free(&options);
+    }
+}
+
 static void set_java(json_t *variables, const struct proxy_access *proxy,
                      const struct trust_place *place)
 {
-    const char *theirs = place->inherits ? getenv("JAVA_TOOL_OPTIONS") : NULL;
     const char *quote = strpbrk(place->folder, " '") ? "\"" : "";
     struct buffer options = {0};
 
-    for (struct slice option; theirs && (option = next_java_option(&theirs)).length;)
-        if (!is_replaced(option))
-            buffer_printf(&options, "%.*s ", SLICE_ARGS(option));
+    if (place->inherits) {
+        filter_java_options(getenv("JAVA_TOOL_OPTIONS"), &options);
+        filter_later_java_options(variables);
+    }
     if (proxy)
         buffer_printf(&options,
                       "-Dhttp.proxyHost=%s -Dhttp.proxyPort=%u "
-                      "-Dhttps.proxyHost=%s -Dhttps.proxyPort=%u ",
+                      "-Dhttps.proxyHost=%s -Dhttps.proxyPort=%u " MAVEN_USES_PROXY "=true ",
                       proxy->host.text, proxy->port, proxy->host.text, proxy->port);
     buffer_printf(&options,
                   "-Djavax.net.ssl.trustStore=%s%s/%s%s -Djavax.net.ssl.trustStoreType=PKCS12",

@@ -20,3 +20,6 @@ struct proxy_access {
  * only those that concern trust. NULL if the folder's path cannot be put into them. */
 json_t *trust_variables(const struct proxy_access *proxy, const struct trust_place *place,
                         struct diag *diag);
+
+/* True if it names a proxy, or the hosts that skip one. */
+bool variable_is_proxy_setting(struct slice name);

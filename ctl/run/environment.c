@@ -12,30 +12,6 @@
 #include "ctl/run/no_proxy.h"
 #include "ctl/run/variable_groups.h"
 
-/* They name a proxy that cannot be reached from the jail, or the hosts that skip it. */
-static bool is_proxy_setting(struct slice name)
-{
-    static const char *const names[] = {
-        "http_proxy",
-        "https_proxy",
-        "all_proxy",
-        "ftp_proxy",
-        "no_proxy",
-        "grpc_proxy",
-        "pip_proxy",
-        "cargo_http_proxy",
-        PROXY_VARIABLE,
-        "npm_config_proxy",
-        "npm_config_https_proxy",
-        "npm_config_noproxy",
-    };
-
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (slice_equals_nocase(name, slice_of(names[i])))
-            return true;
-    return false;
-}
-
 /* Names and values need not be UTF-8. NULL removes the variable. */
 static void set(json_t *changes, struct slice name, const char *value)
 {
@@ -43,12 +19,13 @@ static void set(json_t *changes, struct slice name, const char *value)
                                  value ? must(json_string_nocheck(value)) : json_null());
 }
 
+/* The caller's proxy cannot be reached from the jail. */
 static void drop_unwanted(json_t *changes)
 {
     for (char **entry = environ; *entry; entry++) {
         struct slice value = slice_of(*entry), name = slice_split(&value, '=');
 
-        if (is_proxy_setting(name) || credential_suspected(name, value))
+        if (variable_is_proxy_setting(name) || credential_suspected(name, value))
             set(changes, name, NULL);
     }
 }
@@ -142,7 +119,7 @@ void environment_report_dropped(json_t *changes, const json_t *placeholders)
 
     json_object_foreach (changes, name, value)
         if (withholds(name, value) && !json_object_get(placeholders, name) &&
-            !is_proxy_setting(slice_of(name)) &&
+            !variable_is_proxy_setting(slice_of(name)) &&
             credential_suspected(slice_of(name), slice_of(getenv(name))))
             report_dropped(name);
 }

@@ -80,8 +80,13 @@ void no_proxy_extend(json_t *variables, const struct run_options *options)
         buffer_printf(&plain, ",%s", names.at[i]);
         buffer_printf(&java, strchr(names.at[i], ':') ? "|[%s]" : "|%s", names.at[i]);
     }
-    append_to(variables, "no_proxy", buffer_text(&plain));
-    append_to(variables, "NO_PROXY", buffer_text(&plain));
+    json_t *usual = json_incref(json_object_get(variables, "no_proxy")), *value;
+    const char *variable;
+
+    json_object_foreach (variables, variable, value)
+        if (json_equal(value, usual))
+            append_to(variables, variable, buffer_text(&plain));
+    json_decref(usual);
     append_to(variables, "JAVA_TOOL_OPTIONS", buffer_text(&java));
     buffer_free(&hosts);
     buffer_free(&plain);

@@ -127,6 +127,12 @@ def test_pythons_http_libraries(proxy):
     proxy.wait_for_records(6, "request", host="a.test")
 
 
+def test_httplib2(proxy):
+    program = "import httplib2; print(httplib2.Http().request('https://a.test/')[1].decode())"
+    assert HELLO in python(proxy, program)
+    proxy.record("request", host="a.test", status=200)
+
+
 def test_websockets(proxy):
     # Debian 12's websockets predates its support for proxies, so it is handed the tunnel.
     assert python(proxy, """if True:

@@ -71,6 +71,21 @@ def test_the_callers_settings_are_kept_and_a_second_eval_changes_nothing(egress,
     assert evaluate(env) == (env, files)
 
 
+def test_a_setting_that_would_outrank_ours_is_replaced_in_any_case(proxy, origin):
+    old = "http://127.0.0.1:1"
+    own = {"NPM_CONFIG_HTTPS_PROXY": old, "Npm_Config_Proxy": old, "NPM_CONFIG_NOPROXY": "a.test",
+           "yarn_http_proxy": old, "MAVEN_OPTS": "-Xmx1g -Dhttps.proxyHost=old", "SBT_OPTS": "-Dx"}
+    env = {**own, **proxy.ctl_json("env", env=own)}
+    assert env["yarn_http_proxy"] == env["http_proxy"]
+    assert (env["MAVEN_OPTS"].split(), env["SBT_OPTS"]) == (["-Xmx1g"], "-Dx")
+    assert "-Daether.connector.http.useSystemProperties=true" in env["JAVA_TOOL_OPTIONS"].split()
+    proxy.ctl("allow-host", "a.test")
+    origin.serve("/-/ping", "{}")
+    run("npm", "ping", "--registry=https://a.test", "--fetch-retries=0", "--globalconfig=none",
+        env=env)
+    proxy.record("request", path="/-/ping", status=200)
+
+
 @pytest.mark.parametrize("flags, cause", [
     (["--format", "yaml"], "dotenv"), (["--format", "sh", "--json"], "contradicts"),
     (["--ca-dir", "trust"], "absolute"), (["--ca-dir", '/a"b'], "quotes"),

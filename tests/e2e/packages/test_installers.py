@@ -99,7 +99,7 @@ def test_pnpm_and_yarn(proxy, npm, scratch, tool):
     # Their own waits for new releases are off.
     env = {"XDG_DATA_HOME": str(store), "XDG_CACHE_HOME": str(store),
            "pnpm_config_minimum_release_age": "0", "pnpm_config_update_notifier": "false",
-           "YARN_NPM_REGISTRY_SERVER": npm.url, "YARN_HTTPS_PROXY": proxy.env()["https_proxy"],
+           "YARN_NPM_REGISTRY_SERVER": npm.url,
            "YARN_GLOBAL_FOLDER": str(store), "YARN_ENABLE_TELEMETRY": "0",
            "YARN_NPM_MINIMAL_AGE_GATE": "0"}
 

@@ -26,10 +26,44 @@ def test_every_preset_is_listed_documented_and_loads(egress):
 
     fixed = sorted(set(names) - {"npm", "apt", "conda"})
     for preset in egress.ctl_json("preset", "show", *fixed):
-        assert set(preset["secrets"].values()) <= {rule["host"] for rule in preset["rules"]}
+        assert {host for hosts in preset["secrets"].values() for host in hosts.split(",")} <= {
+            rule["host"] for rule in preset["rules"]}
     assert "warning" not in egress.ctl("preset", "add", *fixed).stderr
     shown = egress.ctl("preset", "show", "anthropic").stdout
     assert "could still leave" in shown and "ANTHROPIC_API_KEY --host api.anthropic.com" in shown
+
+
+def test_what_todays_tools_ask_for_is_covered_by_that_path_alone(proxy, origin):
+    proxy.ctl("preset", "add", "go", "huggingface")
+    store, hub = "https://storage.googleapis.com", "https://huggingface.co/api"
+    for method, url in [
+            ("GET", f"{store}/stranger/x"), ("PUT", f"{store}/proxy-golang-org-prod/x"),
+            ("GET", f"{store}/proxy-golang-org-prod/../stranger/x"),
+            ("POST", f"{hub}/models/a/b/commit/main"),
+            ("POST", f"{hub}/models/a/paths-info/discussions"),
+            ("POST", f"{hub}/models/a/b/paths-info/..%2Fcommit%2Fmain")]:
+        assert proxy.request(method, url).reason == "not_allowed", url
+    assert not origin.requests
+    for method, url in [
+            ("GET", f"{store}/proxy-golang-org-prod/1a-golang.org:x:text-v0.3.0.zip?Expires=1"),
+            ("POST", f"{hub}/models/a/b/paths-info/main"),
+            ("POST", f"{hub}/datasets/a/b/paths-info/refs%2Fconvert%2Fparquet")]:
+        assert proxy.request(method, url).status == 200, url
+
+
+def test_the_usual_keys_need_no_host(jail, origin):
+    for preset, variable, hosts in [
+            ("codex", "CODEX_API_KEY", ["api.openai.com"]),
+            ("claude-code", "CLAUDE_CODE_OAUTH_TOKEN", ["api.anthropic.com"]),
+            ("github", "GH_TOKEN", ["github.com", "api.github.com"]),
+            ("github", "GITHUB_TOKEN", ["github.com", "api.github.com"])]:
+        origin.requests.clear()
+        urls = " ".join(f"https://{host}/" for host in [*hosts, "a.test"])
+        jail.sh(f'curl -sS -H "Authorization: Bearer ${variable}" {urls}',
+                flags=["--preset", preset, "--allow-host", "a.test", "--secret", variable],
+                env={variable: "the-real-value"})
+        assert [request.headers["authorization"] == "Bearer the-real-value"
+                for request in origin.requests] == [True] * len(hosts) + [False], variable
 
 
 def test_removing_a_preset_keeps_what_others_need(egress):

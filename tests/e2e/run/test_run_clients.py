@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, namespace, run
+from harness import PATIENCE, namespace, run, tools
 from harness.jail import USER, Replaced
 from harness.waiting import in_background
 
@@ -46,6 +46,13 @@ def java_classes():
 def test_node_fetch(jail, origin, flags):
     script = "fetch('https://a.test/').then(r => r.text()).then(console.log)"
     assert HELLO in jail.run("node", "-e", script, flags=flags).stdout
+
+
+def test_deno(jail, origin, flags):
+    deno = tools.installed("deno")
+    script = "console.log(await (await fetch('https://a.test/')).text())"
+    assert HELLO in jail.run(deno / "bin/deno", "eval", script, flags=[*flags, "--read-only", deno],
+                             env={"DENO_NO_UPDATE_CHECK": "1"}).stdout
 
 
 def test_aiohttp(jail, origin, flags):
