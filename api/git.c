@@ -215,7 +215,8 @@ static bool refuse(const struct api_request *request, const struct api_actions *
 static const char *advise(const struct api_action *action)
 {
     return slice_equals(action->facts[GIT_OP], SLICE("push")) && !action->facts[GIT_REF].length
-               ? "`allow-repo` with --push GLOB names the branches that may be pushed"
+               ? "git has not yet named its branches, and `allow-repo` with --push GLOB names "
+                 "those that may be pushed"
                : NULL;
 }
 

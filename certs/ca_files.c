@@ -11,7 +11,6 @@
 
 #define LOCK_PATH "ca/lock"
 #define INDEX_PATH "ca/ca.json"
-#define MOUNTED_CERTIFICATE "ca/tls.crt"
 #define MOUNTED_KEY "ca/tls.key"
 #define MOUNTED_ROOT "ca/ca.crt"
 
@@ -65,14 +64,14 @@ static void describe(const struct authority *authority, struct ca *ca)
 
 static bool is_mounted(const struct state *state)
 {
-    return state_exists(state, MOUNTED_CERTIFICATE) || state_exists(state, MOUNTED_KEY);
+    return state_exists(state, CA_MOUNTED_CERTIFICATE) || state_exists(state, MOUNTED_KEY);
 }
 
 static bool read_mounted(const struct state *state, struct ca *ca, struct diag *diag)
 {
     struct authority authority = {0};
     struct buffer text = {0};
-    bool ok = state_read(state, MOUNTED_CERTIFICATE, CA_MAX_FILE_BYTES, &text, diag);
+    bool ok = state_read(state, CA_MOUNTED_CERTIFICATE, CA_MAX_FILE_BYTES, &text, diag);
 
     /* cert-manager keeps the root apart from the chain. */
     if (ok && state_exists(state, MOUNTED_ROOT)) {
@@ -80,7 +79,7 @@ static bool read_mounted(const struct state *state, struct ca *ca, struct diag *
         ok = state_read(state, MOUNTED_ROOT, CA_MAX_FILE_BYTES, &text, diag);
     }
     ok = ok && (authority_parse_chain(&authority, buffer_slice(&text), diag) ||
-                blame(state, MOUNTED_CERTIFICATE, diag));
+                blame(state, CA_MOUNTED_CERTIFICATE, diag));
     if (ok)
         describe(&authority, ca);
     ca->imported = ca->mounted = true;
@@ -210,7 +209,7 @@ static bool parse_with_key(const struct state *state, const struct ca *ca,
         ok = (authority_parse_chain(authority, buffer_slice(&chain), diag) &&
               certificates_parse(buffer_slice(&ca->bridges), authority->bridges, diag) &&
               authority_check(authority, diag)) ||
-             blame(state, ca->mounted ? MOUNTED_CERTIFICATE : INDEX_PATH, diag);
+             blame(state, ca->mounted ? CA_MOUNTED_CERTIFICATE : INDEX_PATH, diag);
     }
     free(path);
     key_buffer_free(&key);
@@ -245,7 +244,7 @@ static int lock_for_change(const struct state *state, struct diag *diag)
     if (!is_mounted(state))
         return state_lock(state, LOCK_PATH, true, diag);
     diag_set(diag, "the CA comes from %s/%s; replace that file and its key, and reload",
-             state->path, MOUNTED_CERTIFICATE);
+             state->path, CA_MOUNTED_CERTIFICATE);
     return -1;
 }
 

@@ -11,6 +11,8 @@
 #include "certs/ca_in_memory.h"
 #include "common/store/state.h"
 
+#define CA_MOUNTED_CERTIFICATE "ca/tls.crt"
+
 enum { CA_MAX_FILE_BYTES = 1 << 20, CA_MAX_RETIRED = 4 };
 
 /* The public part, as PEM. A zeroed one is empty. */

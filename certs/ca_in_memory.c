@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include <openssl/core_names.h>
 #include <openssl/err.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
@@ -119,17 +120,19 @@ static X509 *take_owner(STACK_OF(X509) * pool, const EVP_PKEY *key)
     return NULL;
 }
 
+static bool has_issued(X509 *issuer, X509 *subject)
+{
+    return X509_check_issued(issuer, subject) == X509_V_OK &&
+           X509_verify(subject, X509_get0_pubkey(issuer)) == 1;
+}
+
 static X509 *take_issuer(STACK_OF(X509) * pool, X509 *subject)
 {
     if (certificate_is_root(subject))
         return NULL;
-    for (int i = 0; i < sk_X509_num(pool); i++) {
-        X509 *candidate = sk_X509_value(pool, i);
-
-        if (X509_check_issued(candidate, subject) == X509_V_OK &&
-            X509_verify(subject, X509_get0_pubkey(candidate)) == 1)
+    for (int i = 0; i < sk_X509_num(pool); i++)
+        if (has_issued(sk_X509_value(pool, i), subject))
             return sk_X509_delete(pool, i);
-    }
     return NULL;
 }
 
@@ -212,6 +215,75 @@ bool authority_check(const struct authority *authority, struct diag *diag)
         return diag_set(diag, "the chain is longer than %d issuers or %d bytes",
                         AUTHORITY_MAX_ISSUERS, AUTHORITY_MAX_CHAIN_BYTES);
     return true;
+}
+
+static bool check_curve(const EVP_PKEY *key, struct diag *diag)
+{
+    char curve[64] = "";
+    int is_explicit = 0;
+
+    EVP_PKEY_get_int_param(key, OSSL_PKEY_PARAM_EC_DECODED_FROM_EXPLICIT_PARAMS, &is_explicit);
+    EVP_PKEY_get_group_name(key, curve, sizeof(curve), NULL);
+    if (is_explicit)
+        return diag_set(diag,
+                        "its key has explicit curve parameters, which clients refuse; reissue "
+                        "it after `openssl pkey -ec_param_enc named_curve`");
+
+    int nid = OBJ_sn2nid(curve);
+
+    return nid == NID_X9_62_prime256v1 || nid == NID_secp384r1 || nid == NID_secp521r1 ||
+           diag_set(diag, "its key is on the curve %s, which clients refuse; use P-256 or P-384",
+                    curve);
+}
+
+static bool check_portable(X509 *certificate, struct diag *diag)
+{
+    const EVP_PKEY *key = X509_get0_pubkey(certificate);
+
+    if (!(X509_get_extension_flags(certificate) & EXFLAG_BCONS_CRITICAL))
+        return diag_set(diag, "its basic constraints are not critical, so strict clients such as "
+                              "Python 3.13 refuse it; reissue it with critical,CA:TRUE");
+    if (!(X509_get_extended_key_usage(certificate) & XKU_SSL_SERVER))
+        return diag_set(diag, "its extended key usage lacks serverAuth, and OpenSSL does not take "
+                              "anyExtendedKeyUsage in its place");
+    return EVP_PKEY_get_base_id(key) != EVP_PKEY_EC || check_curve(key, diag);
+}
+
+bool authority_check_portable(const struct authority *authority, struct diag *diag)
+{
+    char name[NAME_TEXT_SIZE];
+    X509 *certificate;
+
+    for (int height = 0; (certificate = at_height(authority, height)); height++)
+        if (!check_portable(certificate, diag))
+            return diag_prefix(diag, "%s", certificate_name(certificate, name));
+    return true;
+}
+
+static bool vouches_for(X509 *anchor, X509 *certificate)
+{
+    if (X509_subject_name_cmp(anchor, certificate) == 0 &&
+        EVP_PKEY_eq(X509_get0_pubkey(anchor), X509_get0_pubkey(certificate)) == 1)
+        return true;
+    return has_issued(anchor, certificate);
+}
+
+int64_t authority_trusted_until(const struct authority *authority, const STACK_OF(X509) * anchors)
+{
+    int64_t until = 0, start, end;
+    X509 *certificate;
+
+    for (int height = 0; (certificate = at_height(authority, height)); height++) {
+        for (int i = 0; i < sk_X509_num(anchors); i++) {
+            X509 *anchor = sk_X509_value(anchors, i);
+
+            if (certificate_end(anchor) > until && vouches_for(anchor, certificate))
+                until = certificate_end(anchor);
+        }
+    }
+    ERR_clear_error();
+    authority_period(authority, &start, &end);
+    return until < end ? until : end;
 }
 
 const char *authority_weakness(const struct authority *authority)

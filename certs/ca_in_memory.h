@@ -22,11 +22,17 @@ bool authority_parse_chain(struct authority *authority, struct slice text, struc
 
 /* Whether clients could accept the leaves that it would sign now. */
 bool authority_check(const struct authority *authority, struct diag *diag);
+/* What is asked of a new one besides: that no common client refuses its leaves. One that is in use
+ * already may well serve the clients that it has. Call it after authority_check(). */
+bool authority_check_portable(const struct authority *authority, struct diag *diag);
 /* Why some clients would refuse them all the same, or NULL. */
 const char *authority_weakness(const struct authority *authority);
 
 /* The time in which the certificate and all its issuers are valid, in seconds since the epoch. */
 void authority_period(const struct authority *authority, int64_t *start, int64_t *end);
+
+/* When clients that trust `anchors` stop accepting its leaves, likewise; 0 if they never do. */
+int64_t authority_trusted_until(const struct authority *authority, const STACK_OF(X509) * anchors);
 
 /* Appends, as DER, the certificates that a server sends after its leaf. */
 void authority_chain(const struct authority *authority, struct buffer *out);

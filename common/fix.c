@@ -8,7 +8,8 @@ static const struct {
     const char *command, *flag;
 } run_flags[] = {
     {"allow-", "--allow-"},     {"bypass-", "--bypass-"}, {"ask-", "--ask-"},
-    {"preset\n", "--preset\n"}, {"limit\n--", "--max-"},
+    {"preset\n", "--preset\n"}, {"limit\n--", "--max-"},  {"proxy\n--allow-", "--allow-"},
+    {"scan\n--", "--scan-"},
 };
 
 bool fix_append(struct fix *fix, struct slice argument)

@@ -9,7 +9,7 @@ struct fix {
     char packed[768]; /* a string: each argument in printable ASCII, and a newline after it */
 };
 
-/* FIX_SET(&refusal->fix, sandbox, "scan", "log"). The sandbox may be NULL. */
+/* FIX_SET(&refusal->fix, sandbox, "preset", "npm"). The sandbox may be NULL. */
 #define FIX_SET(fix, sandbox, ...) fix_set(fix, sandbox, (const char *const[]){__VA_ARGS__, NULL})
 #define FIX_ADD(fix, ...) fix_add(fix, (const char *const[]){__VA_ARGS__, NULL})
 

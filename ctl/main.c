@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "certs/ca_files.h"
 #include "common/store/sandbox.h"
@@ -9,6 +10,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/daemon/state_change.h"
 #include "ctl/help/help.h"
+#include "ctl/jail/filesystem.h"
 
 /* Otherwise a file of the state directory could take the number of a closed stream, and be
  * printed into. Using the stand-in fails, as using the closed stream would have. */
@@ -43,6 +45,12 @@ static bool prepare(struct invocation *invocation, struct diag *diag)
            sandbox_load(&invocation->state, invocation->sandbox, &spec, diag);
 }
 
+/* Inside a run, an empty folder that cannot be written stands in for the state directory. */
+static bool is_hidden_by_run(const struct state *state)
+{
+    return access(JAIL_TRUST_FOLDER, F_OK) == 0 && (!state->path || access(state->path, W_OK) != 0);
+}
+
 static int run_command(struct invocation *invocation)
 {
     struct diag diag;
@@ -55,6 +63,9 @@ static int run_command(struct invocation *invocation)
         status = invocation->command->run(invocation);
     else
         status = fail_with(invocation->command->runs_program ? EXIT_NO_JAIL : EXIT_REFUSED, &diag);
+    if (status == EXIT_REFUSED && !invocation->command->stateless &&
+        is_hidden_by_run(&invocation->state))
+        notice("a run cannot reach its own rules; ask the operator to do this outside the sandbox");
     if (invocation->state.path)
         state_close(&invocation->state);
     return status;

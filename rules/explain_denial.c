@@ -210,8 +210,12 @@ static void offer_actions(const struct denial *denial)
     struct request_facts facts = *denial->query.question.request;
     struct policy_query query = denial->query;
     json_t *json = rule_to_json(denial->found.rule);
-    bool exact = !advice_for(denial);
+    /* Such a GET only opens the way for the request that says what is wanted. */
+    bool is_prelude = advice_for(denial) && slice_equals(facts.method, SLICE("GET"));
+    bool exact = is_prelude || !advice_for(denial);
 
+    if (is_prelude)
+        json_object_set_new(json, "methods", json_pack("[s]", "GET"));
     query.question.request = &facts;
     json_object_del(json, "shadowed_until");
     json_object_del(json, "where");
@@ -243,30 +247,100 @@ static void offer_beside_api(const struct denial *denial)
         json_decref(json);
 }
 
+/* The allow rules that own the destination, each restated for this one host. */
+struct owners {
+    const struct denial *denial;
+    const struct ruleset *level;
+    json_t *rules;
+};
+
+static void restate_if_owner(const struct rule *rule, void *context)
+{
+    const struct owners *owners = context;
+    const struct denial *denial = owners->denial;
+
+    if (rule->action == RULE_ALLOW && policy_query_counts(&denial->query, owners->level, rule) &&
+        pattern_rank(rule->pattern) == pattern_rank(denial->found.rule->pattern) &&
+        pattern_match_host(rule->pattern, &denial->query.question.destination->host) == MATCH_YES)
+        json_array_append_new(owners->rules, restate(denial, rule));
+}
+
+static json_t *restate_owners(const struct denial *denial)
+{
+    struct owners owners = {denial, denial->query.question.rules, must(json_array())};
+
+    for (; owners.level; owners.level = owners.level->parent)
+        policy_visit(owners.level->policy, &denial->query.question.destination->host,
+                     restate_if_owner, &owners);
+    return owners.rules;
+}
+
+/* Appends a fix that adds one rule to a `proxy` command, as that rule's flags. */
+static void append_as_flags(struct fix *command, struct fix *single)
+{
+    fix_move(single, NULL);
+
+    struct slice rest = fix_pack(single), verb = fix_next_argument(&rest);
+    char *flag = xasprintf("--%.*s", SLICE_ARGS(verb));
+
+    if (!verb.length)
+        fix_clear(command);
+    FIX_ADD(command, flag);
+    while (rest.length && fix_exists(command))
+        fix_append(command, fix_next_argument(&rest));
+    free(flag);
+}
+
+/* Turns the fix into one command that adds `rules` too. */
+static void add_to_offer(const struct denial *denial, const json_t *rules)
+{
+    const struct question *question = &denial->query.question;
+    struct fix *fix = &denial->refusal->fix, offered = *fix;
+
+    FIX_SET(fix, question->rules->sandbox, "proxy");
+    for (size_t i = 0; i < json_array_size(rules) && fix_exists(fix); i++) {
+        struct fix copy = {0};
+        struct rule rule = {0};
+
+        if (rule_parse(json_array_get(rules, i), &rule, NULL, NULL))
+            rule_write_fix(&rule, NULL, NULL, question->now_ms, &copy);
+        append_as_flags(fix, &copy);
+        rule_clear(&rule);
+    }
+    append_as_flags(fix, &offered);
+}
+
 static void offer_request(const struct denial *denial)
 {
     const struct request_facts *request = denial->query.question.request;
     const struct rule *owner = denial->found.rule;
     json_t *json = restate(denial, owner);
-    /* A rule for this one host takes it from a wider owner, so it must allow what that did. */
+    /* A rule for this one host takes it from wider owners, so the fix must allow what they did. */
     bool takes_over =
         owner->pattern->kind != PATTERN_NAME && owner->pattern->kind != PATTERN_ADDRESS;
+    json_t *owners = takes_over ? restate_owners(denial) : NULL;
+    /* One rule for all would open each of its methods on each of its paths. */
+    bool copies =
+        json_array_size(owners) > 1 || (json_array_size(owners) && json_object_get(json, "paths") &&
+                                        json_object_get(json, "methods"));
+    bool extends = takes_over && !copies;
     struct slice path = request->path.length ? request->path : SLICE("/");
 
-    extend_list(json, "methods", request->method, takes_over);
+    extend_list(json, "methods", request->method, extends);
     if (request_is_disguised(request))
         extend_list(json, "methods", SLICE("POST"), true);
     if (request->has_method_override) {
         json_object_del(json, "methods");
-        if (!takes_over)
+        if (!extends)
             json_object_set_new(json, "paths", json_array());
     }
-    extend_list(json, "paths", path, takes_over);
+    extend_list(json, "paths", path, extends);
     /* A star that the sandbox sent would become a wildcard. */
     if (json_object_get(json, "paths") && memchr(path.data, '*', path.length))
         json_decref(json);
-    else
-        offer(denial, json, NULL);
+    else if (offer(denial, json, NULL) && copies)
+        add_to_offer(denial, owners);
+    json_decref(owners);
 }
 
 static void offer_private(const struct denial *denial)

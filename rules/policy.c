@@ -153,6 +153,7 @@ void policy_free(struct policy *policy)
     table_free(&policy->path_indexes, indexed_list_free);
     for (size_t i = 0; i < policy->rule_count; i++)
         rule_clear(&policy->rules[i]);
+    scan_exceptions_free(&policy->scan_exceptions);
     capture_setting_free(policy->capture);
     limit_set_free(policy->limits);
     free(policy->rules);
@@ -262,6 +263,11 @@ enum fallback policy_fallback(const struct policy *policy)
 const struct capture_setting *policy_capture(const struct policy *policy)
 {
     return policy->capture;
+}
+
+const struct scan_exceptions *policy_scan_exceptions(const struct policy *policy)
+{
+    return &policy->scan_exceptions;
 }
 
 enum scan_mode policy_scan_mode(const struct policy *policy)

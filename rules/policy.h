@@ -30,6 +30,8 @@ enum scan_mode { SCAN_OFF, SCAN_LOG, SCAN_BLOCK };
 enum scan_mode policy_scan_mode(const struct policy *policy);
 const char *scan_mode_name(enum scan_mode mode);
 bool scan_mode_parse(struct slice text, enum scan_mode *mode);
+/* See rules/scan_exceptions.h. */
+const struct scan_exceptions *policy_scan_exceptions(const struct policy *policy);
 
 /* NULL unless it asks for captures; see rules/capture_setting.h. */
 const struct capture_setting *policy_capture(const struct policy *policy);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/table.h"
-#include "rules/policy.h"
+#include "rules/scan_exceptions.h"
 
 enum deny_at { DENY_AT_INHERIT, DENY_AT_REQUEST, DENY_AT_CONNECT };
 
@@ -16,6 +16,7 @@ struct policy {
     enum fallback fallback;
     enum deny_at deny_at;
     enum scan_mode scan;
+    struct scan_exceptions scan_exceptions;
     struct capture_setting *capture;
     struct limit_set *limits;
     struct rule *rules;

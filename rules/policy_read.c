@@ -111,13 +111,15 @@ static bool read_setting(const char *key, const json_t *value, struct policy *po
     if (strcmp(key, "scan") == 0)
         return scan_mode_parse(text, &policy->scan) ||
                diag_set(diag, "\"scan\" must be \"off\", \"log\" or \"block\"");
+    if (strcmp(key, "scan_except") == 0)
+        return scan_exceptions_read(value, &policy->scan_exceptions, diag);
     if (strcmp(key, "capture") == 0)
         return capture_setting_read(value, &policy->capture, diag) || diag_prefix(diag, "capture");
     if (strcmp(key, "version") == 0 || strcmp(key, "limits") == 0 || strcmp(key, "$schema") == 0)
         return true;
     return diag_set(diag,
-                    "unknown key '%s'; a policy has version, default, rules, limits, scan, capture "
-                    "and deny_at",
+                    "unknown key '%s'; a policy has version, default, rules, limits, scan, "
+                    "scan_except, capture and deny_at",
                     source_excerpt(slice_of(key)).text);
 }
 

@@ -33,6 +33,7 @@ void watchlist_free(struct watchlist *list)
     for (size_t i = 0; i < list->set_count; i++)
         secrets_free(list->sets[i].secrets);
     leak_patterns_free(list->leak_patterns);
+    buffer_free(&list->excepted);
 }
 
 static void hold_from(struct pass *pass, size_t offset)
@@ -102,12 +103,20 @@ static int run_regex(struct pass *pass, const struct leak_pattern *format, size_
                        partial ? PCRE2_PARTIAL_HARD : 0, scanner->match, scanner->limits);
 }
 
+static bool is_excepted(const struct watchlist *list, const struct leak_pattern *format)
+{
+    for (struct slice rest = buffer_slice(&list->excepted); rest.length;)
+        if (slice_equals(slice_split(&rest, '\n'), slice_of(format->name)))
+            return true;
+    return false;
+}
+
 /* Tries the format at `at`, and further on too unless it is anchored. */
 static bool look_for_format(struct pass *pass, const struct leak_pattern *format, size_t at)
 {
     const struct watchlist *list = pass->scanner->list;
 
-    if (leak_pattern_belongs_to(format, &list->host, list->port))
+    if (leak_pattern_belongs_to(format, &list->host, list->port) || is_excepted(list, format))
         return true;
     do {
         int result = run_regex(pass, format, at, !pass->last);
@@ -126,8 +135,10 @@ static bool look_for_format(struct pass *pass, const struct leak_pattern *format
         if (result == PCRE2_ERROR_NOMATCH)
             break;
         /* An expression that gives up counts as a match. */
-        if (result < 0 || !is_accounted_for(pass, span[0]))
+        if (result < 0 || !is_accounted_for(pass, span[0])) {
+            memcpy(pass->scanner->pattern, format->name, sizeof(format->name));
             return report(pass, "pattern", format->name);
+        }
         at = (span[0] > at ? span[0] : at) + 1;
     } while (!format->anchored && at < pass->text.length);
     return true;

@@ -14,6 +14,7 @@ struct watchlist {
     struct host host;
     uint16_t port;
     struct leak_patterns *leak_patterns;
+    struct buffer excepted; /* patterns that it may be sent; see ruleset_list_scan_exceptions() */
     struct {
         struct secrets *secrets;
         uint64_t strangers; /* those that are not bound to the destination */
@@ -31,7 +32,8 @@ void watchlist_free(struct watchlist *list);
 struct scanner {
     const struct watchlist *list;
     char finding[FINDING_SIZE]; /* "the secret NAME" or "the pattern NAME"; never the match */
-    size_t held;                /* how many of the bytes fed are not yet clear */
+    char pattern[FORMAT_NAME_MAX + 1]; /* that NAME, if it is a pattern's */
+    size_t held;                       /* how many of the bytes fed are not yet clear */
 
     struct buffer
         window; /* a little of what is clear, for patterns to look back at; then the rest */

@@ -210,7 +210,7 @@ static bool read_authority(const char *certificate_path, const char *key_path,
         ok = authority->key || diag_prefix(diag, "--key %s", key_path);
     }
     if (ok && !(authority_parse_chain(authority, buffer_slice(together ? &key : &chain), diag) &&
-                authority_check(authority, diag)))
+                authority_check(authority, diag) && authority_check_portable(authority, diag)))
         ok = diag_prefix(diag, "--cert %s", certificate_path);
     key_buffer_free(&key);
     key_buffer_free(&chain);

@@ -162,8 +162,8 @@ static struct slice next_java_option(const char **rest)
 
 static bool is_replaced(struct slice option)
 {
-    static const char *const prefixes[] = {"-Dhttp.proxy", "-Dhttps.proxy", "-Dhttp.nonProxyHosts", MAVEN_USES_PROXY,
-                                           "-Djavax.net.ssl.trustStore"};
+    static const char *const prefixes[] = {"-Dhttp.proxy", "-Dhttps.proxy", "-Dhttp.nonProxyHosts",
+                                           MAVEN_USES_PROXY, "-Djavax.net.ssl.trustStore"};
 
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (slice_starts_with(option, slice_of(prefixes[i])))
@@ -190,7 +190,7 @@ static bool filter_java_options(const char *theirs, struct buffer *options)
 static void filter_later_java_options(json_t *variables)
 {
     static const char *const names[] = {"_JAVA_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS",
-                                        "MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS"};
+                                        "MAVEN_OPTS",    "GRADLE_OPTS",      "SBT_OPTS"};
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct buffer options = {0};

@@ -335,6 +335,8 @@ static void keep_unmentioned(struct edit *edit)
 
     if (edit->original.exists && !old)
         warning("the old policy is damaged, so its limits and its scan cannot be kept");
+    if (!json_object_get(edit->policy, "scan") && !json_object_get(edit->policy, "scan_except"))
+        json_object_set(edit->policy, "scan_except", json_object_get(old, "scan_except"));
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         json_t *value = json_object_get(old, keys[i]);
 

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "rules/limit.h"
 #include "rules/rule.h"
+#include "rules/scan_exceptions.h"
 
 unsigned fallback_openness(enum fallback fallback)
 {
@@ -82,6 +83,8 @@ bool policy_only_tightens(const struct policy *before, const struct policy *afte
 {
     return default_holds(policy_fallback(before), policy_fallback(after)) &&
            policy_scan_mode(after) >= policy_scan_mode(before) &&
+           scan_exceptions_are_among(policy_scan_exceptions(after),
+                                     policy_scan_exceptions(before)) &&
            limits_hold(policy_limits(before), policy_limits(after)) &&
            rules_are_among(before, true, after) && rules_are_among(after, false, before);
 }

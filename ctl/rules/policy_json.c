@@ -338,8 +338,8 @@ static void append_json(struct buffer *out, const json_t *json)
 
 void policy_json_format(const json_t *policy, struct buffer *out)
 {
-    static const char *const settings[] = {"$schema", "default", "deny_at",
-                                           "scan",    "capture", "limits"};
+    static const char *const settings[] = {"$schema",     "default", "deny_at", "scan",
+                                           "scan_except", "capture", "limits"};
     const json_t *rules = json_object_get(policy, "rules");
 
     buffer_printf(out, "{\n  \"version\": %d,\n", POLICY_VERSION);

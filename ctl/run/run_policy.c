@@ -4,6 +4,7 @@
 #include "ctl/limits/flags.h"
 #include "ctl/rules/flags.h"
 #include "rules/policy.h"
+#include "rules/scan_exceptions.h"
 
 /* Each cap replaces an earlier one of its kind and scope. */
 static void add_limits(json_t *policy, const json_t *limits)
@@ -50,6 +51,10 @@ static bool add_settings(const struct invocation *flags, json_t *policy, int64_t
         return diag_set(diag, "--scan takes log or block");
     if (scan)
         json_object_set_new(policy, "scan", json_string(scan_mode_name(mode)));
+    for (size_t i = 0; i < flags->argument_count; i++)
+        if (argument_is(&flags->arguments[i], "scan-except") &&
+            !scan_exceptions_add(policy, flags->arguments[i].value, diag))
+            return diag_prefix(diag, "--scan-except");
     if (flag_given(flags, "capture"))
         json_object_set_new(policy, "capture", json_object());
     return limit_flags_apply_max(flags, policy, duration_ms, diag);

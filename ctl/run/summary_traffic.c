@@ -156,7 +156,8 @@ static void describe_item(struct run_summary *summary, const json_t *item)
         buffer_printf(&line, ", %lld times", (long long)count_of(item));
     buffer_append_byte(&line, ')');
     describe_programs(json_object_get(item, "programs"), &line);
-    if (*detail && (!audited || (!*flags && !*fix)))
+    if (*detail && (!audited || (!*flags && !*fix) ||
+                    reason_from_name(slice_of(reason)) == REASON_LEAK_DETECTED))
         buffer_printf(&line, ": %s", detail);
     if (*flags)
         buffer_printf(&line, "; %s: %s", aim, flags);

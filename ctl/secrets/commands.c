@@ -24,6 +24,15 @@ static const struct flag set_flags[] = {
     {0},
 };
 
+static const struct flag scan_flags[] = {
+    {.name = "except",
+     .value = "PATTERN=HOST",
+     .help = "let what that pattern finds be sent to that host",
+     .repeats = true},
+    {.name = "no-exceptions", .help = "forget the earlier exceptions"},
+    {0},
+};
+
 static const struct flag pending_flags[] = {
     {.name = "watch", .letter = 'w', .help = "keep running, and prompt for each request"},
     {0},
@@ -90,7 +99,8 @@ const struct command secret_commands[] = {
             "sandbox that means to hide a key can encode it in a way that no scanner knows.\n\n"
             "Your own patterns go in leak-patterns.txt in the state directory, one a line: NAME "
             "HOSTS REGEX.",
-        .examples = "egressctl scan block",
+        .examples = "egressctl scan block\negressctl scan --except private-key=api.example.com",
+        .flags = {scan_flags},
         .run = run_scan,
     },
     {

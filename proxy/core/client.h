@@ -34,6 +34,7 @@ struct client {
     void *front;
     struct timer timer;
 
+    bool jailed; /* it is a command of `egressctl run` */
     enum via via;
     enum mode mode;
     /* Where the connection leads; for VIA_HTTP, where its last request did. */

@@ -1,5 +1,7 @@
 #include "proxy/core/denial.h"
 
+#include <stdio.h>
+
 #include "common/text.h"
 #include "proxy/wire/http1.h"
 
@@ -84,11 +86,24 @@ static void complete(struct denial *denial, const struct refusal *refusal,
     buffer_free(&status);
 }
 
+struct refusal denial_word_for(const struct refusal *refusal, const struct client *client)
+{
+    struct refusal told = *refusal;
+    size_t length = strlen(told.message);
+
+    if (client->jailed && fix_exists(&told.fix))
+        snprintf(told.message + length, sizeof(told.message) - length,
+                 " (the fix is for the operator, outside the sandbox)");
+    return told;
+}
+
 void denial_make(struct denial *denial, const struct refusal *refusal, const struct client *client,
                  const struct destination *destination, const struct http_head *request)
 {
+    struct refusal told = denial_word_for(refusal, client);
     struct buffer text = {0};
 
+    refusal = &told;
     *denial = (struct denial){.head = {.version = HTTP_1_1, .status = refusal_status(refusal)}};
     describe(refusal, &text);
     denial->head.phrase = http_fields_keep(&denial->head.fields, buffer_slice(&text));

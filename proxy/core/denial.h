@@ -8,6 +8,9 @@ struct denial {
     struct buffer body;
 };
 
+/* The refusal as the client is told it: a run cannot apply the fix itself. */
+struct refusal denial_word_for(const struct refusal *refusal, const struct client *client);
+
 /* `request` may be empty, and `destination` may have no host. */
 void denial_make(struct denial *denial, const struct refusal *refusal, const struct client *client,
                  const struct destination *destination, const struct http_head *request);

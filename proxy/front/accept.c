@@ -124,6 +124,7 @@ void accept_start(struct worker *worker, const struct listener *listener, int fd
 {
     struct client *client = client_new(worker, listener->id, fd, peer);
 
+    client->jailed = listener->jailed;
     client->program = program;
     if (listener->kind == LISTENER_TRANSPARENT)
         start_captured(client, listener, fd);

@@ -1,10 +1,13 @@
 #include "proxy/io/tls_context.h"
 
+#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "certs/certificate.h"
+#include "certs/trust_bundle.h"
+#include "common/store/file.h"
 #include "proxy/io/tls13_records.h"
 #include "proxy/io/trusted_roots.h"
 
@@ -79,11 +82,19 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
 
 bool tls_trust_file(SSL_CTX *context, const char *path, struct diag *diag)
 {
-    if (access(path, R_OK) != 0)
-        return diag_errno(diag, "cannot read the trusted roots in %s", path);
-    if (SSL_CTX_load_verify_file(context, path) != 1)
-        return diag_set(diag, "%s is not a file of PEM certificates", path);
-    return true;
+    STACK_OF(X509) *roots = must(sk_X509_new_null());
+    struct buffer text = {0};
+    bool ok =
+        file_read(AT_FDCWD, path, BUNDLE_MAX_BYTES, &text, diag) &&
+        certificates_parse(buffer_slice(&text), roots, diag) &&
+        (sk_X509_num(roots) > 0 || diag_set(diag, "it holds no certificate in PEM or DER form"));
+
+    for (int i = 0; ok && i < sk_X509_num(roots); i++)
+        ok = X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(roots, i)) ||
+             diag_openssl(diag, "cannot keep a certificate");
+    certificates_free(roots);
+    key_buffer_free(&text);
+    return ok || diag_prefix(diag, "cannot read the trusted roots in %s", path);
 }
 
 /* Both count, as for any client of OpenSSL: a container often has a root in its bundle alone. */

@@ -1,5 +1,6 @@
 #include "proxy/stages/api_exchange.h"
 
+#include "proxy/core/denial.h"
 #include "proxy/core/gate.h"
 #include "proxy/sandbox/known_api_ids.h"
 #include "rules/rule.h"
@@ -131,12 +132,13 @@ static void log_dropped_message(struct exchange *exchange, const struct refusal 
 enum stage_result api_refuse(struct stage *stage, const struct api_request *request,
                              const struct api_actions *actions, const struct refusal *why)
 {
+    struct refusal told = denial_word_for(why, stage->exchange->flow.client);
     struct buffer fix = {0};
 
     fix_format_command(&why->fix, &fix);
 
     struct api_reply reply = {
-        reason_name(why->reason), why->message, buffer_text(&fix), 0, "", {0}};
+        reason_name(why->reason), told.message, buffer_text(&fix), 0, "", {0}};
     struct http_head response = {0};
 
     if (!actions->api->refuse || !actions->api->refuse(request, actions, &reply)) {

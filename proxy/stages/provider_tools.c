@@ -27,20 +27,15 @@ static void add_rule(const struct rule *rule, const char *sandbox, void *context
 static bool refuse_tools(const struct exchange *exchange, const struct permission *permission,
                          unsigned tools, struct refusal *refusal)
 {
-    json_t *arguments = rule_arguments(permission->rule);
-
     refusal_set(
         refusal, REASON_PROVIDER_TOOL,
         "the request needs %s, a tool that the provider would run beyond the policy's reach",
         provider_tool_name((enum provider_tool)__builtin_ctz(tools)));
-    FIX_SET(&refusal->fix, exchange->flow.client->sandbox->name,
-            json_string_value(json_array_get(arguments, 0)));
-    for (size_t i = 1; i < json_array_size(arguments); i++)
-        FIX_ADD(&refusal->fix, json_string_value(json_array_get(arguments, i)));
+    rule_write_fix(permission->rule, NULL, exchange->flow.client->sandbox->name, clock_wall_ms(),
+                   &refusal->fix);
     for (; tools; tools &= tools - 1)
         FIX_ADD(&refusal->fix, "--provider-tool",
                 provider_tool_name((enum provider_tool)__builtin_ctz(tools)));
-    json_decref(arguments);
     return false;
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "content/grpc.h"
+#include "rules/scan_exceptions.h"
 #include "secrets/scanner.h"
 #include "secrets/swap.h"
 
@@ -14,7 +15,8 @@ struct scan {
     struct scanner body;
     struct grpc_reader grpc;
     bool is_grpc, found_in_url;
-    char finding[FINDING_SIZE + 32]; /* the first, in words */
+    char finding[FINDING_SIZE + 32];                           /* the first, in words */
+    char exception[FORMAT_NAME_MAX + 1 + AUTHORITY_TEXT_SIZE]; /* the one that admits it, or "" */
 };
 
 static struct scan *scan_of(struct stage *stage)
@@ -52,6 +54,8 @@ static void fill_watchlist(struct stage *stage)
     struct watchlist *list = &scan_of(stage)->list;
 
     watchlist_init(list, sandbox->leak_patterns, &destination->host, destination->port);
+    ruleset_list_scan_exceptions(&sandbox->rules, &destination->host, destination->port,
+                                 &list->excepted);
     /* A sandbox cannot use its ancestors' secrets, but it may come upon one in a file. */
     for (; sandbox; sandbox = sandbox->parent)
         watchlist_add(list, sandbox->secrets);
@@ -66,7 +70,8 @@ static enum stage_result refuse_if_blocking(struct scan *scan)
     if (!blocker)
         return STAGE_NEXT;
     refusal_set(&refusal, REASON_LEAK_DETECTED, "leak scanning %s", scan->finding);
-    FIX_SET(&refusal.fix, blocker->name, "scan", "log");
+    if (scan->exception[0])
+        FIX_SET(&refusal.fix, blocker->name, "scan", "--except", scan->exception);
     return stage_refuse(&scan->stage, &refusal);
 }
 
@@ -76,6 +81,20 @@ static enum stage_result report(struct scan *scan, const char *what, const char 
     return refuse_if_blocking(scan);
 }
 
+/* Only a pattern can be wrong. Nothing advises sending a stored secret to a stranger. */
+static enum stage_result report_match(struct scan *scan, const struct scanner *scanner,
+                                      const char *place)
+{
+    const struct destination *to = &scan->stage.exchange->flow.destination;
+    char authority[AUTHORITY_TEXT_SIZE];
+
+    if (scanner->pattern[0])
+        snprintf(scan->exception, sizeof(scan->exception), "%s=%s", scanner->pattern,
+                 authority_format(&to->host, to->port == 80 || to->port == 443 ? 0 : to->port,
+                                  authority));
+    return report(scan, scanner->finding, place);
+}
+
 static enum stage_result scan_whole(struct scan *scan, struct slice text, const char *place)
 {
     struct scanner scanner = {.list = &scan->list};
@@ -83,7 +102,7 @@ static enum stage_result scan_whole(struct scan *scan, struct slice text, const 
     struct slice clear;
 
     if (!scan->finding[0] && !scanner_feed(&scanner, text, true, &clear))
-        result = report(scan, scanner.finding, place);
+        result = report_match(scan, &scanner, place);
     scanner_free(&scanner);
     return result;
 }
@@ -142,7 +161,7 @@ static enum stage_result scan_body(struct stage *stage, struct slice bytes, bool
         return STAGE_NEXT;
     if ((whole && !scanner_feed(&scan->body, slice_take(bytes, whole), true, &clear)) ||
         !scanner_feed(&scan->body, slice_skip(bytes, whole), last, &clear))
-        return report(scan, scan->body.finding, "the body");
+        return report_match(scan, &scan->body, "the body");
     if (find_blocker(stage_sandbox(stage)))
         stage_keep(stage, scan->body.held);
     return STAGE_NEXT;

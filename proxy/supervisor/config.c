@@ -94,6 +94,9 @@ static bool read_key(struct config *config, json_t *file, const struct setting *
     const json_t *value = json_object_get(file, option->key);
     const char *text;
 
+    if (value && option->value && strcmp(option->value, "N") == 0 && !json_is_integer(value) &&
+        !json_is_string(value))
+        return diag_set(diag, "\"%s\" must be a number, such as 4", option->key);
     if (json_is_integer(value))
         json_object_set_new(file, option->key,
                             json_sprintf("%lld", (long long)json_integer_value(value)));

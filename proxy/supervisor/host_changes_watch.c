@@ -131,6 +131,13 @@ static void on_policy_file_done(void *owner, struct completion *completion)
         supervisor_report(supervisor, "reload", "reloaded %s", supervisor->config->policy_file);
 }
 
+static void look_at_ca_health(struct host_watch *watch)
+{
+    if (ca_health_update(&watch->ca_health, watch->supervisor->state))
+        supervisor_report(watch->supervisor, "error", "%s", watch->ca_health.fault);
+    logger_set_fault(watch->supervisor->logger, watch->ca_health.fault);
+}
+
 static void look_at_files(struct host_watch *watch)
 {
     struct supervisor *supervisor = watch->supervisor;
@@ -162,6 +169,7 @@ static void on_tick(struct timer *timer)
         return;
     if (watch->addresses_stale || watch->address_socket < 0)
         publish_addresses(watch);
+    look_at_ca_health(watch);
     look_at_files(watch);
 }
 
@@ -190,6 +198,7 @@ void host_watch_open(struct host_watch *watch, struct supervisor *supervisor,
     }
     timer_init(&watch->tick, supervisor->loop, on_tick);
     timer_set(&watch->tick, TICK_MS);
+    look_at_ca_health(watch);
     policy_file_has_changed(watch);
     send_resolver(watch, completion);
     follow_addresses(watch, completion);

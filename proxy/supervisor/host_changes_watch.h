@@ -5,6 +5,7 @@
 
 #include "proxy/io/loop.h"
 #include "proxy/supervisor/async_completion.h"
+#include "proxy/supervisor/ca_health.h"
 
 /* A zeroed one is closed. */
 struct host_watch {
@@ -15,6 +16,7 @@ struct host_watch {
     json_t *addresses; /* the last that could be listed */
     bool addresses_stale;
     uint64_t resolver_stamp, policy_stamp;
+    struct ca_health ca_health;
 };
 
 /* Also sends the proxy process the resolver's files and the addresses. */

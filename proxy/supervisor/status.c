@@ -78,6 +78,8 @@ static json_t *describe_sandboxes(const struct supervisor *supervisor)
 
     if (log_trouble)
         json_array_append_new(faults, message_string(log_trouble));
+    if (supervisor->watch.ca_health.fault)
+        json_array_append_new(faults, message_string(supervisor->watch.ca_health.fault));
     if (*supervisor->children.signer_fault.text)
         json_array_append_new(faults, message_string(supervisor->children.signer_fault.text));
     while ((entries[count] = table_next(&registry->entries, &cursor)))

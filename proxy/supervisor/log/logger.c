@@ -41,6 +41,7 @@ struct logger {
 
     enum flow flow;
     struct diag trouble;
+    const char *fault;   /* outside the log, for /healthz */
     bool outage;         /* the log tells of one, and not yet of its end */
     uint64_t unreported; /* records lost, of which the log does not tell yet */
     struct log_figures figures;
@@ -483,7 +484,7 @@ static unsigned make_page(void *context, struct slice path, struct buffer *body)
 
     const char *problem = !logger->serving          ? "the proxy is not running"
                           : refuses_traffic(logger) ? "the log cannot be written"
-                                                    : NULL;
+                                                    : logger->fault;
 
     buffer_printf(body, "%s\n", problem ? problem : "ok");
     return problem ? 503 : 200;
@@ -498,4 +499,9 @@ void logger_serve_metrics(struct logger *logger, int fd)
 void logger_set_serving(struct logger *logger, bool serving)
 {
     logger->serving = serving;
+}
+
+void logger_set_fault(struct logger *logger, const char *fault)
+{
+    logger->fault = fault;
 }

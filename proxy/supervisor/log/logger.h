@@ -89,3 +89,5 @@ void logger_serve_metrics(struct logger *logger, int fd);
 
 /* /healthz answers 200 only while this was last given true and traffic can be logged. */
 void logger_set_serving(struct logger *logger, bool serving);
+/* Another reason for 503, which must be a constant; NULL ends it. */
+void logger_set_fault(struct logger *logger, const char *fault);

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import PUBLIC_V4, in_parallel, run
+from harness import PUBLIC_V4, in_parallel, run, wait_for
+from harness.container import project
 
 KEYS = {"p256": ["ec", "-pkeyopt", "group:P-256"], "p384": ["ec", "-pkeyopt", "group:P-384"],
-        "rsa": ["rsa:2048"], "weak": ["rsa:1024"], "ed25519": ["ed25519"]}
+        "rsa": ["rsa:2048"], "weak": ["rsa:1024"], "ed25519": ["ed25519"],
+        "k1": ["ec", "-pkeyopt", "group:secp256k1"],
+        "explicit": ["ec", "-pkeyopt", "group:P-256", "-pkeyopt", "ec_param_enc:explicit"]}
 FIT = ("basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
 
 
@@ -172,6 +175,77 @@ def test_an_unfit_ca_is_refused_and_nothing_changes(egress):
         assert cause in refused.stderr
     egress.ctl("ca", "import", "--cert", "good.crt", status=2)
     assert current(egress) == old
+
+
+def test_a_ca_whose_leaves_clients_would_refuse_is_not_imported(egress, first_release):
+    lax = make_ca("lax", extensions=["basicConstraints=CA:TRUE", FIT[1]])
+    Path("lower.crt").write_text(make_ca("lower", issuer="lax") + lax)
+    make_ca("any", extensions=[*FIT, "extendedKeyUsage=anyExtendedKeyUsage"])
+    make_ca("explicit", "explicit")
+    make_ca("k1", "k1")
+    for name, cause in [("lax", "not critical"), ("lower", "CN=lax: its basic constraints"),
+                        ("any", "lacks serverAuth"), ("explicit", "explicit curve parameters"),
+                        ("k1", "secp256k1")]:
+        assert cause in import_ca(egress, name, status=1).stderr
+    make_ca("both", extensions=[*FIT, "extendedKeyUsage=anyExtendedKeyUsage,serverAuth"])
+    import_ca(egress, "both")
+
+    with first_release():
+        import_ca(egress, "lax")
+    assert not accepts(egress.start(), lax)  # it is still used, for the clients that are not strict
+    egress.run("curl", "-sS", "https://a.test/")
+
+
+def test_upstream_ca_reads_files_as_import_does(egress, origin, authority):
+    pem = authority.path.read_text()
+    forms = {"der": ssl.PEM_cert_to_DER_cert(pem), "utf16": pem.encode("utf-16"),
+             "indented": "".join(f"  {line}\r\n" for line in pem.splitlines()).encode()}
+    egress.ctl("allow-host", "a.test")
+    for name, data in forms.items():
+        Path(name).write_bytes(data)
+        assert egress.restart("--upstream-ca", name).get("https://a.test/").status == 200, name
+    egress.stop()
+    for text, cause in ("", "no certificate"), (pem[:200], "damaged"):
+        Path("bad").write_text(text)
+        assert cause in run(*egress.command("--upstream-ca", "bad"), status=1).stderr
+    egress.write_settings({"workers": None})
+    assert '"workers" must be a number' in run("egressd", status=1).stderr
+
+
+def test_a_renewed_secret_that_clients_do_not_trust_is_unhealthy(egress, scratch):
+    def mount(name, **more):
+        files = {f"tls.{end}": Path(f"{name}.{end}").read_text() for end in ("crt", "key")}
+        project(egress.state / "ca", {**files, **more})
+
+    def health():
+        return run("curl", "-sS", "http://127.0.0.1:9100/healthz").stdout
+
+    def export():
+        egress.ctl("ca", "export", "trust", env={"SSL_CERT_FILE": "/dev/null"})
+        return Path("trust/ca-bundle.crt").read_text()
+
+    egress.children_may_die = True
+    egress.state.mkdir(mode=0o700)
+    root, other = make_ca("root"), make_ca("other")
+    for name in "first", "second":
+        make_ca(name, issuer="root")
+    mount("first", **{"ca.crt": root})
+    given = export()
+    egress.start("--metrics", "127.0.0.1:9100")
+    mount("second", **{"ca.crt": root})
+    assert accepts(egress.restart(), given) and health() == "ok\n"
+
+    mount("other", **{"ca.crt": other})
+    wait_for(lambda: "no longer trust" in health(), "the daemon to notice")
+    assert "no longer trust" in egress.ctl("status", status=None).stdout
+    assert not accepts(egress.restart(), given) and "no longer trust" in health()
+    given = export()
+    wait_for(lambda: health() == "ok\n", "the daemon to notice")
+
+    run("openssl", "x509", "-in", "other.crt", "-key", "other.key", "-days", "60", "-out", "longer")
+    Path("other.crt").write_text(Path("longer").read_text())
+    mount("other")
+    assert accepts(egress.restart(), given) and health() == "ok\n"
 
 
 def test_rotation_breaks_no_client_until_the_old_ca_is_dropped(proxy):

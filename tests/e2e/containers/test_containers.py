@@ -21,10 +21,14 @@ def variables(path):
     return dict(line.split("=", 1) for line in path.read_text().splitlines())
 
 
+def section(page, heading):
+    return (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1]
+
+
 def recipe(page, heading):
     """The lines of the first shell block under that heading."""
-    section = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1]
-    return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].replace("\\\n", "").splitlines()
+    block = re.search(r"```sh\n(.*?)```", section(page, heading), re.DOTALL)[1]
+    return block.replace("\\\n", "").splitlines()
 
 
 def allowing(*hosts):
@@ -215,6 +219,33 @@ def test_a_recipe_confines_the_guest(proxy, guest, origin, scratch, heading, int
             assert curl(*words, "https://example.com/") == "hello from example.com\n"
     finally:
         proxy.ctl("firewall", "remove", "--interface", "bridge0")
+
+
+def test_the_docker_daemons_own_fetches_are_covered(proxy, origin):
+    heading = "What a build fetches itself"
+    run("sh", "-ec", "\n".join(line for line in recipe("containers.md", heading)
+                               if line.startswith("egressctl") and "ca cert" not in line))
+    settings = json.loads(re.search(r"```json\n(.*?)```", section("containers.md", heading),
+                                    re.DOTALL)[1])["proxies"]
+    fetch = (*CURL, "--cacert", proxy.ca_path(), "--proxy", settings["https-proxy"])
+    assert "not_allowed" in run(*fetch, "https://evil.test/x").stdout and origin.saw_nothing()
+    assert "hello" in run(*fetch, "https://registry.example.com/v2/").stdout
+
+
+def test_a_gvisor_pod_is_served_from_outside(image, scratch, origin):
+    text = section("kubernetes.md", "Under gVisor")
+    rules = yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])["spec"]
+    [[port]] = [rule["ports"] for rule in rules["egress"]]
+    assert rules["policyTypes"] == ["Egress"]
+    pod = Pod(image, scratch)
+    project(pod.volumes["policy"], allowing("a.test"))
+    del pod.spec["initContainers"][0]
+    pod.containers["egressd"]["args"][:3] = [re.search(r"`(--listen=\S+)`", text)[1]]
+    pod.start()
+    fetch = (*CURL, "--cacert", "tls.crt", "--proxy", f"{GUEST[0]}:{port['port']}")
+    assert "not_allowed" in run(*fetch, "https://evil.test/").stdout and origin.saw_nothing()
+    assert "hello" in run(*fetch, "https://a.test/").stdout
+    image.stop(pod.sidecar)
 
 
 def test_the_ci_recipe_reports_what_was_blocked(proxy, origin, project):

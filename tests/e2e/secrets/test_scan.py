@@ -141,7 +141,35 @@ def test_log_only_notes_a_leak_and_off_is_the_default(proxy, origin):
 def test_a_child_cannot_relax_the_scan_or_leak_its_parents_secret(proxy, key):
     child = proxy.sandbox("child", "--extends", "default")
     assert "binds it" in proxy.ctl("-s", "child", "scan", "off").stderr
-    assert child.post("https://a.test/", STORED).json()["fix"] == "egressctl scan log"
+    refusal = child.post("https://a.test/", STORED).json()
+    assert "the secret KEY" in refusal["error"] and "fix" not in refusal
+    exception = ["scan", "--except", "github-token=a.test"]
+    assert "no effect" in proxy.ctl("-s", "child", *exception).stderr
+    assert child.post("https://a.test/", GITHUB).json()["fix"] == (
+        "egressctl scan --except 'github-token=a.test'")
+
+
+def test_an_exception_is_for_one_pattern_and_one_host(proxy, key, first_release):
+    def passing():
+        return [proxy.post(f"https://{host}/", text).status == 200 for host, text in [
+            ("a.test", GITHUB), ("own.test", GITHUB), ("a.test", f"{GITHUB} npm_{'a' * 36}"),
+            ("a.test", f"{GITHUB} {STORED}")]]
+
+    for bad, cause in [("github=a.test", "not the name"), ("KEY=a.test", "not the name"),
+                       ("github-token", "PATTERN=HOST"), ("github-token=a b", "a b")]:
+        assert cause in proxy.ctl("scan", "--except", bad, status=1).stderr
+    before = proxy.ctl("export").stdout
+    for _ in range(2):
+        setting = proxy.ctl_json("scan", "--except", "github-token=A.test")
+    assert setting == {"scan": "block", "except": ["github-token=a.test"]}
+    proxy.ctl("import", "-", input='{"rules": [{"action": "allow", "host": "*.test"}]}')
+    assert passing() == [True, False, False, False]
+    with first_release():
+        assert "scan_except" in proxy.ctl("rules", status=1).stderr
+    proxy.ctl("import", "-", input=before)
+    assert passing() == [False] * 4
+    proxy.ctl("scan", "--except", "github-token=a.test")
+    assert proxy.ctl_json("scan", "--no-exceptions") == {"scan": "block"}
 
 
 def test_users_add_patterns_and_a_bad_one_changes_nothing(proxy, key):

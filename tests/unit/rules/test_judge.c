@@ -160,6 +160,9 @@ TEST(narrowed_owners_are_not_rescued)
     ROW("allow a.test GET & allow a.test POST /x", "a.test PUT /$(y)", "not_allowed",
         "allow-host a.test --method PUT --path '/$(y)'");
     ROW("allow *.test GET", "a.test PUT /", "not_allowed", "allow-host a.test --method GET,PUT");
+    ROW("allow *.test GET /x", "a.test PUT /y", "not_allowed",
+        "proxy --allow-host a.test --method GET --path /x --allow-host a.test --method PUT --path "
+        "/y");
     ROW("allow a.test /x", "a.test GET /**", "not_allowed", "");
     ROW("allow a.test GET @1970-01-01T00:26:40Z", "a.test PUT /", "not_allowed",
         "allow-host a.test --method PUT --for 10m");

@@ -120,6 +120,8 @@ TEST(a_fault_is_named)
         {"{'version':2}", NO_FLAGS, "newer"},
         {"{'worker':2}", NO_FLAGS, "'worker' is an unknown key; the keys are version, listen"},
         {"{'user':['a','b']}", NO_FLAGS, "\"user\" must be a string"},
+        {"{'workers':null}", NO_FLAGS, "\"workers\" must be a number"},
+        {"{'workers':1.5}", NO_FLAGS, "\"workers\" must be a number"},
         {"{'synthetic':'fd00::/8'}", NO_FLAGS, "IPv4"},
         {"{'timeouts':{'dns':5}}", NO_FLAGS, "\"timeouts\": \"dns\" must be a duration"},
         {"{'timeouts':{'dns':'0'}}", NO_FLAGS, "longer than 0"},
