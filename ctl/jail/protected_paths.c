@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "ctl/jail/run_directory.h"
+
 struct protection {
     struct mount_plan *plan;
     const struct run_options *options;
@@ -110,6 +112,8 @@ static bool allow_sockets(const struct protection *p)
                           real);
         else
             mount_plan_show(p->plan, MOUNT_SOCKET, allowed->at[i]);
+        if (ok && strstr(path_name(allowed->at[i]), "gpg-agent"))
+            run_directory_plan_gpg_agent(p->plan, &p->options->user, real);
         free(real);
     }
     paths_free(&states);

@@ -30,6 +30,19 @@ void run_directory_plan(struct mount_plan *plan, const struct identity *user)
     free(runtime);
 }
 
+void run_directory_plan_gpg_agent(struct mount_plan *plan, const struct identity *user,
+                                  const char *socket)
+{
+    char *folder = xasprintf(RUN_DIRECTORY "/user/%u/gnupg", user->uid);
+    char *usual = path_join(folder, "S.gpg-agent");
+
+    mount_plan_add_scratch(plan, folder, 0700);
+    if (!mount_plan_find(plan, MOUNT_SOCKET, usual) && strcmp(path_name(socket), "S.gpg-agent.ssh") != 0)
+        mount_plan_add_text(plan, MOUNT_LINK, usual, slice_of(socket));
+    free(usual);
+    free(folder);
+}
+
 bool run_directory_holds_sockets(const char *path)
 {
     const char *user = path_below(path, RUN_DIRECTORY "/user");

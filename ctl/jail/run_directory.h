@@ -16,3 +16,7 @@ void run_directory_show_data(struct mount_plan *plan, const struct run_options *
 
 /* /run itself or a user's runtime folder, which are never shown: their sockets are the point. */
 bool run_directory_holds_sockets(const char *path);
+
+/* gpg looks for its agent in a private folder under /run/user, wherever the host's socket is. */
+void run_directory_plan_gpg_agent(struct mount_plan *plan, const struct identity *user,
+                                  const char *socket);

@@ -73,6 +73,20 @@ static void describe_discarded(struct run_summary *summary, const json_t *report
     buffer_free(&names);
 }
 
+/* The command chooses what it prints, and so which path is hinted at. */
+static bool may_hold_credentials(const char *path)
+{
+    static const char *const parts[] = {
+        "/.aws",  "/.azure", "/.config/gcloud", "/.config/gh", "/.docker", "/.gnupg",
+        "/.kube", "/.netrc", "/.pypirc",        "/.ssh",       "credentials",
+    };
+
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (strstr(path, parts[i]))
+            return true;
+    return false;
+}
+
 static void describe_hint(struct run_summary *summary, const json_t *report, const json_t *entry)
 {
     run_summary_note(summary,
@@ -80,6 +94,9 @@ static void describe_hint(struct run_summary *summary, const json_t *report, con
                      "--host-files, for all of your files)",
                      short_path(report, entry, "path"), message_text(entry, "state"),
                      message_text(entry, "flags"));
+    if (may_hold_credentials(message_text(entry, "path")))
+        run_summary_note(summary, "warning: that would show it your credentials. With --secret or "
+                                  "--allow-socket it can use one without reading it");
 }
 
 static const struct {

@@ -36,8 +36,10 @@ def inspection(peer, seconds):
 
 
 def jail(peer, seconds):
-    medians = results("run_start.py", "--rounds", scaled(30, seconds))["median_ms"]
-    return [medians[name] for name in ("bwrap", "daemon running", "daemon started", "first use")]
+    medians = results("run_start.py", "--rounds", scaled(30, seconds),
+                      "--files", scaled(100_000, seconds))["median_ms"]
+    return [medians[name] for name in ("bwrap", "small workspace", "large workspace",
+                                       "daemon started", "first use")]
 
 
 def log_review(peer, seconds):

@@ -91,7 +91,8 @@ WORKLOADS = {
         "Growth while scanning": "KiB"}, once=True),
     "jail": Workload(programs.jail, ALONE, {
         "`true` under bubblewrap, for comparison": "ms",
-        "`run -- true`, daemon running": "ms",
+        "`run -- true`, daemon running, 1,000 files": "ms",
+        "The same with 100,000 files in 1,000 folders": "ms",
         "`run -- true`, starting the daemon": "ms",
         "The first `run -- true` of all, which makes the CA": "ms"}, once=True),
     "log": Workload(programs.log_review, ALONE, {

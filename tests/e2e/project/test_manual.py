@@ -49,7 +49,7 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "operations", "apis", "models", "packages",
+                                  "migrating", "operations", "apis", "models", "packages", "workspace",
                                   "presets", "project", "rules", "review", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
@@ -140,6 +140,7 @@ def test_the_summary_of_a_run_that_the_manual_shows(jail, origin):
 
 
 def test_the_examples_of_help(desk, proxy):
+    proxy.ctl("run", "--home", "agents", "--", "true")
     proxy.children_may_die = True  # a new CA gets a new signer
     overview = run("egressctl", "--help").stdout
     names = re.findall(r"^  ([a-z][a-z -]*?)  +\w", overview, re.MULTILINE)

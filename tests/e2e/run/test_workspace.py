@@ -228,6 +228,12 @@ def test_a_failure_names_the_flag_that_cures_it(jail, project):
                           status=1)["hints"]
 
 
+def test_a_hint_at_credentials_warns(jail):
+    for name, warns in (".ssh/id_ed25519", True), ("table", False):
+        done = jail.run("cat", jail.write(jail.home / name, ""), status=1)
+        assert "--read-only" in done.stderr and ("your credentials" in done.stderr) == warns
+
+
 def test_the_hint_also_comes_from_what_a_script_printed(jail, project):
     jail.write(jail.home / "table", "")
     jail.write(project / "script", "cat ~/table")

@@ -103,7 +103,6 @@ def test_git_signs_through_an_ssh_agent_whose_key_it_cannot_read(jail):
 
 
 def test_git_signs_through_a_gpg_agent(jail):
-    agent = jail.home / ".gnupg/S.gpg-agent"
     jail.outside("sh", "-ec", "mkdir -m 700 ~/.gnupg; git init")
     try:
         jail.outside("gpg", "--batch", "--passphrase", "", "--quick-generate-key",
