@@ -37,7 +37,8 @@ void run_directory_plan_gpg_agent(struct mount_plan *plan, const struct identity
     char *usual = path_join(folder, "S.gpg-agent");
 
     mount_plan_add_scratch(plan, folder, 0700);
-    if (!mount_plan_find(plan, MOUNT_SOCKET, usual) && strcmp(path_name(socket), "S.gpg-agent.ssh") != 0)
+    if (!mount_plan_find(plan, MOUNT_SOCKET, usual) &&
+        strcmp(path_name(socket), "S.gpg-agent.ssh") != 0)
         mount_plan_add_text(plan, MOUNT_LINK, usual, slice_of(socket));
     free(usual);
     free(folder);

@@ -171,7 +171,7 @@ static json_t *restore(const struct state *state, const char *file, struct diag 
                    : diag_prefix(diag, "nothing was restored from %s", file);
 
     state_remove(state, STAGING, NULL);
-    if (ok) {
+    if (kept && ok) {
         char *path = xasprintf("%s/%s", state->path, kept);
 
         json_object_set_new(manifest, "kept", message_string(path));

@@ -77,7 +77,7 @@ static void describe_discarded(struct run_summary *summary, const json_t *report
 static bool may_hold_credentials(const char *path)
 {
     static const char *const parts[] = {
-        "/.aws",  "/.azure", "/.config/gcloud", "/.config/gh", "/.docker", "/.gnupg",
+        "/.aws",  "/.azure", "/.config/gcloud", "/.config/gh", "/.docker",    "/.gnupg",
         "/.kube", "/.netrc", "/.pypirc",        "/.ssh",       "credentials",
     };
 

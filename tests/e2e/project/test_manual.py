@@ -27,7 +27,8 @@ def desk(proxy, origin, scratch, project):
     """A running daemon, and the files that the examples take for granted."""
     (scratch / "home/.ssh").mkdir()
     (scratch / "home/notes").mkdir()
-    (project / "egress.json").write_text('{"version": 1}')
+    (project / "egress.json").write_text('{"version": 1, "allow_host": ["api.example.com"]}')
+    (project / "query.json").write_text('{"query": "{ viewer }"}')
     (project / "requirements.txt").write_text("leaf==1.0\n")
     (project / "litellm.json").write_text(
         '{"m": {"input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6}}')
@@ -49,7 +50,7 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "operations", "apis", "models", "packages", "workspace",
+                                  "migrating", "operations", "apis", "models", "packages", "workspace", "ci", "blocked", "hardening", "first-steps",
                                   "presets", "project", "rules", "review", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):
