@@ -70,11 +70,6 @@ class PageServer:
         return wait_for(lambda: not (answer := self.json(path)).get("partial") and answer)
 
 
-def until(condition, what="the condition"):
-    """As wait_for(), but less often, since each question to the browser is costly."""
-    return wait_for(lambda: condition() or time.sleep(0.1), what)
-
-
 class Browser:
     """Takes CSS selectors, and waits for what they name."""
 
@@ -111,7 +106,7 @@ class Browser:
         return [line for line in self.driver.get_log("browser") if "favicon" not in line["message"]]
 
     def find(self, selector):
-        return until(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector), selector)[0]
+        return wait_for(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector), selector)[0]
 
     def texts(self, selector):
         """What can be seen of each match."""
@@ -124,13 +119,13 @@ class Browser:
             return [text for text in self.texts(selector) if all(word in text for word in words)]
 
         try:
-            return until(matches)[0]
+            return wait_for(matches)[0]
         except AssertionError:
             raise AssertionError(f"no {words} in {self.texts(selector)}") from None
 
     def box(self, selector):
         """Where it is in the window, once scrolled to."""
-        return until(lambda: self.script(
+        return wait_for(lambda: self.script(
             "const found = document.querySelector(arguments[0]);"
             "found?.scrollIntoView({block: 'nearest', inline: 'nearest'});"
             "return found?.getBoundingClientRect().toJSON()", selector), selector)
@@ -161,7 +156,7 @@ class Browser:
         webdriver.ActionChains(self.driver, duration=0).send_keys(*sequence).perform()
 
     def focus(self, selector):
-        until(lambda: self.script(
+        wait_for(lambda: self.script(
             "const found = document.querySelector(arguments[0]); found?.focus();"
             "return document.activeElement === found", selector), selector)
 
@@ -177,4 +172,4 @@ class Browser:
     def polls(self, name, count=2):
         """Waits until the page has asked that often again."""
         self.script("performance.clearResourceTimings()")
-        until(lambda: len(self.calls(name)) >= count)
+        wait_for(lambda: len(self.calls(name)) >= count)

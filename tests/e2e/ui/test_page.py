@@ -7,7 +7,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from harness.page import Browser, PageServer, append_requests, until
+from harness import wait_for
+from harness.page import Browser, PageServer, append_requests
 from harness.providers import Providers
 from harness.waiting import keep_clear_of_midnight
 
@@ -64,7 +65,7 @@ def apply_rule(page, label, within, period_steps=0):
     page.keys(*[Keys.DOWN] * period_steps)
     command = page.sees("#rule-command", "egressctl")
     page.keys(Keys.TAB, Keys.TAB, Keys.ENTER)
-    until(lambda: not page.texts("#rule"))
+    wait_for(lambda: not page.texts("#rule"))
     return command
 
 
@@ -82,7 +83,7 @@ def test_a_person_reviews_traffic_and_acts_on_it_by_keyboard(proxy, origin, show
     assert not page.texts("img")
 
     page.keys("/", "EVIL")
-    until(lambda: "/bytes/" not in page.texts("#log")[0])
+    wait_for(lambda: "/bytes/" not in page.texts("#log")[0])
     page.keys(*[Keys.TAB] * 4, Keys.ENTER)
     page.sees("#detail", path, "not_allowed", "were not captured")
     page.keys(Keys.ESCAPE, Keys.TAB, Keys.ENTER)
@@ -110,7 +111,7 @@ def test_a_person_reviews_traffic_and_acts_on_it_by_keyboard(proxy, origin, show
 def test_a_click_decides_only_the_request_that_it_was_aimed_at(proxy, origin, show):
     proxy.ctl("ask-host", "b.test")
     first = hold(proxy, "/first")
-    until(lambda: waiting(proxy))
+    wait_for(lambda: waiting(proxy))
     hold(proxy, "/second")
     page = show()
     second = "#pending li:nth-child(2) button.primary"
@@ -133,7 +134,7 @@ def test_a_click_decides_only_the_request_that_it_was_aimed_at(proxy, origin, sh
     page.script("new MutationObserver(() => document.querySelector('#pending .primary').click())"
                 ".observe(document.getElementById('pending'), {childList: true})")
     page.point(0, 0)
-    until(lambda: len(page.texts("#pending li")) == 1)
+    wait_for(lambda: len(page.texts("#pending li")) == 1)
     page.find(button("Approve") + READY)
     assert waiting(proxy) == ["/second"]
     assert [seen.path for seen in origin.requests] == ["/first"]
@@ -163,7 +164,7 @@ def test_a_rule_gets_the_port_and_the_sandbox_of_its_traffic(proxy, origin, serv
     assert [rule["host"] for rule in proxy.ctl_json("-s", "q", "rules")["shadowed"]] == ["a.test"]
 
     proxy.ctl("sandbox", "rm", "q")
-    until(lambda: "q" not in page.script("return document.getElementById('sandbox').innerText"))
+    wait_for(lambda: "q" not in page.script("return document.getElementById('sandbox').innerText"))
     page.press(button("Block a.test", "#log"))
     page.sees("#rule-error", "q is gone")
     assert not page.find("#rule-apply").is_enabled()
@@ -265,7 +266,7 @@ def test_the_search_finds_every_word_that_a_row_shows(proxy, origin, show):
     proxy.ctl("ask-host", "b.test")
     assert proxy.get("https://a.test:8443/bytes/123456").status == 200
     stream = hold(proxy, "/drop")
-    proxy.ctl("deny", until(lambda: proxy.ctl_json("pending"))[0]["id"])
+    proxy.ctl("deny", wait_for(lambda: proxy.ctl_json("pending"))[0]["id"])
     assert stream.response().status == 403
     proxy.record("request", status=403)
     page = show()
@@ -277,12 +278,12 @@ def test_the_search_finds_every_word_that_a_row_shows(proxy, origin, show):
         words = " ".join(cells).split()
         page.script("const field = document.getElementById('search'); field.value = arguments[0];"
                     "field.dispatchEvent(new Event('input'))", " ".join(words))
-        until(lambda: len(page.texts("#log tr")) == 1 and page.texts(f"[data-key='{seq}']"),
-              f"the row of {words}")
+        wait_for(lambda: len(page.texts("#log tr")) == 1 and page.texts(f"[data-key='{seq}']"),
+                 f"the row of {words}")
     for word, shown in [("a.test:8443", "/bytes/"), ("deny", "approval deny"), ("403", "/drop")]:
         page.find("#search").clear()
         page.keys("/", word)
-        until(lambda: all(word in row for row in page.texts("#log tr")))
+        wait_for(lambda: all(word in row for row in page.texts("#log tr")))
         page.sees("#log tr", shown)
 
 
@@ -338,7 +339,7 @@ def test_a_narrow_window_stays_readable_and_a_reload_keeps_the_filters(proxy, sh
                        ("search", "evil")]:
         page.find(f"#{name}").send_keys(keys)
     page.press("[data-sort=host]")
-    until(lambda: "search=evil" in page.driver.current_url)
+    wait_for(lambda: "search=evil" in page.driver.current_url)
     page.driver.refresh()
     assert [page.find(f"#{name}").get_attribute("value")
             for name in ("sandbox", "since", "search")] == ["default", "1d", "evil"]
@@ -431,4 +432,4 @@ def test_a_postinstall_scripts_request_is_two_clicks_away(jail, origin, show):
     page.driver.back()
     page.sees("#runs tr", "other.test")
     page.find("[name=runs]").send_keys("INSTALL npm")
-    until(lambda: ["npm install" in row for row in page.texts("#runs tr")] == [True])
+    wait_for(lambda: ["npm install" in row for row in page.texts("#runs tr")] == [True])
