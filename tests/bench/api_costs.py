@@ -1,6 +1,6 @@
 #!/usr/bin/python3
-"""What reading requests costs: rules on git, GraphQL and MCP, the metering of models, and an agent's
-request with every guard on. Sandboxes with and without take turns, on one worker."""
+"""What reading requests costs: rules on git, GraphQL and MCP, the metering of models, and an
+agent's request with every guard on. Sandboxes with and without take turns, on one worker."""
 
 import argparse
 import contextlib
@@ -120,9 +120,11 @@ class Bench:
                 "push: times": self.compare(connections, send, 3)[2]}
 
     def small_requests(self):
-        fields = " ".join(f"f{n}: issue(number: {n}) {{ title author {{ login }} }}" for n in range(38))
+        fields = " ".join(f"f{n}: issue(number: {n}) {{ title author {{ login }} }}"
+                          for n in range(38))
         bodies = {
-            "graphql": ("op=query", {"query": f'query Q {{ repository(name: "app") {{ {fields} }} }}'}),
+            "graphql": ("op=query",
+                        {"query": f'query Q {{ repository(name: "app") {{ {fields} }} }}'}),
             "mcp": ("tool=get_*", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {
                 "name": "get_file", "arguments": {"path": "a/b.c", "text": fields}}})}
         figures = {}
@@ -142,7 +144,8 @@ class Bench:
         """From the origin's write to the client's read, in one thread."""
         streams, delta = [], event(DELTA)
         for client in self.plain, metered:
-            response = client.stream(f"{SCRIPTED}/v1/messages", "POST", {**JSON, "X-Events": "caller"},
+            response = client.stream(f"{SCRIPTED}/v1/messages", "POST",
+                                     {**JSON, "X-Events": "caller"},
                                      model_request(0))
             response.read_until(b"\n\n")
             streams.append((response, *self.paused.get()))
@@ -177,7 +180,8 @@ class Bench:
     def mitmproxy(self):
         home = self.proxy.folder / "mitmproxy"
         process = self.proxy.spawn(
-            tools.installed("mitmproxy") / "bin/mitmdump", "-q", "-p", "8080", "--set", f"confdir={home}",
+            tools.installed("mitmproxy") / "bin/mitmdump", "-q", "-p", "8080", "--set",
+            f"confdir={home}",
             "--set", f"ssl_verify_upstream_trusted_ca={self.authority.path}")
         wait_for(lambda: not socket.socket().connect_ex(("127.0.0.1", 8080)), "mitmproxy")
         return process, Client(home / "mitmproxy-ca-cert.pem", 8080).open(SCRIPTED)
@@ -210,10 +214,12 @@ def measure(options):
     authority = Authority(work / "authority")
     (work / "nginx.conf").write_text(NGINX.format(pem=authority.issue("a.test"), body="{}"))
     with contextlib.closing(Resolver()), contextlib.closing(Proxy(work, authority)) as proxy:
-        proxy.spawn("nginx", "-p", work, "-c", "nginx.conf", "-e", "stderr", stderr=subprocess.DEVNULL)
+        proxy.spawn("nginx", "-p", work, "-c", "nginx.conf", "-e", "stderr",
+                    stderr=subprocess.DEVNULL)
         bench = Bench(proxy, authority, options.scale)
         with contextlib.closing(Server(authority, bench.serve, [8443], [8443])):
-            return {name: value for part in options.only for name, value in getattr(bench, part)().items()}
+            return {name: value for part in options.only for name,
+                    value in getattr(bench, part)().items()}
 
 
 def main():

@@ -257,7 +257,8 @@ def test_check_reads_a_body_and_bad_rules_are_refused(egress, scratch, first_rel
     egress.ctl("check", f"{URL}/info/refs?service=git-upload-pack")
     assert "cannot be read as git" in egress.ctl("check", PUSH, status=1).stdout
     for words, complaint in [
-        ("allow-host b.test --api svn", "unknown API"), ("allow-host b.test --where op=x", "an API"),
+        ("allow-host b.test --api svn", "unknown API"),
+        ("allow-host b.test --where op=x", "an API"),
         ("allow-host b.test --api git --where tool=x", "unknown fact"),
         ("block-host b.test --api git --where op=pull", "one of: fetch push"),
         ("allow-host b.test --api git --where ref", "not a condition"),

@@ -38,7 +38,8 @@ def test_no_spelling_of_a_mutation_passes(proxy, origin, rule):
         (f"[{ask('{ a }')}, {ask(drop)}]", JSON), (json.dumps({"extensions": stored}), JSON),
         (ask("{ a }", extensions=stored), JSON), (ask("{ a }", documentId="drop"), JSON),
         (f'{{"query": "{{ a }}", "query": "{drop}"}}', JSON), (ask("{ a }", Query=drop), JSON),
-        (ask(drop), {"Content-Type": "text/plain"}), (drop, {"Content-Type": "application/graphql"}),
+        (ask(drop), {"Content-Type": "text/plain"}),
+        (drop, {"Content-Type": "application/graphql"}),
         (urlencode({"query": drop}), {"Content-Type": "application/x-www-form-urlencoded"}),
         (ask(drop).encode("utf-16"), {"Content-Type": "application/json; charset=utf-16"}),
         (gzip.compress(ask(drop).encode()), {**JSON, "Content-Encoding": "gzip"}),
@@ -112,7 +113,8 @@ def random_request(dice):
 
     parts = [f"fragment F{n} on T {selections(1)}" for n in range(2)] + [
         f"{dice.choice(['query', 'mutation', 'subscription'])} {name}"
-        f"{dice.choice(['', '($v: [T!]! = [1])'])} {selections(dice.randint(0, 2))}" for name in "AB"]
+        f"{dice.choice(['', '($v: [T!]! = [1])'])} {selections(dice.randint(0, 2))}"
+        for name in "AB"]
     dice.shuffle(parts)
     text = " ".join(parts)
     damaged = dice.random() < 0.5
@@ -147,7 +149,8 @@ def github(proxy, origin):
 
     @origin.route("/graphql")
     def graphql(request, reply):
-        query, name = request.json()["query"], request.json().get("variables", {}).get("name", "app")
+        query, name = request.json()["query"], request.json().get("variables", {}).get("name",
+                                                                                       "app")
         pull = {"id": "PR_1", "number": 1, "url": "https://github.com/acme/app/pull/1",
                 "state": "OPEN", "mergeStateStatus": "CLEAN", "headRefName": "agent/work"}
         if query.lstrip().startswith("mutation"):
@@ -160,7 +163,8 @@ def github(proxy, origin):
             data = {"repository": {"pullRequest": pull}}
         elif "repository(" in query:
             data = {"repository": {"id": f"R_{name}", "name": name, "owner": {"login": "acme"},
-                                   "defaultBranchRef": {"name": "main"}, "viewerPermission": "WRITE"}}
+                                   "defaultBranchRef": {"name": "main"},
+                                   "viewerPermission": "WRITE"}}
         else:
             data = {}
         reply.respond(json.dumps({"data": data}), headers=JSON)
@@ -178,7 +182,8 @@ def test_gh_opens_a_pull_request_and_cannot_merge_it(proxy, origin, github, proj
         ! gh pr merge 1 --merge
         ! git push origin HEAD:main"""
     done = proxy.ctl("run", "--allow-repo", "github.com/acme/app", "--push", "agent/*",
-                     "--pull-requests", "--secret", "GH_TOKEN=api.github.com", "--", "sh", "-c", script,
+                     "--pull-requests", "--secret", "GH_TOKEN=api.github.com", "--", "sh", "-c",
+                     script,
                      env={"GH_TOKEN": "made-up-token", "GH_NO_UPDATE_NOTIFIER": "1", "PATH":
                           f"{tools.installed('gh') / 'bin'}:{os.environ['PATH']}"})
     assert "acme/app/pull/1" in done.stdout and "mutation mergePullRequest" in done.stderr
@@ -211,7 +216,8 @@ def test_no_api_moves_main_or_writes_to_another_repository(proxy, origin, github
     assert len(origin.requests) == count
 
     # An alias must not pass another repository's id off as this one's.
-    assert graphql('{ repository(owner: "acme", name: "app") { id: description } }', name="x") == 200
+    assert graphql('{ repository(owner: "acme", name: "app") { id: description } }',
+                   name="x") == 200
     assert graphql(create, input={"repositoryId": "R_x"}) == 403
     assert graphql(create, input={"repositoryId": "R_app"}) == 200
     assert proxy.post(f"{GITHUB}/repos/acme/app/pulls", "{}").status == 200

@@ -11,19 +11,23 @@ URL = "https://a.test/mcp"
 
 SERVER = """
 const {McpServer} = require("@modelcontextprotocol/sdk/server/mcp.js");
-const {StreamableHTTPServerTransport} = require("@modelcontextprotocol/sdk/server/streamableHttp.js");
+const {StreamableHTTPServerTransport} =
+  require("@modelcontextprotocol/sdk/server/streamableHttp.js");
 require("http").createServer(async (request, response) => {
   const server = new McpServer({name: "notes", version: "1"});
   for (const name of ["get_note", "delete_note", "list_notes"])
-    server.registerTool(name, {}, () => (console.log(name), {content: [{type: "text", text: name}]}));
-  const transport = new StreamableHTTPServerTransport({enableJsonResponse: request.url === "/json"});
+    server.registerTool(name, {},
+      () => (console.log(name), {content: [{type: "text", text: name}]}));
+  const transport =
+    new StreamableHTTPServerTransport({enableJsonResponse: request.url === "/json"});
   await server.connect(transport);
   await transport.handleRequest(request, response);
 }).listen(7000, () => console.log("ready"));
 """
 CLIENT = """
 const {Client} = require("@modelcontextprotocol/sdk/client/index.js");
-const {StreamableHTTPClientTransport} = require("@modelcontextprotocol/sdk/client/streamableHttp.js");
+const {StreamableHTTPClientTransport} =
+  require("@modelcontextprotocol/sdk/client/streamableHttp.js");
 (async () => {
   for (const path of ["json", "events"]) {
     const client = new Client({name: "agent", version: "1"});

@@ -116,7 +116,8 @@ class Providers:
             "total_tokens": INPUT + CACHE_READ + output}}
         return whole, [
             {"type": "response.created", "response": {**whole, "output": [], "usage": None}},
-            *({"type": "response.output_item.done", "output_index": 0, "item": one} for one in items),
+            *({"type": "response.output_item.done", "output_index": 0, "item": one}
+              for one in items),
             {"type": "response.completed", "response": whole}]
 
     def gemini(self, body, answer, output):

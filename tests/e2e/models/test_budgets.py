@@ -30,7 +30,8 @@ const last = async stream => (await all(stream)).at(-1);
 const a = ({usage: u}) =>
   [u.input_tokens, u.output_tokens, u.cache_read_input_tokens, u.cache_creation_input_tokens];
 const o = (input, output, cached) => [input - cached, output, cached, 0];
-const c = ({usage: u}) => o(u.prompt_tokens, u.completion_tokens, u.prompt_tokens_details.cached_tokens);
+const c = ({usage: u}) =>
+  o(u.prompt_tokens, u.completion_tokens, u.prompt_tokens_details.cached_tokens);
 const r = ({usage: u}) => o(u.input_tokens, u.output_tokens, u.input_tokens_details.cached_tokens);
 const g = ({usageMetadata: u}) =>
   o(u.promptTokenCount, u.candidatesTokenCount + u.thoughtsTokenCount, u.cachedContentTokenCount);
@@ -42,7 +43,8 @@ const chat = more => openai.chat.completions.create({model, messages, ...more});
     () => chat().then(c),
     () => last(chat({stream: true, stream_options: {include_usage: true}})).then(c),
     () => openai.responses.create({model, input: "hi"}).then(r),
-    () => last(openai.responses.create({model, input: "hi", stream: true})).then(e => r(e.response)),
+    () => last(openai.responses.create({model, input: "hi", stream: true}))
+      .then(e => r(e.response)),
     () => gemini.generateContent({model, contents: "hi"}).then(g),
     () => last(gemini.generateContentStream({model, contents: "hi"})).then(g),
     () => all(chat({stream: true})).then(parts => parts.map(part => part.choices[0].index)),
@@ -143,11 +145,13 @@ def test_alone_a_request_has_its_output_lowered_to_what_is_left(proxy, providers
         assert sent.get("thinking", {}).get("budget_tokens", 0) < 2000
 
 
-def test_a_cancelled_stream_is_charged_its_reservation_and_an_error_nothing(proxy, origin, providers):
+def test_a_cancelled_stream_is_charged_its_reservation_and_an_error_nothing(proxy, origin,
+                                                                            providers):
     proxy.ctl("limit", "--cost", "5")
     providers.gate.clear()
     with proxy.open(ANTHROPIC) as connection:
-        connection.stream("/v1/messages", "POST", body=ask(stream=True)).read_until(b"message_start")
+        connection.stream("/v1/messages", "POST",
+                          body=ask(stream=True)).read_until(b"message_start")
     usage = proxy.record("request")["usage"]
     assert usage == {"model": "m", "input": INPUT, "output": 1000, "cache_read": CACHE_READ,
                      "cache_write": CACHE_WRITE, "cost": pytest.approx(1 + ONE_INPUT),
@@ -165,7 +169,8 @@ def test_a_cancelled_stream_is_charged_its_reservation_and_an_error_nothing(prox
 def test_a_websocket_is_charged_turn_by_turn(proxy, providers):
     def turn():
         socket.send(json.dumps({"type": "response.create", "model": "m", "input": "hi"}))
-        while (event := json.loads(socket.receive()))["type"] not in ("error", "response.completed"):
+        while (event := json.loads(socket.receive()))["type"] not in ("error",
+                                                                      "response.completed"):
             pass
         return event
 
@@ -244,14 +249,16 @@ def test_prices_follow_cache_context_and_priority(proxy, origin):
                 "output_mtok": 5, "cache_read_mtok": 0.1, "web_searches_kcount": 10}}],
          "price_variants": [{"when": {"service_tier": "fast"}, "prices": {"output_mtok": 15}}]}]}]))
     proxy.ctl("price", "import", "-", input=json.dumps({"gemini/lite": {
-        "litellm_provider": "gemini", "input_cost_per_token": 3e-7, "output_cost_per_token": 1e-6}}))
+        "litellm_provider": "gemini", "input_cost_per_token": 3e-7,
+        "output_cost_per_token": 1e-6}}))
     proxy.ctl("price", "import", "-", input=json.dumps({"x": {"models": {"dev": {"cost": {
         "input": 4, "output": 8, "context_over_200k": {"input": 7, "output": 9}}}}}}))
     million = 10**6
     for model, usage, cost in [
         ("m", {"input_tokens": million}, 1), ("lite", {"input_tokens": million}, 0.3),
         ("dev", {"input_tokens": million}, 7), ("big-20260101", {"output_tokens": million}, 5),
-        ("big", {"input_tokens": 3 * million}, 6), ("big", {"cache_read_input_tokens": million}, 0.1),
+        ("big", {"input_tokens": 3 * million}, 6),
+        ("big", {"cache_read_input_tokens": million}, 0.1),
         ("big", {"cache_creation_input_tokens": million,
                  "cache_creation": {"ephemeral_1h_input_tokens": million}}, 2),
         ("big", {"output_tokens": million, "speed": "fast"}, 15),

@@ -25,7 +25,8 @@ TOOLS = [
     ("responses", {"type": "code_interpreter"}, "code_execution"),
     ("responses", {"type": "shell", "environment": {"type": "container_auto"}}, "code_execution"),
     ("gemini", {"googleSearch": {}}, "web_search"), ("gemini", {"google_search": {}}, "web_search"),
-    ("gemini", {"urlContext": {}}, "web_fetch"), ("gemini", {"code_execution": {}}, "code_execution"),
+    ("gemini", {"urlContext": {}}, "web_fetch"),
+    ("gemini", {"code_execution": {}}, "code_execution"),
     ("gemini", {"mcpServers": []}, "mcp"), ("gemini", {"googleMaps": {}}, "other"),
 ]
 
@@ -47,7 +48,8 @@ FETCHES = [
 SERVERS = [
     ("anthropic", lambda url: {"mcp_servers": [{"type": "url", "url": url}]}),
     ("responses", lambda url: {"tools": [{"type": "mcp", "server_url": url}]}),
-    ("gemini", lambda url: {"tools": [{"mcpServers": [{"streamableHttpTransport": {"url": url}}]}]}),
+    ("gemini",
+     lambda url: {"tools": [{"mcpServers": [{"streamableHttpTransport": {"url": url}}]}]}),
 ]
 
 
@@ -92,7 +94,8 @@ def test_tools_in_other_places(proxy, origin, providers, send):
     assert socket.receive() and providers.bodies.pop()["tools"] == [own]
 
     count = len(origin.requests)
-    for api, body in [("responses", {"prompt": {"id": "stored"}}), ("gemini", {"cachedContent": "c"}),
+    for api, body in [("responses", {"prompt": {"id": "stored"}}),
+                      ("gemini", {"cachedContent": "c"}),
                       ("responses", {"tools": [own, search], "tool_choice": search}),
                       ("chat", {"model": "gpt-4o-search-preview"})]:
         assert send(api, body).reason == "provider_tool", body

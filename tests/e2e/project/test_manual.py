@@ -50,7 +50,8 @@ def type_in(lines):
 
 
 @pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
-                                  "migrating", "operations", "apis", "models", "packages", "workspace", "ci", "blocked", "hardening", "first-steps",
+                                  "migrating", "operations", "apis", "models", "packages",
+                                  "workspace", "ci", "blocked", "hardening", "first-steps",
                                   "presets", "project", "rules", "review", "sandboxes",
                                   "secrets"])
 def test_the_commands_of_a_page(desk, proxy, name):

@@ -146,10 +146,12 @@ def test_before_it_is_trusted_it_cannot_have_a_file_quoted(jail, write):
 
 
 def test_on_a_terminal_it_shows_inert_text_and_asks(jail, write):
-    write(env=["A=\x1b[2J\r\n\u202e"], rules=[{"action": "allow", "host": "a.test", "note": "\x9b"}])
+    write(env=["A=\x1b[2J\r\n\u202e"],
+          rules=[{"action": "allow", "host": "a.test", "note": "\x9b"}])
 
     def answer(word, swap=False):
-        terminal = Terminal(jail.daemon, *jail.command("sh", "-c", "echo ran ${B:-alone}", flags=FILE))
+        terminal = Terminal(jail.daemon,
+                            *jail.command("sh", "-c", "echo ran ${B:-alone}", flags=FILE))
         terminal.expect("Trust it? [y/N] ")
         assert terminal.screen.isascii() and b"\x1b" not in terminal.screen
         assert rb"--env 'A=\x1b[2J\x0d\x0a" in terminal.screen
@@ -181,6 +183,7 @@ def test_the_schema_has_the_flags_of_run():
     made = run(ROOT / "scripts/project-schema", shutil.which("egressctl")).stdout
     assert made == (SCHEMAS / "project.schema.json").read_text()
     jsonschema.Draft202012Validator.check_schema(json.loads(made))
-    flags = {word[2:].replace("-", "_") for line in run("egressctl", "run", "--help").stdout.splitlines()
+    flags = {word[2:].replace("-", "_")
+             for line in run("egressctl", "run", "--help").stdout.splitlines()
              if line.startswith("  -") for word in line.split()[:2] if word.startswith("--")}
     assert flags - set(json.loads(made)["properties"]) == {"file", "trust"}

@@ -1,4 +1,4 @@
-"""Where a command's files go: the workspace, kept homes, --ephemeral; and what the summary tells."""
+"""Where a command's files go: the workspace, kept homes, --ephemeral; and what is told."""
 
 import json
 import os

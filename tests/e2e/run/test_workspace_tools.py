@@ -57,7 +57,8 @@ def test_git_commit_and_push_with_upstream(jail):
 
 
 def test_git_worktrees(jail, project):
-    jail.outside("sh", "-ec", "git init; git add .; git commit -m first; git worktree add ../beside")
+    jail.outside("sh", "-ec",
+                 "git init; git add .; git commit -m first; git worktree add ../beside")
     work(jail, "git worktree add inner; git -C inner commit --allow-empty -m inner;"
                "git worktree prune")
     assert git(jail, "-C", "inner", "log", "-1", "--format=%s") == "inner"
@@ -91,10 +92,12 @@ def test_git_signs_through_an_ssh_agent_whose_key_it_cannot_read(jail):
     jail.write(jail.home / ".gitconfig", f"{GIT_SETTINGS}[gpg]\nformat = ssh\n[user]\n"
                'signingKey = ~/.ssh/id.pub\n[gpg "ssh"]\nallowedSignersFile = ~/.ssh/signers\n')
     env = {"SSH_AUTH_SOCK": str(agent)}
-    with Replaced(jail.write("passwd", f"me:*:{USER}:{USER}::{jail.home}:/bin/sh\n"), "/etc/passwd"):
+    with Replaced(jail.write("passwd", f"me:*:{USER}:{USER}::{jail.home}:/bin/sh\n"),
+                  "/etc/passwd"):
         jail.daemon.spawn(*jail.become, "ssh-agent", "-D", "-a", agent)
         wait_for(agent.exists, "the agent")
-        jail.outside("sh", "-ec", f"mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f {key}; git init;"
+        jail.outside("sh", "-ec",
+                     f"mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f {key}; git init;"
                      f"ssh-add {key}; echo me@a.test $(cat {key}.pub) > ~/.ssh/signers", env=env)
         sign = "git commit -S --allow-empty -m signed"
         jail.sh(sign, env=env, status=128)
@@ -141,7 +144,8 @@ def test_npm_from_nvm(jail, origin):
     (prefix / "bin/npm").symlink_to("../lib/node_modules/npm/bin/npm-cli.js")
     write(jail, {"package.json": "{}"})
     with Replaced(Path(shutil.which("node")).resolve(), node), \
-            Replaced(Path(shutil.which("npm")).resolve().parents[1], prefix / "lib/node_modules/npm"):
+            Replaced(Path(shutil.which("npm")).resolve().parents[1],
+                     prefix / "lib/node_modules/npm"):
         output = work(jail, "npm install -s greet; node -r greet -p process.execPath",
                       path=[prefix / "bin"], flags=REGISTRY,
                       env={"NODE_PATH": "/usr/share/nodejs"})  # where Debian's npm has its parts
@@ -166,7 +170,8 @@ def python_index(jail, origin):
     python, prefix = Path("/usr/bin/python3").resolve(), jail.home / ".pyenv/versions/3"
     jail.write(jail.home / ".pyenv/shims/python3", f'#!/bin/sh\nexec {prefix}/bin/python3 "$@"\n'
                ).chmod(0o755)
-    jail.outside("sh", "-ec", f"mkdir -p {prefix}/bin {prefix}/lib; cp {python} {prefix}/bin/python3;"
+    jail.outside("sh", "-ec",
+                 f"mkdir -p {prefix}/bin {prefix}/lib; cp {python} {prefix}/bin/python3;"
                  f"ln -s /usr/lib/{python.name} {prefix}/lib")
     return prefix
 
@@ -215,7 +220,8 @@ def test_go_from_the_home(jail, origin):
     jail.outside("sh", "-ec", f"mkdir -p {sdk}/bin; cp {root}/bin/go {sdk}/bin;"
                  f"ln -s {root}/pkg {root}/src {root}/VERSION {sdk}")
     write(jail, {"go.mod": "module hello\nrequire a.test/greet v1.0.0\n",
-                 "main.go": 'package main\nimport "a.test/greet"\nfunc main() { print(greet.Word) }'})
+                 "main.go": 'package main\nimport "a.test/greet"\n'
+                            'func main() { print(greet.Word) }'})
     assert work(jail, "go build -mod=mod; go env GOROOT", path=[sdk / "bin"],
                 flags=REGISTRY) == f"{sdk}\n"
     assert jail.outside("./hello").stderr == "hi" and not (jail.home / "go").exists()
