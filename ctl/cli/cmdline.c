@@ -35,6 +35,10 @@ static bool refuse_flag(const struct parser *parser, const char *dashes, struct 
     const struct command *command = parser->line->invocation.command;
     const struct flag *meant = suggest_flag(command, name);
 
+    if (command && command->flags_follow)
+        return diag_set(parser->diag, "unknown flag %s%.*s; the agent's own flags go after --%s%s%s",
+                        dashes, SLICE_ARGS(name), meant ? ". Or did you mean --" : "",
+                        meant ? meant->name : "", meant ? "?" : "");
     if (meant)
         return diag_set(parser->diag, "unknown flag %s%.*s; did you mean --%s?", dashes,
                         SLICE_ARGS(name), meant->name);
@@ -172,7 +176,7 @@ static bool take_word(struct parser *parser, char *word)
         return suggest_command(buffer_text(&line->words), word, parser->diag);
     line->arguments[invocation->argument_count++] = (struct argument){NULL, word};
     invocation->operands[invocation->operand_count++] = word;
-    parser->flags_ended |= invocation->command->runs_program;
+    parser->flags_ended |= invocation->command->runs_program && !invocation->command->flags_follow;
     return true;
 }
 

@@ -20,6 +20,7 @@ static const struct {
     const char *heading;
     const struct command *commands;
 } groups[] = {
+    {"Confinement", agent_commands},
     {"Confinement", jail_commands},
     {"Confinement", home_commands},
     {"Confinement", firewall_commands},

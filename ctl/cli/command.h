@@ -47,6 +47,7 @@ struct command {
     const struct flag *flags[3]; /* tables, so that commands can share one */
     bool stateless;              /* it needs no state directory */
     bool runs_program;           /* its first operand ends the flags */
+    bool flags_follow;           /* but not that operand, which names a profile: only -- does */
     int (*run)(struct invocation *invocation);
 };
 

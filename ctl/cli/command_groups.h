@@ -8,6 +8,7 @@ extern const struct command limit_commands[];
 extern const struct command price_commands[];
 extern const struct command sandbox_commands[];
 extern const struct command trust_commands[];
+extern const struct command agent_commands[];
 extern const struct command jail_commands[];
 extern const struct command home_commands[];
 extern const struct command firewall_commands[];

@@ -109,7 +109,7 @@ void doctor_check_ca(struct checkup *checkup)
 
 void doctor_check_data(struct checkup *checkup)
 {
-    static const char *const names[] = {"presets", "leak-patterns.txt"};
+    static const char *const names[] = {"presets", "agents", "leak-patterns.txt"};
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char *path = file_find_data(names[i]);

@@ -107,7 +107,7 @@ void completion_print(FILE *stream, char **words, size_t count)
     if (line.unfinished) {
         offer_choices(stream, line.unfinished->value, typed);
     } else if (last[0] == '-') {
-        if (!(has_operands && command->runs_program))
+        if (!(has_operands && command->runs_program && !command->flags_follow))
             offer_flags(stream, command, typed);
     } else if (!has_operands) {
         offer_commands(stream, buffer_slice(&line.words), typed);

@@ -10,6 +10,7 @@
 
 #include "ctl/jail/channel.h"
 #include "ctl/jail/command.h"
+#include "ctl/jail/home_edits.h"
 #include "ctl/jail/lockdown.h"
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/network.h"
@@ -84,6 +85,7 @@ static int init_main(const struct jail_plan *plan)
         return EXIT_NO_JAIL;
     environment_apply(plan->variables);
     environment_apply(json_object_get(start.json, "variables"));
+    home_edits_apply(json_object_get(start.json, "home_edits"));
     return command_run_in_jail(plan->options, CHANNEL_FD, network.programs < 0 ? -1 : PROGRAMS_FD);
 }
 

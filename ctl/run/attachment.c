@@ -71,8 +71,8 @@ static bool lock_folder(struct attachment *attachment, struct diag *diag)
            (flock(attachment->folder, LOCK_SH) == 0 || diag_errno(diag, "cannot lock %s", path));
 }
 
-/* Takes over `listener`. It must not lead to one of the daemon's own. */
-static bool publish(struct attachment *attachment, int listener, uint16_t port, struct diag *diag)
+/* The port must not lead to one of the daemon's own. */
+bool attachment_publish(struct attachment *attachment, int listener, uint16_t port, struct diag *diag)
 {
     if (run_ports_lead_to_host(&attachment->options->ports, port) ||
         (!attachment->redirected && network_is_common_port(port))) {
@@ -91,7 +91,7 @@ static bool publish_given_ports(struct attachment *attachment, struct diag *diag
         struct published_port port = options->ports.published[i];
         int listener = published_port_listen(&port, diag);
 
-        if (listener < 0 || !publish(attachment, listener, port.inside, diag))
+        if (listener < 0 || !attachment_publish(attachment, listener, port.inside, diag))
             return diag_prefix(diag, "--publish");
         if (!options->quiet)
             notice("%s leads to the command's port %u", endpoint_format(&port.outside, text),
@@ -235,8 +235,11 @@ static void read_notice(struct attachment *attachment, struct attachment_news *n
     } else if (jail_channel_says(&notice, "removed")) {
         note_removal(attachment, news);
     } else if (jail_channel_says(&notice, "publish") && notice.fd_count) {
-        publish(attachment, message_take_fd(&notice, 0),
+        attachment_publish(attachment, message_take_fd(&notice, 0),
                 (uint16_t)json_integer_value(json_object_get(notice.json, "port")), &news->warning);
+    } else if (jail_channel_says(&notice, "blocked") || jail_channel_says(&notice, "held")) {
+        snprintf(news->host, sizeof news->host, "%s", message_text(notice.json, "host"));
+        news->held = jail_channel_says(&notice, "held");
     }
     news->limit_spent = jail_channel_says(&notice, "limit-spent");
     message_free(&notice);
@@ -257,8 +260,8 @@ struct attachment_news attachment_attend(struct attachment *attachment, bool rea
 {
     struct attachment_news news;
 
-    news.limit_spent = false;
-    news.warning.text[0] = '\0';
+    news.limit_spent = news.held = false;
+    news.host[0] = news.warning.text[0] = '\0';
     if (readable)
         read_notice(attachment, &news);
     else if (seeks_daemon(attachment) && clock_steady_ms() >= attachment->retry_ms)

@@ -8,6 +8,7 @@
 #include "common/store/sandbox.h"
 #include "ctl/run/options.h"
 #include "ctl/run/publisher.h"
+#include "log/record.h"
 
 /* A zeroed one holds nothing. */
 struct attachment {
@@ -31,6 +32,8 @@ struct attachment {
 
 struct attachment_news {
     bool limit_spent;
+    char host[RECORD_WORD_MAX]; /* one that was refused for lack of a rule, or "" */
+    bool held; /* no: a request to it waits for approval */
     struct diag warning; /* for the user, or "" */
 };
 
@@ -41,6 +44,9 @@ bool attachment_hold_daemon(struct attachment *attachment, const struct run_opti
  * publishes the ports of the options. `secrets` may be NULL. `command` is for the log. */
 bool attachment_open(struct attachment *attachment, struct message *network, json_t *secrets,
                      const char *command, struct diag *diag);
+
+/* Publishes one more port, and takes over `listener`. */
+bool attachment_publish(struct attachment *attachment, int listener, uint16_t port, struct diag *diag);
 
 /* Fills in what to wait for, and returns the timeout for poll(). */
 int attachment_prepare(const struct attachment *attachment, struct pollfd *fd);

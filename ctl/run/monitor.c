@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@ struct monitor {
     struct jail *jail;
     struct terminal *terminal;
     struct attachment *attachment;
+    struct callback_port *callback;
     struct ending ending;
     bool asked_to_stop, asked_to_end, ended;
 };
@@ -97,6 +99,24 @@ static void hear_jail(struct monitor *monitor)
     message_free(&message);
 }
 
+/* A plain command says for itself that it was refused. An agent may just try something else. */
+static void raise_alert(const struct monitor *monitor, const struct attachment_news *news)
+{
+    const struct run_options *options = monitor->attachment->options;
+
+    if (options->quiet || !monitor->terminal->interactive || (!news->held && !options->agent))
+        return;
+
+    char *text =
+        news->held
+            ? xasprintf("egressctl: a request to %s waits; see `egressctl pending`", news->host)
+            : xasprintf("egressctl: blocked %s; see `egressctl -s %s log --blocked`", news->host,
+                        monitor->attachment->sandbox);
+
+    terminal_alert_raise(&monitor->terminal->alert, text, &monitor->terminal->printed);
+    free(text);
+}
+
 static void hear_daemon(struct monitor *monitor, bool readable)
 {
     struct attachment_news news = attachment_attend(monitor->attachment, readable);
@@ -106,6 +126,8 @@ static void hear_daemon(struct monitor *monitor, bool readable)
         monitor->asked_to_end = true;
         jail_channel_send(monitor->jail->channel, json_pack("{ss}", "op", "end"), NULL, 0);
     }
+    if (news.host[0])
+        raise_alert(monitor, &news);
     if (news.warning.text[0]) {
         terminal_release(monitor->terminal);
         warning("%s", news.warning.text);
@@ -129,7 +151,7 @@ static void relay(struct monitor *monitor, int signals)
         int timeout = sooner(terminal_prepare(monitor->terminal, fds),
                              attachment_prepare(monitor->attachment, &fds[DAEMON]));
 
-        if (poll(fds, POLL_COUNT, timeout) < 0)
+        if (poll(fds, POLL_COUNT, sooner(timeout, callback_port_attend(monitor->callback))) < 0)
             continue;
         if (!terminal_relay(monitor->terminal, fds))
             send_signal(monitor, SIGHUP, true);
@@ -164,20 +186,22 @@ static int collect_status(struct jail *jail)
 
 /* The signals stay blocked afterwards: one that was meant for the command must not cost the caller
  * its exit status. */
-struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *variables,
-                           struct attachment *attachment)
+struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *start,
+                           struct attachment *attachment, struct callback_port *callback)
 {
-    struct monitor monitor = {.jail = jail, .terminal = terminal, .attachment = attachment};
+    struct monitor monitor = {.jail = jail, .terminal = terminal, .attachment = attachment, .callback = callback};
     struct pollfd unused[TERMINAL_POLL_COUNT];
     int signals = catch_signals();
 
-    if (signals < 0)
-        return (struct ending){.status =
-                                   fail(EXIT_NO_JAIL, "cannot catch signals: %s", strerror(errno))};
+    if (signals < 0) {
+        monitor.ending.status = fail(EXIT_NO_JAIL, "cannot catch signals: %s", strerror(errno));
+ json_decref(start);
+ return monitor.ending;
+}
     let_go_of_streams();
     terminal_prepare(terminal, unused); /* its modes, before the command can print */
-    jail_channel_send(jail->channel, json_pack("{sssO}", "op", "start", "variables", variables),
-                      NULL, 0);
+    json_object_set_new(start, "op", json_string("start"));
+    jail_channel_send(jail->channel, start, NULL, 0);
     relay(&monitor, signals);
     monitor.ending.status = collect_status(jail);
     terminal_release(terminal);

@@ -26,11 +26,12 @@ struct identity {
     bool switched; /* by --user */
 };
 
-/* Owns its members, but for `command` and the texts of `flags`. */
+/* Owns its members, but for `agent`, `command` and the texts of `flags`. */
 struct run_options {
     struct invocation flags; /* the files' and then the command line's: the last use wins */
     json_t *policy;          /* of the run's own sandbox */
     struct run_ports ports;
+    const char *agent;       /* its name, or NULL */
     char **command;
     char *directory;
     struct identity user;

@@ -134,14 +134,21 @@ bool publisher_add(struct publisher *publisher, int listener, uint16_t port, str
     return error == 0 || diag_errno(diag, "cannot publish port %u", port);
 }
 
+void publisher_remove(struct publisher *publisher, pid_t process)
+{
+    for (size_t i = 0; i < publisher->count; i++) {
+        if (publisher->processes[i] != process)
+            continue;
+        publisher->processes[i] = publisher->processes[--publisher->count];
+        kill(process, SIGKILL);
+        waitpid(process, NULL, 0);
+    }
+}
+
 void publisher_close(struct publisher *publisher)
 {
-    while (publisher->count) {
-        pid_t child = publisher->processes[--publisher->count];
-
-        kill(child, SIGKILL);
-        waitpid(child, NULL, 0);
-    }
+    while (publisher->count)
+        publisher_remove(publisher, publisher->processes[0]);
     if (publisher->open)
         close(publisher->pairs);
     publisher->open = false;

@@ -20,5 +20,7 @@ struct publisher {
 int publisher_open(struct publisher *publisher, int jail_socket, struct diag *diag);
 /* Takes over `listener`, whose clients are to reach `port` in the jail. */
 bool publisher_add(struct publisher *publisher, int listener, uint16_t port, struct diag *diag);
+/* Closes the port that this one of `processes` serves. Its connections go on. */
+void publisher_remove(struct publisher *publisher, pid_t process);
 /* The host's ports are free again when it returns. */
 void publisher_close(struct publisher *publisher);

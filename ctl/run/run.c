@@ -22,7 +22,8 @@
 
 struct run {
     const struct invocation *invocation; /* the command line alone; `options` has every flag */
-    const struct run_file *files[3];     /* ends with NULL */
+    const struct run_agent *agent; /* or NULL */
+    const struct run_file *files[4];     /* ends with NULL */
     struct run_options options;
     struct jail_trust trust;
     struct workspace workspace;
@@ -30,11 +31,12 @@ struct run {
     struct terminal terminal;
     struct jail jail;
 
-    const char *project_path; /* or NULL */
     struct project project;
     struct attachment attachment;
     json_t *secrets;
     json_t *placeholders; /* the variables that stand for the secrets */
+    json_t *home_edits;
+    struct callback_port callback;
     struct summary_file summary_file;
 };
 
@@ -64,11 +66,14 @@ static bool load_trust(struct run *run, const struct trust_place *place, struct 
 static int open_project(struct run *run)
 {
     const char *given = flag_value(run->invocation, "file");
-    const char *path = given ? given : run->project_path;
+    const char *path = given || !run->agent ? given : run->agent->project_path;
+    size_t count = 0;
 
     if (!path)
         return EXIT_DONE;
-    run->files[run->files[0] ? 1 : 0] = &run->project.file;
+    while (run->files[count])
+        count++;
+    run->files[count] = &run->project.file;
     return project_open(&run->project, run->invocation, path);
 }
 
@@ -80,6 +85,10 @@ static int read_options(struct run *run)
     if (run->project.path)
         paths_take(&run->options.read_only, xstrdup(run->project.path));
     run->terminal.clipboard = flag_given(&run->options.flags, "clipboard");
+    run->options.agent = run->agent ? run->agent->name : NULL;
+    if (status == EXIT_DONE && run->agent && flag_given(&run->options.flags, "host-files"))
+        return fail(EXIT_USAGE, "--host-files would let the agent read and overwrite its login in "
+                                "your real home. Use --read-only and --writable, or `run`");
     return status;
 }
 
@@ -129,6 +138,21 @@ static int grant_secrets(struct run *run)
         }
     secret_copies_replace(run->placeholders, run->variables, run->secrets, invocation);
     secret_document_variables(run->secrets, run->placeholders);
+    return EXIT_DONE;
+}
+
+/* What --env sets stays. */
+static int set_up_agent(struct run *run)
+{
+    json_t *variables = must(json_object()), *value;
+    const char *name;
+
+    if (run->agent)
+        run->agent->set_up(run->agent, run->placeholders, variables, run->home_edits);
+    json_object_foreach (variables, name, value)
+        if (!json_is_string(json_object_get(run->variables, name)))
+            json_object_set(run->placeholders, name, value);
+    json_decref(variables);
     return EXIT_DONE;
 }
 
@@ -193,6 +217,11 @@ static void print_notices(const struct run *run)
                 "reach only ports 22, 80 and 443. Install nftables");
     environment_report_dropped(run->variables, run->placeholders);
     mention_outer_proxy(run);
+    if (run->agent && run->terminal.interactive)
+        notice("if something is blocked or held, the window's title says so. Decide from another "
+               "terminal, with `egressctl ui`, `egressctl pending --watch` or `egressctl -s %s "
+               "allow-host HOST`",
+               run->attachment.sandbox);
     for (size_t i = 0; i < json_array_size(run->project.notices); i++)
         notice("%s: %s", run->project.file.name,
                json_string_value(json_array_get(run->project.notices, i)));
@@ -250,7 +279,9 @@ static int run_command(struct run *run)
 
     if (!run->options.quiet)
         print_notices(run);
-    ending = monitor_jail(&run->jail, &run->terminal, run->placeholders, &run->attachment);
+    if (run->agent && run->agent->callback_port)
+        callback_port_open(&run->callback, run->agent, &run->attachment);
+    ending = monitor_jail(&run->jail, &run->terminal, json_pack("{sO sO}", "variables", run->placeholders, "home_edits", run->home_edits), &run->attachment, &run->callback);
     return conclude(run, &ending);
 }
 
@@ -268,6 +299,7 @@ static void run_free(struct run *run)
     json_decref(run->variables);
     json_decref(run->secrets);
     json_decref(run->placeholders);
+    json_decref(run->home_edits);
     workspace_free(&run->workspace);
     buffer_free(&run->terminal.recent);
     trust_files_free(&run->trust.files);
@@ -275,16 +307,16 @@ static void run_free(struct run *run)
     run_options_free(&run->options);
 }
 
-int run_with_profile(const struct invocation *invocation, const struct run_file *profile,
-                     const char *project_path)
+int run_agent(const struct invocation *invocation, const struct run_agent *agent)
 {
     static int (*const steps[])(struct run *) = {
         open_project,  read_options,         prepare_jail,    spawn_jail,
-        grant_secrets, prepare_summary_file, prepare_sandbox, run_command};
+        grant_secrets, set_up_agent, prepare_summary_file, prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
-        .files = {profile},
-        .project_path = project_path,
+        .agent = agent,
+        .files = {agent ? agent->files[0] : NULL, agent ? agent->files[1] : NULL},
+        .home_edits = must(json_object()),
         .jail = {-1, -1},
         .placeholders = must(json_object()),
     };
@@ -300,5 +332,5 @@ int run_with_profile(const struct invocation *invocation, const struct run_file 
 
 int run_jailed(struct invocation *invocation)
 {
-    return run_with_profile(invocation, NULL, NULL);
+    return run_agent(invocation, NULL);
 }

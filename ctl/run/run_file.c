@@ -74,9 +74,14 @@ static bool blame_place(const struct run_file *file, struct slice place, const c
     return diag_prefix(diag, "%s", file->name);
 }
 
+static struct slice object_text(const struct run_file *file)
+{
+    return slice_of(file->text + file->start);
+}
+
 bool run_file_blame(const struct run_file *file, const char *key, struct diag *diag)
 {
-    return blame_place(file, source_find_key(slice_of(file->text), key), key, diag);
+    return blame_place(file, source_find_key(object_text(file), key), key, diag);
 }
 
 /* Takes over `value`. */
@@ -240,7 +245,7 @@ static bool check_rules(const struct run_file *file, struct diag *diag)
         }
 
         struct slice place =
-            source_find_element(source_find_value(slice_of(file->text), "rules"), i);
+            source_find_element(source_find_value(object_text(file), "rules"), i);
 
         diag_prefix(diag, "rule %zu", i + 1);
         return blame_place(file, key ? source_find_key(place, key) : place, "rules", diag);
@@ -275,9 +280,9 @@ static bool read_policy(struct run_file *file, struct diag *diag)
 }
 
 /* A newer version explains whatever else is unknown, so it is looked at first. */
-static bool check_version(const struct run_file *file, struct diag *diag)
+bool run_file_check_version(const json_t *json, struct diag *diag)
 {
-    double version = json_number_value(json_object_get(file->json, "version"));
+    double version = json_number_value(json_object_get(json, "version"));
 
     if (version == RUN_FILE_VERSION)
         return true;
@@ -286,7 +291,24 @@ static bool check_version(const struct run_file *file, struct diag *diag)
                  version, RUN_FILE_VERSION);
     else
         diag_set(diag, "the file must have \"version\": %d", RUN_FILE_VERSION);
-    return run_file_blame(file, "version", diag);
+    return false;
+}
+
+static bool read_object(struct run_file *file, struct diag *diag)
+{
+    file->arguments = xcalloc(RUN_FILE_VALUES_MAX, sizeof(*file->arguments));
+    file->keys = xcalloc(RUN_FILE_VALUES_MAX, sizeof(*file->keys));
+    return read_flags(file, diag) && read_policy(file, diag);
+}
+
+bool run_file_adopt(struct run_file *file, const char *name, struct slice text, struct slice start,
+                    json_t *json, struct diag *diag)
+{
+    *file = (struct run_file){.name = xstrdup(name),
+                              .text = slice_dup(text),
+                              .start = (size_t)(start.data - text.data),
+                              .json = json_incref(json)};
+    return read_object(file, diag);
 }
 
 bool run_file_parse(struct run_file *file, const char *name, struct slice bytes, struct diag *diag)
@@ -303,9 +325,8 @@ bool run_file_parse(struct run_file *file, const char *name, struct slice bytes,
     buffer_free(&storage);
     if (!file->json)
         return diag_prefix(diag, "%s", name);
-    file->arguments = xcalloc(RUN_FILE_VALUES_MAX, sizeof(*file->arguments));
-    file->keys = xcalloc(RUN_FILE_VALUES_MAX, sizeof(*file->keys));
-    return check_version(file, diag) && read_flags(file, diag) && read_policy(file, diag);
+    return run_file_check_version(file->json, diag) ? read_object(file, diag)
+                                                    : run_file_blame(file, "version", diag);
 }
 
 void run_file_replace(struct run_file *file, size_t index, char *value)
@@ -343,7 +364,8 @@ struct invocation run_files_join(const struct run_file *const *files,
         joined.argument_count += files[i]->count;
     joined.arguments = next = all = xcalloc(joined.argument_count + 1, sizeof(*all));
     for (size_t i = 0; files[i]; i++)
-        next = mempcpy(next, files[i]->arguments, files[i]->count * sizeof(*all));
+        for (size_t j = 0; j < files[i]->count; j++)
+            *next++ = files[i]->arguments[j];
     for (size_t i = 0; i < invocation->argument_count; i++)
         next[i] = invocation->arguments[i];
     return joined;

@@ -13,6 +13,7 @@ enum { RUN_FILE_VERSION = 1, RUN_FILE_MAX_BYTES = 1 << 20, RUN_FILE_VALUES_MAX =
 struct run_file {
     char *name; /* for messages */
     char *text; /* as UTF-8 */
+    size_t start; /* of the object in it */
     json_t *json;
     json_t *policy; /* its "default", "rules" and "limits" */
 
@@ -24,6 +25,10 @@ struct run_file {
 
 /* The diagnostic gives the name, the line and the key. Call run_file_free() even if it fails. */
 bool run_file_parse(struct run_file *file, const char *name, struct slice bytes, struct diag *diag);
+/* The same for an object within a larger file, which starts at `start` in its `text`. */
+bool run_file_adopt(struct run_file *file, const char *name, struct slice text, struct slice start,
+                    json_t *json, struct diag *diag);
+bool run_file_check_version(const json_t *json, struct diag *diag);
 void run_file_free(struct run_file *file);
 
 /* Puts the name, and the line of `key`, before the diagnostic. Returns false. */

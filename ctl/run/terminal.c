@@ -180,10 +180,12 @@ static bool read_master(struct terminal *t)
     char packet[1 + CHUNK_SIZE]; /* a status byte, then any data */
     ssize_t size = read(t->master, packet, sizeof packet);
     bool adds_returns = (t->applied.c_oflag & OPOST) && (t->applied.c_oflag & ONLCR);
+    size_t start = buffer_length(&t->printed);
 
     for (ssize_t i = 1; i < size; i++)
         if (!(adds_returns && packet[i] == '\r' && i + 1 < size && packet[i + 1] == '\n'))
             show(t, packet[i]);
+    terminal_alert_follow(&t->alert, &t->printed, start);
     if (size > 1) {
         t->mid_line = packet[size - 1] != '\n';
         buffer_append(&t->recent, (struct slice){packet + 1, (size_t)size - 1});
@@ -229,6 +231,7 @@ static void flush_output(struct terminal *t)
 
     while (chunks < FLUSH_CHUNKS_MAX && read_master(t))
         chunks++;
+    terminal_alert_end(&t->alert, &t->printed);
     while (buffer_length(&t->printed) && poll(&screen, 1, -1) > 0)
         write_some(t->screen, &t->printed);
 }

@@ -9,6 +9,7 @@
 #include "common/buffer.h"
 #include "common/diag.h"
 #include "ctl/run/clipboard_filter.h"
+#include "ctl/run/terminal_alert.h"
 
 enum { TERMINAL_POLL_COUNT = 3 };
 
@@ -18,6 +19,7 @@ struct terminal {
     int master, slave;    /* the jail's */
     struct termios original, applied;
     struct clipboard_filter filter;
+    struct terminal_alert alert;
     bool clipboard;   /* the command may use it, so nothing is filtered */
     bool interactive; /* both standard input and standard output are the terminal */
     bool changed;     /* `applied` is in force, and `original` is to be restored */

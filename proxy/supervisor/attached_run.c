@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
+#include "common/clock.h"
 #include "common/store/file.h"
 #include "common/store/sandbox.h"
 #include "log/run_counts_file.h"
@@ -12,6 +13,8 @@
 
 /* More rows take longer to save, and so are saved less often. */
 enum { SAVE_DELAY_MS = 100, SAVE_DELAY_MS_PER_ROW = 2 };
+/* Notices ring a bell, and queue up while the run is suspended. */
+enum { NOTICE_PAUSE_MS = 1000 };
 
 struct attached_run {
     const struct state *state;
@@ -21,6 +24,8 @@ struct attached_run {
     struct timer save;
     bool unsaved, ended, ending_taken;
     int exit_status;
+    int64_t next_blocked_ms, next_held_ms;
+    char *last_blocked; /* the host of the last such notice */
 };
 
 static void on_message(void *owner, struct message *message)
@@ -76,6 +81,7 @@ void attached_run_free(struct attached_run *run)
     message_channel_free(run->notices);
     run_counts_free(run->counts);
     free(run->sandbox);
+    free(run->last_blocked);
     free(run);
 }
 
@@ -87,6 +93,34 @@ void attached_run_notify(struct attached_run *run, json_t *notice, int fd)
         json_decref(notice);
 }
 
+/* On the web's ports the request that follows tells, since a rule may block it on purpose. */
+static bool lacks_rule(const struct record *record)
+{
+    return record->verdict == OUTCOME_BLOCK && record->reason == REASON_NOT_ALLOWED &&
+           (record->event == EVENT_REQUEST ||
+            (record->event == EVENT_CONNECT && record->port != 80 && record->port != 443));
+}
+
+static bool tell_of_host(struct attached_run *run, const char *op, int64_t *next_ms,
+                         const struct record *record)
+{
+    if (clock_steady_ms() < *next_ms)
+        return false;
+
+    char *host = slice_dup(record->host);
+
+    *next_ms = clock_steady_ms() + NOTICE_PAUSE_MS;
+    attached_run_notify(run, json_pack("{ss so}", "op", op, "host", message_string(host)), -1);
+    free(host);
+    return true;
+}
+
+void attached_run_hold(struct attached_run *run, const struct record *record)
+{
+    if (run)
+        tell_of_host(run, "held", &run->next_held_ms, record);
+}
+
 void attached_run_count(struct attached_run *run, const struct record *record)
 {
     if (!run || (run->ended && record->reason == REASON_REVOKED))
@@ -95,6 +129,11 @@ void attached_run_count(struct attached_run *run, const struct record *record)
     bool was_spent = run_counts_limit_spent(run->counts);
 
     run_counts_add(run->counts, record);
+    if (lacks_rule(record) && !slice_equals(record->host, slice_of(run->last_blocked)) &&
+        tell_of_host(run, "blocked", &run->next_blocked_ms, record)) {
+        free(run->last_blocked);
+        run->last_blocked = slice_dup(record->host);
+    }
     if (!was_spent && run_counts_limit_spent(run->counts))
         attached_run_notify(run, json_pack("{ss}", "op", "limit-spent"), -1);
     if (!run->unsaved)

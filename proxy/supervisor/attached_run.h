@@ -18,6 +18,9 @@ void attached_run_free(struct attached_run *run);
 /* Counts a record of the run's sandbox for which run_counts_wants() holds. */
 void attached_run_count(struct attached_run *run, const struct record *record);
 
+/* Tells the run that this request of its own waits for approval. */
+void attached_run_hold(struct attached_run *run, const struct record *record);
+
 /* Drops the reference to `notice`. A copy of `fd` goes with it, unless that is -1. */
 void attached_run_notify(struct attached_run *run, json_t *notice, int fd);
 

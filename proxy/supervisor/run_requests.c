@@ -11,10 +11,13 @@
 static void count_record(void *context, const struct record *record)
 {
     const struct registry *registry = context;
+    bool held = record->event == EVENT_APPROVAL && slice_equals(record->kind, SLICE("pending"));
     const struct sandbox_entry *entry =
-        run_counts_wants(record) ? table_get(&registry->entries, record->sandbox) : NULL;
+        held || run_counts_wants(record) ? table_get(&registry->entries, record->sandbox) : NULL;
 
-    if (entry)
+    if (entry && held)
+        attached_run_hold(entry->run, record);
+    else if (entry)
         attached_run_count(entry->run, record);
 }
 

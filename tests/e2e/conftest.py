@@ -23,6 +23,7 @@ NOBODY = 65534
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+    parser.addoption("--record", action="store_true", help="save what the real agents send")
 
 
 def forbid_skip(report, config):

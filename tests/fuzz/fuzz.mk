@@ -17,8 +17,8 @@ fuzz/host_list: $(srcdir)/ctl/rules/host_list.c
 fuzz/tls13: layers = libio.a
 fuzz/tls13: libio.a
 
-fuzz/clipboard fuzz/lockfile fuzz/project_file: layers = libctl.a libcerts.a
-fuzz/clipboard fuzz/lockfile fuzz/project_file: libctl.a libcerts.a
+fuzz/agent_profile fuzz/clipboard fuzz/lockfile fuzz/project_file: layers = libctl.a libcerts.a
+fuzz/agent_profile fuzz/clipboard fuzz/lockfile fuzz/project_file: libctl.a libcerts.a
 
 fuzz/connection: layers = $(filter-out libsupervisor.a,$(proxy_layers)) libcerts.a \
 	-Wl,--wrap=getsockopt,--wrap=clock_steady_ms

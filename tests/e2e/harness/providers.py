@@ -33,6 +33,8 @@ class Providers:
         for prefix, make in [("/v1/messages", self.anthropic), ("/v1/chat", self.chat),
                              ("/v1/responses", self.responses), ("/v1/models/", self.gemini),
                              ("/v1beta/models/", self.gemini),
+                             ("/v1internal:generateContent", self.code_assist),
+                             ("/v1internal:streamGenerateContent", self.code_assist),
                              ("/backend-api/codex/responses", self.responses)]:
             origin.route(prefix)(lambda request, reply, make=make: self.serve(request, reply, make))
 
@@ -130,3 +132,8 @@ class Providers:
                                    "thoughtsTokenCount": output // 3}}
         return whole, [{"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}],
                         "usageMetadata": usage}, whole]
+
+    def code_assist(self, body, answer, output):
+        """Gemini for those who log in, which wraps each reply."""
+        whole, events = self.gemini(body, answer, output)
+        return {"response": whole}, [{"response": event} for event in events]

@@ -10,7 +10,8 @@ from harness import ROOT, run, wait_for
 
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These wait for a person, or need a program, a user or a state of their own.
-LEFT_OUT = re.compile(r"ctl restore|"
+LEFT_OUT = re.compile(r"ctl agent (claude|codex|gemini)|"
+                      r"ctl restore|"
                       r"\bui\b|--watch|log -f|firewall|doctor|\| (source|man|certutil)|^ssh|^gh|"
                       r"-- (npm|psql|git)|3f9c01ab|-s build reload|domains.txt|-s dev publish")
 # These exit with 1 to say no.
@@ -49,7 +50,8 @@ def type_in(lines):
         assert done.returncode in ((0, 1) if REFUSING.match(line) else (0,)), (line, done.stderr)
 
 
-@pytest.mark.parametrize("name", ["alerts", "approvals", "certificates", "clients", "log",
+@pytest.mark.parametrize("name", ["agents",
+                                  "alerts", "approvals", "certificates", "clients", "log",
                                   "migrating", "operations", "apis", "models", "packages",
                                   "workspace", "ci", "blocked", "hardening", "first-steps",
                                   "presets", "project", "rules", "review", "sandboxes",
