@@ -22,10 +22,10 @@ static json_t *describe(const struct invocation *invocation, const char *name, s
     if (path && credential_choose(&profile, invocation, &choice, diag)) {
         bool has_one = choice.credential && (choice.login || !choice.credential->token_url);
 
-        json = must(json_pack("{ss ss? so sb ss?}", "name", name, "summary", profile.summary,
-                              "path", message_string(path), "installed",
-                              agent_is_installed(&profile), "credential",
-                              has_one ? choice.secret : NULL));
+        json =
+            must(json_pack("{ss ss? so sb ss?}", "name", name, "summary", profile.summary, "path",
+                           message_string(path), "installed", agent_is_installed(&profile),
+                           "credential", has_one ? choice.secret : NULL));
     }
     json_decref(choice.login);
     profile_free(&profile);
@@ -124,7 +124,8 @@ const struct command agent_commands[] = {
         .min_operands = 1,
         .max_operands = 1,
         .summary = "Print an agent's profile",
-        .details = "It has all that the agent is allowed, and is a start for a profile of your own.",
+        .details =
+            "It has all that the agent is allowed, and is a start for a profile of your own.",
         .examples = "egressctl agent show claude",
         .run = show_agent,
     },

@@ -91,9 +91,9 @@ static json_t *prepare(const struct profile *profile, const struct invocation *i
         (choice.credential && choice.credential->token_url && !choice.stored &&
          !store_login_secret(invocation, &choice, &diag)))
         return message_error("%s", diag.text);
-    return choice.stored ? json_pack("{s{sb} so*}", "stored", choice.secret, true, "login",
-                                     choice.login)
-                         : json_object();
+    return choice.stored
+               ? json_pack("{s{sb} so*}", "stored", choice.secret, true, "login", choice.login)
+               : json_object();
 }
 
 bool credential_prepare(const struct profile *profile, const struct invocation *invocation,

@@ -53,8 +53,8 @@ static bool has_logged_in(const struct run_agent *agent)
 {
     const struct launch *launch = CONTAINER_OF(agent, struct launch, agent);
     struct credential_choice now;
-    bool has = credential_choose(&launch->profile, launch->invocation, &now, NULL) &&
-               now.login != NULL;
+    bool has =
+        credential_choose(&launch->profile, launch->invocation, &now, NULL) && now.login != NULL;
 
     json_decref(now.login);
     return has;
@@ -153,8 +153,7 @@ static int start_run(const struct launch *launch)
     run.arguments = memcpy(arguments, typed->arguments, typed->argument_count * sizeof *arguments);
     if (hosts) {
         buffer_append(&secret, slice_of(choice->secret));
-        for (size_t i = 0; !choice->stored && word_at(hosts, i);
-             i++)
+        for (size_t i = 0; !choice->stored && word_at(hosts, i); i++)
             buffer_printf(&secret, "%c%s", i ? ',' : '=', word_at(hosts, i));
         arguments[run.argument_count++] =
             (struct argument){run_flag_named(SLICE("secret")), buffer_text(&secret)};

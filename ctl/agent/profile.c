@@ -121,7 +121,8 @@ static bool read_setup(const struct section *section, enum template_scope scope,
         return refuse(section, "run", "it must be an object, with the keys of egress.json", diag);
     return read_table(section, "variables", &setup->variables, check_variable, scope, diag) &&
            read_table(section, "files", &setup->files, check_file, scope, diag) &&
-           (!run.json || run_file_adopt(&setup->run, run.name, run.text, run.start, run.json, diag));
+           (!run.json ||
+            run_file_adopt(&setup->run, run.name, run.text, run.start, run.json, diag));
 }
 
 /* By making the secret, as a run would. */

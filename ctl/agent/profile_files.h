@@ -1,4 +1,5 @@
-/* Finds profiles: the user's own in STATE/agents, which no run can write, and then the package's. */
+/* Finds profiles: the user's own in STATE/agents, which no run can write, and then the package's.
+ */
 #pragma once
 
 #include "ctl/agent/profile.h"

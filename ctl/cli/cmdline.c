@@ -36,8 +36,9 @@ static bool refuse_flag(const struct parser *parser, const char *dashes, struct 
     const struct flag *meant = suggest_flag(command, name);
 
     if (command && command->flags_follow)
-        return diag_set(parser->diag, "unknown flag %s%.*s; the agent's own flags go after --%s%s%s",
-                        dashes, SLICE_ARGS(name), meant ? ". Or did you mean --" : "",
+        return diag_set(parser->diag,
+                        "unknown flag %s%.*s; the agent's own flags go after --%s%s%s", dashes,
+                        SLICE_ARGS(name), meant ? ". Or did you mean --" : "",
                         meant ? meant->name : "", meant ? "?" : "");
     if (meant)
         return diag_set(parser->diag, "unknown flag %s%.*s; did you mean --%s?", dashes,

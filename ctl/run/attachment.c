@@ -72,7 +72,8 @@ static bool lock_folder(struct attachment *attachment, struct diag *diag)
 }
 
 /* The port must not lead to one of the daemon's own. */
-bool attachment_publish(struct attachment *attachment, int listener, uint16_t port, struct diag *diag)
+bool attachment_publish(struct attachment *attachment, int listener, uint16_t port,
+                        struct diag *diag)
 {
     if (run_ports_lead_to_host(&attachment->options->ports, port) ||
         (!attachment->redirected && network_is_common_port(port))) {
@@ -236,7 +237,8 @@ static void read_notice(struct attachment *attachment, struct attachment_news *n
         note_removal(attachment, news);
     } else if (jail_channel_says(&notice, "publish") && notice.fd_count) {
         attachment_publish(attachment, message_take_fd(&notice, 0),
-                (uint16_t)json_integer_value(json_object_get(notice.json, "port")), &news->warning);
+                           (uint16_t)json_integer_value(json_object_get(notice.json, "port")),
+                           &news->warning);
     } else if (jail_channel_says(&notice, "blocked") || jail_channel_says(&notice, "held")) {
         snprintf(news->host, sizeof news->host, "%s", message_text(notice.json, "host"));
         news->held = jail_channel_says(&notice, "held");

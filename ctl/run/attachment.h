@@ -33,8 +33,8 @@ struct attachment {
 struct attachment_news {
     bool limit_spent;
     char host[RECORD_WORD_MAX]; /* one that was refused for lack of a rule, or "" */
-    bool held; /* no: a request to it waits for approval */
-    struct diag warning; /* for the user, or "" */
+    bool held;                  /* no: a request to it waits for approval */
+    struct diag warning;        /* for the user, or "" */
 };
 
 /* Connects to the daemon, after starting one if none runs. `options` must outlive the rest. */
@@ -46,7 +46,8 @@ bool attachment_open(struct attachment *attachment, struct message *network, jso
                      const char *command, struct diag *diag);
 
 /* Publishes one more port, and takes over `listener`. */
-bool attachment_publish(struct attachment *attachment, int listener, uint16_t port, struct diag *diag);
+bool attachment_publish(struct attachment *attachment, int listener, uint16_t port,
+                        struct diag *diag);
 
 /* Fills in what to wait for, and returns the timeout for poll(). */
 int attachment_prepare(const struct attachment *attachment, struct pollfd *fd);

@@ -189,15 +189,16 @@ static int collect_status(struct jail *jail)
 struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *start,
                            struct attachment *attachment, struct callback_port *callback)
 {
-    struct monitor monitor = {.jail = jail, .terminal = terminal, .attachment = attachment, .callback = callback};
+    struct monitor monitor = {
+        .jail = jail, .terminal = terminal, .attachment = attachment, .callback = callback};
     struct pollfd unused[TERMINAL_POLL_COUNT];
     int signals = catch_signals();
 
     if (signals < 0) {
         monitor.ending.status = fail(EXIT_NO_JAIL, "cannot catch signals: %s", strerror(errno));
- json_decref(start);
- return monitor.ending;
-}
+        json_decref(start);
+        return monitor.ending;
+    }
     let_go_of_streams();
     terminal_prepare(terminal, unused); /* its modes, before the command can print */
     json_object_set_new(start, "op", json_string("start"));

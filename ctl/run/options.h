@@ -31,7 +31,7 @@ struct run_options {
     struct invocation flags; /* the files' and then the command line's: the last use wins */
     json_t *policy;          /* of the run's own sandbox */
     struct run_ports ports;
-    const char *agent;       /* its name, or NULL */
+    const char *agent; /* its name, or NULL */
     char **command;
     char *directory;
     struct identity user;

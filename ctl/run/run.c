@@ -22,7 +22,7 @@
 
 struct run {
     const struct invocation *invocation; /* the command line alone; `options` has every flag */
-    const struct run_agent *agent; /* or NULL */
+    const struct run_agent *agent;       /* or NULL */
     const struct run_file *files[4];     /* ends with NULL */
     struct run_options options;
     struct jail_trust trust;
@@ -281,7 +281,10 @@ static int run_command(struct run *run)
         print_notices(run);
     if (run->agent && run->agent->callback_port)
         callback_port_open(&run->callback, run->agent, &run->attachment);
-    ending = monitor_jail(&run->jail, &run->terminal, json_pack("{sO sO}", "variables", run->placeholders, "home_edits", run->home_edits), &run->attachment, &run->callback);
+    ending = monitor_jail(
+        &run->jail, &run->terminal,
+        json_pack("{sO sO}", "variables", run->placeholders, "home_edits", run->home_edits),
+        &run->attachment, &run->callback);
     return conclude(run, &ending);
 }
 
@@ -310,8 +313,8 @@ static void run_free(struct run *run)
 int run_agent(const struct invocation *invocation, const struct run_agent *agent)
 {
     static int (*const steps[])(struct run *) = {
-        open_project,  read_options,         prepare_jail,    spawn_jail,
-        grant_secrets, set_up_agent, prepare_summary_file, prepare_sandbox, run_command};
+        open_project, read_options,         prepare_jail,    spawn_jail, grant_secrets,
+        set_up_agent, prepare_summary_file, prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
         .agent = agent,

@@ -5,6 +5,6 @@
 
 int run_jailed(struct invocation *invocation);
 
-/* The same for an agent, or for none if that is NULL. The invocation has the flags of `run`, and its
- * operands are the program and its arguments. */
+/* The same for an agent, or for none if that is NULL. The invocation has the flags of `run`, and
+ * its operands are the program and its arguments. */
 int run_agent(const struct invocation *invocation, const struct run_agent *agent);

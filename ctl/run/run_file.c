@@ -244,8 +244,7 @@ static bool check_rules(const struct run_file *file, struct diag *diag)
             continue;
         }
 
-        struct slice place =
-            source_find_element(source_find_value(object_text(file), "rules"), i);
+        struct slice place = source_find_element(source_find_value(object_text(file), "rules"), i);
 
         diag_prefix(diag, "rule %zu", i + 1);
         return blame_place(file, key ? source_find_key(place, key) : place, "rules", diag);

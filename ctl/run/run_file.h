@@ -11,8 +11,8 @@ enum { RUN_FILE_VERSION = 1, RUN_FILE_MAX_BYTES = 1 << 20, RUN_FILE_VALUES_MAX =
 
 /* Owns its members. A zeroed one is empty. */
 struct run_file {
-    char *name; /* for messages */
-    char *text; /* as UTF-8 */
+    char *name;   /* for messages */
+    char *text;   /* as UTF-8 */
     size_t start; /* of the object in it */
     json_t *json;
     json_t *policy; /* its "default", "rules" and "limits" */

@@ -82,7 +82,8 @@ static char *open_home(struct workspace *w, struct diag *diag)
     char *own = home_name_for(w->layout.workspace, w->options->user.uid), *part, *path;
     const char *agent = w->options->agent;
 
-    w->home_name = name ? xstrdup(name) : xasprintf("%s%s%s", agent ? agent : "", agent ? "." : "", own);
+    w->home_name =
+        name ? xstrdup(name) : xasprintf("%s%s%s", agent ? agent : "", agent ? "." : "", own);
     free(own);
     w->home_lock = home_open(state, w->home_name, w->layout.workspace, &w->options->user, diag);
     if (w->home_lock < 0)

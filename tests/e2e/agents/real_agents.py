@@ -84,8 +84,9 @@ class Session:
 
     def work(self, flags=(), words=(), **options):
         """What it printed, and the summary."""
-        done = run(*self.command(*words, *UNATTENDED[self.agent], "Do the task.", flags=["--json", *flags]),
-                   timeout=10 * PATIENCE, **options)
+        words = [*words, *UNATTENDED[self.agent], "Do the task."]
+        done = run(*self.command(*words, flags=["--json", *flags]), timeout=10 * PATIENCE,
+                   **options)
         return done.stdout + done.stderr, json.loads(done.stderr.splitlines()[-1])
 
     def terminal(self, *words):
@@ -238,7 +239,7 @@ def log_in(session):
         see(tty, "Sign in with ChatGPT")
         press(tty, "\r")
         state = see(tty, r"state=([\w-]{43})")[1]
-        run("curl", "-sSf", f"http://localhost:1455/auth/callback?code=ann&state={state}")
+        run("curl", "-sSfL", f"http://localhost:1455/auth/callback?code=ann&state={state}")
         see(tty, "Signed in")
     leave(tty)
     see(tty, r"\d requests")

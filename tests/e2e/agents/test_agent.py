@@ -193,7 +193,8 @@ def test_what_is_missing_is_named(agents, jail):
     agents.define(credentials=[{"secret": "MY_KEY", "hosts": "a.test"}])
     assert "set the variable MY_KEY" in agents.sh("mine", "true", env={"MY_KEY": ""},
                                                   status=125).stderr
-    jail.write("state/agents/claude.json", '\ufeff{"version": 1,\r\n"command": ["echo", "own"]}\r\n')
+    jail.write("state/agents/claude.json",
+               '\ufeff{"version": 1,\r\n"command": ["echo", "own"]}\r\n')
     assert jail.ctl("agent", "claude", "--", "one").stdout == "own one\n"
 
 
