@@ -1,6 +1,9 @@
 #include "content/json_tokenizer.h"
 
 #include <endian.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "common/text.h"
 
@@ -70,6 +73,43 @@ size_t json_plain_length(struct slice text)
     return plain_length(text);
 }
 
+#ifdef __SSE2__
+static inline uint32_t marks_of(__m128i low, __m128i high)
+{
+    return (uint32_t)_mm_movemask_epi8(low) | (uint32_t)_mm_movemask_epi8(high) << 16;
+}
+
+static inline uint32_t places_of(char c, __m128i low, __m128i high)
+{
+    return marks_of(_mm_cmpeq_epi8(low, _mm_set1_epi8(c)), _mm_cmpeq_epi8(high, _mm_set1_epi8(c)));
+}
+
+/* As plain_length(), but it also passes the escapes that source code has on every line. */
+static inline size_t simple_length(struct slice text)
+{
+    const __m128i space = _mm_set1_epi8(' ');
+    size_t at = 0;
+
+    while (text.length - at >= 2 * sizeof(__m128i)) {
+        __m128i low = _mm_loadu_si128((const void *)(text.data + at));
+        __m128i high = _mm_loadu_si128((const void *)(text.data + at + sizeof(low)));
+        uint32_t slashes = places_of('\\', low, high), escaped = slashes << 1;
+        uint32_t quotes = places_of('"', low, high);
+        uint32_t simple = quotes | places_of('n', low, high) | places_of('t', low, high);
+        /* The comparison is signed, so it also marks what is not ASCII. */
+        uint32_t stops = marks_of(_mm_cmplt_epi8(low, space), _mm_cmplt_epi8(high, space)) |
+                         (quotes & ~escaped) | (escaped & ~simple);
+
+        if (stops)
+            return at + (size_t)__builtin_ctz(stops) - (escaped >> __builtin_ctz(stops) & 1);
+        at += 2 * sizeof(__m128i) - (slashes >> 31);
+    }
+    return at + plain_length(slice_skip(text, at));
+}
+#else
+#define simple_length plain_length
+#endif
+
 /* RFC 3629, section 4: no overlong form, no surrogate, nothing past U+10FFFF. */
 static bool begin_utf8(struct json_tokenizer *tokenizer, uint8_t lead)
 {
@@ -122,7 +162,7 @@ static enum json_step continue_string(struct json_tokenizer *tokenizer)
 
     for (; at < piece.length; at++) {
         if (state == STRING_TEXT && (uint8_t)piece.data[at] < 0x80) {
-            at += plain_length((struct slice){piece.data + at, piece.length - at});
+            at += simple_length((struct slice){piece.data + at, piece.length - at});
             if (at == piece.length)
                 break;
             if (piece.data[at] == '"') {

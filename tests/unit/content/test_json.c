@@ -91,6 +91,27 @@ TEST(damaged_texts_read_as_jansson_reads_them)
     }
 }
 
+/* Pieces of a few bytes never take the vector path, so the splits compare the two. */
+TEST(long_strings_read_the_same_in_blocks_as_by_the_byte)
+{
+    static const char *const parts[] = {"\\n", "\\t", "\\\"",      "\\\\", "\\u00e9", "\xc3\xa9",
+                                        "n",   "t",   "some text", "\\",   "\"",      "\n"};
+    unsigned seed = 1;
+
+    for (int round = 0; round < 20000; round++) {
+        size_t kinds = COUNT_OF(parts) - (round % 2 ? 3 : 0);
+        struct buffer text = {0};
+
+        buffer_append_byte(&text, '"');
+        for (int count = rand_r(&seed) % 60; count > 0; count--)
+            buffer_append(&text, slice_of(parts[(size_t)rand_r(&seed) % kinds]));
+        buffer_append_byte(&text, '"');
+        json_require_same_as_jansson(buffer_slice(&text));
+        json_require_same_when_split(buffer_slice(&text), 1, 7);
+        buffer_free(&text);
+    }
+}
+
 TEST(nesting_stops_at_its_bound)
 {
     char text[2 * (JSON_NESTING_MAX + 1)];

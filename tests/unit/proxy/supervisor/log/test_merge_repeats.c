@@ -35,7 +35,7 @@ TEST(only_the_flooding_sandbox_and_only_its_denials_are_merged)
 
     allowed.verdict = lookup.verdict = OUTCOME_ALLOW;
     lookup.event = EVENT_DNS;
-    cut.bytes_up = 1;
+    cut.bytes_up = allowed.bytes_down = 1;
     for (int i = 0; i < FLOOD_ALLOWANCE; i++)
         assert_false(merge_repeats_absorb(flood, &loud, false, 0));
     for (int i = 0; i < 1000; i++)
