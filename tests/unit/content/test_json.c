@@ -183,6 +183,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_split_gives_the_same_tokens_and_verdict),
         cmocka_unit_test(damaged_texts_read_as_jansson_reads_them),
+        cmocka_unit_test(long_strings_read_the_same_in_blocks_as_by_the_byte),
         cmocka_unit_test(nesting_stops_at_its_bound),
         cmocka_unit_test(repeated_keys_are_found_in_small_and_large_objects),
         cmocka_unit_test(picking_reports_a_key_in_another_case),
