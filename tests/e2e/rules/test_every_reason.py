@@ -360,8 +360,9 @@ def test_a_fix_names_the_path_and_takes_nothing_away(proxy, origin):
         return {(method, path) for method in ("GET", "POST") for path in ("/old", "/new", "/other")
                 if proxy.request(method, f"https://{host}{path}").status == 200}
 
+    both = ["--method POST --path /old", "--method GET"]
     for pattern in "a.test", "*.test":
-        for rules in (["--method GET", "--method POST --path /old"], ["--method GET --path /old"]):
+        for rules in both, both[::-1], ["--method GET --path /old"]:
             proxy.ctl("import", "-", input="{}")
             for options in rules:
                 proxy.ctl("allow-host", pattern, *options.split())
