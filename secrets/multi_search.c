@@ -1,17 +1,20 @@
 /* A string of n bytes holds n - 2 runs of three. So it is enough to look up one such run of the
- * text in every n - 2, and most of the text is never read. */
+ * text in every n - 2, and most of the text is never read. Where the shortest string has only three
+ * bytes that saves nothing, and a prefilter skips text instead. */
 #include "secrets/multi_search.h"
 
 #include <endian.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
+#include "secrets/prefilter.h"
 
 enum { BUCKET_BITS = 14, LONGEST_STRIDE = 16, BLOCK = 8 };
 
 /* Three bytes of a string. They are numbered from 1, so that 0 ends a chain. */
 struct gram {
-    uint32_t string, offset, next;
+    uint32_t bytes;
+    uint16_t string, offset, next;
 };
 
 /* The multiplier's low byte is zero, so the word's high byte plays no part. */
@@ -20,14 +23,14 @@ static inline uint32_t hash(uint32_t word)
     return word * 0x9e377900U >> (32 - BUCKET_BITS);
 }
 
-static inline uint32_t bucket_of(const char *text)
+static inline uint32_t gram_at(const char *text)
 {
     const uint8_t *bytes = (const uint8_t *)text;
 
-    return hash(bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16);
+    return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16;
 }
 
-/* The same in one load, where a fourth byte can be read. */
+/* hash(gram_at(text)) in one load, where a fourth byte can be read. */
 static inline uint32_t bucket_of_word(const char *text)
 {
     uint32_t word;
@@ -36,13 +39,33 @@ static inline uint32_t bucket_of_word(const char *text)
     return hash(le32toh(word));
 }
 
+static inline struct slice text_of(const struct search_string *string)
+{
+    return (struct slice){string->text, string->length};
+}
+
 void multi_search_add(struct multi_search *set, struct slice text, unsigned owner)
 {
     for (size_t i = set->count; i > 0 && set->list[i - 1].owner == owner; i--)
-        if (slice_equals(text, (struct slice){set->list[i - 1].text, set->list[i - 1].length}))
+        if (slice_equals(text, text_of(&set->list[i - 1])))
             return;
     set->list = xreallocarray(set->list, set->count + 1, sizeof *set->list);
     set->list[set->count++] = (struct search_string){slice_dup(text), text.length, owner};
+    set->is_first_byte[(uint8_t)text.data[0]] = true;
+    if (text.length > set->longest)
+        set->longest = text.length;
+}
+
+static void make_prefilter(struct multi_search *set)
+{
+    struct prefilter filter = {0};
+
+    for (size_t i = 0; i < set->count; i++)
+        prefilter_add(&filter, text_of(&set->list[i]));
+    if (prefilter_is_usable(&filter)) {
+        set->prefilter = xmalloc(sizeof filter);
+        *set->prefilter = filter;
+    }
 }
 
 void multi_search_seal(struct multi_search *set)
@@ -59,14 +82,17 @@ void multi_search_seal(struct multi_search *set)
         set->stride = UINT16_MAX / set->count;
     set->buckets = xcalloc((size_t)1 << BUCKET_BITS, sizeof *set->buckets);
     set->grams = xcalloc(set->count * set->stride + 1, sizeof *set->grams);
-    for (uint32_t i = 0; i < set->count; i++) {
-        for (uint32_t offset = 0; offset < set->stride; offset++) {
-            uint16_t *bucket = &set->buckets[bucket_of(set->list[i].text + offset)];
+    for (size_t i = 0; i < set->count; i++) {
+        for (size_t offset = 0; offset < set->stride; offset++) {
+            uint32_t bytes = gram_at(set->list[i].text + offset);
+            uint16_t *bucket = &set->buckets[hash(bytes)];
 
-            set->grams[++count] = (struct gram){i, offset, *bucket};
+            set->grams[++count] = (struct gram){bytes, (uint16_t)i, (uint16_t)offset, *bucket};
             *bucket = count;
         }
     }
+    if (set->stride == 1)
+        make_prefilter(set);
 }
 
 void multi_search_free(struct multi_search *set)
@@ -75,13 +101,16 @@ void multi_search_free(struct multi_search *set)
         explicit_bzero(set->list[i].text, set->list[i].length);
         free(set->list[i].text);
     }
+    if (set->grams)
+        explicit_bzero(set->grams, (set->count * set->stride + 1) * sizeof *set->grams);
     free(set->list);
+    free(set->prefilter);
     free(set->grams);
     free(set->buckets);
     *set = (struct multi_search){0};
 }
 
-/* Most of the time goes here, so a whole block of bytes is dismissed with one branch. */
+/* For want of a prefilter, a whole block of bytes is dismissed with one branch. */
 static size_t skip_blocks(const uint16_t *buckets, struct slice text, size_t at)
 {
     for (; at + BLOCK + SEARCH_STRING_MIN <= text.length; at += BLOCK) {
@@ -96,17 +125,48 @@ static size_t skip_blocks(const uint16_t *buckets, struct slice text, size_t at)
     return at;
 }
 
-/* Moves on to the next run of the text that some string may hold, and one stride past it. */
+/* The first in the chain from `gram` that has these bytes, or 0. */
+static inline uint32_t find_in_chain(const struct multi_search *set, uint32_t gram, uint32_t bytes)
+{
+    while (gram && set->grams[gram].bytes != bytes)
+        gram = set->grams[gram].next;
+    return gram;
+}
+
+static inline uint32_t first_gram(const struct multi_search *set, const char *text)
+{
+    uint32_t bytes = gram_at(text);
+
+    return find_in_chain(set, set->buckets[hash(bytes)], bytes);
+}
+
+static inline uint32_t next_gram(const struct multi_search *set, const struct gram *gram)
+{
+    return find_in_chain(set, gram->next, gram->bytes);
+}
+
+/* Moves on to the next run of the text that some string holds, and one stride past it. */
 static bool probe(const struct multi_search *set, struct search *search)
 {
-    const char *text = search->text.data;
-    size_t at = search->probe, length = search->text.length, stride = set->stride;
+    struct slice text = search->text;
+    size_t at = search->probe, stride = set->stride;
     uint32_t gram = 0;
 
-    if (stride == 1)
-        at = skip_blocks(set->buckets, search->text, at);
-    for (; !gram && at + SEARCH_STRING_MIN <= length; at += stride)
-        gram = set->buckets[bucket_of(text + at)];
+    while (!gram && at + SEARCH_STRING_MIN <= text.length) {
+        size_t end = text.length - SEARCH_STRING_MIN + 1, tries = end;
+
+        if (set->prefilter) {
+            at = prefilter_skip(set->prefilter, text, at);
+            tries = 1;
+        } else if (stride == 1) {
+            at = skip_blocks(set->buckets, text, at);
+            tries = BLOCK;
+        }
+        if (at + tries < end)
+            end = at + tries;
+        for (; !gram && at < end; at += stride)
+            gram = first_gram(set, text.data + at);
+    }
     search->probe = at;
     search->gram = gram;
     return gram != 0;
@@ -119,30 +179,57 @@ const struct search_string *multi_search_next(const struct multi_search *set, st
         const struct search_string *string = &set->list[gram->string];
         size_t at = search->probe - set->stride;
 
-        search->gram = gram->next;
+        search->gram = next_gram(set, gram);
         if (gram->offset > at)
             continue;
         search->start = at - gram->offset;
-        if (slice_starts_with(slice_skip(search->text, search->start),
-                              (struct slice){string->text, string->length}))
+        if (slice_starts_with(slice_skip(search->text, search->start), text_of(string)))
             return string;
     }
     return NULL;
 }
 
-size_t search_string_overhang(const struct search_string *string, struct slice text)
+static bool is_unfinished(const struct search_string *string, uint64_t owners, struct slice end)
 {
-    if (text.length >= string->length)
-        text = slice_skip(text, text.length - string->length + 1);
-    while (text.length) {
-        const char *first = memchr(text.data, string->text[0], text.length);
+    return (owners >> string->owner % 64 & 1) && end.length < string->length &&
+           end.data[0] == string->text[0] && slice_starts_with(text_of(string), end);
+}
 
-        if (!first)
-            break;
-        text = slice_skip(text, (size_t)(first - text.data));
-        if (memcmp(text.data, string->text, text.length) == 0)
-            return text.length;
-        text = slice_skip(text, 1);
+/* An end of one or two bytes holds no run of three. */
+static size_t short_overhang(const struct multi_search *set, uint64_t owners, struct slice text)
+{
+    for (size_t length = SEARCH_STRING_MIN - 1; length > 0; length--) {
+        if (length > text.length || !set->is_first_byte[(uint8_t)text.data[text.length - length]])
+            continue;
+        for (size_t i = 0; i < set->count; i++)
+            if (is_unfinished(&set->list[i], owners, slice_skip(text, text.length - length)))
+                return length;
     }
     return 0;
+}
+
+size_t multi_search_overhang(const struct multi_search *set, uint64_t owners, struct slice text)
+{
+    size_t longest = 0;
+
+    if (text.length >= set->longest)
+        text = slice_skip(text, text.length - set->longest + 1);
+    if (text.length < SEARCH_STRING_MIN)
+        return short_overhang(set, owners, text);
+    /* The strides are laid so that the last one ends with the text. */
+    for (size_t at = (text.length - SEARCH_STRING_MIN) % set->stride;
+         !longest && at + SEARCH_STRING_MIN <= text.length; at += set->stride) {
+        for (uint32_t i = first_gram(set, text.data + at); i; i = next_gram(set, &set->grams[i])) {
+            const struct gram *gram = &set->grams[i];
+
+            if (gram->offset > at)
+                continue;
+
+            struct slice end = slice_skip(text, at - gram->offset);
+
+            if (end.length > longest && is_unfinished(&set->list[gram->string], owners, end))
+                longest = end.length;
+        }
+    }
+    return longest ? longest : short_overhang(set, owners, text);
 }

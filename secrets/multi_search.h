@@ -19,7 +19,9 @@ struct multi_search {
 
     struct gram *grams;
     uint16_t *buckets;
-    size_t stride;
+    struct prefilter *prefilter; /* or NULL; the same is found without it */
+    size_t stride, longest;
+    bool is_first_byte[UINT8_MAX + 1];
 };
 
 /* Copies `text`, unless this owner has it already. A set takes up to UINT16_MAX. */
@@ -42,5 +44,6 @@ struct search {
 const struct search_string *multi_search_next(const struct multi_search *set,
                                               struct search *search);
 
-/* The length of the longest end of `text` that more bytes could turn into `string`. */
-size_t search_string_overhang(const struct search_string *string, struct slice text);
+/* The length of the longest end of `text` that more bytes could turn into a string. A string counts
+ * if `owners` has the bit of its owner, modulo 64. */
+size_t multi_search_overhang(const struct multi_search *set, uint64_t owners, struct slice text);

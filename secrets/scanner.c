@@ -24,8 +24,11 @@ void watchlist_add(struct watchlist *list, const struct secrets *secrets)
 {
     if (!secrets || list->set_count == COUNT_OF(list->sets))
         return;
+
+    uint64_t all = secrets->count < SECRETS_MAX ? (UINT64_C(1) << secrets->count) - 1 : UINT64_MAX;
+
     list->sets[list->set_count].secrets = secrets_hold(secrets);
-    list->sets[list->set_count++].strangers = ~secrets_for(secrets, &list->host, list->port);
+    list->sets[list->set_count++].strangers = all & ~secrets_for(secrets, &list->host, list->port);
 }
 
 void watchlist_free(struct watchlist *list)
@@ -153,9 +156,9 @@ static bool look_for_patterns(struct pass *pass, const struct leak_patterns *lea
     while ((opening = multi_search_next(openings, &search)))
         if (!look_for_format(pass, &leak_patterns->list[opening->owner], pass->from + search.start))
             return false;
-    for (size_t i = 0; !pass->last && i < openings->count; i++)
+    if (!pass->last)
         hold_from(pass,
-                  pass->text.length - search_string_overhang(&openings->list[i], search.text));
+                  pass->text.length - multi_search_overhang(openings, UINT64_MAX, search.text));
     for (size_t i = 0; openings->count < leak_patterns->count && i < leak_patterns->count; i++)
         if (!leak_patterns->list[i].anchored &&
             !look_for_format(pass, &leak_patterns->list[i], pass->from))

@@ -330,6 +330,8 @@ const struct search_string *secrets_search(const struct secrets *secrets, uint64
 {
     const struct search_string *string;
 
+    if (!chosen)
+        return NULL;
     do
         string = multi_search_next(&secrets->encodings, search);
     while (string && !secret_is_chosen(chosen, string->owner));
@@ -338,15 +340,5 @@ const struct search_string *secrets_search(const struct secrets *secrets, uint64
 
 size_t secrets_overhang(const struct secrets *secrets, uint64_t chosen, struct slice text)
 {
-    size_t longest = 0;
-
-    for (size_t i = 0; i < secrets->encodings.count; i++) {
-        const struct search_string *string = &secrets->encodings.list[i];
-        size_t length =
-            secret_is_chosen(chosen, string->owner) ? search_string_overhang(string, text) : 0;
-
-        if (length > longest)
-            longest = length;
-    }
-    return longest;
+    return chosen ? multi_search_overhang(&secrets->encodings, chosen, text) : 0;
 }

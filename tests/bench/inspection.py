@@ -1,6 +1,7 @@
 #!/usr/bin/python3
 """What secrets and leak scanning cost the proxy, in its own CPU time. The goals: injection adds
-at most 10% to a small request, and scanning handles 300 MB per CPU-second in constant memory."""
+at most 10% to a small request; the scan alone handles 1,500 MB per CPU-second, and the whole proxy
+300 MB of scanned uploads, in constant memory."""
 
 import argparse
 import base64
@@ -22,7 +23,7 @@ from harness.proxy import Proxy  # noqa: E402
 from harness.resolver import Resolver  # noqa: E402
 from harness.server import Server  # noqa: E402
 
-INJECTION_GOAL, SCAN_GOAL, GROWTH_GOAL_KIB = 1.10, 300, 2048
+INJECTION_GOAL, SCAN_GOAL, UPLOAD_GOAL, GROWTH_GOAL_KIB = 1.10, 1500, 300, 2048
 TURN = 20
 BLOCK, BLOCKS_IN_TURN = 4_000_000, 3
 NGINX = """
@@ -149,8 +150,9 @@ def main():
     injection, scan = results["injection"], results["scan"]
     speeds = scan["mb_per_cpu_second"]
     # What inflating costs is zlib's, and is shown but not judged.
-    slowest = min(speed["alone"] for name, speed in speeds.items() if "gzip" not in name)
-    met = (injection["ratio"] <= INJECTION_GOAL and slowest >= SCAN_GOAL
+    fast_enough = all(speed["alone"] >= SCAN_GOAL and speed["block"] >= UPLOAD_GOAL
+                      for name, speed in speeds.items() if "gzip" not in name)
+    met = (injection["ratio"] <= INJECTION_GOAL and fast_enough
            and scan["growth_kib"] < GROWTH_GOAL_KIB)
     if options.json:
         print(json.dumps({**results, "met": met}))
