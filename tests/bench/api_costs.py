@@ -27,7 +27,8 @@ KIB, MIB = 1 << 10, 1 << 20
 # For each figure, the most and the least that is wanted.
 MOST = {"push: times": 1.1, "push: growth in MiB": 2, "graphql: times": 1.25, "mcp: times": 1.25,
         "event: added µs": 50, "1 MiB: growth in sizes": 2, "32 MiB: growth in sizes": 2,
-        "32 MiB: times 1 MiB's cost a byte": 1.5, "agent: times": 2, "agent: of mitmproxy": 0.1}
+        "32 MiB: times 1 MiB's cost a byte": 1.5, "agent: times": 2, "agent: of mitmproxy": 0.1,
+        "neighbour: p99 ms": 3}
 LEAST = {"1 MiB: read at MB per CPU s": 500}
 JSON = {"Content-Type": "application/json"}
 SCRIPTED = "https://a.test:8443"
@@ -202,6 +203,24 @@ class Bench:
         return {"agent: CPU µs with no guard": without * 1e6, "agent: CPU µs": with_ * 1e6,
                 "agent: times": ratio, "agent: of mitmproxy": with_ / theirs}
 
+    def neighbour(self):
+        """Small requests, while another sandbox on the same worker sends those of 32 MiB."""
+        self.sandbox("loud", *MODEL_RULE)
+        (self.proxy.folder / "large.json").write_bytes(model_request(32 * MIB))
+        urls = ["https://a.test/v1/messages"] * len(self.rounds(20))
+        curl = self.proxy.spawn(
+            "nice", "-n", "19", "curl", "-sSf", "--data-binary", f"@{self.proxy.folder}/large.json",
+            "-H", "Content-Type: application/json", *urls, env=self.proxy.env("loud"),
+            stdout=subprocess.DEVNULL)
+        connection, delays = self.plain.open("https://a.test"), []
+        while curl.poll() is None:
+            start = time.perf_counter()
+            assert connection.get("/").status == 200
+            delays.append((time.perf_counter() - start) * 1000)
+            time.sleep(0.0005)
+        assert curl.returncode == 0
+        return {"neighbour: p99 ms": statistics.quantiles(delays, n=100)[-1]}
+
     def models(self):
         metered = self.sandbox("metered", *MODEL_RULE)
         figures = {**self.event_delay(metered), **self.large_requests(metered)}
@@ -223,7 +242,7 @@ def measure(options):
 
 
 def main():
-    parts = ["models", "small_requests", "agent", "push"]
+    parts = ["models", "small_requests", "agent", "neighbour", "push"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--scale", type=float, default=1, help="of the rounds, and of the push")

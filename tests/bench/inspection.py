@@ -29,7 +29,7 @@ BLOCK, BLOCKS_IN_TURN = 4_000_000, 3
 NGINX = """
 daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
-    access_log off; keepalive_requests 10000000;
+    access_log off; keepalive_requests 10000000; client_max_body_size 0;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
     uwsgi_temp_path .; scgi_temp_path .;
     server {{

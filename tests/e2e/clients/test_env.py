@@ -92,7 +92,8 @@ def test_a_setting_that_would_outrank_ours_is_replaced_in_any_case(proxy, origin
     (["--proxy-host", "a b"], "--proxy-host")])
 def test_env_explains_bad_usage(egress, flags, cause):
     done = egress.ctl("env", *flags, status=2)
-    assert cause in done.stderr and done.stdout == ""
+    assert cause in done.stderr
+    assert "error" in done.json() if "--json" in flags else done.stdout == ""
 
 
 def test_connect_relays_both_ways_at_once_and_passes_on_the_end_of_input(proxy, serve):
