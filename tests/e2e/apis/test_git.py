@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import shlex
 from pathlib import Path
 
@@ -91,6 +92,37 @@ def test_only_its_own_branches_can_be_pushed(proxy, origin, bare, clone):
     proxy.run(*shlex.split(refusal.split("to allow it: ")[1].splitlines()[0]))
     proxy.run("git", "push", "origin", ":agent/a")
     proxy.run("git", "push", "origin", ":agent/b/c", status=1)
+
+
+def test_the_log_has_the_commands_that_git_gave_its_hook(proxy, bare, clone, scratch):
+    def new_ref():
+        name = "".join(dice.choices(letters, k=dice.randint(1, 30)))
+        return f"refs/{dice.choice(['heads', 'heads/agent', 'tags', 'notes', 'x/y'])}/r{name}"
+
+    dice, letters, seen = random.Random(1), "abZ09-_=,;'\"%#&+<|!$}é中😀", scratch / "seen"
+    hook = bare / "hooks/pre-receive"
+    hook.parent.mkdir()
+    hook.write_text(f"#!/bin/sh\ncat > {seen}\n")
+    hook.chmod(0o755)
+    run("git", "-C", bare, "config", "receive.advertisePushOptions", "true")
+    proxy.ctl("allow-host", "a.test", "--api", "git")
+    tips, changes = {}, set()
+    for number in range(1, 9):
+        refspecs = [(ref, dice.choice(["", "HEAD~" if tips[ref] == "HEAD" else "HEAD"]))
+                    for ref in dice.sample(list(tips), min(len(tips), dice.randint(0, 4)))]
+        refspecs += [(new_ref(), "HEAD") for _ in range(dice.randint(1, 5))]
+        tips = {ref: tip for ref, tip in {**tips, **dict(refspecs)}.items() if tip}
+        options = dice.sample(["--atomic", "--quiet", "--no-thin", "-oci.skip", "-o0000",
+                               f"-o{OLD} {NEW} refs/heads/main"], dice.randint(0, 3))
+        proxy.run("git", "-c", f"protocol.version={dice.choice('012')}", "push", "-f", *options,
+                  "origin", *(f"{tip}:{ref}" for ref, tip in refspecs))
+        expected = [{"op": "push", "ref": ref, "repo": "acme/app",
+                     "change": "delete" if new == ZERO else "create" if old == ZERO else "update"}
+                    for old, new, ref in map(str.split, seen.read_text().splitlines())]
+        record = proxy.wait_for_records(number, "request", path="/acme/app.git/git-receive-pack")
+        assert record[-1]["actions"] == expected and len(expected) == len(refspecs)
+        changes |= {action["change"] for action in expected}
+    assert changes == {"create", "update", "delete"}
 
 
 def test_a_large_push_streams_and_a_large_refused_one_is_rejected(proxy, origin, bare, clone):
