@@ -120,7 +120,8 @@ void model_edits_limit_output(struct model_edits *edits, const struct model_requ
         [FORM_GEMINI] = "maxOutputTokens",
     };
     char member[48];
-    int start = snprintf(member, sizeof(member), "\"%s\":", keys[request->form]);
+    int start = snprintf(member, sizeof(member),
+                         "\"%s\":", request->is_completion ? "max_tokens" : keys[request->form]);
 
     snprintf(member + start, sizeof(member) - (size_t)start, "%" PRIu64, tokens);
     for (size_t i = 0; i < COUNT_OF(request->limits); i++)

@@ -36,6 +36,8 @@ static const struct {
 } providers[] = {
     {"api.anthropic.com", &anthropic_api},
     {"api.openai.com", &openai_api},
+    {"us.api.openai.com", &openai_api},
+    {"eu.api.openai.com", &openai_api},
     {CHATGPT_HOST, &openai_api},
     {"generativelanguage.googleapis.com", &gemini_api},
     {"cloudcode-pa.googleapis.com", &gemini_api},
@@ -113,6 +115,8 @@ static struct model_request *details_of(const struct api_request *request,
         .bills = row->call >= CALL_EMBED,
         .takes_limit =
             row->call == CALL_GENERATE && !slice_equals(request->host, SLICE(CHATGPT_HOST)),
+        .is_completion = ends_with(request->path, SLICE("/completions")) &&
+                         !ends_with(request->path, SLICE("/chat/completions")),
         .is_wrapped = row->form == FORM_GEMINI && !model_in_path(request->path).length,
     };
     return details;
@@ -139,6 +143,20 @@ static void read_message_type(struct model_request *details, struct slice body)
                              : "only a response.create on a WebSocket can be reserved for";
 }
 
+/* Google's APIs leave out of a reply what a mask of fields does not name, such as one count. */
+static bool may_mask_reply(const struct api_request *request)
+{
+    struct slice mask;
+
+    for (struct slice rest = request->query; rest.length;) {
+        struct slice pair = slice_split(&rest, '&'), name = slice_split(&pair, '=');
+
+        if (!slice_equals(name, SLICE("alt")) && !slice_equals(name, SLICE("key")))
+            return true;
+    }
+    return !api_header(request, "X-Goog-FieldMask", &mask, NULL) || mask.length;
+}
+
 static bool read_body(const struct api_request *request, struct model_request *details,
                       struct api_actions *actions, struct diag *diag)
 {
@@ -150,6 +168,10 @@ static bool read_body(const struct api_request *request, struct model_request *d
         return false;
     if (request->is_message)
         read_message_type(details, body);
+    else
+        details->generates = true; /* only a WebSocket has warm-ups */
+    if (details->form == FORM_GEMINI && details->bills && may_mask_reply(request))
+        details->unmetered = "a parameter or X-Goog-FieldMask could take counts out of its reply";
 
     struct slice in_path = details->form == FORM_GEMINI ? model_in_path(request->path) : SLICE("");
     struct slice model = json_text_string(span_text(body, details->model), &scratch);

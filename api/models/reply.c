@@ -127,7 +127,10 @@ static void read_object(struct model_reply *reply, enum model_form form, struct 
         read_gemini(reply, inner);
     else
         read_openai(reply, inner, form == FORM_CHAT);
-    reply->has_error |= json_text_equals(type, SLICE("error"));
+    reply->was_created |= json_text_equals(type, SLICE("response.created"));
+    reply->has_error |= json_text_equals(type, SLICE("error")) ||
+                        (json_text_equals(type, SLICE("response.failed")) && reply->was_created &&
+                         !reply->has_counts);
     reply->is_over |= reply->has_error || json_text_equals(type, SLICE("message_stop")) ||
                       json_text_equals(type, SLICE("response.completed")) ||
                       json_text_equals(type, SLICE("response.incomplete")) ||
@@ -143,6 +146,8 @@ bool model_reply_read(struct model_reply *reply, enum model_form form, struct sl
 {
     text = slice_trim(text);
     reply->is_over |= slice_equals(text, SLICE("[DONE]"));
+    if (form == FORM_RESPONSES && !reply->has_output)
+        reply->has_output = mentions(text, "\"output_index\"");
     /* Most events are a few words of the answer, and need no parsing. */
     if ((!mentions(text, "\"usage") && !mentions(text, "\"message_stop\"") &&
          !mentions(text, "\"error\"")) ||

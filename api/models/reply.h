@@ -8,8 +8,9 @@
 struct model_reply {
     struct token_counts counts;
     bool has_counts;
-    bool is_over;   /* by its own word, so that no later count can come */
-    bool has_error; /* it broke off, or was refused */
+    bool is_over;                 /* by its own word, so that no later count can come */
+    bool has_error;               /* it broke off, or was refused */
+    bool was_created, has_output; /* as far as a stream of OpenAI's responses has got */
     bool names_tier, is_priority;
 };
 

@@ -90,6 +90,35 @@ static void note_choices(struct model_request *request, struct slice value)
         request->choices = count_of(value, CHOICES_MAX);
 }
 
+/* A list of numbers is one prompt, as tokens. */
+static void note_prompts(struct model_request *request, struct slice value)
+{
+    for (struct slice prompt; json_text_next_element(&value, &prompt);)
+        request->prompts += json_text_type(prompt) != JSON_TOKEN_NUMBER;
+    if (request->prompts > CHOICES_MAX)
+        request->unmetered = "it has more than 1024 prompts";
+}
+
+/* A member that makes a request cheaper counts only as every server spells it. Gemini refuses the
+ * keys that it does not know, but others pass over them. */
+static void check_spelling(struct model_request *request, const struct frame *body, const char *key)
+{
+    if (!json_text_equals(span_text(request->walk->text, body->name), slice_of(key)))
+        request->unmetered = "it spells what bounds its output in a way that a server may ignore";
+}
+
+static void note_body_limit(struct model_request *request, const struct frame *body,
+                            struct span span)
+{
+    bool is_second = body->member == KEY_MAX_COMPLETION_TOKENS;
+
+    check_spelling(request, body,
+                   is_second                        ? "max_completion_tokens"
+                   : body->member == KEY_MAX_TOKENS ? "max_tokens"
+                                                    : "max_output_tokens");
+    note_limit(request, span, is_second);
+}
+
 static void note_tier(struct model_request *request, struct slice value)
 {
     static const char *const usual[] = {"auto", "default", "flex", "standard", "standard_only"};
@@ -136,10 +165,12 @@ static void note_body_member(struct model_request *request, const struct frame *
     bool is_set = type != JSON_TOKEN_NULL && type != JSON_TOKEN_FALSE;
     enum key limit = request->form == FORM_RESPONSES ? KEY_MAX_OUTPUT_TOKENS : KEY_MAX_TOKENS;
 
-    if (body->member == limit && request->form != FORM_GEMINI)
-        note_limit(request, span, 0);
-    else if (body->member == KEY_MAX_COMPLETION_TOKENS && request->form == FORM_CHAT)
-        note_limit(request, span, 1);
+    if (body->member == KEY_GENERATE)
+        check_spelling(request, body, "generate");
+    if ((body->member == limit && request->form != FORM_GEMINI) ||
+        (body->member == KEY_MAX_COMPLETION_TOKENS && request->form == FORM_CHAT &&
+         !request->is_completion))
+        note_body_limit(request, body, span);
     else if (body->member == KEY_GENERATION_CONFIG)
         request->generation = settings_of(request->walk->text, span);
     else if (body->member == KEY_STREAM_OPTIONS)
@@ -152,6 +183,8 @@ static void note_body_member(struct model_request *request, const struct frame *
         request->streams = true;
     else if (body->member == KEY_CHOICES)
         note_choices(request, value);
+    else if (body->member == KEY_PROMPT && request->is_completion)
+        note_prompts(request, value);
     else if (body->member == KEY_SERVICE_TIER || body->member == KEY_SPEED)
         note_tier(request, value);
     else if (body->member == KEY_BACKGROUND)
@@ -264,6 +297,16 @@ static void end_tool(struct model_request *request, const struct frame *tool, st
         request->client_tools += is_own_list(list);
 }
 
+/* An item of an earlier response, by its id. It may leave out its type, which no other item can
+ * with just one member. */
+static bool is_item_reference(struct slice text, const struct frame *item)
+{
+    struct slice type = span_text(text, item->type);
+
+    return item->count == 1 || json_text_type(type) == JSON_TOKEN_NULL ||
+           json_text_equals(type, SLICE("item_reference"));
+}
+
 static void end_container(struct model_request *request, struct frame *frame, uint32_t end)
 {
     struct span span = {frame->start, end};
@@ -273,6 +316,8 @@ static void end_container(struct model_request *request, struct frame *frame, ui
     if (frame->key == KEY_ENVIRONMENT && frame[-1].is_tool && frame->is_object)
         frame[-1].is_hosted =
             !json_text_equals(span_text(request->walk->text, frame->type), SLICE("local"));
+    if (frame->key == KEY_INPUT && frame->is_object && !frame->is_free_form)
+        request->has_hidden_input |= is_item_reference(request->walk->text, frame);
     if (frame == request->walk->frames + 1)
         request->type = frame->type;
     end_value(request, frame - 1, span);
@@ -389,6 +434,8 @@ bool model_request_finish(struct model_request *request, struct slice text, stru
         if (uses[i].is_listed && (same_string(text, uses[i].type, walk->choice_type) ||
                                   same_string(text, uses[i].name, walk->choice_name)))
             request->chosen |= 1U << uses[i].tool;
+    if (request->prompts && request->prompts <= CHOICES_MAX)
+        request->choices *= request->prompts;
     request->length = (uint32_t)text.length;
     request->walk = NULL;
     free(walk);

@@ -56,6 +56,7 @@ struct settings_member {
 struct model_request {
     enum model_form form;
     bool bills, takes_limit; /* by its endpoint */
+    bool is_completion;      /* the older form of chat, which has "prompt" for "messages" */
     bool is_wrapped;         /* Gemini's Code Assist has it in the member "request" */
 
     uint32_t length, body_start; /* the second is just inside the opening brace */
@@ -66,6 +67,7 @@ struct model_request {
     struct span limits[2];     /* on the output */
     uint64_t output_limit;     /* the greater of those; 0 if there is none */
     uint64_t choices;          /* how many replies it asks for */
+    uint64_t prompts;          /* each of which gets that many */
     struct span thinking;      /* Anthropic's budget, which must stay below the limit */
     uint64_t thinking_tokens;
     struct settings_member generation, stream_options;

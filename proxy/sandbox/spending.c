@@ -146,11 +146,40 @@ void hold_settle(struct hold *hold, const struct meter *meter, struct spending u
     *hold = (struct hold){0};
 }
 
-bool meter_can_spend(const struct meter *meter, struct refusal *refusal)
+/* Whether a newer proxy has counted the hold as spent there. */
+static bool was_counted(const struct hold *hold, const struct counter *counter)
+{
+    for (size_t i = 0; i < hold->count; i++)
+        if (hold->counters[i].counter == counter)
+            return tally_reservation(counter->tally)->epoch != hold->counters[i].epoch;
+    return false;
+}
+
+static bool others_leave_room(const struct hold *hold, const struct meter *meter)
+{
+    struct spending amount = hold->amount;
+
+    for (size_t i = 0; i < meter->gauge_count; i++) {
+        const struct gauge *gauge = meter_gauge(meter, i);
+
+        for (size_t k = 0; k < COUNT_OF(kinds); k++) {
+            uint64_t cap = gauge_cap(gauge, kinds[k]), used = used_of(gauge, kinds[k]);
+
+            if (cap != LIMIT_NONE && used >= cap &&
+                (!was_counted(hold, gauge->counter) || used - cap >= *part_of(&amount, kinds[k])))
+                return false;
+        }
+    }
+    return was_counted(hold, hold->counters[0].counter);
+}
+
+bool hold_can_go_on(const struct hold *hold, const struct meter *meter, struct refusal *refusal)
 {
     struct tightest_limit limits[COUNT_OF(kinds)];
     const struct tightest_limit *spent = find_limits(meter, meter_begin(meter), limits);
 
+    if (spent && others_leave_room(hold, meter))
+        spent = NULL;
     meter_unlock(meter);
     return !spent || meter_refuse(meter, spent, 1, refusal);
 }

@@ -82,7 +82,7 @@ static void try_rule(const struct rule *rule, void *context)
     const struct question *question = search->question;
     const struct destination *to = question->destination;
 
-    if (rule->action == RULE_ALLOW && rule_api(rule) == search->api &&
+    if ((rule->action == RULE_ALLOW || rule->action == RULE_ASK) && rule_api(rule) == search->api &&
         rule_in_force(rule, question->now_ms) && port_set_has(&rule->pattern->ports, to->port) &&
         rule_fits_request(rule, question->request) &&
         (rule->pattern->kind != PATTERN_REGEX ||
@@ -90,17 +90,17 @@ static void try_rule(const struct rule *rule, void *context)
         search->visit(rule, search->level->sandbox, search->context);
 }
 
-void api_visit_rules(struct exchange *exchange, const struct api *api,
+void api_visit_rules(struct exchange *exchange, const struct api_actions *actions,
                      void (*visit)(const struct rule *rule, const char *sandbox, void *context),
                      void *context)
 {
     const struct flow *flow = &exchange->flow;
     struct request_facts facts;
     struct question question = gate_question(flow->client, &flow->destination, flow, &facts);
-    struct rule_search search = {&question, question.rules, api, visit, context};
+    struct rule_search search = {&question, question.rules, actions->api, visit, context};
 
-    if (facts.actions && facts.actions->count == 1)
-        facts.action = facts.actions->at;
+    facts.actions = actions;
+    facts.action = actions->at;
     for (; search.level; search.level = search.level->parent) {
         policy_visit(search.level->policy, &flow->destination.host, try_rule, &search);
         if (flow->verdict.dial_given)

@@ -12,8 +12,8 @@ bool api_overrides_method(const struct exchange *exchange);
 struct verdict api_judge(struct exchange *exchange, const struct api_actions *actions,
                          struct refusal *refusal);
 
-/* Visits each allow rule with an API that covers the request and is in force. */
-void api_visit_rules(struct exchange *exchange, const struct api *api,
+/* Visits each allow or ask rule in force that has their API, and fits the first of the actions. */
+void api_visit_rules(struct exchange *exchange, const struct api_actions *actions,
                      void (*visit)(const struct rule *rule, const char *sandbox, void *context),
                      void *context);
 

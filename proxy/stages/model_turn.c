@@ -30,12 +30,24 @@ static uint64_t most_output(const struct model_turn *turn)
     return own ? own : OUTPUT_ASSUMED;
 }
 
+unsigned model_turn_tools(const struct model_turn *turn, const struct model_request *request)
+{
+    size_t count;
+    const struct tool_use *uses = model_request_tools(request, &count);
+    unsigned kept = 0;
+
+    for (size_t i = 0; i < count; i++)
+        if (!model_edits_remove(&turn->edits, uses[i].item.span.start))
+            kept |= 1U << uses[i].tool;
+    return kept;
+}
+
 /* No token is shorter than a byte, and the dearest input is that which Anthropic caches for long.
  */
 static struct token_counts worst_case(const struct model_turn *turn)
 {
     const struct model_request *request = turn->request;
-    bool runs_tools = buffer_length(&request->tools) && !model_edits_exist(&turn->edits);
+    bool runs_tools = model_turn_tools(turn, request);
     uint64_t input = request->length + (request->has_hidden_input || runs_tools ? CONTEXT_MAX : 0);
     struct token_counts counts = {.output = most_output(turn) * request->choices};
 
@@ -130,6 +142,8 @@ enum hold_result model_turn_begin(struct model_turn *turn, struct flow *flow,
     else
         turn->worst = (struct token_counts){.input = turn->request->length / BYTES_PER_TOKEN};
     turn->is_open = result == HOLD_TAKEN;
+    if (!turn->is_open && turn->hold.count)
+        hold_settle(&turn->hold, &flow->meter, (struct spending){0});
     return result;
 }
 
@@ -151,7 +165,7 @@ void model_turn_end(struct model_turn *turn, const struct flow *flow, enum turn_
     if (!turn->is_open)
         return;
     turn->is_open = false;
-    if (!reply->has_counts && (how == TURN_UNBILLED || reply->has_error)) {
+    if (!reply->has_counts && (how == TURN_UNBILLED || (reply->has_error && !reply->has_output))) {
         hold_settle(&turn->hold, &flow->meter, (struct spending){0});
         return;
     }

@@ -24,6 +24,9 @@ struct model_turn {
     struct hold hold;
 };
 
+/* The set of the provider's tools that the edits leave in a request. */
+unsigned model_turn_tools(const struct model_turn *turn, const struct model_request *request);
+
 /* Under a limit, holds its worst case, and may plan an edit that lowers its output. */
 enum hold_result model_turn_begin(struct model_turn *turn, struct flow *flow,
                                   const struct api_actions *actions, struct refusal *refusal);

@@ -19,6 +19,7 @@ struct models {
     struct buffer removed; /* the names of the tools, for the log */
     struct api_actions message;
 
+    bool sent_aside;  /* a message that is no turn, and which an error may answer */
     bool added_usage; /* the client did not ask for the chunk that has it */
     bool is_stream, is_edited, is_lost;
     bool has_length; /* so the client knows its end by the last byte */
@@ -81,6 +82,14 @@ static void name_removed(struct models *models, unsigned tools)
                       provider_tool_name((enum provider_tool)__builtin_ctz(tools)));
 }
 
+/* NULL if what it costs can be known. */
+static const char *why_unmetered(const struct model_turn *turn, const struct model_request *details)
+{
+    return details->bills && model_turn_tools(turn, details) >> TOOL_IMAGE_GENERATION & 1
+               ? "the tool image_generation bills without reporting it"
+               : details->unmetered;
+}
+
 /* Plans the edits in `turn`, and begins it if the request bills. */
 static enum stage_result prepare(struct models *models, const struct api_actions *actions,
                                  struct model_turn *turn)
@@ -95,9 +104,9 @@ static enum stage_result prepare(struct models *models, const struct api_actions
     model_turn_free(turn);
     if (!provider_tools_check(exchange, actions, &turn->edits, &removed, &refusal)) {
         result = HOLD_REFUSED;
-    } else if (details->unmetered && flow_has_model_limit(&exchange->flow)) {
+    } else if (why_unmetered(turn, details) && flow_has_model_limit(&exchange->flow)) {
         refusal_set(&refusal, REASON_CANNOT_METER, "there is a limit on tokens or cost, and %s",
-                    details->unmetered);
+                    why_unmetered(turn, details));
         result = HOLD_REFUSED;
     } else if (details->bills) {
         result = model_turn_begin(turn, &exchange->flow, actions, &refusal);
@@ -178,6 +187,7 @@ static enum stage_result on_client_message(struct stage *stage,
 
     if (result == STAGE_NEXT && model_edits_exist(&turn->edits))
         model_edits_apply(&turn->edits, message->payload, emit, stage);
+    models->sent_aside |= result == STAGE_NEXT && !bills;
     if (result != STAGE_WAIT)
         api_actions_free(&models->message);
     model_turn_free(&aside);
@@ -281,11 +291,19 @@ static enum stage_result on_origin_message(struct stage *stage,
     if (websocket_is_control(message) || !models->turn.is_open)
         return STAGE_NEXT;
     model_reply_read(&models->turn.reply, models->form, message->payload);
-    if (models->turn.reply.is_over) {
-        end_turn(models, TURN_WHOLE);
-        log_turn(models);
-    }
-    return STAGE_NEXT;
+    if (!models->turn.reply.is_over)
+        return STAGE_NEXT;
+
+    /* An error does not say which message it answers, so the response may still be going on. */
+    bool may_go_on = models->sent_aside && models->turn.reply.has_error && models->turn.hold.count;
+
+    models->turn.reply.has_output |= may_go_on;
+    end_turn(models, TURN_WHOLE);
+    log_turn(models);
+    return may_go_on ? stage_refuse_because(stage, REASON_CANNOT_METER,
+                                            "there is a limit on tokens or cost, and an error came "
+                                            "that may not be the end of the response")
+                     : STAGE_NEXT;
 }
 
 /* A request that went before there was a limit has no hold under it. */
@@ -299,7 +317,7 @@ static void review(struct stage *stage)
         return;
     if (!models->turn.hold.count)
         stage_refuse_because(stage, REASON_REVOKED, "there is now a limit on tokens or cost");
-    else if (!meter_can_spend(&flow->meter, &refusal))
+    else if (!hold_can_go_on(&models->turn.hold, &flow->meter, &refusal))
         stage_refuse(stage, &refusal);
 }
 

@@ -18,19 +18,24 @@ static void add_rule(const struct rule *rule, const char *sandbox, void *context
     (void)sandbox;
 
     permission->tools |= ((const struct model_settings *)rule->scope->settings)->provider_tools;
-    if (!permission->rule) {
+    if (!permission->rule || permission->rule->action == RULE_ASK)
         permission->rule = rule;
-    }
 }
 
-/* The fix is the same rule again, with the tools added. */
+/* The fix is the same rule again, with the tools added. An ask rule takes none, and has no fix,
+ * since an allow rule would replace it. */
 static bool refuse_tools(const struct exchange *exchange, const struct permission *permission,
                          unsigned tools, struct refusal *refusal)
 {
+    bool asks = permission->rule->action == RULE_ASK;
+
     refusal_set(
         refusal, REASON_PROVIDER_TOOL,
-        "the request needs %s, a tool that the provider would run beyond the policy's reach",
-        provider_tool_name((enum provider_tool)__builtin_ctz(tools)));
+        "the request needs %s, a tool that the provider would run beyond the policy's reach%s",
+        provider_tool_name((enum provider_tool)__builtin_ctz(tools)),
+        asks ? "; only an allow rule takes --provider-tool" : "");
+    if (asks)
+        return false;
     rule_write_fix(permission->rule, NULL, exchange->flow.client->sandbox->name, clock_wall_ms(),
                    &refusal->fix);
     for (; tools; tools &= tools - 1)
@@ -130,7 +135,7 @@ bool provider_tools_check(struct exchange *exchange, const struct api_actions *a
 
     if (!count && !request->chosen && !buffer_length(&request->tools))
         return true;
-    api_visit_rules(exchange, actions->api, add_rule, &permission);
+    api_visit_rules(exchange, actions, add_rule, &permission);
     if (!permission.rule)
         return true;
     if (tools_needed(request, permission.tools))

@@ -9,6 +9,7 @@ import pytest
 
 from harness import keep_clear_of_midnight, run, tools, wait_for
 from harness.providers import CACHE_READ, CACHE_WRITE, INPUT, OUTPUT, output_limit
+from harness.websocket import acceptance, frame, read_frame
 
 ANTHROPIC = "https://api.anthropic.com/v1/messages"
 OPENAI = "https://api.openai.com/v1"
@@ -126,6 +127,36 @@ def test_fifty_requests_at_once_pass_a_cap_by_at_most_one_input(proxy, providers
     assert spent(proxy) == pytest.approx(bill, abs=0.001)
 
 
+@pytest.mark.concurrency
+@pytest.mark.parametrize("limits", [[300, 300, 300], [5000]])
+def test_a_cap_holds_across_a_restart_with_requests_in_flight(proxy, providers, limits):
+    def send(limit):
+        return proxy.post(ANTHROPIC, ask(limit, stream=True))
+
+    proxy.ctl("limit", "--cost", "1")
+    proxy.children_may_die = True
+    providers.output = 200
+    providers.gate.clear()
+    with ThreadPoolExecutor(20) as pool:
+        early = pool.map(send, limits)
+        wait_for(lambda: len(providers.billed) == len(limits), "the first requests to be in flight")
+        proxy.ctl("restart")
+        proxy.ctl("allow-host", "a.test")  # has those in flight judged again
+        if len(limits) > 1:
+            late = pool.map(send, [300] * 10)
+            wait_for(lambda: len(providers.billed) == 4, "the new proxy to let one go")
+            assert output_limit(providers.bodies[3]) < 100
+        else:
+            late = [send(300)]
+            assert late[0].reason == "budget_exhausted"
+        providers.gate.set()
+        assert all("message_stop" in response.text for response in early)
+        assert {response.status for response in late} <= {200, 403}
+    assert [send(300).status for _ in range(6)][-1] == 403
+    bill = sum(ONE_INPUT + output * PER_OUTPUT for output in providers.billed)
+    assert 0.99 < bill <= 1 + ONE_INPUT and spent(proxy) == pytest.approx(bill)
+
+
 def test_alone_a_request_has_its_output_lowered_to_what_is_left(proxy, providers):
     providers.output = 10**6
     for url, body in [
@@ -133,6 +164,8 @@ def test_alone_a_request_has_its_output_lowered_to_what_is_left(proxy, providers
         (f"{OPENAI}/chat/completions", {}), (f"{OPENAI}/chat/completions", {"max_tokens": None}),
         (f"{OPENAI}/chat/completions", {"max_tokens": 9000, "max_completion_tokens": 9999}),
         (f"{OPENAI}/chat/completions", {"n": 4, "stream": True, "stream_options": {}}),
+        (f"{OPENAI}/chat/completions", {"generate": False}),
+        (f"{OPENAI}/responses", {"generate": False}),
         (f"{OPENAI}/responses", {}), (f"{GEMINI}:generateContent", {}),
         (f"{GEMINI}:streamGenerateContent", {"generationConfig": {}}),
         (f"{GEMINI}:generateContent", {"generationConfig": {"maxOutputTokens": "9000"}}),
@@ -143,6 +176,60 @@ def test_alone_a_request_has_its_output_lowered_to_what_is_left(proxy, providers
         sent = providers.bodies[-1]
         assert output_limit(sent) == 2000 // body.get("n", 1), body
         assert sent.get("thinking", {}).get("budget_tokens", 0) < 2000
+
+
+def test_each_prompt_of_a_completion_has_its_share_of_what_is_left(proxy, origin):
+    origin.serve("/v1/completions", "{}", 400)
+    proxy.ctl("limit", "--cost", "2")
+    for body, limit in [({"prompt": "a"}, 2000), ({"prompt": [1, 2], "max_tokens": 9000}, 2000),
+                        ({"prompt": ["a", [1]], "n": 2, "max_tokens": 900}, 500),
+                        ({"prompt": "a", "max_completion_tokens": 1}, 2000)]:
+        proxy.post(f"{OPENAI}/completions", json.dumps({"model": "m", **body}))
+        assert origin.requests[-1].json()["max_tokens"] == limit, body
+
+
+def test_input_that_a_request_does_not_hold_is_reserved(proxy, origin):
+    origin.serve("/v1/responses", "no usage")
+    proxy.ctl("proxy", "--allow-host", "a.test", "--api", "openai", "--provider-tool", "web_search")
+    proxy.ctl("limit", "--tokens", "100M")
+    own, search, code = ({"type": name} for name in ("function", "web_search", "code_interpreter"))
+    for body, is_hidden in [
+        ({"input": [{"role": "user", "content": "hi"}], "tools": [own, code]}, False),
+        ({"tools": [search, code]}, True), ({"previous_response_id": "r"}, True),
+        ({"input": [{"type": "item_reference", "id": "i"}]}, True), ({"input": [{"id": "i"}]}, True)
+    ]:
+        before = proxy.ctl_json("usage").get("tokens", 0)
+        assert proxy.post("https://a.test/v1/responses", ask(**body)).status == 200
+        assert (proxy.ctl_json("usage")["tokens"] - before > 10**6) == is_hidden, body
+
+
+def test_an_error_is_free_only_if_the_response_cannot_have_run(proxy, origin):
+    @origin.route("/v1/responses")
+    def replay(request, reply):
+        reply.send_response(101, acceptance(request))
+        for event in events:
+            if event == "read":
+                read_frame(reply.wire)
+            else:
+                reply.wire.send(frame(json.dumps(event).encode(), 1))
+        reply.wire.finish()
+
+    created, failed = ({"type": f"response.{step}", "response": {"usage": None}}
+                       for step in ("created", "failed"))
+    error, delta = {"type": "error"}, {"type": "response.output_text.delta", "output_index": 0}
+    proxy.ctl("limit", "--cost", "50")
+    for turns, (events, cost) in enumerate([
+        (["read", error], 0), (["read", created, failed], 0), (["read", failed], 1),
+        (["read", created, delta, error], 1), (["read", created, delta, failed], 1),
+        (["read", "read", error], 1),  # it may answer the second message
+    ], 1):
+        before = spent(proxy)
+        socket = proxy.websocket("wss://api.openai.com/v1/responses")
+        for kind in ("response.create", "response.cancel")[:events.count("read")]:
+            socket.send(ask(type=kind, max_output_tokens=1000))
+        proxy.wait_for_records(turns, "request", kind="turn")
+        assert spent(proxy) - before == pytest.approx(cost, abs=0.001), events
+    proxy.record("request", reason="cannot_meter")
 
 
 def test_a_cancelled_stream_is_charged_its_reservation_and_an_error_nothing(proxy, origin,
@@ -190,8 +277,14 @@ def test_what_cannot_be_metered_is_refused_under_a_limit_alone(proxy, origin, pr
              (f"{OPENAI}/responses", ask(background=True)), (ANTHROPIC + "/", ask()),
              (f"{OPENAI}/responses", ask(service_tier="ultrafast")), (ANTHROPIC, ask(Model="x")),
              (ANTHROPIC, ask(speed="fast")), (f"{OPENAI}/../v1/responses", ask()),
-             (ANTHROPIC, ask(model="new"))]
+             (f"{OPENAI}/chat/completions", '{"model": "m", "maxTokens": 1}'),
+             (f"{OPENAI}/responses", ask(tools=[{"type": "image_generation"}])),
+             (f"{GEMINI}:generateContent?fields=usageMetadata.promptTokenCount", ask()),
+             ("https://eu.api.openai.com/v1/batches", "{}"), (ANTHROPIC, ask(model="new"))]
+    proxy.ctl("allow-host", "*.openai.com")
     proxy.ctl("limit", "--cost", "500")
+    assert proxy.post(f"{GEMINI}:generateContent", ask(),
+                      headers={"X-Goog-FieldMask": "candidates"}).reason == "cannot_meter"
     for url, body in calls:
         refusal = proxy.post(url, body)
         assert refusal.reason in ("cannot_meter", "unreadable_request"), (url, body)

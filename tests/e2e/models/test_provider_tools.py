@@ -4,8 +4,11 @@ import gzip
 import json
 import random
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from harness import wait_for
 
 URLS = {"anthropic": "https://a.test/v1/messages", "chat": "https://o.test/v1/chat/completions",
         "responses": "https://o.test/v1/responses",
@@ -106,6 +109,42 @@ def test_tools_in_other_places(proxy, origin, providers, send):
                  "o.test/v1/vector_stores", "o.test/v1/alpha/search", "g.test/upload/v1beta/files"):
         assert proxy.post(f"https://{path}", "{}").reason == "not_allowed", path
     assert len(origin.requests) == count
+
+
+def test_a_rule_gives_its_tools_to_its_own_models_alone(proxy, providers):
+    rule = ("--allow-host", "o.test", "--api", "openai", "--where")
+    proxy.ctl("proxy", *rule, "model=m", *rule, "model=searcher", "--provider-tool", "web_search")
+    tools = [OWN["responses"], {"type": "web_search"}]
+    for model, left in [("m", tools[:1]), ("searcher", tools)]:
+        body = json.dumps({"type": "response.create", "model": model, "tools": tools})
+        socket = proxy.websocket("wss://o.test/v1/responses")
+        socket.send(body)
+        assert socket.receive() and proxy.post(URLS["responses"], body).status == 200
+        assert [sent["tools"] for sent in providers.bodies[-2:]] == [left, left]
+    body = json.dumps({"model": "searcher", "tools": [{"type": "code_interpreter"}]})
+    proxy.ctl(*shlex.split(proxy.post(URLS["responses"], body).json()["fix"])[1:])
+    assert proxy.ctl_json("export")["rules"][-1]["provider_tools"] == ["web_search",
+                                                                       "code_execution"]
+
+
+def test_to_approve_a_model_gives_it_no_tools(proxy, providers):
+    def approved(**body):
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(proxy.post, URLS["responses"], json.dumps({"model": "m", **body}))
+            [entry] = wait_for(lambda: proxy.ctl_json("pending"), "the request to be held")
+            proxy.ctl("approve", entry["id"])
+            return sending.result()
+
+    proxy.ctl("ask-host", "o.test", "--api", "openai")
+    search = {"type": "web_search"}
+    assert approved(tools=[OWN["responses"], search]).status == 200
+    assert providers.bodies.pop()["tools"] == [OWN["responses"]]
+    assert approved(input=[{"image_url": EVIL}]).status == 403
+    refusal = approved(tools=[search])
+    assert refusal.reason == "provider_tool" and not providers.bodies
+    assert "only an allow rule" in refusal.text and not refusal.json().get("fix")
+    proxy.ctl("allow-host", "*.test", "--api", "openai", "--provider-tool", "web_search")
+    assert approved(tools=[search]).status == 200 and providers.bodies.pop()["tools"] == [search]
 
 
 def test_a_url_that_the_provider_would_fetch_must_pass_the_rules(proxy, providers, send):
