@@ -32,8 +32,8 @@ struct attachment {
 
 struct attachment_news {
     bool limit_spent;
-    char host[RECORD_WORD_MAX]; /* one that was refused for lack of a rule, or "" */
-    bool held;                  /* no: a request to it waits for approval */
+    char host[RECORD_WORD_MAX]; /* of a request that was blocked or is held; or "" */
+    bool held;                  /* it waits for approval */
     struct diag warning;        /* for the user, or "" */
 };
 

@@ -141,6 +141,27 @@ static int grant_secrets(struct run *run)
     return EXIT_DONE;
 }
 
+/* The edits would replace the caller's own login with placeholders, and the agent could read it. */
+static int check_home_edits(const struct run *run)
+{
+    const char *home = run->workspace.layout.home, *name;
+    int status = EXIT_DONE;
+    json_t *edit;
+
+    json_object_foreach (run->home_edits, name, edit) {
+        char *path = path_join(home ? home : "/", name);
+
+        if (home && status == EXIT_DONE &&
+            mount_plan_access(&run->workspace.files.plan, path) != HOST_HIDDEN)
+            status = fail(EXIT_USAGE,
+                          "this run would show your own %s, where the agent's profile puts its "
+                          "own. Give --read-only and --writable only the files beside it",
+                          path);
+        free(path);
+    }
+    return status;
+}
+
 /* What --env sets stays. */
 static int set_up_agent(struct run *run)
 {
@@ -153,7 +174,7 @@ static int set_up_agent(struct run *run)
         if (!json_is_string(json_object_get(run->variables, name)))
             json_object_set(run->placeholders, name, value);
     json_decref(variables);
-    return EXIT_DONE;
+    return check_home_edits(run);
 }
 
 /* The caller frees the message, even on failure. */

@@ -8,7 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from harness import PATIENCE, ROOT, run, wait_for
+from harness import PATIENCE, ROOT, namespace, run, wait_for
 from harness.agents import Logins, found_in_files, found_in_jail, made_up_key
 from harness.jail import Terminal
 from harness.providers import Providers
@@ -117,7 +117,9 @@ def test_no_credential_is_in_the_memory_of_the_jail(agents, jail, origin):
     agents.sh("claude", log_in("claude"))
     waiting = [agents.spawn(name, "echo ready; read line", env={"OPENAI_API_KEY": given})
                for name in KEY]
-    assert found_in_jail([stored[-25:], given[-25:], *logins.issued, "EGRESS"]) == {"EGRESS"}
+    # A sanitizer's runtime keeps a copy of the first environment, which nothing can wipe.
+    keys = [stored[-25:]] if namespace.is_sanitized() else [stored[-25:], given[-25:]]
+    assert found_in_jail([*keys, *logins.issued, "EGRESS"]) == {"EGRESS"}
     for process in waiting:
         process.communicate("\n", PATIENCE)
     assert {agent["name"]: agent["credential"] for agent in jail.ctl("agent", "ls", "--json").json()
@@ -170,6 +172,17 @@ def test_each_agent_has_a_home_for_each_project(agents, jail):
     assert "~/.mine/settings.json was not set up" in agents.sh("mine", "true").stderr
     assert outside.read_text() == "{}"
     assert "real home" in agents.sh("mine", "true", ["--host-files"], status=2).stderr
+
+
+def test_the_users_own_login_is_neither_shown_nor_changed(agents, jail):
+    login = jail.write(jail.home / ".codex/auth.json", '{"tokens": "real"}')
+    notes = jail.write(jail.home / ".codex/AGENTS.md", "notes")
+    for flag, path in (("--writable", login.parent), ("--read-only", login),
+                       ("--writable", jail.home)):
+        assert "would show your own" in agents.sh("codex", "true", [flag, path], status=2).stderr
+    done = agents.sh("codex", "cd ~/.codex; cat AGENTS.md auth.json", ["--read-only", notes],
+                     status=1)
+    assert done.stdout == "notes" and login.read_text() == '{"tokens": "real"}'
 
 
 def test_flags_and_the_project_file_add_to_a_profile(agents, jail, origin):
