@@ -153,19 +153,16 @@ static bool probe(const struct multi_search *set, struct search *search)
     uint32_t gram = 0;
 
     while (!gram && at + SEARCH_STRING_MIN <= text.length) {
-        size_t end = text.length - SEARCH_STRING_MIN + 1, tries = end;
+        size_t end = text.length - SEARCH_STRING_MIN + 1;
 
-        if (set->prefilter) {
-            at = prefilter_skip(set->prefilter, text, at);
-            tries = 1;
-        } else if (stride == 1) {
-            at = skip_blocks(set->buckets, text, at);
-            tries = BLOCK;
-        }
-        if (at + tries < end)
-            end = at + tries;
+        /* Hits come in clusters, so a block is looked up in full before each skip. */
+        if (stride == 1 && at + BLOCK < end)
+            end = at + BLOCK;
         for (; !gram && at < end; at += stride)
             gram = first_gram(set, text.data + at);
+        if (!gram && stride == 1)
+            at = set->prefilter ? prefilter_skip(set->prefilter, text, at)
+                                : skip_blocks(set->buckets, text, at);
     }
     search->probe = at;
     search->gram = gram;

@@ -10,7 +10,7 @@ static unsigned short seed[3] = {1, 2, 3};
 
 static size_t below(size_t bound)
 {
-    return (size_t)nrand48(seed) % bound;
+    return (size_t)(erand48(seed) * (double)bound);
 }
 
 /* A small alphabet makes near misses and overlaps. */
