@@ -19,6 +19,8 @@ static const char *const rate_keys[][4] = {
 struct import {
     json_t *models, *of_makers;
     int64_t now_ms;
+    struct diag *diag;
+    bool has_failed;
 };
 
 static double number_at(const json_t *object, const char *key)
@@ -26,10 +28,13 @@ static double number_at(const json_t *object, const char *key)
     return json_number_value(json_object_get(object, key));
 }
 
-/* Rounded, since a price for one token times a million is seldom exact. */
+/* Rounded, since a price for one token times a million is seldom exact. Text stays, to be refused:
+ * to pass over it would give the model a lower price. */
 static void set_number(json_t *entry, const char *key, const json_t *value, double factor)
 {
-    if (json_is_number(value))
+    if (json_is_string(value))
+        json_object_set_new(entry, key, json_deep_copy(value));
+    else if (json_is_number(value))
         json_object_set_new(
             entry, key,
             json_real((double)dollars_from_real(json_number_value(value) * factor) / NANO_DOLLARS));
@@ -57,6 +62,22 @@ static void set_long_context(json_t *entry, double above, json_t *rates)
     json_decref(rates);
 }
 
+static void check_numbers(struct import *import, const char *name, json_t *entry)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (entry, key, value) {
+        check_numbers(import, name, value);
+        if (json_is_string(value) && strcmp(key, "from") != 0 && !import->has_failed) {
+            diag_quote(import->diag, slice_of(json_string_value(value)),
+                       "is text, and must be a number without quotes");
+            diag_prefix(import->diag, "%.100s: %s", name, key);
+            import->has_failed = true;
+        }
+    }
+}
+
 static void offer(struct import *import, const char *provider, const char *name, json_t *entry)
 {
     bool is_maker = !strcmp(provider, "anthropic") || !strcmp(provider, "openai") ||
@@ -65,6 +86,7 @@ static void offer(struct import *import, const char *provider, const char *name,
     const json_t *old = json_object_get(import->models, name);
     struct price price;
 
+    check_numbers(import, name, entry);
     /* Embeddings have no output. */
     if (!json_object_get(entry, "output") && strstr(name, "embed"))
         json_object_set_new(entry, "output", json_real(0));
@@ -219,7 +241,7 @@ static void read_litellm(struct import *import, const char *name, const json_t *
 
 json_t *price_list_read(json_t *list, int64_t now_ms, struct diag *diag)
 {
-    struct import import = {must(json_object()), must(json_object()), now_ms};
+    struct import import = {must(json_object()), must(json_object()), now_ms, diag, false};
     const char *key;
     json_t *value;
     size_t index;
@@ -233,9 +255,10 @@ json_t *price_list_read(json_t *list, int64_t now_ms, struct diag *diag)
             read_litellm(&import, key, value);
     }
     json_decref(import.of_makers);
-    if (json_object_size(import.models))
+    if (json_object_size(import.models) && !import.has_failed)
         return import.models;
     json_decref(import.models);
-    diag_set(diag, "it has no prices in the form of genai-prices, models.dev or LiteLLM");
+    if (!import.has_failed)
+        diag_set(diag, "it has no prices in the form of genai-prices, models.dev or LiteLLM");
     return NULL;
 }

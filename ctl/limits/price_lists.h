@@ -6,5 +6,6 @@
 #include "common/diag.h"
 
 /* Returns entries by model, as prices.json has them. A model that several providers offer gets its
- * maker's price, or else the highest. NULL if `list` is none of the three, or has no price. */
+ * maker's price, or else the highest. NULL if `list` is none of the three, has no price, or has
+ * text for a number. */
 json_t *price_list_read(json_t *list, int64_t now_ms, struct diag *diag);
