@@ -146,12 +146,16 @@ static void read_message_type(struct model_request *details, struct slice body)
 /* Google's APIs leave out of a reply what a mask of fields does not name, such as one count. */
 static bool may_mask_reply(const struct api_request *request)
 {
+    static const char *const harmless[] = {"alt", "$alt", "%24alt", "key", "prettyPrint"};
     struct slice mask;
 
     for (struct slice rest = request->query; rest.length;) {
         struct slice pair = slice_split(&rest, '&'), name = slice_split(&pair, '=');
+        size_t i = 0;
 
-        if (!slice_equals(name, SLICE("alt")) && !slice_equals(name, SLICE("key")))
+        while (i < COUNT_OF(harmless) && !slice_equals(name, slice_of(harmless[i])))
+            i++;
+        if (i == COUNT_OF(harmless))
             return true;
     }
     return !api_header(request, "X-Goog-FieldMask", &mask, NULL) || mask.length;

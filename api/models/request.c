@@ -5,7 +5,7 @@
 #include "api/models/keys.h"
 #include "content/json_text.h"
 
-enum { NOTED_MAX = 1024, URL_MAX = 8192, CHOICES_MAX = 1024 };
+enum { NOTED_MAX = 1024, URL_MAX = 8192, SCHEME_MAX = 8, CHOICES_MAX = 1024 };
 #define TOKENS_MAX (UINT64_C(1) << 32)
 
 /* An object or a list that is open. */
@@ -218,12 +218,26 @@ static void note_setting(struct model_request *request, const struct frame *fram
     }
 }
 
+/* Compatible servers take a URL in place of a file's bytes or id. */
+static bool has_scheme(struct slice string)
+{
+    struct buffer scratch = {0};
+    struct slice start = slice_starts_with(string, SLICE("\"data:"))
+                             ? SLICE("")
+                             : slice_take(json_text_string(string, &scratch), SCHEME_MAX);
+    bool found = start.length && memchr(start.data, ':', start.length);
+
+    buffer_free(&scratch);
+    return found;
+}
+
 static void note_url(struct model_request *request, const struct frame *frame, struct span span)
 {
     enum key key = frame->member == KEY_URL || !frame->is_object ? frame->key : frame->member;
     bool is_mcp = key == KEY_SERVER_URL || (key == KEY_MCP_SERVERS && frame->member == KEY_URL);
 
-    if (is_mcp || key == KEY_FETCHED || (key == KEY_SOURCE && frame->member == KEY_URL))
+    if (is_mcp || key == KEY_FETCHED || (key == KEY_SOURCE && frame->member == KEY_URL) ||
+        (key == KEY_REFERENCE && has_scheme(span_text(request->walk->text, span))))
         add_url(request, span, is_mcp);
 }
 

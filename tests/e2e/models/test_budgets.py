@@ -166,7 +166,7 @@ def test_alone_a_request_has_its_output_lowered_to_what_is_left(proxy, providers
         (f"{OPENAI}/chat/completions", {"n": 4, "stream": True, "stream_options": {}}),
         (f"{OPENAI}/chat/completions", {"generate": False}),
         (f"{OPENAI}/responses", {"generate": False}),
-        (f"{OPENAI}/responses", {}), (f"{GEMINI}:generateContent", {}),
+        (f"{OPENAI}/responses", {}), (f"{GEMINI}:generateContent?%24alt=json", {}),
         (f"{GEMINI}:streamGenerateContent", {"generationConfig": {}}),
         (f"{GEMINI}:generateContent", {"generationConfig": {"maxOutputTokens": "9000"}}),
     ]:
@@ -362,6 +362,10 @@ def test_prices_follow_cache_context_and_priority(proxy, origin):
         origin.serve("/v1/messages", json.dumps({"usage": {"output_tokens": 0, **usage}}))
         proxy.post(ANTHROPIC, ask(model=model))
         assert spent(proxy) - before == pytest.approx(cost), (model, usage)
+    quoted = {"q": {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6,
+                    "input_cost_per_token_above_200k_tokens": "9e-6"}}
+    assert "q: input: '9e-6' is text" in proxy.ctl("price", "import", "-", status=2,
+                                                   input=json.dumps(quoted)).stderr
     proxy.ctl("price", "rm", "big")
     assert "big" not in [row["model"] for row in proxy.ctl_json("price", "ls")]
     for words, complaint in [("price import -", "no prices"), ("limit --cost 1,5", "dollars"),

@@ -45,6 +45,7 @@ FETCHES = [
     ("chat", lambda url: {"messages": [{"content": [{"image_url": {"url": url}}]}]}),
     ("responses", lambda url: {"input": [{"content": [{"image_url": url}]}]}),
     ("responses", lambda url: {"input": [{"content": [{"file_url": url}]}]}),
+    ("chat", lambda url: {"messages": [{"content": [{"file": {"file_data": url}}]}]}),
     ("gemini", lambda url: {"contents": [{"parts": [{"fileData": {"fileUri": url}}]}]}),
     ("gemini", lambda url: {"contents": [{"parts": [{"file_data": {"file_uri": url}}]}]}),
 ]
@@ -157,6 +158,8 @@ def test_a_url_that_the_provider_would_fetch_must_pass_the_rules(proxy, provider
     api, make = FETCHES[2]
     assert "allow-host evil.test" in send(api, make(EVIL)).json()["fix"]
     assert send(api, make("data:image/png;base64,AAAA")).status == 200
+    for data in ("data:application/pdf;base64,AAAA", "AAAA"):
+        assert send("chat", FETCHES[5][1](data)).status == 200
     assert send("anthropic", {"messages": [{"content": [
         {"type": "tool_use", "input": image(EVIL)}]}]}).status == 200
 
