@@ -185,7 +185,7 @@ class Bench:
             f"confdir={home}",
             "--set", f"ssl_verify_upstream_trusted_ca={self.authority.path}")
         wait_for(lambda: not socket.socket().connect_ex(("127.0.0.1", 8080)), "mitmproxy")
-        return process, Client(home / "mitmproxy-ca-cert.pem", 8080).open(SCRIPTED)
+        return process, Client(lambda: [home / "mitmproxy-ca-cert.pem"], 8080).open(SCRIPTED)
 
     def agent(self):
         guarded = self.sandbox("agent", *MODEL_RULE, ["scan", "block"],
@@ -237,8 +237,8 @@ def measure(options):
                     stderr=subprocess.DEVNULL)
         bench = Bench(proxy, authority, options.scale)
         with contextlib.closing(Server(authority, bench.serve, [8443], [8443])):
-            return {name: value for part in options.only for name,
-                    value in getattr(bench, part)().items()}
+            return {name: value for part in options.only
+                    for name, value in getattr(bench, part)().items()}
 
 
 def main():
