@@ -119,7 +119,8 @@ def test_a_refused_upload_costs_nothing_and_its_fix_works(proxy, origin, resolve
     refusal = proxy.post("https://a.test/", payload(20_000))
     assert origin.saw_nothing() and resolver.saw_nothing()
     assert proxy.ctl_json("usage") == {
-        "upload": 0, "download": 0, "requests": 0, "limits": {"bytes": 10_000},
+        "upload": 0, "download": 0, "requests": 0, "tokens": 0, "cost": 0, "models": [],
+        "limits": {"bytes": 10_000},
         "budgets": [{"sandbox": "default", "kind": "bytes", "limit": 10_000, "used": 0}]}
     apply_fix(proxy, refusal)
     assert proxy.post("https://a.test/", payload(20_000)).status == 200
