@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/control/socket.h"
+#include "proxy/io/openssl_algorithms.h"
 #include "proxy/supervisor/supervisor.h"
 #include "proxy/supervisor/system_service.h"
 
@@ -50,6 +51,7 @@ static int run(struct config *config, char **arguments)
     struct diag diag;
 
     config->arguments = arguments;
+    openssl_narrow_algorithms();
     service_prepare();
     if (!state_open(&state, config->state_path, &diag))
         return fail(config, EXIT_FAILURE, &diag);
