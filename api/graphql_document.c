@@ -234,7 +234,7 @@ static struct definition *choose_operation(struct document *document, struct sli
                       *chosen = NULL;
     size_t count = definition_count(document), candidates = 0;
 
-    for (struct definition *one = all; one < all + count; one++) {
+    for (struct definition *one = all; count && one < all + count; one++) {
         struct table *names = one->operation.length ? &document->operations : &document->fragments;
         if (count > 1 && one->name.length && table_put(names, one->name, one)) {
             diag_quote(document->diag, one->name, "is defined twice");

@@ -16,15 +16,6 @@ struct slice slice_trim(struct slice slice)
     return slice;
 }
 
-struct slice slice_split(struct slice *rest, char separator)
-{
-    const char *found = rest->length ? memchr(rest->data, separator, rest->length) : NULL;
-    struct slice first = found ? slice_take(*rest, (size_t)(found - rest->data)) : *rest;
-
-    *rest = slice_skip(*rest, first.length + 1);
-    return first;
-}
-
 bool slice_take_prefix(struct slice *slice, struct slice prefix)
 {
     if (!slice_starts_with(*slice, prefix))

@@ -69,7 +69,14 @@ static inline bool slice_equals_nocase(struct slice a, struct slice b)
 struct slice slice_trim(struct slice slice);
 
 /* Returns what precedes the first `separator` (all, if there is none) and moves `rest` past it. */
-struct slice slice_split(struct slice *rest, char separator);
+static inline struct slice slice_split(struct slice *rest, char separator)
+{
+    const char *found = rest->length ? memchr(rest->data, separator, rest->length) : NULL;
+    struct slice first = found ? slice_take(*rest, (size_t)(found - rest->data)) : *rest;
+
+    *rest = slice_skip(*rest, first.length + 1);
+    return first;
+}
 
 /* If it starts or ends so, these take that off and return true. */
 bool slice_take_prefix(struct slice *slice, struct slice prefix);

@@ -22,10 +22,13 @@ bool limit_scope_covers(const struct limit_scope *scope, const struct host *host
 
 bool limit_set_meters(const struct limit_set *set, const struct host *host, uint16_t port)
 {
-    for (const struct limit_scope *at = set->scopes; at < set->scopes + set->count; at++)
+    for (size_t i = 0; i < set->count; i++) {
+        const struct limit_scope *at = &set->scopes[i];
+
         if ((at->caps[LIMIT_TOKENS] != LIMIT_NONE || at->caps[LIMIT_COST] != LIMIT_NONE) &&
             limit_scope_covers(at, host, NULL, port))
             return true;
+    }
     return false;
 }
 

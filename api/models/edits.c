@@ -68,7 +68,7 @@ unsigned model_edits_remove_tools(struct model_edits *edits, const struct model_
     uint32_t holder = 0, taken = 0;
     unsigned removed = 0;
 
-    for (const struct tool_use *use = uses; use < uses + count; use++) {
+    for (const struct tool_use *use = uses; count && use < uses + count; use++) {
         if (kept >> use->tool & 1)
             continue;
         taken = use->holder.span.start == holder ? taken + 1 : 1;

@@ -127,7 +127,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     }
 }
 
-static void on_writable(evutil_socket_t fd, short what, void *argument)
+void stream_on_writable(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
@@ -190,7 +190,6 @@ struct stream *stream_new(struct io *io, struct share *share, int fd)
     stream->flush.run = on_flush;
     stream->handshake.run = on_handshake;
     event_assign(&stream->read_event, base, fd, EV_READ | EV_PERSIST, on_readable, stream);
-    event_assign(&stream->write_event, base, fd, EV_WRITE | EV_PERSIST, on_writable, stream);
     LIST_INSERT_HEAD(&io->streams, stream, link);
     io->sockets++;
     share_add(share, RESOURCE_DESCRIPTORS, 1);

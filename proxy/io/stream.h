@@ -55,7 +55,8 @@ struct stream {
     struct io *io;
     int fd;
     const struct stream_handler *handler;
-    struct event read_event, write_event;
+    struct event read_event;
+    struct event *write_event; /* only while the socket is full, as it is large */
     struct task wake, flush, handshake;
     struct buffer in;        /* read, and not yet taken by the handler */
     struct slice ciphertext; /* what OpenSSL has yet to read, during a call to it */
@@ -68,7 +69,7 @@ struct stream {
     struct closing *closing;
     struct address_wait *address_wait; /* set while the machine lacks its address */
     LIST_ENTRY(stream) link;
-    bool reading, writing; /* the events are in the base */
+    bool reading; /* its event is in the base */
     bool paused, end_told, congested, write_failed, write_failure_told;
     bool tls_starting, handshaking, layered, starved;
     bool fin_wanted, fin_sent;

@@ -87,7 +87,7 @@ void stream_closing_flushed(struct stream *stream)
         return;
     if (stream->write_failed) {
         destroy(closing);
-    } else if (stream->writing) {
+    } else if (stream->write_event) {
         timer_set(&closing->timer, FLUSH_STALL_MS);
     } else if (!closing->flushed) {
         closing->flushed = true;

@@ -43,3 +43,5 @@ void stream_stop_awaiting_address(struct stream *stream);
 /* stream_close.c: the events of a stream that is closing. */
 void stream_closing_read(struct stream *stream);
 void stream_closing_flushed(struct stream *stream);
+
+void stream_on_writable(evutil_socket_t fd, short what, void *argument);

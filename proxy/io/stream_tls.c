@@ -235,7 +235,7 @@ struct slice stream_decrypt(struct stream *stream, struct slice ciphertext)
         length +=
             (stream->tls13 ? read_record : read_through_openssl)(stream, io->decrypted + length);
     stream->ciphertext = (struct slice){0};
-    if (stream_backlog(stream) && !stream->writing)
+    if (stream_backlog(stream) && !stream->write_event)
         loop_defer(io->loop, &stream->flush);
     return (struct slice){io->decrypted, length};
 }

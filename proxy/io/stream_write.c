@@ -17,11 +17,14 @@ size_t stream_backlog(const struct stream *stream)
 
 static void watch_writes(struct stream *stream, bool wanted)
 {
-    if (wanted && !stream->writing)
-        event_add(&stream->write_event, NULL);
-    else if (!wanted && stream->writing)
-        event_del(&stream->write_event);
-    stream->writing = wanted;
+    if (wanted && !stream->write_event) {
+        stream->write_event = must(event_new(loop_base(stream->io->loop), stream->fd,
+                                             EV_WRITE | EV_PERSIST, stream_on_writable, stream));
+        event_add(stream->write_event, NULL);
+    } else if (!wanted && stream->write_event) {
+        event_free(stream->write_event);
+        stream->write_event = NULL;
+    }
 }
 
 static void return_pipe(struct stream *stream)
@@ -121,7 +124,7 @@ void stream_send(struct stream *stream)
         io_dequeue(stream->share, &stream->out, sent);
     }
     watch_writes(stream, stream_backlog(stream) > buffer_length(&stream->staged));
-    if (stream->fin_wanted && !stream->fin_sent && !stream->writing) {
+    if (stream->fin_wanted && !stream->fin_sent && !stream->write_event) {
         shutdown(stream->fd, SHUT_WR);
         stream->fin_sent = true;
     }
@@ -154,9 +157,9 @@ bool stream_write_parts(struct stream *stream, const struct slice *parts, size_t
         else
             io_queue(stream->share, &stream->out, parts[i]);
     }
-    if (!stream->writing && stream_backlog(stream) >= BACKLOG_LIMIT)
+    if (!stream->write_event && stream_backlog(stream) >= BACKLOG_LIMIT)
         stream_send(stream);
-    if (!stream->writing)
+    if (!stream->write_event)
         loop_defer(stream->io->loop, &stream->flush);
     stream->congested |= stream_backlog(stream) >= BACKLOG_LIMIT;
     return !stream->congested;
@@ -232,6 +235,6 @@ bool stream_splice_out(struct stream *to, struct pipe *pipe, size_t size)
         share_add(to->share, RESOURCE_MEMORY, size);
     }
     stream_send(to);
-    to->congested |= to->writing;
+    to->congested |= to->write_event != NULL;
     return !to->congested;
 }

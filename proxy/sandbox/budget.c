@@ -28,6 +28,8 @@ static void add_gauge(struct meter *meter, struct gauge gauge)
         meter->far = xreallocarray(meter->far, index + 1, sizeof *meter->far);
         meter->far[index] = gauge;
     }
+    for (enum limit_kind kind = 0; gauge.scope && kind < LIMIT_KINDS; kind++)
+        meter->kinds |= (unsigned)(gauge.scope->caps[kind] != LIMIT_NONE) << kind;
     meter->paced |= gauge_cap(&gauge, LIMIT_RATE) != LIMIT_NONE;
     meter->timed |= meter->paced || gauge_cap(&gauge, LIMIT_DURATION) != LIMIT_NONE ||
                     (gauge.scope && gauge.scope->window != WINDOW_NONE);
@@ -182,7 +184,7 @@ static bool is_lost(const struct gauge *gauge, enum limit_kind kind)
     return kind != LIMIT_CONNECTIONS && !usage_file_is_intact(account_of(gauge)->usage_file);
 }
 
-void meter_tighten(struct tightest_limit *tightest, const struct meter *meter, enum limit_kind kind,
+void meter_tighten_by_gauges(struct tightest_limit *tightest, const struct meter *meter, enum limit_kind kind,
                    struct moment now)
 {
     for (size_t i = 0; meter->lock && i < meter->gauge_count; i++) {

@@ -30,9 +30,17 @@ static inline uint64_t gauge_cap(const struct gauge *gauge, enum limit_kind kind
 struct moment meter_begin(const struct meter *meter);
 void meter_unlock(const struct meter *meter);
 
+void meter_tighten_by_gauges(struct tightest_limit *tightest, const struct meter *meter,
+                             enum limit_kind kind, struct moment now);
+
 /* Makes `tightest` the tighter of itself and the limits of this kind. */
-void meter_tighten(struct tightest_limit *tightest, const struct meter *meter, enum limit_kind kind,
-                   struct moment now);
+static inline void meter_tighten(struct tightest_limit *tightest, const struct meter *meter,
+                                 enum limit_kind kind, struct moment now)
+{
+    if (meter->kinds >> kind & 1)
+        meter_tighten_by_gauges(tightest, meter, kind, now);
+}
+
 /* Explains why `wanted` more did not fit. Returns false. */
 bool meter_refuse(const struct meter *meter, const struct tightest_limit *tightest, uint64_t wanted,
                   struct refusal *refusal);

@@ -38,10 +38,7 @@ static void subtract(_Atomic uint64_t *count, uint64_t amount)
 
 bool meter_limits(const struct meter *meter, enum limit_kind kind)
 {
-    for (size_t i = 0; i < meter->gauge_count; i++)
-        if (gauge_cap(meter_gauge(meter, i), kind) != LIMIT_NONE)
-            return true;
-    return false;
+    return meter->kinds >> kind & 1;
 }
 
 static bool is_crowded(const struct meter *meter, enum limit_kind kind, uint64_t wanted)

@@ -48,6 +48,7 @@ static const struct {
 
 static enum role role_of(struct slice name)
 {
+#pragma GCC unroll 16 /* which turns it into a few comparisons of the length */
     for (size_t i = 0; i < COUNT_OF(roles); i++)
         if (slice_equals_nocase(name, roles[i].name))
             return roles[i].role;
