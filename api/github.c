@@ -188,7 +188,8 @@ static struct slice repository_under(const struct api_actions *asked, struct sli
     static const char *const revealing[] = {"repository", "createPullRequest"};
     struct slice repository = {0};
 
-    for (const struct api_action *action = asked->at; action && action < asked->at + asked->count; action++) {
+    for (const struct api_action *action = asked->at; action && action < asked->at + asked->count;
+         action++) {
         struct slice own = action->facts[GRAPHQL_REPOSITORY];
         if (!json_text_equals(key, action->reply_key))
             continue;

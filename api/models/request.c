@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "api/models/keys.h"
+#include "api/models/request_fields.h"
 #include "content/json_text.h"
 
 enum { NOTED_MAX = 1024, URL_MAX = 8192, SCHEME_MAX = 8, CHOICES_MAX = 1024 };

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "ctl/jail/run_directory.h"
+#include "ctl/jail/private_slash_run.h"
 
 struct protection {
     struct mount_plan *plan;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "ctl/jail/run_directory.h"
+#include "ctl/jail/private_slash_run.h"
 
 /* The folders at the top that stay in sight. */
 static const char *const program_folders[] = {

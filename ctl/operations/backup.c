@@ -14,8 +14,8 @@
 #include "ctl/daemon/state_change.h"
 #include "ctl/operations/commands.h"
 #include "ctl/system/subprocess.h"
-#include "log/append.h"
 #include "log/files.h"
+#include "log/offline_append.h"
 
 /* Where a backup is unpacked, until all of it has been read. */
 #define STAGING ".restore"

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "ctl/jail/protected_paths.h"
-#include "ctl/workspace/git_changes.h"
+#include "ctl/workspace/git_config_filter.h"
 #include "ctl/workspace/git_folders.h"
 
 /* For a core.hooksPath that is the workspace itself. */

@@ -17,7 +17,7 @@
 #include "ctl/jail/channel.h"
 #include "ctl/jail/mount_calls.h"
 #include "ctl/workspace/autorun_guards.h"
-#include "ctl/workspace/autorun_sweep.h"
+#include "ctl/workspace/autorun_quarantine.h"
 #include "ctl/workspace/discarded_writes.h"
 #include "ctl/workspace/files_report.h"
 #include "ctl/workspace/hidden_file_hints.h"

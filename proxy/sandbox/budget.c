@@ -184,8 +184,8 @@ static bool is_lost(const struct gauge *gauge, enum limit_kind kind)
     return kind != LIMIT_CONNECTIONS && !usage_file_is_intact(account_of(gauge)->usage_file);
 }
 
-void meter_tighten_by_gauges(struct tightest_limit *tightest, const struct meter *meter, enum limit_kind kind,
-                   struct moment now)
+void meter_tighten_by_gauges(struct tightest_limit *tightest, const struct meter *meter,
+                             enum limit_kind kind, struct moment now)
 {
     for (size_t i = 0; meter->lock && i < meter->gauge_count; i++) {
         const struct gauge *gauge = meter_gauge(meter, i);

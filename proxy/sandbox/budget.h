@@ -24,7 +24,7 @@ struct meter {
     pthread_mutex_t *lock; /* NULL if no limit binds it */
     struct gauge near[METER_INLINE_GAUGES], *far;
     size_t gauge_count;
-    unsigned kinds; /* a bit for each kind of limit that binds it */
+    unsigned kinds;    /* a bit for each kind of limit that binds it */
     bool timed, paced; /* some limit needs the clocks; one is a rate */
     bool admitted, counted;
 };

@@ -9,7 +9,7 @@
 #include "proxy/core/gate.h"
 #include "proxy/stages/api_exchange.h"
 #include "proxy/stages/approval_queue.h"
-#include "proxy/stages/model_turn.h"
+#include "proxy/stages/model_charge.h"
 #include "rules/package_rules.h"
 #include "rules/rule.h"
 

@@ -5,7 +5,7 @@
 #include "api/models/models.h"
 #include "content/sse.h"
 #include "proxy/stages/api_exchange.h"
-#include "proxy/stages/model_turn.h"
+#include "proxy/stages/model_charge.h"
 #include "proxy/stages/provider_tools.h"
 
 enum { RETRY_MS = 20, WAIT_MAX_MS = 10 * 60 * 1000 };

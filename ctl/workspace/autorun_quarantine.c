@@ -1,4 +1,4 @@
-#include "ctl/workspace/autorun_sweep.h"
+#include "ctl/workspace/autorun_quarantine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #include "common/control/message.h"
 #include "common/store/file.h"
 #include "ctl/jail/set_aside.h"
-#include "ctl/workspace/git_changes.h"
+#include "ctl/workspace/git_config_filter.h"
 #include "ctl/workspace/git_folders.h"
 #include "ctl/workspace/untrusted_files.h"
 

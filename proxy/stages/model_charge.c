@@ -1,4 +1,4 @@
-#include "proxy/stages/model_turn.h"
+#include "proxy/stages/model_charge.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "api/models/keys.h"
+#include "api/models/request_fields.h"
 
 #include "content/json_text.h"
 

@@ -1,4 +1,4 @@
-#include "ctl/workspace/git_changes.h"
+#include "ctl/workspace/git_config_filter.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "ctl/jail/run_directory.h"
+#include "ctl/jail/private_slash_run.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "log/append.h"
+#include "log/offline_append.h"
 
 #include "log/writer.h"
 

@@ -1,4 +1,4 @@
-#include "ctl/run/monitor.h"
+#include "ctl/run/relay_loop.h"
 
 #include <errno.h>
 #include <fcntl.h>
