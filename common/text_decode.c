@@ -46,3 +46,15 @@ bool text_decode(struct slice bytes, struct buffer *storage, struct slice *text,
         line += text->data[length] == '\n';
     return diag_set(diag, "line %zu: a NUL byte, so this is not text; save it as UTF-8", line);
 }
+
+struct slice text_next_line(struct slice *rest)
+{
+    size_t length = 0;
+
+    while (length < rest->length && rest->data[length] != '\n' && rest->data[length] != '\r')
+        length++;
+    struct slice line = slice_take(*rest, length);
+    *rest = slice_skip(*rest, length);
+    *rest = slice_skip(*rest, slice_starts_with(*rest, SLICE("\r\n")) ? 2 : 1);
+    return line;
+}

@@ -8,3 +8,6 @@
  * `storage` if they were UTF-16. For that iconv loads a module, so a process that can open no file
  * must be given text that is decoded already. */
 bool text_decode(struct slice bytes, struct buffer *storage, struct slice *text, struct diag *diag);
+
+/* Takes a line off `*rest`, and returns it without its LF, CRLF or CR. */
+struct slice text_next_line(struct slice *rest);

@@ -319,18 +319,6 @@ static bool take_line(struct list_reader *reader, struct slice line, struct diag
     return take_entries(reader, text, diag);
 }
 
-static struct slice next_line(struct slice *rest)
-{
-    size_t length = 0;
-
-    while (length < rest->length && rest->data[length] != '\n' && rest->data[length] != '\r')
-        length++;
-    struct slice line = slice_take(*rest, length);
-    *rest = slice_skip(*rest, length);
-    *rest = slice_skip(*rest, slice_starts_with(*rest, SLICE("\r\n")) ? 2 : 1);
-    return line;
-}
-
 bool list_each_in_file(struct slice bytes, list_taker *take, void *context, struct diag *diag)
 {
     struct list_reader reader = {.take = take, .context = context};
@@ -339,7 +327,7 @@ bool list_each_in_file(struct slice bytes, list_taker *take, void *context, stru
     bool ok = text_decode(bytes, &decoded, &text, diag);
 
     for (reader.number = 1; ok && text.length; reader.number++)
-        ok = take_line(&reader, next_line(&text), diag) ||
+        ok = take_line(&reader, text_next_line(&text), diag) ||
              diag_prefix(diag, "line %zu", reader.number);
     buffer_free(&decoded);
     return ok;

@@ -52,7 +52,7 @@ bool lockfile_add(struct lockfile *lock, struct slice name, struct slice version
 static bool check_merged(struct slice text, struct diag *diag)
 {
     for (size_t line = 1; text.length; line++)
-        if (slice_starts_with(slice_split(&text, '\n'), SLICE("<<<<<<< ")))
+        if (slice_starts_with(text_next_line(&text), SLICE("<<<<<<< ")))
             return diag_set(diag, "line %zu: it has an unresolved merge conflict", line);
     return true;
 }

@@ -1,6 +1,8 @@
 /* pip's requirements files, in which every package must be pinned. */
 #include "ctl/rules/lockfile.h"
 
+#include "common/text_decode.h"
+
 /* A comment starts at a # that begins the line or follows a space. */
 static struct slice without_comment(struct slice line)
 {
@@ -17,10 +19,8 @@ static struct slice take_line(struct slice *text, size_t *number, struct buffer 
 
     buffer_clear(room);
     for (; goes_on && text->length; ++*number) {
-        struct slice line = slice_split(text, '\n');
+        struct slice line = without_comment(text_next_line(text));
 
-        slice_take_suffix(&line, SLICE("\r"));
-        line = without_comment(line);
         goes_on = slice_take_suffix(&line, SLICE("\\"));
         buffer_append(room, line);
     }

@@ -163,6 +163,14 @@ def test_each_format_gives_the_same_however_it_was_saved(egress):
     jsonschema.validate(egress.ctl_json("export"), schema)
 
 
+def test_requirements_may_end_their_lines_with_cr_as_pip_allows(egress):
+    _, expected, text = FILES["requirements.txt"]
+    Path("base.txt").write_bytes(b"# base\rincluded==3\r")
+    Path("requirements.txt").write_bytes(text.replace("\n", "\r").encode())
+    egress.ctl("allow-host", "a.test", "--api", "pypi", "--lockfile", "requirements.txt")
+    assert [sorted(rule["locked"]) for rule in rules(egress)] == [expected]
+
+
 def test_a_fault_has_its_line_and_cause_and_no_rule_is_added(egress):
     Path("keys").write_text("made-up\n")
     Path("linked.txt").symlink_to("keys")
@@ -176,6 +184,7 @@ def test_a_fault_has_its_line_and_cause_and_no_rule_is_added(egress):
         ("yarn.lock", "a@^1:\n<<<<<<< HEAD\n", "line 2: it has an unresolved merge conflict"),
         ("yarn.lock", "", "not Yarn's lock file"),
         ("requirements.txt", "a==1 \\\n --hash=x\nb>=2\n", "line 3: 'b>=2' is not pinned"),
+        ("requirements.txt", "# a\ra==1\r\nb>=2\r", "line 3: 'b>=2' is not pinned"),
         ("requirements.txt", "a==1.*\n", "line 1: '1.*' is not one exact version"),
         ("requirements.txt", "-r requirements.txt\n", "in a circle"),
         ("requirements.txt", "-r keys\n", "line 1: keys is not a plain file with the name of a"),
