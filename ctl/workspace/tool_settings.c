@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdlib.h>
 
 #include "ctl/run/credential_variables.h"
@@ -13,11 +14,24 @@ static const char *const files_of_lines[] = {
     ".config/go/env",     ".config/pip/pip.conf",
     ".config/uv/uv.toml", ".npmrc",
     ".pip/pip.conf",      ".yarnrc",
+    ".config/mise/config.toml",
+};
+
+/* Where `npm config set --global` and `pip config set --site` write, below a toolchain's folder. */
+static const char *const toolchain_files[] = {
+    "etc/npmrc",
+    "pip.conf",
+    "installs/nodejs/*/etc/npmrc",            /* asdf */
+    "node/*/etc/npmrc",                       /* mise */
+    "node-versions/*/installation/etc/npmrc", /* fnm */
+    "versions/*/etc/npmrc",                   /* nodenv */
+    "versions/*/pip.conf",                    /* pyenv */
+    "versions/node/*/etc/npmrc",              /* nvm */
 };
 
 /* These hold no credentials. */
 static const char *const whole_files[] = {
-    ".config/git/attributes", ".config/git/ignore", ".config/mise/config.toml",
+    ".config/git/attributes", ".config/git/ignore",
     ".ssh/known_hosts",       ".tool-versions",
 };
 
@@ -230,6 +244,38 @@ static void copy_git_settings(struct mount_plan *plan, const char *named, const 
     buffer_free(&text);
     free(place);
     free(folder);
+}
+
+static void cover_file(struct mount_plan *plan, const char *named)
+{
+    char *real = path_resolve(named, NULL);
+    struct buffer text = {0};
+
+    if (real && mount_plan_access(plan, real) == HOST_READ_ONLY &&
+        untrusted_read(AT_FDCWD, real, &text))
+        tool_settings_filter_lines(buffer_slice(&text),
+                                   &mount_plan_add(plan, MOUNT_FILE, real)->text);
+    buffer_free(&text);
+    free(real);
+}
+
+void tool_settings_cover(struct mount_plan *plan, const char *toolchain)
+{
+    struct buffer pattern = {0};
+
+    for (size_t i = 0; i < COUNT_OF(toolchain_files); i++) {
+        glob_t found = {0};
+
+        buffer_clear(&pattern);
+        for (const char *c = toolchain; *c; c++)
+            buffer_printf(&pattern, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
+        buffer_printf(&pattern, "/%s", toolchain_files[i]);
+        if (glob(buffer_text(&pattern), GLOB_NOSORT, NULL, &found) == 0)
+            for (size_t j = 0; j < found.gl_pathc; j++)
+                cover_file(plan, found.gl_pathv[j]);
+        globfree(&found);
+    }
+    buffer_free(&pattern);
 }
 
 void tool_settings_plan(struct mount_plan *plan, const struct run_options *options)

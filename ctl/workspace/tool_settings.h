@@ -8,6 +8,9 @@
 
 void tool_settings_plan(struct mount_plan *plan, const struct run_options *options);
 
+/* Puts such copies over the settings that lie in a toolchain's folder, which the plan shows. */
+void tool_settings_cover(struct mount_plan *plan, const char *toolchain);
+
 /* For files of NAME = VALUE lines: INI, TOML, .npmrc and the like. Comments are left out too. */
 void tool_settings_filter_lines(struct slice text, struct buffer *out);
 void tool_settings_filter_git(const struct git_config *config, struct buffer *out);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "ctl/jail/system_folders.h"
+#include "ctl/workspace/tool_settings.h"
 
 /* Each lies where its `variable` says, or else at `folder` in the home. Where programs lie beside
  * caches or credentials, only that `part` is shown. */
@@ -62,8 +63,10 @@ static char *show(struct mount_plan *plan, const char *named, const char *home)
     if (safe)
         mount_plan_show(plan, MOUNT_SHOW, named);
     paths_free(&links);
-    if (safe && hidden)
+    if (safe && hidden) {
+        tool_settings_cover(plan, real);
         return real;
+    }
     free(real);
     return NULL;
 }

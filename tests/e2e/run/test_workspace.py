@@ -133,6 +133,20 @@ def test_the_home_has_tool_settings_without_their_credentials(jail):
         "index-url = https://pypi.test/simple", "[build]", "jobs = 3", "[registry]"]
 
 
+def test_a_toolchains_own_settings_come_without_their_credentials(jail):
+    settings = {
+        ".config/mise/config.toml": '[tools]\nnode = "20"\n[env]\nGITHUB_TOKEN = "hush"\n',
+        ".nvm/versions/node/v20/etc/npmrc": "fund=false\n//npm.test/:_authToken=hush\n",
+        "env[1]/pip.conf": "[global]\nindex-url = https://me:hush@pypi.test/\n",
+        "env[1]/pyvenv.cfg": "", "env[1]/bin/tool": "",
+    }
+    paths = [jail.write(jail.home / name, text) for name, text in settings.items()]
+    done = jail.run("cat", *paths, env={"PATH": f"{os.environ['PATH']}:{jail.home}/env[1]/bin"})
+    assert done.stdout.splitlines() == ["[tools]", 'node = "20"', "[env]", "fund=false",
+                                        "[global]", "index-url = https://pypi.test/"]
+    assert [path.read_text() for path in paths] == list(settings.values())
+
+
 def test_a_program_that_path_links_to_runs_but_its_neighbours_stay_hidden(jail):
     program = jail.write(jail.home / ".local/share/agent/1.0", "#!/bin/sh\necho runs\n")
     program.chmod(0o755)
