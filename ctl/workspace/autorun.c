@@ -7,7 +7,7 @@
 #include "ctl/workspace/untrusted_files.h"
 
 /* Change it with wants(), as stored indexes list only what that took. */
-#define INDEX_VERSION "folders 1"
+#define INDEX_VERSION "folders 2"
 
 /* Names are compared without case, as some file systems do. docs/workspace.md lists them. */
 static const char *const plain_names[] = {
@@ -24,8 +24,12 @@ static const char *const plain_names[] = {
     ".gemini",
     ".hg",
     ".idea",
+    ".lefthook-local.yml",
+    ".lefthook.yaml",
     ".lefthook.yml",
     ".mcp.json",
+    ".mise",
+    ".mise.local.toml",
     ".mise.toml",
     ".nvim.lua",
     ".nvimrc",
@@ -36,6 +40,7 @@ static const char *const plain_names[] = {
     ".zed",
     "egress.json",
     "lefthook-local.yml",
+    "lefthook.yaml",
     "lefthook.yml",
     "mise.local.toml",
     "mise.toml",

@@ -199,6 +199,12 @@ def test_what_is_set_aside_is_kept_and_listed_even_when_quiet(jail, project):
     assert jail.outside("git", "config", "user.name").stdout == "Other\n"
 
 
+def test_other_spellings_of_a_tools_file_are_set_aside_too(jail, project):
+    names = {".mise", ".mise.local.toml", "lefthook.yaml", ".lefthook.yaml", ".lefthook-local.yml"}
+    files = jail.files(f"touch {' '.join(names)}")
+    assert {Path(entry["path"]).name for entry in files["set_aside"]} == names
+
+
 def test_writable_lifts_a_guard(jail, project):
     jail.write(project / ".vscode/tasks.json", "")
     assert not jail.files("echo x > .vscode/tasks.json; touch .git/hooks/pre-push",
