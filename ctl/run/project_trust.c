@@ -295,14 +295,13 @@ int trust_command_remove(struct invocation *invocation)
 {
     char *identity = project_identity(invocation->operands[0]), *path = record_path(identity);
     struct diag diag;
-    int status = EXIT_DONE;
+    bool removed =
+        state_exists(&invocation->state, path)
+            ? state_remove(&invocation->state, path, &diag)
+            : diag_refuse(&diag, ERROR_NOT_FOUND,
+                          "%s is not trusted; `egressctl trust ls` lists those that are", identity);
 
-    if (!state_exists(&invocation->state, path))
-        status = fail(EXIT_REFUSED, "%s is not trusted; `egressctl trust ls` lists those that are",
-                      identity);
-    else if (!state_remove(&invocation->state, path, &diag))
-        status = fail_with(EXIT_REFUSED, &diag);
     free(identity);
     free(path);
-    return status;
+    return removed ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }

@@ -328,8 +328,9 @@ int run_secret_rm(struct invocation *invocation)
     for (char **name = invocation->operands; ok && *name; name++) {
         ok = secret_check_name(*name, &diag) &&
              (json_object_del(entries_of(stored), *name) == 0 ||
-              diag_set(&diag, "the sandbox %s has no secret %s; `egressctl secret ls` lists them",
-                       invocation->sandbox, *name));
+              diag_refuse(&diag, ERROR_NOT_FOUND,
+                          "the sandbox %s has no secret %s; `egressctl secret ls` lists them",
+                          invocation->sandbox, *name));
         buffer_printf(&summary, " %s", *name);
     }
     ok = ok && secrets_file_save(state, invocation->sandbox, stored->document,

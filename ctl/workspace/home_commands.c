@@ -83,7 +83,8 @@ static int remove_home(struct invocation *invocation)
     const struct state *state = &invocation->state;
     const char *name = invocation->operands[0];
     char *folder, *note, *index;
-    int lock = -1, status = EXIT_DONE;
+    bool removed = false;
+    int lock = -1;
     struct diag diag;
 
     if (!home_name_check(name, &diag))
@@ -93,18 +94,20 @@ static int remove_home(struct invocation *invocation)
     index = path_join(INDEXES_FOLDER, name);
     untrusted_override_modes(); /* Go, for one, leaves read-only folders */
     if (!state_exists(state, folder))
-        status = fail(EXIT_REFUSED, "there is no home %s; `egressctl home ls` lists them", name);
+        diag_refuse(&diag, ERROR_NOT_FOUND, "there is no home %s; `egressctl home ls` lists them",
+                    name);
     else if ((lock = state_lock(state, note, false, &diag)) < 0 && errno == EWOULDBLOCK)
-        status = fail(EXIT_REFUSED, "a run is using the home %s; end that first", name);
-    else if (lock < 0 || !state_remove(state, folder, &diag) || !state_remove(state, index, &diag))
-        status = fail_with(EXIT_REFUSED, &diag);
-    else if (invocation->json)
+        diag_refuse(&diag, ERROR_IN_USE, "a run is using the home %s; end that first", name);
+    else
+        removed =
+            lock >= 0 && state_remove(state, folder, &diag) && state_remove(state, index, &diag);
+    if (removed && invocation->json)
         print_json(json_pack("{ss}", "removed", name));
     file_close(lock);
     free(folder);
     free(note);
     free(index);
-    return status;
+    return removed ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 
 const struct command home_commands[] = {

@@ -10,10 +10,14 @@
 #include "ctl/workspace/untrusted_files.h"
 
 static const char *const files_of_lines[] = {
-    ".cargo/config",      ".cargo/config.toml",
-    ".config/go/env",     ".config/pip/pip.conf",
-    ".config/uv/uv.toml", ".npmrc",
-    ".pip/pip.conf",      ".yarnrc",
+    ".cargo/config",
+    ".cargo/config.toml",
+    ".config/go/env",
+    ".config/pip/pip.conf",
+    ".config/uv/uv.toml",
+    ".npmrc",
+    ".pip/pip.conf",
+    ".yarnrc",
     ".config/mise/config.toml",
 };
 
@@ -31,8 +35,10 @@ static const char *const toolchain_files[] = {
 
 /* These hold no credentials. */
 static const char *const whole_files[] = {
-    ".config/git/attributes", ".config/git/ignore",
-    ".ssh/known_hosts",       ".tool-versions",
+    ".config/git/attributes",
+    ".config/git/ignore",
+    ".ssh/known_hosts",
+    ".tool-versions",
 };
 
 /* To sign through its agent's socket, gpg needs the public keys. */

@@ -139,6 +139,7 @@ def test_an_error_is_an_object_with_a_code(proxy):
                 ("log summary typo --blocked", 1, "not_found"),
                 ("remove a.test", 1, "not_found"),
                 ("approve 00000000", 1, "not_found"),
+                *((f"{kind} rm typo", 1, "not_found") for kind in ("secret", "home", "trust")),
                 ("sandbox rm base", 1, "in_use"),
                 ("sandbox rm default", 1, "failed"),
                 ("allow-host a..b", 2, "invalid_argument"),
