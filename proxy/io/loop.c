@@ -21,9 +21,10 @@ struct call {
 
 struct loop {
     struct event_base *base;
-    TAILQ_HEAD(, task) tasks, slow_tasks;
-    int64_t now_ms;  /* 0 until someone asks in this turn */
-    unsigned events; /* in this turn */
+    TAILQ_HEAD(tasks, task) tasks, slow_tasks; /* the slow ones by round */
+    int64_t now_ms;                            /* 0 until someone asks in this turn */
+    unsigned events;                           /* in this turn */
+    uint32_t round;                            /* of the last slow task that ran */
     bool turning, stopped;
 
     pthread_mutex_t caller; /* one loop_call() at a time */
@@ -87,6 +88,7 @@ static void run_slow_tasks(struct loop *loop)
     unsigned share = 1 + loop->events / EVENTS_PER_SLOW_TASK;
 
     for (struct task *task; share-- && (task = TAILQ_FIRST(&loop->slow_tasks));) {
+        loop->round = task->round;
         loop_cancel(loop, task);
         task->run(task);
         run_tasks(loop);
@@ -177,10 +179,35 @@ void loop_defer(struct loop *loop, struct task *task)
 
 void loop_defer_slow(struct loop *loop, struct task *task)
 {
+    const struct task *last = TAILQ_LAST(&loop->slow_tasks, tasks);
+
+    loop_defer_slow_fairly(loop, task, &(uint32_t){last ? last->round : 0});
+}
+
+/* Rounds wrap around. */
+static bool is_later(uint32_t round, uint32_t other)
+{
+    return (int32_t)(round - other) > 0;
+}
+
+void loop_defer_slow_fairly(struct loop *loop, struct task *task, uint32_t *last_round)
+{
+    struct task *before = TAILQ_LAST(&loop->slow_tasks, tasks);
+
     if (task->queued)
         return;
-    TAILQ_INSERT_TAIL(&loop->slow_tasks, task, link);
     task->queued = task->slow = true;
+    if (!before || !is_later(*last_round, loop->round))
+        *last_round = loop->round;
+    else if (is_later(*last_round, before->round))
+        *last_round = before->round;
+    task->round = ++*last_round;
+    while (before && is_later(before->round, task->round))
+        before = TAILQ_PREV(before, tasks, link);
+    if (before)
+        TAILQ_INSERT_AFTER(&loop->slow_tasks, before, task, link);
+    else
+        TAILQ_INSERT_HEAD(&loop->slow_tasks, task, link);
 }
 
 void loop_cancel(struct loop *loop, struct task *task)

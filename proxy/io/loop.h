@@ -14,6 +14,7 @@ struct loop;
 struct task {
     void (*run)(struct task *task);
     bool queued, slow;
+    uint32_t round; /* of a slow task */
     TAILQ_ENTRY(task) link;
 };
 
@@ -48,6 +49,9 @@ void loop_defer(struct loop *loop, struct task *task);
 /* The same for work that takes a millisecond or so. A turn does one such task, and more only in
  * proportion to its events, so that neither kind of work can hold up the other. */
 void loop_defer_slow(struct loop *loop, struct task *task);
+/* The same, but owners take turns: the task waits for one of each other owner's, not for all.
+ * `last_round` is the owner's, and starts at any value. */
+void loop_defer_slow_fairly(struct loop *loop, struct task *task, uint32_t *last_round);
 void loop_cancel(struct loop *loop, struct task *task);
 /* For the very end of an event's callback, which may be freed by it. Every few calls it runs the
  * tasks, so that a long turn finishes each request while that is still in the processor's cache. */

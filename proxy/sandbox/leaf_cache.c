@@ -11,13 +11,14 @@
 #include "common/clock.h"
 #include "common/table.h"
 
-enum { SIGNER_TIMEOUT_MS = 10000 };
+enum { SIGNER_TIMEOUT_MS = 10000, USES_BEFORE_PARSING = 16 };
 
 struct leaf {
     struct leaf_cache *leaf_cache;
     struct share *share;
     X509 *certificate;
     struct leaf_term term;
+    uint64_t uses;
     TAILQ_ENTRY(leaf) link;
     char name[];
 };
@@ -196,26 +197,22 @@ static void disconnect(struct leaf_cache *leaf_cache)
     leaf_cache->fd = -1;
 }
 
+/* One message a turn: loading all that the signer has ready would hold up other sandboxes. */
 static void on_readable(evutil_socket_t fd, short events, void *argument)
 {
     struct leaf_cache *leaf_cache = argument;
+    ssize_t length = recv(fd, leaf_cache->message, LEAF_MESSAGE_MAX, MSG_DONTWAIT);
+    struct slice message = {leaf_cache->message, length > 0 ? (size_t)length : 0};
 
     (void)events;
-    do {
-        ssize_t length = recv(fd, leaf_cache->message, LEAF_MESSAGE_MAX, MSG_DONTWAIT);
-
-        if (length < 0 && (errno == EAGAIN || errno == EINTR))
-            break;
-
-        struct slice message = {leaf_cache->message, length > 0 ? (size_t)length : 0};
-        if (!(leaf_cache->key ? take_reply(leaf_cache, message)
-                              : take_greeting(leaf_cache, message))) {
-            ERR_clear_error();
-            disconnect(leaf_cache);
-            return;
-        }
-    } while (leaf_cache->unanswered > 0);
-    ask_signer(leaf_cache);
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (leaf_cache->key ? take_reply(leaf_cache, message) : take_greeting(leaf_cache, message)) {
+        ask_signer(leaf_cache);
+    } else {
+        ERR_clear_error();
+        disconnect(leaf_cache);
+    }
 }
 
 static void forget_signer(struct leaf_cache *leaf_cache)
@@ -321,6 +318,20 @@ static struct minting *start_minting(struct leaf_cache *leaf_cache, struct share
     return minting;
 }
 
+/* OpenSSL keeps the encoding only of a certificate that it has parsed, and encodes any other anew
+ * for each handshake. Parsing costs as much as 10 to 25 of those. */
+static void keep_encoding(struct leaf *leaf)
+{
+    X509 *parsed = X509_dup(leaf->certificate);
+
+    if (!parsed) {
+        ERR_clear_error();
+        return;
+    }
+    X509_free(leaf->certificate);
+    leaf->certificate = parsed;
+}
+
 const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *share,
                                   const struct host *host, struct leaf_wait *wait)
 {
@@ -331,6 +342,8 @@ const struct leaf *leaf_cache_get(struct leaf_cache *leaf_cache, struct share *s
     if (leaf && now >= leaf->term.from && now < leaf->term.until) {
         TAILQ_REMOVE(&leaf_cache->by_use, leaf, link);
         TAILQ_INSERT_TAIL(&leaf_cache->by_use, leaf, link);
+        if (++leaf->uses == USES_BEFORE_PARSING)
+            keep_encoding(leaf);
         return leaf;
     }
 

@@ -62,11 +62,37 @@ TEST(a_busy_turn_does_its_share_of_slow_tasks)
     close(ready);
 }
 
+TEST(a_neighbour_waits_for_one_task_of_a_flood_wherever_its_rounds_stand)
+{
+    static const uint32_t starts[] = {0, 1000, INT32_MAX, UINT32_MAX - 3};
+
+    for (size_t i = 0; i < sizeof(starts) / sizeof(*starts); i++) {
+        struct loop *loop = loop_new();
+        struct task flood[SLOW_TASKS], own = {.run = count_run};
+        uint32_t flood_round = starts[i], own_round = 0;
+
+        for (size_t j = 0; j < SLOW_TASKS; j++) {
+            flood[j] = (struct task){.run = count_run};
+            loop_defer_slow_fairly(loop, &flood[j], &flood_round);
+        }
+        /* Nor does a neighbour that always has work starve the flood. */
+        for (size_t j = 0; j < SLOW_TASKS - 1; j++) {
+            loop_defer_slow_fairly(loop, &own, &own_round);
+            loop_turn(loop, true);
+            loop_turn(loop, true);
+            assert_false(own.queued || flood[j].queued);
+            assert_true(flood[j + 1].queued);
+        }
+        loop_free(loop);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_quiet_turn_does_one_slow_task_and_does_not_wait),
         cmocka_unit_test(a_busy_turn_does_its_share_of_slow_tasks),
+        cmocka_unit_test(a_neighbour_waits_for_one_task_of_a_flood_wherever_its_rounds_stand),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -240,6 +240,20 @@ static void a_client_two_days_behind_accepts_a_new_ca_and_leaf(void **unused)
     X509_free(leaf);
 }
 
+static void a_leaf_stays_the_same_however_often_it_is_used(void **unused)
+{
+    X509 *first = fetch("a.test");
+
+    (void)unused;
+    for (int i = 0; i < 40; i++) {
+        X509 *again = fetch("a.test");
+
+        assert_int_equal(X509_cmp(first, again), 0);
+        X509_free(again);
+    }
+    X509_free(first);
+}
+
 static void serials_are_random_and_positive(void **unused)
 {
     BIGNUM *serials[200];
@@ -463,6 +477,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(strict_clients_accept_every_kind_of_host),
         TEST(a_client_two_days_behind_accepts_a_new_ca_and_leaf),
+        TEST(a_leaf_stays_the_same_however_often_it_is_used),
         TEST(serials_are_random_and_positive),
         TEST(a_jump_of_the_clock_either_way_brings_a_new_leaf),
         TEST(a_leaf_lies_within_the_dates_of_its_ca),
