@@ -268,7 +268,7 @@ void old_proxies_query(struct old_proxies *old, json_t *request, struct completi
     struct old_proxy *proxy;
 
     *query = (struct query){.waiting = completion_hold(completion),
-                            .fault = {"the proxy process ended before it answered"}};
+                            .fault.text = "the proxy process ended before it answered"};
     ask(&old->supervisor->link, request, query, all);
     LIST_FOREACH (proxy, &old->list, siblings)
         ask(&proxy->link, request, query, all);
