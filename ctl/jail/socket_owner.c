@@ -81,22 +81,27 @@ static pid_t newest_pid(const struct socket_owners *owners)
     return last ? (pid_t)strtol(last, NULL, 10) : 0;
 }
 
-static void add_new_processes(struct socket_owners *owners)
+static void list_processes(struct socket_owners *owners)
 {
-    pid_t newest = newest_pid(owners);
     struct buffer pids = {0};
 
-    if (newest > 0 && newest >= owners->newest && newest - owners->newest <= NEW_PIDS_MAX) {
-        while (owners->newest < newest)
-            add_process(owners, ++owners->newest);
-        return;
-    }
-    owners->newest = newest;
+    owners->newest = newest_pid(owners);
     owners->count = 0;
     list_numbers(owners, ".", &pids);
     for (size_t i = 0; i < buffer_length(&pids) / sizeof(int); i++)
         add_process(owners, number_at(&pids, i));
     buffer_free(&pids);
+}
+
+static void add_new_processes(struct socket_owners *owners)
+{
+    pid_t newest = newest_pid(owners);
+
+    if (newest <= 0 || newest < owners->newest || newest - owners->newest > NEW_PIDS_MAX)
+        list_processes(owners);
+    else
+        while (owners->newest < newest)
+            add_process(owners, ++owners->newest);
 }
 
 static bool holds_at(struct socket_owners *owners, struct known_process *process, int fd,
@@ -113,28 +118,33 @@ static bool holds_at(struct socket_owners *owners, struct known_process *process
 
     if (length < 0 || !slice_equals((struct slice){target, (size_t)length}, slice_of(wanted)))
         return false;
-    process->fd = fd;
+    owners->last_fd = process->fd = fd;
     return true;
 }
 
-/* A new socket gets the lowest free number, which is mostly the last one's or the next. */
+/* A new socket gets the lowest free number, which is mostly the last one's or the next. For a
+ * process's first, the best guess is the number that another used. */
 static bool holds_as_before(struct socket_owners *owners, struct known_process *process,
                             const char *wanted)
 {
-    return process->fd && (holds_at(owners, process, process->fd, wanted) ||
-                           holds_at(owners, process, process->fd + 1, wanted));
+    if (!process->fd)
+        return owners->last_fd && holds_at(owners, process, owners->last_fd, wanted);
+    return holds_at(owners, process, process->fd, wanted) ||
+           holds_at(owners, process, process->fd + 1, wanted);
 }
 
-static bool holds(struct socket_owners *owners, struct known_process *process, const char *wanted)
+static bool holds(struct socket_owners *owners, struct known_process *process, const char *wanted,
+                  int lowest_fd)
 {
     struct buffer fds = {0};
     char path[NAME_SIZE];
-    bool found = holds_as_before(owners, process, wanted);
+    bool found = process->pid != owners->guessed && holds_as_before(owners, process, wanted);
 
     snprintf(path, sizeof(path), "%d/fd", process->pid);
     if (!found)
         list_numbers(owners, path, &fds);
-    for (size_t i = buffer_length(&fds) / sizeof(int); !found && i-- > 0;)
+    for (size_t i = buffer_length(&fds) / sizeof(int);
+         !found && i-- > 0 && number_at(&fds, i) >= lowest_fd;)
         found = holds_at(owners, process, number_at(&fds, i), wanted);
     buffer_free(&fds);
     return found;
@@ -149,8 +159,8 @@ static struct known_process take_out(struct socket_owners *owners, size_t index)
     return process;
 }
 
-/* Looks through the processes that have run since the last look at them, or else through all. */
-static pid_t search(struct socket_owners *owners, const char *wanted, bool all)
+/* Looks through the processes that have run since the last look at them. */
+static pid_t search(struct socket_owners *owners, const char *wanted, int lowest_fd)
 {
     for (size_t i = owners->count; owners->looks_left && i-- > 0;) {
         struct known_process *process = &owners->processes[i];
@@ -159,7 +169,7 @@ static pid_t search(struct socket_owners *owners, const char *wanted, bool all)
         process->cpu_ns = cpu_time(process->pid);
         if (process->cpu_ns < 0) {
             take_out(owners, i);
-        } else if ((all || process->cpu_ns != before_ns) && holds(owners, process, wanted)) {
+        } else if (process->cpu_ns != before_ns && holds(owners, process, wanted, lowest_fd)) {
             struct known_process owner = take_out(owners, i);
 
             owners->processes[owners->count++] = owner;
@@ -191,13 +201,19 @@ pid_t socket_owner_find(struct socket_owners *owners, uint32_t inode)
     owners->looks_left = LOOKS_MAX;
     if (last && holds_as_before(owners, last, wanted))
         return last->pid;
+    owners->guessed = last ? last->pid : 0;
     if (owners->count >= owners->tidy_at)
         drop_ended(owners);
     add_new_processes(owners);
     /* The time of a process that is on another processor shows only once that has let go of it. */
-    for (int pass = 0; !pid && pass < 3; pass++)
-        pid = search(owners, wanted, pass == 2);
-    return pid;
+    for (int pass = 0; !pid && pass < 2; pass++)
+        pid = search(owners, wanted, STDERR_FILENO + 1);
+    if (pid || !owners->looks_left)
+        return pid;
+    /* Start afresh. A fork takes its number before the process can be seen, so one may be missing.
+     */
+    list_processes(owners);
+    return search(owners, wanted, STDIN_FILENO);
 }
 
 void socket_owners_free(struct socket_owners *owners)

@@ -11,6 +11,8 @@ struct socket_owners {
     struct known_process *processes; /* the likeliest last */
     size_t count, capacity, tidy_at;
     pid_t newest;
+    int last_fd;   /* that of the last socket found, or 0 */
+    pid_t guessed; /* the process whose usual descriptors have been tried for this socket */
     unsigned looks_left;
 };
 

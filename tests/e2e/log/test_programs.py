@@ -59,20 +59,22 @@ def mapped():
 def threaded():
     thread = threading.Thread(target=proxied)
     thread.start(), thread.join()
+def as_stdin():
+    os.closerange(0, 1), proxied()
 def burst():
     for sock in [socket.create_connection(("127.0.0.1", 61080)) for _ in range(8)]:
         ask(sock, "http://a.test")
 wait, go = os.pipe()
-for way in [proxied, captured, mapped, threaded, burst] * 4:
+for way in [proxied, captured, mapped, threaded, as_stdin, burst] * 4:
     if not os.fork():
         os.read(wait, 1), way(), way(), os._exit(0)
-os.write(go, b"." * 20)
-assert not any(os.wait()[1] for _ in range(20))
+os.write(go, b"." * 24)
+assert not any(os.wait()[1] for _ in range(24))
 subprocess.run("exec curl -sf -x socks5h://127.0.0.1:61080 https://a.test/$$", shell=True)
 """
     jail.python(script, flags=ALLOW)
     requests = log(jail, "--event", "request")
-    assert len(requests) == 4 * 2 * (4 + 8) + 1
+    assert len(requests) == 4 * 2 * (5 + 8) + 1
     assert [record["path"] for record in requests] == [f"/{r.get('pid')}" for r in requests]
     assert {record["program"] for record in requests} == {real(PYTHON[0]), real("curl")}
     assert {record["via"] for record in requests} == {"http", "transparent", "socks5"}
