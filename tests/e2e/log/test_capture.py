@@ -146,6 +146,24 @@ def test_each_kind_of_body_is_right_or_marked(a_test_is_allowed, proxy, origin, 
     check_schema(proxy.ctl("log", "har", "--host", "none.test").json())
 
 
+def test_a_client_may_leave_with_the_declared_length(a_test_is_allowed, proxy, origin):
+    proxy.ctl("capture", "on")
+    for path, body, coding, missing in (("/plain", b"done", "identity", 0),
+                                        ("/zipped", gzip.compress(b"done"), "gzip", 0),
+                                        ("/short", b"done", "identity", 1)):
+        @origin.route(path)
+        def never_ends(request, reply):
+            reply.send_response(200, {"Content-Length": len(body) + missing,
+                                      "Content-Encoding": coding})
+            reply.send(body)
+
+        response = proxy.stream(f"https://a.test{path}", front="h2")
+        assert response.read_some() == body
+        response.connection.close()
+        assert detail(proxy, path=path)["captured"]["response"]["body"] == {
+            "size": 4, "text": "done", **({"incomplete": True} if missing else {})}
+
+
 def test_no_capture_holds_a_secret(proxy, origin):
     value = "Zq7/Xk+Wv9=Jm4Yt2Hb8Rn5Gd3Lp6"
     proxy.ctl("allow-host", "a.test", "b.test")
