@@ -18,6 +18,7 @@ enum {
     HISTORY_MAX_BYTES = 8 * POLICY_MAX_BYTES,
     PART_MAX = RECORD_LINE_MAX / 4, /* for the rules of a record, and again for its settings */
     DUMP_FLAGS = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15),
+    DELETE = 0x7f, /* the one control character that jansson does not escape */
 };
 
 struct line {
@@ -69,13 +70,32 @@ static bool parse_rule(struct slice text, struct rule *rule)
     return parsed;
 }
 
-/* Drops the reference. The caller frees the text. */
+/* Drops the reference. The caller frees the text, which is printable, as the log's lines are. */
 static char *dump(json_t *json)
 {
     char *text = must(json_dumps(must(json), DUMP_FLAGS));
 
     json_decref(json);
+    if (!strchr(text, DELETE))
+        return text;
+
+    struct buffer escaped = {0};
+
+    for (const char *at = text; *at; at++)
+        buffer_append(&escaped, *at == DELETE ? SLICE("\\u007f") : (struct slice){at, 1});
+    free(text);
+    text = slice_dup(buffer_slice(&escaped));
+    buffer_free(&escaped);
     return text;
+}
+
+static bool fits_record(json_t *json)
+{
+    char *text = dump(json_incref(json));
+    bool fits = strlen(text) <= PART_MAX;
+
+    free(text);
+    return fits;
 }
 
 /* Other rules and presets change these two members, and it stays the rule that it was. */
@@ -317,9 +337,9 @@ static char *describe_settings(const struct comparison *comparison)
     json_object_foreach (comparison->settings, key, value)
         if (!json_equal(value, json_object_get(comparison->old_settings, key)))
             json_object_set(changed, key, value);
-    if (json_dumpb(changed, NULL, 0, DUMP_FLAGS) > PART_MAX)
+    if (!fits_record(changed))
         json_object_set_new(changed, "limits", json_pack("{sb}", "truncated", true));
-    if (json_object_size(changed) && json_dumpb(changed, NULL, 0, DUMP_FLAGS) <= PART_MAX)
+    if (json_object_size(changed) && fits_record(changed))
         return dump(changed);
     json_decref(changed);
     return NULL;
