@@ -20,3 +20,7 @@ struct program_query {
 };
 
 enum { PROGRAM_QUERY_SIZE = offsetof(struct program_query, text) };
+
+/* Finds the two paths in an answer of `size` bytes. They adjoin. False if it is malformed. */
+bool program_answer_split(const struct program_query *answer, size_t size, struct slice *path,
+                          struct slice *cwd);

@@ -40,30 +40,31 @@ bool programs_ask(const struct worker *worker, const struct listener *listener, 
     return true;
 }
 
-static struct client_program *read_program(const struct program_query *answer, size_t length)
+static struct client_program *copy_program(uint32_t pid, struct slice path, struct slice cwd)
 {
-    if (!answer->pid)
+    if (!pid)
         return NULL;
 
+    size_t length = path.length + cwd.length;
     struct client_program *program = xmalloc(sizeof(*program) + length);
-    struct slice text = {memcpy(program->text, answer->text, length), length};
+    struct slice text = {memcpy(program->text, path.data, length), length};
 
-    program->pid = answer->pid;
-    program->path = slice_take(text, answer->program_length);
-    program->cwd = slice_skip(text, answer->program_length);
+    program->pid = pid;
+    program->path = slice_take(text, path.length);
+    program->cwd = slice_skip(text, path.length);
     return program;
 }
 
 bool programs_take_answer(struct worker *worker, const struct listener *listener)
 {
     struct program_query answer;
+    struct slice path, cwd;
     int fd;
     ssize_t size = message_receive_part(listener->fd, &answer, sizeof(answer), &fd, 1);
 
     if (fd < 0)
         return size != 0;
-    if (size < PROGRAM_QUERY_SIZE ||
-        (answer.peer.address.family != AF_INET && answer.peer.address.family != AF_INET6)) {
+    if (!program_answer_split(&answer, (size_t)size, &path, &cwd)) {
         close(fd);
         return true;
     }
@@ -72,7 +73,6 @@ bool programs_take_answer(struct worker *worker, const struct listener *listener
     struct listener accepting = *listener;
 
     accepting.kind = answer.transparent ? LISTENER_TRANSPARENT : LISTENER_PROXY;
-    accept_start(worker, &accepting, fd, &answer.peer,
-                 read_program(&answer, (size_t)size - PROGRAM_QUERY_SIZE));
+    accept_start(worker, &accepting, fd, &answer.peer, copy_program(answer.pid, path, cwd));
     return true;
 }

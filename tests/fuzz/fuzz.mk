@@ -14,6 +14,10 @@ fuzz/http1: $(llhttp_objects)
 fuzz/decoder: layers = $(CMOCKA_LIBS)
 fuzz/host_list: $(srcdir)/ctl/rules/host_list.c
 
+fuzz/log_batch: layers = libio.a liblog.a
+fuzz/log_batch: libio.a \
+	$(patsubst %,proxy/supervisor/log/%.o,ancestor_cache capture_index capture_store)
+
 fuzz/tls13: layers = libio.a
 fuzz/tls13: libio.a
 
