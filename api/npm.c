@@ -1,10 +1,14 @@
-/* The npm registry: /NAME is a package's index, and /NAME/-/NAME-VERSION.tgz a file. */
+/* The npm registry: /NAME is a package's index, /NAME/VERSION has the details of one version, and
+ * /NAME/-/NAME-VERSION.tgz is a file. */
 #include "api/package.h"
 
 #include "content/json_text.h"
 
 #define ACCEPT_FULL "application/json"
 #define ABBREVIATED "application/vnd.npm.install-v1+json"
+#define GITHUB_FILES "/download/@"
+
+enum { HASH_MAX = 128 };
 
 static bool is_name_part(struct slice part)
 {
@@ -56,13 +60,40 @@ static bool read_file(struct slice name, struct slice unscoped, struct slice fil
            package_spell_semver(file, &request->key);
 }
 
+/* GitHub Packages has its files at /download/@SCOPE/NAME/VERSION/HASH. */
+static bool read_github_file(struct slice name, struct slice file, struct package_request *request)
+{
+    struct slice hash = slice_skip(file, 1), version = slice_split(&hash, '/');
+
+    request->resource = PACKAGE_FILE;
+    buffer_printf(&request->listing, "/download/%.*s%.*s", SLICE_ARGS(name), SLICE_ARGS(file));
+    buffer_append(&request->path, buffer_slice(&request->listing));
+    return package_is_word(hash, "", HASH_MAX) &&
+           package_spell_semver(version, &request->version) &&
+           package_spell_semver(version, &request->key);
+}
+
+/* Corepack takes a package manager's signature from here. */
+static bool read_details(struct slice name, struct slice rest, struct package_request *request)
+{
+    request->resource = PACKAGE_DETAILS;
+    buffer_printf(&request->path, "/%.*s%.*s", SLICE_ARGS(name), SLICE_ARGS(rest));
+    return package_spell_semver(slice_skip(rest, 1), &request->version);
+}
+
 static bool read_path(struct slice sent, struct package_request *request)
 {
     struct buffer text = {0};
 
     unescape(sent, &text);
 
-    struct slice path = buffer_slice(&text), rest = path, unscoped = slice_split(&rest, '/');
+    struct slice path = buffer_slice(&text);
+    bool is_github = slice_starts_with(path, slice_skip(SLICE(GITHUB_FILES), 1));
+
+    if (is_github)
+        slice_split(&path, '/');
+
+    struct slice rest = path, unscoped = slice_split(&rest, '/');
     size_t length = unscoped.length;
 
     if (slice_starts_with(path, SLICE("@"))) {
@@ -74,8 +105,12 @@ static bool read_path(struct slice sent, struct package_request *request)
     bool ok = spell_name(name, &request->name);
 
     request->resource = PACKAGE_INDEX;
-    if (file.length)
+    if (is_github)
+        ok = ok && read_github_file(name, file, request);
+    else if (slice_starts_with(file, SLICE("/-/")))
         ok = ok && read_file(name, unscoped, file, request);
+    else if (file.length)
+        ok = ok && read_details(name, file, request);
     else
         index_path(name, &request->path);
     buffer_free(&text);
@@ -90,6 +125,28 @@ static const char *choose_accept(struct slice accept, bool needs_times)
                : npm_registry.accept_times;
 }
 
+static const char *find_github_file(struct slice text)
+{
+    return text.length ? memmem(text.data, text.length, GITHUB_FILES, strlen(GITHUB_FILES)) : NULL;
+}
+
+static bool list_github_files(struct slice text, struct releases *releases, struct buffer *scratch,
+                              struct diag *diag)
+{
+    struct slice rest = find_github_file(text) ? json_text_member(text, "versions") : SLICE("");
+
+    for (struct slice version, details; json_text_next_member(&rest, &version, &details);) {
+        struct slice url = json_text_string(
+            json_text_member(json_text_member(details, "dist"), "tarball"), scratch);
+        const char *path = find_github_file(url);
+
+        if (path &&
+            !releases_add(releases, slice_skip(url, (size_t)(path - url.data)), SLICE(""), diag))
+            return false;
+    }
+    return true;
+}
+
 static bool read_index(const struct package_index *index, struct releases *releases,
                        struct diag *diag)
 {
@@ -100,6 +157,7 @@ static bool read_index(const struct package_index *index, struct releases *relea
     while (ok && json_text_next_member(&rest, &version, &time))
         ok = releases_add(releases, json_text_string(version, &scratch[0]),
                           json_text_string(time, &scratch[1]), diag);
+    ok = ok && list_github_files(index->text, releases, &scratch[0], diag);
     buffer_free(&scratch[0]);
     buffer_free(&scratch[1]);
     return ok;

@@ -45,6 +45,7 @@ void package_request_free(struct package_request *request)
     buffer_free(&request->version);
     buffer_free(&request->path);
     buffer_free(&request->key);
+    buffer_free(&request->listing);
 }
 
 bool package_read(const struct api_request *request, struct api_actions *actions, struct diag *diag)

@@ -23,13 +23,14 @@ struct package_request {
     struct buffer name, version; /* the facts */
     struct buffer path;          /* whole, and in its one spelling */
     struct buffer key;           /* a file's among the releases of its index */
+    struct buffer listing;       /* a key that the index must have, if the path could carry data */
 };
 
 struct package_registry {
     struct api api;
     const char *files_host, *index_host; /* of the public registry, if it keeps the two apart */
     const char *index_folder;            /* below a mirror's prefix, or "" */
-    bool lists_paths; /* a file's path can be anything, so only the index can vouch for it */
+    bool lists_paths; /* every file has a `listing`, so each index is worth keeping */
 
     /* `request->path` holds the mirror's prefix, and `path` is what follows it and its slash. */
     bool (*read_path)(struct slice path, struct package_request *request);

@@ -102,6 +102,7 @@ static bool read_file_path(struct slice path, struct package_request *request)
     if (!pypi_read_filename(file, &name, &version))
         return false;
     buffer_append(&request->version, version);
+    buffer_append(&request->listing, buffer_slice(&request->key));
     buffer_append(&request->path, slice_of(is_metadata ? ".metadata" : ""));
     return spell_name(name, &request->name);
 }

@@ -98,7 +98,7 @@ static const char *accept_for(const struct package_rules *rules, const struct ht
 static bool needs_lookup(const struct package_rules *rules, const struct http_head *request)
 {
     if (rules->asked.resource == PACKAGE_FILE)
-        return rules->registry->lists_paths || package_rules_need_times(rules);
+        return buffer_length(&rules->asked.listing) || package_rules_need_times(rules);
     return package_rules_need_times(rules) &&
            accept_for(rules, request) != rules->registry->accept_times;
 }
@@ -107,17 +107,18 @@ static bool check_file(const struct package_rules *rules, const struct cached_in
                        struct refusal *refusal)
 {
     const char *cause = index ? index->failure : "the rules have changed";
+    struct slice listing = buffer_slice(&rules->asked.listing);
     int64_t published_ms = 0;
 
     if (rules->asked.resource != PACKAGE_FILE)
         return true;
-    if (!cause &&
-        !releases_find(&index->releases, buffer_slice(&rules->asked.key), &published_ms) &&
-        rules->registry->lists_paths)
+    if (!cause && listing.length && !releases_find(&index->releases, listing, &published_ms))
         return refusal_set(refusal, REASON_NOT_ALLOWED, "the index of %.*s does not list that file",
                            SLICE_ARGS(buffer_slice(&rules->asked.name)));
+    if (!cause)
+        releases_find(&index->releases, buffer_slice(&rules->asked.key), &published_ms);
     return package_rules_check_age(rules, published_ms, cause, refusal) &&
-           (!cause || !rules->registry->lists_paths ||
+           (!cause || !listing.length ||
             refusal_set(refusal, REASON_NOT_ALLOWED,
                         "only a file that its package's index lists may be fetched, and %s",
                         cause));

@@ -143,6 +143,26 @@ def test_mirrors_with_html_and_with_files_elsewhere(proxy, origin):
     assert proxy.get(url).status == 200
 
 
+def test_the_paths_of_corepack_and_of_github_packages(proxy, npm, origin):
+    files = []
+    for version, days_old in ("1.0.0", 30), ("1.1.0", 1):
+        npm.publish("@a/b", version, days_old)
+        dist = npm.packages["@a/b"]["versions"][version]["dist"]
+        path = f"/download/@a/b/{version}/{dist['shasum']}"
+        npm.files[path], dist["tarball"] = version, npm.url + path
+        files.append(npm.url + path)
+    npm.files["/leaf/1.0.0"] = "details"
+    for options in [], WEEK:
+        proxy.ctl(*NPM, *options)
+        assert proxy.get(f"{npm.url}/leaf/1.0.0").text == "details"
+        assert proxy.get(files[0]).text == "1.0.0"
+        for url in (files[0] + MARKER, f"{files[0]}/{MARKER}", f"{npm.url}/leaf/1.0.0/{MARKER}",
+                    files[1].replace("1.1.0", "1.0.0")):
+            assert proxy.get(url).status == 403, url
+    assert proxy.get(files[1]).reason == "package_too_new"
+    assert set(targets(origin)) == {"/leaf/1.0.0", "/@a%2fb", files[0].removeprefix(npm.url)}
+
+
 @pytest.mark.concurrency
 def test_one_fetch_serves_all_who_wait(proxy, npm, origin):
     proxy.ctl(*NPM, *WEEK)
@@ -228,7 +248,7 @@ def test_a_lock_file_binds_names_versions_and_open_downloads(proxy, npm, origin)
 
     Path("package-lock.json").unlink()
     origin.requests.clear()
-    for url in npm.new, f"{npm.url}/{MARKER}":
+    for url in npm.new, f"{npm.url}/{MARKER}", f"{npm.url}/leaf/1.0.0-{MARKER}":
         assert proxy.get(url).reason == "package_not_locked"
         assert proxy.ctl("check", url, "--json", status=1).json()["reason"] == "package_not_locked"
     proxy.ctl("check", npm.old)
