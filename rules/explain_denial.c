@@ -357,6 +357,13 @@ static void offer_private(const struct denial *denial)
         json_object_set_new(json, "private", json_true());
         if (offer(denial, json, NULL))
             return;
+        /* A rule for the address would open the registry without the lock. */
+        if (rule && rule_has_lock(rule)) {
+            refusal_set(denial->refusal, denial->refusal->reason,
+                        "%s; to allow it, add the rule again with --private",
+                        denial->refusal->message);
+            return;
+        }
     }
     if (remedy != REMEDY_NONE)
         offer(denial, rule_for_address(denial), NULL);

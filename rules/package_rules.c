@@ -256,20 +256,26 @@ bool package_rules_check_lock(const struct package_rules *rules, struct refusal 
         return true;
     describe_subject(rules, &subject);
     refusal_set(refusal, REASON_PACKAGE_NOT_LOCKED,
-                "%s is not in the lock file of rule %s, as that was when the rule was added",
+                "%s is not in the lock file of rule %s, as that was when the rule was "
+                "added; to allow it, lock it there and add the rule again",
                 buffer_text(&subject), rule->id);
     buffer_free(&subject);
     return false;
 }
 
 /* The same rule again, which spares the package. */
-static void offer_exception(const struct package_rules *rules, size_t index, struct fix *fix)
+static void offer_exception(const struct package_rules *rules, size_t index,
+                            struct refusal *refusal)
 {
     const struct covering_rule *covering = &rules->at[index];
     char *name = slice_dup(buffer_slice(&rules->asked.name));
 
-    rule_write_fix(covering->rule, NULL, covering->sandbox, rules->question->now_ms, fix);
-    FIX_ADD(fix, "--min-age-except", name);
+    rule_write_fix(covering->rule, NULL, covering->sandbox, rules->question->now_ms, &refusal->fix);
+    FIX_ADD(&refusal->fix, "--min-age-except", name);
+    if (!fix_exists(&refusal->fix))
+        refusal_set(refusal, refusal->reason,
+                    "%s; to allow it, add the rule again with --min-age-except %s",
+                    refusal->message, name);
     free(name);
 }
 
@@ -292,7 +298,7 @@ bool package_rules_check_age(const struct package_rules *rules, int64_t publishe
         objection_describe(objection, &message);
     refusal_set(refusal, objection.reason, "%s (--min-age %s)", buffer_text(&message),
                 duration_format(min_age_ms, age));
-    offer_exception(rules, index, &refusal->fix);
+    offer_exception(rules, index, refusal);
     buffer_free(&message);
     return false;
 }
@@ -309,6 +315,6 @@ void package_rules_explain_empty(const struct package_rules *rules,
     index_filter_describe(filter, &message);
     refusal_set(refusal, filter->mildest.reason, "%s", buffer_text(&message));
     if (refusal->reason == REASON_PACKAGE_TOO_NEW && find_min_age(rules, SLICE(""), &index))
-        offer_exception(rules, index, &refusal->fix);
+        offer_exception(rules, index, refusal);
     buffer_free(&message);
 }

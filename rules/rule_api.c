@@ -218,6 +218,11 @@ void scope_api_arguments(const struct scope *scope, json_t *arguments)
     buffer_free(&text);
 }
 
+bool rule_has_lock(const struct rule *rule)
+{
+    return rule_api(rule) && json_object_get(rule->scope->options, "locked");
+}
+
 bool fact_glob_match(struct slice glob, struct slice value, bool ignore_case)
 {
     size_t in_glob = 0, after_star = 0, star_end = 0;

@@ -18,6 +18,9 @@ void scope_api_to_json(const struct scope *scope, json_t *rule);
 /* Appends to a list of strings: "--api", "git", "--where", "op=fetch". */
 void scope_api_arguments(const struct scope *scope, json_t *arguments);
 
+/* Whether it allows only the packages of a lock file. */
+bool rule_has_lock(const struct rule *rule);
+
 /* Whether the rule's conditions fit an action of its API. */
 bool rule_fits_action(const struct rule *rule, const struct api_action *action);
 /* `*` stands for anything. */

@@ -142,6 +142,11 @@ void rule_write_fix(const struct rule *added, const struct rule *removed, const 
         FIX_SET(fix, sandbox, "remove", removed->id);
         return;
     }
+    /* The command would read the lock file again, and the sandbox may have written it since. */
+    if (rule_has_lock(added)) {
+        fix_clear(fix);
+        return;
+    }
     json_t *arguments = rule_arguments(added);
     const char *verb = json_string_value(json_array_get(arguments, 0));
     char *flag = xasprintf("--%s", verb);
@@ -155,10 +160,6 @@ void rule_write_fix(const struct rule *added, const struct rule *removed, const 
         FIX_ADD(fix, json_string_value(json_array_get(arguments, i)));
     if (added->expires_ms)
         FIX_ADD(fix, "--for", duration_format((left_ms + 999) / 1000 * 1000, duration));
-    /* No command would bring back a list of packages that was written by hand. */
-    if (rule_api(added) && json_object_get(added->scope->options, "locked") &&
-        !json_array_size(json_object_get(added->scope->options, "lockfiles")))
-        fix_clear(fix);
     free(flag);
     json_decref(arguments);
 }

@@ -99,6 +99,17 @@ def test_the_fix_spares_one_package(proxy, npm):
         assert row in " ".join(proxy.ctl("log", "summary", "--packages", *form).stdout.split())
 
 
+def test_no_fix_reads_a_lock_file_again(proxy, npm, resolver):
+    Path("yarn.lock").write_text('leaf@1:\n  version "1.1.0"\n')
+    resolver.set("inside.test", "127.0.0.1")
+    proxy.ctl(*NPM, "inside.test", *WEEK, "--lockfile", "yarn.lock")
+    for url, option in [(npm.new, "--min-age-except leaf"),
+                        (f"{npm.url}/leaf", "--min-age-except leaf"),
+                        ("https://inside.test/leaf", "--private")]:
+        refusal = proxy.get(url).json()
+        assert "fix" not in refusal and refusal["error"].endswith(f"again with {option}")
+
+
 def test_an_index_loses_what_would_be_refused(proxy, npm):
     for version, days_old, tag in [("0.9.0", 9, "old"), ("1.0.1", 9, "latest"),
                                    ("2.0.0", 9, "next"), ("1.0.10-rc.1", 9, "rc"),
