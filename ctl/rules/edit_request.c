@@ -275,6 +275,23 @@ static bool read_rules(struct group *group, struct diag *diag)
                     verb->action ? "a pattern, or a list of them with --from FILE" : "a name");
 }
 
+/* In `--preset npm --preset pypi --min-age 7d`, the age looks as if it were for both. */
+static void warn_of_earlier_preset(const struct group *group, size_t first_rule)
+{
+    for (size_t i = 0; i < first_rule && json_object_get(group->options, "min_age"); i++) {
+        const json_t *rule = json_array_get(group->rules, i);
+        struct slice name = slice_of(json_string_value(json_object_get(rule, "source")));
+
+        if (slice_take_prefix(&name, SLICE("preset:")) && package_registry_of(api_named(name)) &&
+            !json_object_get(rule, "api")) {
+            warning("--min-age is only for the rule just before it, so the preset %.*s allows "
+                    "packages of any age; give that its own --min-age",
+                    SLICE_ARGS(name));
+            return;
+        }
+    }
+}
+
 static int read_group(struct edit_request *request, const struct verb *verb,
                       const struct argument *first, const struct argument *end)
 {
@@ -287,8 +304,11 @@ static int read_group(struct edit_request *request, const struct verb *verb,
                           must(json_object()),
                           false};
     struct diag diag;
+    size_t before = json_array_size(request->rules);
     bool ok = read_rules(&group, &diag);
 
+    if (ok)
+        warn_of_earlier_preset(&group, before);
     json_decref(group.options);
     json_decref(group.repository);
     json_decref(group.locks);
@@ -341,6 +361,7 @@ int edit_request_read_flags(struct edit_request *request, const struct invocatio
             status = read_group(request, verb_named(first->flag->name), first, at);
         }
     }
+    policy_json_join_lists(request->rules);
     return status;
 }
 

@@ -184,6 +184,40 @@ bool policy_json_add(json_t *policy, const json_t *rules, json_t *replaced, stru
     return ok;
 }
 
+static void join_list(json_t *list, const json_t *earlier)
+{
+    for (size_t i = 0; list && i < json_array_size(earlier); i++) {
+        json_t *word = json_array_get(earlier, i);
+        size_t at = 0;
+
+        while (at < json_array_size(list) && !json_equal(json_array_get(list, at), word))
+            at++;
+        if (at == json_array_size(list))
+            json_array_append(list, word);
+    }
+}
+
+void policy_json_join_lists(json_t *rules)
+{
+    json_t *groups = must(json_object()), *json;
+    size_t i;
+
+    json_array_foreach (rules, i, json) {
+        struct rule rule;
+
+        if (!json_object_get(json, "api") || !rule_parse(json, &rule, NULL, NULL))
+            continue;
+        json_t *group = group_of(groups, &rule), *earlier = json_array_get(group, 0);
+        for (const struct api_option *at = rule_api(&rule)->options; at && at->key; at++)
+            if (at->is_list && !at->repeats)
+                join_list(json_object_get(json, at->key), json_object_get(earlier, at->key));
+        json_array_clear(group);
+        json_array_append(group, json);
+        rule_clear(&rule);
+    }
+    json_decref(groups);
+}
+
 static bool same_hosts(const struct pattern *a, const struct pattern *b)
 {
     return pattern_contains_hosts(a, b) && pattern_contains_hosts(b, a);

@@ -15,6 +15,10 @@ json_t *policy_json_new(void);
  * have expired go, and those that nothing shadows any more return. */
 bool policy_json_add(json_t *policy, const json_t *rules, json_t *replaced, struct diag *diag);
 
+/* Where one command gives a rule twice, each time with a list such as --min-age-except, the later
+ * one gets the words of both. So the fixes of several refusals add up. */
+void policy_json_join_lists(json_t *rules);
+
 /* Removes the rules with this id, of this repository or with this pattern, and appends them to
  * `removed`. On failure errno is ENOENT if there are none, and EINVAL if the pattern is bad. */
 bool policy_json_remove(json_t *policy, const char *id_or_pattern, json_t *removed,

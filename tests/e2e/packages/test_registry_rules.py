@@ -99,6 +99,20 @@ def test_the_fix_spares_one_package(proxy, npm):
         assert row in " ".join(proxy.ctl("log", "summary", "--packages", *form).stdout.split())
 
 
+def test_the_fixes_for_two_packages_add_up_as_flags(proxy, npm):
+    urls = [npm.new, npm.publish("second", "1.0.0", 1), npm.publish("third", "1.0.0", 1)]
+    proxy.ctl(*NPM, *WEEK)
+    flags = [proxy.get(url).json()["fix"].replace("egressctl ", "--") for url in urls[:2]]
+    proxy.ctl("proxy", *shlex.split(" ".join(flags)))
+    assert [proxy.get(url).status for url in urls] == [200, 200, 403]
+
+
+def test_an_age_that_only_seems_to_cover_two_presets_is_pointed_out(egress):
+    both = "proxy --preset pypi --preset crates --min-age 7d"
+    assert "pypi allows packages of any age" in egress.ctl(*both.split()).stderr
+    assert "any age" not in egress.ctl("proxy", "--preset", "pypi,crates", *WEEK).stderr
+
+
 def test_no_fix_reads_a_lock_file_again(proxy, npm, resolver):
     Path("yarn.lock").write_text('leaf@1:\n  version "1.1.0"\n')
     resolver.set("inside.test", "127.0.0.1")
