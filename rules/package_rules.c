@@ -182,10 +182,14 @@ static const struct rule *find_unmet_lock(const struct package_rules *rules, str
     return NULL;
 }
 
+int64_t package_rules_min_age(const struct package_rules *rules)
+{
+    return find_min_age(rules, buffer_slice(&rules->asked.version), &(size_t){0});
+}
+
 bool package_rules_need_times(const struct package_rules *rules)
 {
-    return rules->asked.resource != PACKAGE_DETAILS &&
-           find_min_age(rules, buffer_slice(&rules->asked.version), &(size_t){0});
+    return rules->asked.resource != PACKAGE_DETAILS && package_rules_min_age(rules);
 }
 
 bool package_rules_withhold(const struct package_rules *rules)

@@ -35,6 +35,8 @@ void package_rules_free(struct package_rules *rules);
 
 /* Whether the age of what it asks for matters. */
 bool package_rules_need_times(const struct package_rules *rules);
+/* The age that it must have, or 0. */
+int64_t package_rules_min_age(const struct package_rules *rules);
 /* Whether the package's index may list what cannot be had. */
 bool package_rules_withhold(const struct package_rules *rules);
 /* The settings of a rule that says where the indexes are, or NULL. */

@@ -7,6 +7,7 @@
 #include "common/net/interfaces.h"
 #include "common/store/file.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "ctl/daemon/state_change.h"
@@ -34,6 +35,7 @@ struct check {
     struct machine machine;
     struct verdict verdict;
     struct refusal refusal;
+    struct buffer condition; /* on which it is allowed, and which only a request could test */
     json_t *steps;
     size_t matches;
 };
@@ -278,6 +280,20 @@ static void judge_target(struct check *check)
         judge_explain(question, &check->verdict, address, &check->machine, &check->refusal);
 }
 
+static void note_condition(struct check *check, const struct package_rules *rules)
+{
+    int64_t min_age_ms = package_rules_min_age(rules);
+    struct buffer *out = &check->condition;
+    char age[DURATION_TEXT_SIZE];
+
+    if (min_age_ms)
+        buffer_printf(out, "the release is at least %s old", duration_format(min_age_ms, age));
+    if (buffer_length(&rules->asked.listing))
+        buffer_printf(out, "%sits index lists the file", min_age_ms ? " and " : "");
+    if (buffer_length(out))
+        add_step(check, "packages", NULL, "only its index can tell, and `check` fetches nothing");
+}
+
 static void heed_packages(struct check *check)
 {
     struct package_rules rules;
@@ -296,8 +312,8 @@ static void heed_packages(struct check *check)
             check->verdict = (struct verdict){.reason = refusal.reason};
             check->refusal = refusal;
             add_step(check, "packages", NULL, refusal.message);
-        } else if (rules.asked.resource == PACKAGE_FILE && package_rules_need_times(&rules)) {
-            add_step(check, "packages", NULL, "its age is checked once its index is fetched");
+        } else if (rules.asked.resource == PACKAGE_FILE) {
+            note_condition(check, &rules);
         }
     }
     package_rules_free(&rules);
@@ -432,6 +448,9 @@ static void print_for_people(const struct check *check, bool allowed, const char
         printf("%s (%s)\n", check->refusal.message, reason_name(verdict->reason));
     else if (verdict->action == ACTION_ASK)
         printf("%s is held for approval\n", authority);
+    else if (buffer_length(&check->condition))
+        printf("%s is allowed only if %.*s\n", authority,
+               SLICE_ARGS(buffer_slice(&check->condition)));
     else
         printf("%s is allowed (%s)\n", authority, mode_name(check));
     json_array_foreach (check->steps, i, step)
@@ -441,7 +460,7 @@ static void print_for_people(const struct check *check, bool allowed, const char
         printf("  %-9s %s\n", "fix", fix);
 }
 
-static int print_result(const struct check *check, bool as_json)
+static int print_result(struct check *check, bool as_json)
 {
     const struct verdict *verdict = &check->verdict;
     bool allowed = verdict->action != ACTION_DENY && verdict->action != ACTION_ASK;
@@ -451,13 +470,14 @@ static int print_result(const struct check *check, bool as_json)
 
     if (as_json)
         print_json(json_pack(
-            "{ss sb ss* ss* ss* ss ss si ss* ss* so* ss* so* sO}", "verdict", verdict_name(verdict),
-            "allowed", allowed, "reason", or_null(reason_name(verdict->reason)), "rule",
-            or_null(verdict->rule), "mode", mode_name(check), "sandbox",
-            check->query.question.rules->sandbox, "host", check->destination.host.text, "port",
-            check->destination.port, "message", or_null(check->refusal.message), "fix", fix,
-            "fix_rule", fix_rule(&check->refusal.fix), "api",
-            check->actions.api ? check->actions.api->name : NULL, "actions",
+            "{ss sb ss* ss* ss* ss* ss ss si ss* ss* so* ss* so* sO}", "verdict",
+            verdict_name(verdict), "allowed", allowed, "only_if",
+            allowed ? or_null(buffer_text(&check->condition)) : NULL, "reason",
+            or_null(reason_name(verdict->reason)), "rule", or_null(verdict->rule), "mode",
+            mode_name(check), "sandbox", check->query.question.rules->sandbox, "host",
+            check->destination.host.text, "port", check->destination.port, "message",
+            or_null(check->refusal.message), "fix", fix, "fix_rule", fix_rule(&check->refusal.fix),
+            "api", check->actions.api ? check->actions.api->name : NULL, "actions",
             check->actions.api ? api_actions_to_json(&check->actions) : NULL, "steps",
             check->steps));
     else
@@ -506,6 +526,7 @@ done:
     json_decref(check.steps);
     api_actions_free(&check.actions);
     buffer_free(&check.body);
+    buffer_free(&check.condition);
     policy_file_ruleset_free(rules);
     free(facts.listeners);
     free(own);

@@ -89,7 +89,9 @@ def test_the_fix_spares_one_package(proxy, npm):
     assert f"leaf 1.1.0 is too new until {stamp(-6)} (--min-age 7d)" in refused.json()["error"]
     record = proxy.record("request", reason="package_too_new")
     assert record["actions"] == [{"package": "leaf", "version": "1.1.0"}]
+    assert "allowed only if the release is at least 7d old" in proxy.ctl("check", npm.new).stdout
     run(*shlex.split(refused.json()["fix"]))
+    assert ["only_if" in proxy.ctl_json("check", url) for url in (npm.new, other)] == [False, True]
     assert proxy.get(npm.new).status == 200 and proxy.get(other).reason == "package_too_new"
     assert "every version of other is withheld" in proxy.get(f"{npm.url}/other").json()["error"]
 
