@@ -8,6 +8,7 @@
 #include "ctl/limits/flags.h"
 #include "ctl/limits/usage.h"
 #include "ctl/rules/policy_file.h"
+#include "ctl/rules/rule_warnings.h"
 
 /* A scope or a --duration that was lifted once must not bring its old count to a new limit. The
  * proxy is not charging these yet, so nothing is lost if the change then fails. */
@@ -45,6 +46,7 @@ static int run_limit(struct invocation *invocation)
 {
     struct limit_set *before = NULL, *after = NULL;
     struct usage_file *usage_file = NULL;
+    const struct ruleset *rules;
     struct buffer summary = {0};
     struct edit edit;
     struct diag diag;
@@ -69,6 +71,8 @@ static int run_limit(struct invocation *invocation)
     if (!edit_commit(&edit, buffer_text(&summary), &diag))
         goto out;
     warn_if_spent(invocation, usage_file, after);
+    if ((rules = edit_compile(&edit, NULL)))
+        advice_check_metering(rules);
     status = EXIT_DONE;
 out:
     edit_end(&edit);

@@ -164,6 +164,8 @@ static int advise(struct edit *edit, const json_t *added)
     const struct ruleset *rules = edit_compile(edit, &diag);
     bool ok = rules && (!adds_tunnel(added) || check_secrets(edit, rules, &diag)) &&
               advice_give(rules, added, &diag);
+    if (ok)
+        advice_check_metering(rules);
     return ok ? EXIT_DONE : fail_with(EXIT_REFUSED, &diag);
 }
 

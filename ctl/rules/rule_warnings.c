@@ -3,11 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "api/models/models.h"
 #include "common/clock.h"
 #include "common/table.h"
 #include "ctl/cli/output.h"
 #include "ctl/rules/public_suffix.h"
 #include "rules/decision_trace.h"
+#include "rules/limit.h"
 
 /* A list may bring thousands of rules, and nobody reads as many warnings. */
 enum { WARNINGS_MAX = 20, RESTRICTIONS_MAX = 20, REMAINING_MAX = 5 };
@@ -281,6 +283,53 @@ static void warn_about(struct adviser *adviser, const struct rule *rule)
     if ((rule->action == RULE_BLOCK || (rule->action == RULE_ALLOW && rule->scope)) &&
         adviser->restrictions++ < RESTRICTIONS_MAX)
         tell_what_remains(adviser, rule);
+}
+
+static bool covers_a_provider(const struct pattern *pattern)
+{
+    struct host host;
+
+    for (size_t i = 0; provider_host_at(i); i++)
+        if (host_parse(slice_of(provider_host_at(i)), &host, NULL) &&
+            pattern_match_host(pattern, &host) != MATCH_NO)
+            return true;
+    return false;
+}
+
+/* Until some host is allowed there is nothing to tell: the rules may come later, or in a child. */
+static bool meters_nothing(const struct ruleset *rules, const struct pattern *hosts)
+{
+    bool allows = ruleset_fallback(rules) != FALLBACK_DENY;
+
+    if (hosts && covers_a_provider(hosts))
+        return false;
+    for (const struct ruleset *level = rules; level; level = level->parent) {
+        size_t count;
+        const struct rule *list = policy_rules(level->policy, &count);
+
+        for (const struct rule *rule = list; rule < list + count; rule++) {
+            if (rule->action == RULE_BLOCK || !rule_in_force(rule, clock_wall_ms()))
+                continue;
+            if (api_is_model(rule_api(rule)) ? !hosts || pattern_overlaps(rule->pattern, hosts)
+                                             : !hosts && covers_a_provider(rule->pattern))
+                return false;
+            allows = true;
+        }
+    }
+    return allows || hosts;
+}
+
+void advice_check_metering(const struct ruleset *rules)
+{
+    const struct limit_set *set = policy_limits(rules->policy);
+
+    for (const struct limit_scope *at = set->scopes; at < set->scopes + set->count; at++)
+        if ((at->caps[LIMIT_COST] != LIMIT_NONE || at->caps[LIMIT_TOKENS] != LIMIT_NONE) &&
+            meters_nothing(rules, at->host))
+            warning("the limit on %s%s%s may count nothing: no rule names a host that is metered. "
+                    "Any but a provider's own needs --api anthropic, openai or gemini on its rule",
+                    at->caps[LIMIT_COST] != LIMIT_NONE ? "cost" : "tokens", at->host ? " for " : "",
+                    at->host ? pattern_text(at->host) : "");
 }
 
 bool advice_give(const struct ruleset *rules, const json_t *added, struct diag *diag)

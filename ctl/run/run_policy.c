@@ -3,6 +3,8 @@
 #include "ctl/cli/output.h"
 #include "ctl/limits/flags.h"
 #include "ctl/rules/flags.h"
+#include "ctl/rules/policy_file.h"
+#include "ctl/rules/rule_warnings.h"
 #include "rules/policy.h"
 #include "rules/scan_exceptions.h"
 
@@ -88,6 +90,18 @@ static int add_file(const struct invocation *invocation, const struct run_file *
     return EXIT_DONE;
 }
 
+static void check_metering(const struct invocation *invocation, const json_t *policy)
+{
+    const json_t *limits = json_object_get(policy, "limits");
+    struct ruleset *rules =
+        limits ? policy_file_ruleset_under(&invocation->state, invocation->sandbox, policy, NULL)
+               : NULL;
+
+    if (rules)
+        advice_check_metering(rules);
+    policy_file_ruleset_free(rules);
+}
+
 int run_policy_build(const struct invocation *invocation, const struct run_file *const *files,
                      json_t *policy, int64_t *duration_ms)
 {
@@ -100,5 +114,7 @@ int run_policy_build(const struct invocation *invocation, const struct run_file 
         status = rule_flags_apply(invocation, invocation->sandbox, policy);
     if (status == EXIT_DONE && !add_settings(invocation, policy, duration_ms, &diag))
         status = fail_with(EXIT_USAGE, &diag);
+    if (status == EXIT_DONE)
+        check_metering(invocation, policy);
     return status;
 }

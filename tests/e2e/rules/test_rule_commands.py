@@ -258,3 +258,18 @@ def test_a_fix_is_also_given_as_arguments_and_as_a_rule(proxy):
     assert record["fix_args"] == ["allow-host", "a.test", "--path", "/it's"]
     proxy.ctl(*record["fix_args"])
     proxy.ctl("check", "a.test/it's")
+
+
+def test_a_limit_on_cost_that_would_count_nothing_is_pointed_out(jail):
+    warning = "may count nothing"
+    for words, warns in [("limit --cost 5", False), ("allow-host llm.test", True),
+                         ("limit --tokens 1M", True), ("allow-host llm.test --api openai", False),
+                         ("limit --cost 1 --host other.test", True),
+                         ("limit --cost none --host other.test", False),
+                         ("limit --cost 1 --host api.openai.com", False),
+                         ("proxy --remove llm.test --preset pypi,anthropic", False)]:
+        assert (warning in jail.ctl(*words.split()).stderr) == warns, words
+    jail.ctl("preset", "remove", "anthropic")
+    for rule, warns in ("llm.test", True), ("llm.test --api openai", False):
+        flags = f"--allow-host {rule} --max-cost 5".split()
+        assert (warning in jail.run("true", flags=flags).stderr) == warns, rule
