@@ -109,7 +109,8 @@ static size_t read_head(struct h1_front *front, struct slice bytes)
 
     remember_request(front, &request);
     if (length == 0)
-        refusal_set(&refusal, REASON_HEAD_TOO_LARGE, "the request's head is larger than %s",
+        refusal_set(&refusal, REASON_HEAD_TOO_LARGE,
+                    "the request's head is larger than %s, the daemon's setting head_bytes",
                     size_format(most, limit));
     else if (problem)
         refusal_set(&refusal, REASON_BAD_REQUEST, "malformed request: %s", problem);

@@ -54,7 +54,8 @@ static void on_head(struct h2_leg *leg)
         return;
     }
     if (leg->oversized)
-        refusal_set(&refusal, REASON_HEAD_TOO_LARGE, "the request's head is larger than %s",
+        refusal_set(&refusal, REASON_HEAD_TOO_LARGE,
+                    "the request's head is larger than %s, the daemon's setting head_bytes",
                     size_format(client->worker->settings->limits.head_bytes, limit));
     else
         refusal_set(&refusal, REASON_BAD_REQUEST, "malformed request: %s", problem);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proxy/core/advice.h"
+#include "proxy/core/gate.h"
 #include "proxy/http/h1_leg.h"
 #include "proxy/io/tls_context.h"
 #include "proxy/wire/http1.h"
@@ -48,6 +49,19 @@ static void lose(struct h1_origin *connection, enum reason reason, const char *c
     stream_close(dismantle(connection), CLOSE_DROP);
 }
 
+/* The client may be able to read what we cannot. No rule tunnels a request for a whole URL. */
+static void give_up_reading(struct h1_origin *connection, const char *problem)
+{
+    struct flow *flow = connection->h1.leg.flow;
+
+    lose(connection, REASON_BAD_RESPONSE, problem);
+    if (flow && flow->refusal.reason == REASON_BAD_RESPONSE && flow->client->via != VIA_HTTP &&
+        host_equals(&flow->client->destination.host, &flow->destination.host))
+        gate_offer_tunnel(flow->client,
+                          flow->client->mode == MODE_INTERCEPT ? ACTION_BYPASS : ACTION_TCP,
+                          &flow->refusal);
+}
+
 static size_t read_head(struct h1_origin *connection, struct slice bytes)
 {
     struct h1_leg *h1 = &connection->h1;
@@ -68,7 +82,7 @@ static size_t read_head(struct h1_origin *connection, struct slice bytes)
         flow_abort(&exchange->flow, REASON_CONNECT_FAILED,
                    "the upstream proxy answered 407; check the credentials in --upstream-proxy");
     if (problem) {
-        lose(connection, REASON_BAD_RESPONSE, problem);
+        give_up_reading(connection, problem);
     } else {
         exchange_respond(exchange, &response);
         if (response.status == 101) {
@@ -90,7 +104,7 @@ static size_t read_body(struct h1_origin *connection, struct slice bytes)
     size_t used = h1_leg_receive(&connection->h1, bytes);
 
     if (connection->h1.body.problem)
-        lose(connection, REASON_BAD_RESPONSE, connection->h1.body.problem);
+        give_up_reading(connection, connection->h1.body.problem);
     else if (!h1_leg_is_receiving(&connection->h1))
         connection->stage = ANSWERED;
     return used;

@@ -209,6 +209,20 @@ def connect_failed(scene):
     assert proxy.get(other).reason == scene.reason
 
 
+@case
+def bad_response(scene):
+    def script(wire):
+        read_request(wire)
+        wire.send("HTTP/1.1 200 OK\r\nContent-Length: +2\r\n\r\nok").finish()
+
+    one, other = (f"https://a.test:{scene.fixture('serve')(script, tls=True).port}/"
+                  for _ in range(2))
+    proxy = scene.start("--allow-host a.test:*")
+    run("sh", "-c", proxy.get(one).json()["fix"])
+    assert proxy.run("curl", "-sS", "--cacert", proxy.authority.path, one).stdout == "ok"
+    assert proxy.get(other).reason == scene.reason
+
+
 @no_fix("no rule admits a request that names two hosts")
 def host_mismatch(scene):
     scene.start("--allow-host *.test").get(A, authority="b.test")
@@ -249,9 +263,9 @@ def bad_request(scene):
     read_response(scene.start().raw().send("GET http://a.test/ HTTP/1.1\r\nHost : x\r\n\r\n"))
 
 
-@no_fix("the bound is a setting of the daemon, for all sandboxes")
+@no_fix("the bound is a setting of the daemon, which the message names")
 def head_too_large(scene):
-    scene.start().get("http://a.test/", headers={"X": "x" * 70_000})
+    assert "head_bytes" in scene.start().get("http://a.test/", headers={"X": "x" * 70_000}).text
 
 
 @no_fix("the name does not resolve")
@@ -266,19 +280,10 @@ def origin_certificate(scene):
         "https://self-signed.test/").text
 
 
-def answer_with(scene, text):
-    port = scene.fixture("serve")(lambda wire: (read_request(wire), wire.send(text).finish())).port
-    scene.start(f"--allow-host a.test:{port}").get(f"http://a.test:{port}/")
-
-
 @no_fix("the origin is at fault; one that wants a client certificate is as under connect_failed")
 def origin_closed(scene):
-    answer_with(scene, "HTTP/1.1 2")
-
-
-@no_fix("the origin is at fault")
-def bad_response(scene):
-    answer_with(scene, "HTTP/1.1 200 OK\r\nContent-Length: x\r\n\r\n")
+    port = scene.fixture("serve")(lambda wire: (read_request(wire), wire.send("H").finish())).port
+    scene.start(f"--allow-host a.test:{port}").get(f"http://a.test:{port}/")
 
 
 @no_fix("the client has left")
