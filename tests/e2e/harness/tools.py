@@ -3,6 +3,7 @@
 import ctypes
 import re
 import shutil
+import unittest
 from pathlib import Path
 
 from . import namespace
@@ -12,7 +13,9 @@ from .process import run
 def installed(name):
     """The tool's folder, with its programs in `bin`, at a path that every user can reach."""
     source, view = namespace.ROOT / "build-tools" / name, Path("/run/tools", name)
-    assert (source / ".installed").exists(), f"{name} is missing: run scripts/install-deps test"
+    if not (source / ".installed").exists():
+        raise unittest.SkipTest(f"{name} is missing: with micromamba on PATH, run "
+                                "scripts/install-deps test")
     if not view.exists():
         view.mkdir(parents=True)
         namespace.mount(source, view, flags=namespace.MS_BIND)
