@@ -130,8 +130,7 @@ static const char *parse_server_fields(struct slice rest, struct http_fields *fi
             follows_field = !folded && name.length < line.length && http_is_token(slice_trim(name));
         if (follows_field && !folded)
             problem = add_field(fields, slice_trim(name), value);
-        else
-            *mended = true;
+        *mended |= !follows_field || folded || slice_trim(name).length < name.length;
     }
     return problem;
 }

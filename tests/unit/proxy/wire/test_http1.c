@@ -208,6 +208,9 @@ TEST(a_sloppy_response_is_put_right_and_an_ambiguous_one_refused)
         response(SLICE(OK "Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n"), false),
         OK "Transfer-Encoding: chunked\r\n\r\n");
     assert_true(head.mended);
+    assert_string_equal(response(SLICE(OK "Content-Length : 2\r\n\r\n"), false),
+                        OK "Content-Length: 2\r\n\r\n");
+    assert_true(head.mended);
     assert_string_equal(
         response(SLICE(OK " A: 0\r\nB: 1\r\n\t2 \n \n 3\r\nC\r\n 4\r\nD:\r\n 5\r6\r\n\r\n"), false),
         OK "B: 1 2 3\r\nD: 5 6\r\nConnection: close\r\n\r\n");
