@@ -31,7 +31,7 @@ bool change_publish_policy(const struct state *state, const char *sandbox, const
                            struct slice found, struct diag *diag);
 
 /* Gives the reason that is logged with this process's changes. It is borrowed, and may be NULL. */
-void change_set_note(const char *note);
+void change_set_note(const char *text);
 
 /* As change_publish() for sandbox.json alone, so that a fault in the policy cannot stand in the
  * way. */

@@ -66,11 +66,11 @@ static char *source_of(const struct repository *repository)
     return xasprintf("repo:%s/%.*s", repository->authority, SLICE_ARGS(repository->path));
 }
 
-char *repo_rules_source(struct slice text)
+char *repo_rules_source(struct slice repository)
 {
-    struct repository repository;
+    struct repository parsed;
 
-    return parse(text, &repository, NULL) ? source_of(&repository) : NULL;
+    return parse(repository, &parsed, NULL) ? source_of(&parsed) : NULL;
 }
 
 /* In `paths`, which have spaces between, a ~ stands for the repository. */

@@ -357,11 +357,11 @@ struct invocation run_files_join(const struct run_file *const *files,
                                  const struct invocation *invocation)
 {
     struct invocation joined = *invocation;
-    struct argument *all, *next;
+    struct argument *next;
 
     for (size_t i = 0; files[i]; i++)
         joined.argument_count += files[i]->count;
-    joined.arguments = next = all = xcalloc(joined.argument_count + 1, sizeof(*all));
+    joined.arguments = next = xcalloc(joined.argument_count + 1, sizeof(*next));
     for (size_t i = 0; files[i]; i++)
         for (size_t j = 0; j < files[i]->count; j++)
             *next++ = files[i]->arguments[j];

@@ -141,7 +141,7 @@ static struct slice gather(struct tls13 *tls13, struct slice *ciphertext)
 {
     struct slice record = buffer_slice(&tls13->partial);
 
-    if (record.length == measure(record))
+    if (record.data && record.length == measure(record))
         buffer_free(&tls13->partial);
     if (buffer_length(&tls13->partial) == 0 && ciphertext->length >= measure(*ciphertext)) {
         record = slice_take(*ciphertext, measure(*ciphertext));

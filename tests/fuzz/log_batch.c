@@ -99,7 +99,7 @@ static void check_record(void *chain, const struct record *record)
 
 static void check_program(struct log_chain *chain, struct slice input)
 {
-    struct program_query answer;
+    struct program_query answer = {0};
     struct record record = {.event = EVENT_REQUEST};
 
     input = slice_take(input, sizeof(answer));

@@ -239,7 +239,10 @@ static void settle(void)
     for (int quiet = 0; quiet < RIG_QUIET_TURNS;) {
         loop_turn(rig->worker->loop, false);
         log_queue_flush(rig->worker->log_queue);
-        quiet = acknowledge_log() | read_into(rig->client, &rig->answer) ? 0 : quiet + 1;
+
+        bool logged = acknowledge_log(), answered = read_into(rig->client, &rig->answer);
+
+        quiet = logged || answered ? 0 : quiet + 1;
     }
 }
 

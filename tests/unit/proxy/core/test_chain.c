@@ -217,7 +217,7 @@ static const struct stage_ops bystander_stage = {
 
 /* Runs the statement for each point at which `length` bytes can be split, and byte by byte. */
 #define FOR_EACH_SPLIT(split, length)                                                              \
-    for (size_t split = SIZE_MAX; split == SIZE_MAX || split < (length); split++)
+    for (size_t split = SIZE_MAX; (split) == SIZE_MAX || (split) < (length); (split)++)
 
 static bool has(const struct http_fields *fields, const char *name, const char *value)
 {
