@@ -7,7 +7,7 @@ x-confined: &confined
 
 x-egressd: &egressd
   <<: *confined
-  image: egressd:0.1.0
+  image: egressd:0.2.0
   pull_policy: never
   read_only: true
 

@@ -25,7 +25,7 @@ spec:
       initContainers:
         # First, so that no later container ever has an open network.
         - name: firewall
-          image: egressd:0.1.0
+          image: egressd:0.2.0
           command: [egressctl, firewall, apply]
           args: [--except-uid=1337, --listen=3128, --transparent=3129, --dns=3153]
           securityContext:
@@ -40,7 +40,7 @@ spec:
             limits: {memory: 64Mi}
 
         - name: trust
-          image: egressd:0.1.0
+          image: egressd:0.2.0
           command: [egressctl, ca, export, /etc/egress]
           securityContext:
             runAsUser: 1337
@@ -58,7 +58,7 @@ spec:
 
         # A sidecar: it is ready before the workload starts, and stops after it.
         - name: egressd
-          image: egressd:0.1.0
+          image: egressd:0.2.0
           restartPolicy: Always
           command: [egressd]
           args:
