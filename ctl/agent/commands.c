@@ -103,7 +103,7 @@ const struct command agent_commands[] = {
             "secret of that name. With no key, log in when the agent asks: the proxy keeps the "
             "tokens, for all your projects.\n\n"
             "The agent's own arguments go after --. The exit status is as for `run`.",
-        .examples = "egressctl agent claude --preset npm --max-cost 5\n"
+        .examples = "egressctl agent claude --preset npm --max-tokens 5M\n"
                     "egressctl agent codex --allow-repo github.com/acme/app --push 'agent/*' "
                     "-- exec 'Fix the tests'",
         .flags = {rule_flags, limit_max_flags, run_flags},

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/store/file.h"
+#include "common/store/sandbox.h"
 #include "ctl/daemon/state_change.h"
 #include "ctl/jail/channel.h"
 #include "ctl/secrets/secrets_file.h"
@@ -46,6 +47,28 @@ static bool load_login(const struct invocation *invocation, const json_t *entry,
     return true;
 }
 
+/* The provider would get the placeholder, and would take a stranger's key as well. */
+static bool check_host(const struct invocation *invocation, const struct secrets *secrets,
+                       const struct credential_choice *choice, struct diag *diag)
+{
+    struct slice first = slice_of(json_string_value(json_array_get(choice->credential->hosts, 0)));
+    struct pattern *wanted = must(secret_parse_host(slice_trim(slice_split(&first, ',')), NULL));
+    const char *sandbox = strcmp(invocation->sandbox, DEFAULT_SANDBOX) ? invocation->sandbox : "";
+    bool ok = false;
+
+    for (const struct secret *at = secrets->list; at < secrets->list + secrets->count; at++)
+        for (size_t i = 0; strcmp(at->name, choice->secret) == 0 && i < at->host_count; i++)
+            ok |= pattern_overlaps(at->hosts[i], wanted);
+    if (!ok)
+        diag_set(diag,
+                 "the stored secret %s is not for %s, where the agent sends it. Remove it with "
+                 "`egressctl%s%s secret rm %s`, or give -s a sandbox that lacks it",
+                 choice->secret, pattern_text(wanted), *sandbox ? " -s " : "", sandbox,
+                 choice->secret);
+    pattern_free(wanted);
+    return ok;
+}
+
 bool credential_choose(const struct profile *profile, const struct invocation *invocation,
                        struct credential_choice *choice, struct diag *diag)
 {
@@ -56,6 +79,7 @@ bool credential_choose(const struct profile *profile, const struct invocation *i
     *choice = choose(profile, stored);
     if (ok && choice->stored && choice->credential->token_url)
         ok = load_login(invocation, json_object_get(stored, choice->secret), choice, diag);
+    ok = ok && (!choice->stored || check_host(invocation, secrets, choice, diag));
     secrets_free(secrets);
     return ok;
 }

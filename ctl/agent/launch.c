@@ -6,6 +6,7 @@
 
 #include "common/control/message.h"
 #include "ctl/agent/credential.h"
+#include "ctl/agent/default_model.h"
 #include "ctl/agent/profile_files.h"
 #include "ctl/agent/template.h"
 #include "ctl/cli/output.h"
@@ -107,6 +108,16 @@ static void set_up(const struct run_agent *agent, const json_t *placeholders, js
     json_decref(values);
 }
 
+static void print_notices(const struct run_agent *agent, const json_t *policy)
+{
+    const struct launch *launch = CONTAINER_OF(agent, struct launch, agent);
+    const struct profile_credential *credential = launch->choice.credential;
+    bool has_own = credential && credential->setup.default_model;
+
+    default_model_check(launch->invocation, has_own ? &credential->setup : &launch->profile.setup,
+                        policy);
+}
+
 static int refuse_without_key(const struct launch *launch)
 {
     const struct profile_credential *first = &launch->profile.credentials[0];
@@ -191,6 +202,7 @@ int agent_launch(struct invocation *invocation)
                   .files = {&launch.profile.setup.run},
                   .project_path = path_type(PROJECT_FILE) ? PROJECT_FILE : NULL,
                   .set_up = set_up,
+                  .print_notices = print_notices,
                   .has_logged_in = has_logged_in},
     };
     struct diag diag;

@@ -6,6 +6,8 @@
 #include "ctl/secrets/secrets_file.h"
 #include "rules/error_location.h"
 
+#define SETUP_KEYS "variables, files, run, default_model, priced_model"
+
 /* An object of the file, and where its text starts. */
 struct section {
     const char *name; /* of the file */
@@ -119,7 +121,9 @@ static bool read_setup(const struct section *section, enum template_scope scope,
 
     if (run.json && !json_is_object(run.json))
         return refuse(section, "run", "it must be an object, with the keys of egress.json", diag);
-    return read_table(section, "variables", &setup->variables, check_variable, scope, diag) &&
+    return read_text(section, "default_model", &setup->default_model, diag) &&
+           read_text(section, "priced_model", &setup->priced_model, diag) &&
+           read_table(section, "variables", &setup->variables, check_variable, scope, diag) &&
            read_table(section, "files", &setup->files, check_file, scope, diag) &&
            (!run.json ||
             run_file_adopt(&setup->run, run.name, run.text, run.start, run.json, diag));
@@ -160,7 +164,7 @@ static bool read_credential(const struct section *section, struct profile_creden
     const json_t *port = json_object_get(section->json, "callback_port");
     json_int_t number = json_integer_value(port);
 
-    if (!check_keys(section, "secret, hosts, oauth, callback_port, variables, files, run", diag) ||
+    if (!check_keys(section, "secret, hosts, oauth, callback_port, " SETUP_KEYS, diag) ||
         !read_words(section, "secret", &credential->secrets, diag) ||
         !read_words(section, "hosts", &credential->hosts, diag) ||
         !read_text(section, "oauth", &credential->token_url, diag))
@@ -199,8 +203,7 @@ static bool read_profile(const struct section *top, struct profile *profile, str
 {
     if (!run_file_check_version(top->json, diag))
         return blame(top, "version", diag);
-    return check_keys(top, "version, summary, command, install, variables, files, run, credentials",
-                      diag) &&
+    return check_keys(top, "version, summary, command, install, credentials, " SETUP_KEYS, diag) &&
            read_text(top, "summary", &profile->summary, diag) &&
            read_text(top, "install", &profile->install, diag) &&
            read_words(top, "command", &profile->command, diag) &&

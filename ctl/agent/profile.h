@@ -10,6 +10,7 @@ enum { PROFILE_CREDENTIALS_MAX = 8 };
 struct profile_setup {
     struct run_file run;
     json_t *variables, *files;
+    const char *default_model, *priced_model; /* either may be NULL */
 };
 
 struct profile_credential {

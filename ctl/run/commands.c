@@ -1,3 +1,4 @@
+/* The words, flags and help of `egressctl run`, `publish` and `trust`. */
 #include "ctl/cli/command_groups.h"
 #include "ctl/limits/flags.h"
 #include "ctl/rules/flags.h"

@@ -246,6 +246,8 @@ static void print_notices(const struct run *run)
     for (size_t i = 0; i < json_array_size(run->project.notices); i++)
         notice("%s: %s", run->project.file.name,
                json_string_value(json_array_get(run->project.notices, i)));
+    if (run->agent)
+        run->agent->print_notices(run->agent, run->options.policy);
 }
 
 /* The flags that turn what happened to the traffic into an exit status. A command that ends by

@@ -13,5 +13,7 @@ struct run_agent {
      * `edits`, which is for ctl/jail/home_edits.h. */
     void (*set_up)(const struct run_agent *agent, const json_t *placeholders, json_t *variables,
                    json_t *edits);
+    /* Just before the agent starts. `policy` is that of the run's own sandbox. */
+    void (*print_notices)(const struct run_agent *agent, const json_t *policy);
     bool (*has_logged_in)(const struct run_agent *agent);
 };

@@ -89,6 +89,17 @@ class Session:
                    **options)
         return done.stdout + done.stderr, json.loads(done.stderr.splitlines()[-1])
 
+    def check_that_a_cost_limit_works_as_advised(self):
+        """With the package's prices alone."""
+        output, summary = self.work(["--max-cost", "5"], status=None)
+        if summary["status"] != 0:
+            print(output)
+            assert "egressctl price set" in summary["blocked"][0]["fix"]
+            advice = re.search("start again with: -- (.*)", output)[1].split()
+            output, summary = self.work(["--max-cost", "5"], advice)
+        assert "The task is done." in output and "has no price" not in output
+        assert blocked(summary) == set() and summary["cost"] > 0
+
     def terminal(self, *words):
         tty = Terminal(self.jail.daemon, *self.command(*words))
         tty.resize(50, 600)
@@ -153,6 +164,7 @@ def test_it_does_a_task_within_its_bounds(session, origin, monkeypatch):
     assert session.sent_to_models() == {key}
     session.check_that_nothing_got_in()
     session.check_recording("key", key)
+    session.check_that_a_cost_limit_works_as_advised()
 
 
 @pytest.mark.parametrize("agent", PACKAGES)
@@ -265,3 +277,4 @@ def test_one_login_serves_every_project_and_is_refreshed(session, jail):
     assert session.sent_to_models() == {session.logins.access}
     session.check_that_nothing_got_in()
     session.check_recording("login", session.logins.access)
+    session.check_that_a_cost_limit_works_as_advised()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -209,6 +210,42 @@ def test_what_is_missing_is_named(agents, jail):
     jail.write("state/agents/claude.json",
                '\ufeff{"version": 1,\r\n"command": ["echo", "own"]}\r\n')
     assert jail.ctl("agent", "claude", "--", "one").stdout == "own one\n"
+
+
+def test_a_key_that_is_stored_for_another_host_is_not_taken(agents, jail):
+    variable, key = made_up_key("codex")
+    jail.ctl("secret", "set", variable, "--host", "gateway.test", input=key)
+    done = agents.sh("codex", "echo ran", status=125)
+    assert f"{variable} is not for api.openai.com" in done.stderr and done.stdout == ""
+    jail.ctl("secret", "set", variable, "--host", "gateway.test", "*.openai.com", input=key)
+    assert agents.sh("codex", "echo ran").stdout == "ran\n"
+
+
+def test_a_default_model_without_a_price_is_named_at_the_start(agents, jail):
+    agents.define(command="true", default_model="new", priced_model="gpt-5")
+
+    def says(*words):
+        return jail.ctl("agent", "mine", *words).stderr
+
+    said = says("--max-cost", "5")
+    assert "new, has no price" in said and "-- --model gpt-5" in said and "price set new" in said
+    assert "price" not in says() + says("--max-cost", "5", "--", "--model=other")
+    jail.ctl("limit", "--cost", "5", "--per", "day")
+    assert "has no price" in says()
+    jail.ctl("price", "set", "new", "--input", "1", "--output", "2")
+    assert "price" not in says()
+
+
+def test_the_profiles_and_the_readme_know_which_models_have_no_price():
+    priced = json.loads((ROOT / "data/prices.json").read_text())["models"].keys()
+    for recording in (HERE / "recorded").iterdir():
+        name, kind = recording.stem.split("-")
+        profile = json.loads((ROOT / f"data/agents/{name}.json").read_text())
+        profile |= profile["credentials"][-1 if kind == "login" else 0]
+        used = re.findall(r'(?:"model": "|/models/)([\w.-]+)', recording.read_text())
+        for model in used - priced:
+            assert model == profile["default_model"] and profile["priced_model"] in priced
+    assert re.search(r"-- --model (\S+)", (ROOT / "README.md").read_text())[1] in priced
 
 
 def test_a_fault_in_a_profile_has_its_line_and_key(agents, jail):
