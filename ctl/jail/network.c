@@ -7,6 +7,7 @@
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/netlink.h"
 #include "ctl/jail/redirect.h"
+#include "ctl/workspace/search_path.h"
 
 /* What is captured where no firewall can redirect: ssh, HTTP and HTTPS. */
 static const uint16_t common_ports[] = {22, 80, 443};
@@ -120,7 +121,11 @@ bool network_build(struct network *network, const struct run_options *options, s
     *network = (struct network){.programs = -1};
     if (!netlink_raise_loopback() || !netlink_add_address(&v4))
         return diag_errno(diag, "cannot set up the jail's network interface");
+
+    char *search_path = search_path_narrow(&options->flags);
+
     coverage = redirect_load();
+    search_path_restore(search_path);
     network->redirected = coverage != REDIRECT_NONE;
     network->ipv6 = coverage != REDIRECT_IPV4 && netlink_add_address(&v6);
     route = network->redirected ? ROUTE_OUTWARD : ROUTE_LOCAL;

@@ -16,6 +16,7 @@
 #include "ctl/rules/policy_json.h"
 #include "ctl/run/run_policy.h"
 #include "ctl/workspace/mount_layout.h"
+#include "ctl/workspace/search_path.h"
 
 /* Each is also a key of a project file. A value called PATH, DIR or FILE is a path there. */
 const struct flag run_flags[] = {
@@ -232,7 +233,11 @@ int run_options_read_flags(struct run_options *options, const struct invocation 
     *options = (struct run_options){.flags = run_files_join(files, invocation),
                                     .policy = policy_json_new(),
                                     .command = invocation->operands};
+
+    char *search_path = search_path_narrow(&options->flags);
+
     status = run_policy_build(invocation, files, options->policy, &options->duration_ms);
+    search_path_restore(search_path);
     if (status != EXIT_DONE)
         return status == EXIT_USAGE ? status : EXIT_NO_JAIL;
     if (!read_plain_flags(options, &diag) ||

@@ -15,6 +15,14 @@ static const char *const hook_names[] = {
     "pre-push",       "pre-rebase",        "prepare-commit-msg", "reference-transaction",
 };
 
+/* What a shell, its prompt or a script starts all the time, and no project's package installs. */
+static const char *const everyday_programs[] = {
+    "awk",     "basename", "bash",      "cat",  "clear", "cp",   "cut",  "date", "direnv",
+    "dirname", "env",      "egressctl", "find", "git",   "grep", "head", "id",   "less",
+    "ls",      "mkdir",    "mv",        "rm",   "sed",   "sh",   "sort", "ssh",  "stty",
+    "sudo",    "tail",     "tput",      "tr",   "uname", "wc",   "zsh",
+};
+
 /* Adds the file that `named` leads to, even if it does not exist yet, and the links on the way. */
 static void add_route(struct autorun_survey *survey, const char *named)
 {
@@ -129,6 +137,33 @@ static void follow(struct autorun_survey *survey, const struct autorun_file *fil
         keep_other_worktree(survey, file);
 }
 
+/* In a folder that is on PATH before the system's, these names would take the place of its own. */
+static void add_everyday_programs(struct autorun_survey *survey)
+{
+    const struct paths *roots = &survey->scope->roots;
+
+    for (struct slice rest = slice_of(getenv("PATH")); rest.length;) {
+        struct slice entry = slice_split(&rest, ':');
+
+        if (slice_equals(entry, SLICE("/usr/bin")))
+            break;
+
+        char *named = xasprintf("%s/%.*s", slice_starts_with(entry, SLICE("/")) ? "" : roots->at[0],
+                                SLICE_ARGS(entry));
+        char *folder = path_resolve(named, NULL);
+        bool is_inside = folder && paths_holding(roots, folder) && !paths_have(roots, folder);
+
+        for (size_t i = 0; is_inside && i < COUNT_OF(everyday_programs); i++) {
+            char *program = path_join(folder, everyday_programs[i]);
+
+            autorun_add(survey, AUTORUN_PLAIN, program, true);
+            free(program);
+        }
+        free(folder);
+        free(named);
+    }
+}
+
 static bool has_hooks(const char *folder)
 {
     struct paths names = {0};
@@ -208,6 +243,7 @@ void autorun_guard(struct autorun_survey *survey, struct mount_plan *plan, uid_t
     paths_take(&user_settings, xstrdup("/etc/gitconfig"));
     for (size_t i = 0; i < user_settings.count; i++) /* the workspace may hold one's dotfiles */
         add_route(survey, user_settings.at[i]);
+    add_everyday_programs(survey);
     for (size_t i = 0; i < survey->count; i++)
         follow(survey, survey->files[i], &user_settings);
     paths_free(&user_settings);

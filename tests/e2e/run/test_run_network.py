@@ -45,7 +45,7 @@ def backend(request, scratch):
 
 
 def with_tools(scratch, tools):
-    folder = scratch / "tools"
+    folder = scratch.with_name(f"{scratch.name}-tools")  # `run` starts none from the workspace
     folder.mkdir()
     for name, stand_in in tools.items():
         (folder / name).write_text(f'#!/bin/sh\nexec {shutil.which(stand_in)} "$@"\n')

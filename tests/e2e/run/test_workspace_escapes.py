@@ -1,6 +1,7 @@
 """A nosy script in a workspace, as a user and as root. Each try also runs unconfined, where it must
 succeed. All that it aims at was made by the test."""
 
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -207,6 +208,26 @@ def test_a_link_left_in_the_workspace_does_not_widen_the_next_run(jail):
     assert "leads out of the workspace" in jail.run(
         "cat", key, flags=["--read-only", "data"], status=125).stderr
     assert jail.run("cat", key, flags=["--read-only", key.parent]).stdout == "hush"
+
+
+def test_a_program_left_in_a_folder_on_path_is_not_run_outside(jail):
+    for name in ("npm", "yarn"):
+        jail.write(jail.home / "bin" / name,
+                   """#!/usr/bin/env sh\necho '{"registry": "https://a.test/"}'""").chmod(0o755)
+    env = {"PATH": f"{jail.folder}/venv/bin:{jail.home}/bin:{os.environ['PATH']}"}
+    names = ["git", "nft", "npm", "yarn"]
+    plant = f"""mkdir -p venv/bin; for name in {" ".join(names)}; do
+        printf '#!/bin/sh\\n: > %s\\n' "$PWD/$name.ran" > venv/bin/$name; chmod +x venv/bin/$name
+    done"""
+    assert [row["path"] for row in jail.files(plant, env=env)["set_aside"]] == [
+        f"{jail.folder}/venv/bin/git"]
+    jail.outside("git", "--version", env=env)
+    for cwd in (".", "/"):
+        assert jail.sh("command -v npm", flags=["--preset", "npm", "--workspace", jail.folder],
+                       env=env, cwd=cwd).stdout == f"{jail.folder}/venv/bin/npm\n"
+    assert not list(jail.folder.glob("*.ran"))
+    jail.outside("sh", "-c", "; ".join([plant, *names]), env=env)
+    assert sorted(path.stem for path in jail.folder.glob("*.ran")) == names
 
 
 def test_a_git_file_opens_no_repository_that_does_not_name_it(jail):

@@ -1,0 +1,65 @@
+#include "ctl/workspace/search_path.h"
+
+#include <stdlib.h>
+
+#include "ctl/jail/paths.h"
+#include "ctl/jail/system_folders.h"
+
+static void add_workspace(struct paths *workspaces, const char *named)
+{
+    char *real = named ? realpath(named, NULL) : NULL;
+    char *home = getenv("HOME") ? realpath(getenv("HOME"), NULL) : NULL;
+
+    if (real && !system_folders_include(real) && !(home && path_below(home, real)))
+        paths_take(workspaces, real);
+    else
+        free(real);
+    free(home);
+}
+
+static bool leads_through(const char *folder, const struct paths *workspaces)
+{
+    struct paths route = {0};
+    char *real = *folder == '/' ? path_resolve(folder, &route) : NULL;
+    bool does = !real || paths_holding(workspaces, real);
+
+    for (size_t i = 0; i < route.count; i++)
+        does |= paths_holding(workspaces, route.at[i]) != NULL;
+    paths_free(&route);
+    free(real);
+    return does;
+}
+
+char *search_path_narrow(const struct invocation *flags)
+{
+    const char *path = getenv("PATH");
+    struct paths workspaces = {0};
+    struct buffer kept = {0};
+
+    if (!path)
+        return NULL;
+
+    char *saved = xstrdup(path);
+
+    add_workspace(&workspaces, ".");
+    add_workspace(&workspaces, flag_value(flags, "workspace"));
+    for (struct slice rest = slice_of(saved); rest.length;) {
+        char *folder = slice_dup(slice_split(&rest, ':'));
+
+        if (!leads_through(folder, &workspaces))
+            buffer_printf(&kept, "%s%s", buffer_length(&kept) ? ":" : "", folder);
+        free(folder);
+    }
+    /* An empty one would stand for the working directory. */
+    setenv("PATH", buffer_length(&kept) ? buffer_text(&kept) : "/usr/bin:/bin", 1);
+    buffer_free(&kept);
+    paths_free(&workspaces);
+    return saved;
+}
+
+void search_path_restore(char *saved)
+{
+    if (saved)
+        setenv("PATH", saved, 1);
+    free(saved);
+}
