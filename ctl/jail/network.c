@@ -20,7 +20,7 @@ static struct address parsed(const char *text)
     return address;
 }
 
-static void add_listener(struct network *network, const char *kind, int fd)
+void network_add_listener(struct network *network, const char *kind, int fd)
 {
     network->kinds[network->count] = kind;
     network->fds[network->count++] = fd;
@@ -36,7 +36,7 @@ static bool listen_at(struct network *network, const char *kind, int type, const
 
     if (fd < 0)
         return diag_errno(diag, "cannot make a socket in the jail");
-    add_listener(network, kind, fd);
+    network_add_listener(network, kind, fd);
     if (storage.ss_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
     if (bind(fd, (struct sockaddr *)&storage, size) != 0 ||
@@ -57,7 +57,7 @@ static bool capture_by_redirect(struct network *network, struct diag *diag)
     int packets = nflog_open(JAIL_PACKET_GROUP);
 
     if (packets >= 0)
-        add_listener(network, "packets", packets);
+        network_add_listener(network, "packets", packets);
     return listen_on_loopback(network, "transparent", SOCK_STREAM, JAIL_TRANSPARENT_PORT, diag);
 }
 
@@ -90,17 +90,6 @@ static bool capture_host_ports(struct network *network, const struct run_ports *
     return true;
 }
 
-static bool open_programs(struct network *network, struct diag *diag)
-{
-    int ends[2];
-
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
-        return diag_errno(diag, "cannot make a socket pair");
-    add_listener(network, "programs", ends[0]);
-    network->programs = ends[1];
-    return true;
-}
-
 /* The command has no capabilities, yet may serve on any port, and ping: that is then logged.
  * These are conveniences, so may fail. */
 static void permit_unprivileged_use(gid_t group)
@@ -118,7 +107,7 @@ bool network_build(struct network *network, const struct run_options *options, s
     enum coverage coverage;
     enum route route;
 
-    *network = (struct network){.programs = -1};
+    *network = (struct network){0};
     if (!netlink_raise_loopback() || !netlink_add_address(&v4))
         return diag_errno(diag, "cannot set up the jail's network interface");
 
@@ -138,6 +127,5 @@ bool network_build(struct network *network, const struct run_options *options, s
            listen_on_loopback(network, "dns-tcp", SOCK_STREAM, DNS_PORT, diag) &&
            (network->redirected ? capture_by_redirect(network, diag)
                                 : capture_common_ports(network, diag)) &&
-           capture_host_ports(network, &options->ports, diag) &&
-           (flag_given(&options->flags, "no-programs") || open_programs(network, diag));
+           capture_host_ports(network, &options->ports, diag);
 }
