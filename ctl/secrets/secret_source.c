@@ -47,7 +47,7 @@ static bool read_value(const struct invocation *invocation, struct buffer *out, 
     return true;
 }
 
-/* A line copied from a .env file, or a quoted word, would be sent just as it stands. */
+/* A line copied from a .env file would be sent just as it stands. */
 static bool check_bare(const char *name, struct slice value, struct diag *diag)
 {
     struct slice rest = value;
@@ -57,9 +57,6 @@ static bool check_bare(const char *name, struct slice value, struct diag *diag)
     if (slice_starts_with(rest, slice_of(name)) &&
         slice_starts_with(slice_skip(rest, strlen(name)), SLICE("=")))
         return diag_set(diag, "the value starts with %s=; give only what follows that", name);
-    if (value.length > 1 && (value.data[0] == '"' || value.data[0] == '\'') &&
-        value.data[value.length - 1] == value.data[0])
-        return diag_set(diag, "the value stands in quotes; give only what is between them");
     return true;
 }
 

@@ -131,6 +131,9 @@ static bool check_pasted(struct slice value, struct diag *diag)
         if (memmem(value.data, value.length, strays[i].text, strlen(strays[i].text)))
             return diag_set(diag, "the value holds %s, as pasted text may; copy the key alone",
                             strays[i].name);
+    if (value.length > 1 && (value.data[0] == '"' || value.data[0] == '\'') &&
+        value.data[value.length - 1] == value.data[0])
+        return diag_set(diag, "the value stands in quotes; give only what is between them");
     return true;
 }
 
