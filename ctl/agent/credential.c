@@ -85,8 +85,8 @@ bool credential_choose(const struct profile *profile, const struct invocation *i
 }
 
 /* Another run may have done so meanwhile; its placeholders then stay. */
-static bool store_login_secret(const struct invocation *invocation,
-                               struct credential_choice *choice, struct diag *diag)
+bool credential_store_login(const struct invocation *invocation,
+                            const struct credential_choice *choice, struct diag *diag)
 {
     const struct state *state = &invocation->state;
     int lock = change_begin_in(state, invocation->sandbox, CHANGE_POLICY, diag);
@@ -94,16 +94,15 @@ static bool store_login_secret(const struct invocation *invocation,
     json_t *source = must(json_pack("{ss}", "oauth", choice->credential->token_url));
     char *summary = xasprintf("secret set %s, for an agent's login", choice->secret);
 
-    choice->stored =
-        secrets &&
-        secret_document_put_source(secrets->document, choice->secret, source,
-                                   choice->credential->hosts, ADMITS_OWN, diag) &&
-        secrets_file_save(state, invocation->sandbox, secrets->document, summary, diag);
+    bool ok = secrets &&
+              secret_document_put_source(secrets->document, choice->secret, source,
+                                         choice->credential->hosts, ADMITS_OWN, diag) &&
+              secrets_file_save(state, invocation->sandbox, secrets->document, summary, diag);
     free(summary);
     json_decref(source);
     secrets_free(secrets);
     file_close(lock);
-    return choice->stored;
+    return ok;
 }
 
 static json_t *prepare(const struct profile *profile, const struct invocation *invocation)
@@ -111,9 +110,7 @@ static json_t *prepare(const struct profile *profile, const struct invocation *i
     struct credential_choice choice;
     struct diag diag;
 
-    if (!credential_choose(profile, invocation, &choice, &diag) ||
-        (choice.credential && choice.credential->token_url && !choice.stored &&
-         !store_login_secret(invocation, &choice, &diag)))
+    if (!credential_choose(profile, invocation, &choice, &diag))
         return message_error("%s", diag.text);
     return choice.stored
                ? json_pack("{s{sb} so*}", "stored", choice.secret, true, "login", choice.login)

@@ -15,7 +15,11 @@ struct credential_choice {
 bool credential_choose(const struct profile *profile, const struct invocation *invocation,
                        struct credential_choice *choice, struct diag *diag);
 
-/* The same before a run, which also stores a login's secret if there is none. The jail starts as a
- * copy of this process, so another one reads the stored values. */
+/* The same before a run. The jail starts as a copy of this process, so another one reads the stored
+ * values. */
 bool credential_prepare(const struct profile *profile, const struct invocation *invocation,
                         struct credential_choice *choice, struct diag *diag);
+
+/* Stores the secret of a login that has none. It reads the stored values into this process. */
+bool credential_store_login(const struct invocation *invocation,
+                            const struct credential_choice *choice, struct diag *diag);

@@ -61,6 +61,15 @@ static bool has_logged_in(const struct run_agent *agent)
     return has;
 }
 
+static bool store_login(const struct run_agent *agent, struct diag *diag)
+{
+    const struct launch *launch = CONTAINER_OF(agent, struct launch, agent);
+    const struct credential_choice *choice = &launch->choice;
+
+    return !choice->credential || !choice->credential->token_url || choice->stored ||
+           credential_store_login(launch->invocation, choice, diag);
+}
+
 static void add_edits(json_t *edits, const char *how, json_t *files)
 {
     const char *path;
@@ -114,6 +123,10 @@ static void print_notices(const struct run_agent *agent, const json_t *policy)
     const struct profile_credential *credential = launch->choice.credential;
     bool has_own = credential && credential->setup.default_model;
 
+    if (credential && credential->token_url && !launch->choice.login)
+        notice("%s has no key and no login yet. Log in when it asks: the proxy keeps the tokens, "
+               "as the secret %s of the sandbox %s",
+               agent->name, launch->choice.secret, launch->invocation->sandbox);
     default_model_check(launch->invocation, has_own ? &credential->setup : &launch->profile.setup,
                         policy);
 }
@@ -140,13 +153,8 @@ static int prepare_credential(struct launch *launch)
     if (!choice->credential)
         return launch->profile.credential_count ? refuse_without_key(launch) : EXIT_DONE;
     launch->agent.files[1] = &choice->credential->setup.run;
-    if (!choice->credential->token_url || choice->login)
-        return EXIT_DONE;
-    launch->agent.callback_port = choice->credential->callback_port;
-    if (!flag_given(invocation, "quiet"))
-        notice("%s has no key and no login yet. Log in when it asks: the proxy keeps the tokens, "
-               "as the secret %s of the sandbox %s",
-               launch->agent.name, choice->secret, invocation->sandbox);
+    if (!choice->login)
+        launch->agent.callback_port = choice->credential->callback_port;
     return EXIT_DONE;
 }
 
@@ -163,8 +171,10 @@ static int start_run(const struct launch *launch)
 
     run.arguments = memcpy(arguments, typed->arguments, typed->argument_count * sizeof *arguments);
     if (hosts) {
+        bool is_variable = !choice->stored && !choice->credential->token_url;
+
         buffer_append(&secret, slice_of(choice->secret));
-        for (size_t i = 0; !choice->stored && word_at(hosts, i); i++)
+        for (size_t i = 0; is_variable && word_at(hosts, i); i++)
             buffer_printf(&secret, "%c%s", i ? ',' : '=', word_at(hosts, i));
         arguments[run.argument_count++] =
             (struct argument){run_flag_named(SLICE("secret")), buffer_text(&secret)};
@@ -201,6 +211,7 @@ int agent_launch(struct invocation *invocation)
         .agent = {.name = invocation->operands[0],
                   .files = {&launch.profile.setup.run},
                   .project_path = path_type(PROJECT_FILE) ? PROJECT_FILE : NULL,
+                  .store_login = store_login,
                   .set_up = set_up,
                   .print_notices = print_notices,
                   .has_logged_in = has_logged_in},

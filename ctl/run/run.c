@@ -120,6 +120,17 @@ static int spawn_jail(struct run *run)
                : not_run(&diag);
 }
 
+/* The daemon starts while the jail is being built. */
+static int hold_daemon(struct run *run)
+{
+    struct diag diag;
+
+    return attachment_hold_daemon(&run->attachment, &run->options, &diag) &&
+                   (!run->agent || run->agent->store_login(run->agent, &diag))
+               ? EXIT_DONE
+               : not_run(&diag);
+}
+
 /* After the jail's first process is made, so that no stored value is in its memory. */
 static int grant_secrets(struct run *run)
 {
@@ -197,14 +208,12 @@ static int prepare_summary_file(struct run *run)
     return not_run(&diag);
 }
 
-/* The daemon starts while the jail is being built. */
 static int prepare_sandbox(struct run *run)
 {
     char *command = logged_command(&run->options, run->variables, run->secrets);
     struct message network = {0}, ready = {0};
     struct diag diag;
-    bool ok = attachment_hold_daemon(&run->attachment, &run->options, &diag) &&
-              await_jail(run, &network, &diag) &&
+    bool ok = await_jail(run, &network, &diag) &&
               attachment_open(&run->attachment, &network, run->secrets, command, &diag) &&
               await_jail(run, &ready, &diag) && project_check_paths(&run->project, &diag);
 
@@ -336,8 +345,8 @@ static void run_free(struct run *run)
 int run_agent(const struct invocation *invocation, const struct run_agent *agent)
 {
     static int (*const steps[])(struct run *) = {
-        open_project, read_options,         prepare_jail,    spawn_jail, grant_secrets,
-        set_up_agent, prepare_summary_file, prepare_sandbox, run_command};
+        open_project,  read_options, prepare_jail,         spawn_jail,      hold_daemon,
+        grant_secrets, set_up_agent, prepare_summary_file, prepare_sandbox, run_command};
     struct run run = {
         .invocation = invocation,
         .agent = agent,

@@ -9,6 +9,8 @@ struct run_agent {
     const char *project_path;        /* the project file unless --file names one; or NULL */
     uint16_t callback_port;          /* published until has_logged_in(); or 0 */
 
+    /* Once the flags are known to be good, and before the secrets are read. */
+    bool (*store_login)(const struct run_agent *agent, struct diag *diag);
     /* Once the secrets have their placeholders: adds to `variables`, where null removes one, and to
      * `edits`, which is for ctl/jail/home_edits.h. */
     void (*set_up)(const struct run_agent *agent, const json_t *placeholders, json_t *variables,

@@ -89,11 +89,12 @@ static bool may_hold_credentials(const char *path)
 
 static void describe_hint(struct run_summary *summary, const json_t *report, const json_t *entry)
 {
-    run_summary_note(summary,
-                     "%s is %s in the jail; if the command needs it, add %s (or "
-                     "--host-files, for all of your files)",
+    bool is_agent = json_object_get(report, "agent"); /* which refuses --host-files */
+
+    run_summary_note(summary, "%s is %s in the jail; if the command needs it, add %s%s",
                      short_path(report, entry, "path"), message_text(entry, "state"),
-                     message_text(entry, "flags"));
+                     message_text(entry, "flags"),
+                     is_agent ? "" : " (or --host-files, for all of your files)");
     if (may_hold_credentials(message_text(entry, "path")))
         run_summary_note(summary, "warning: that would show it your credentials. With --secret or "
                                   "--allow-socket it can use one without reading it");

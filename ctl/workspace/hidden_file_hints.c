@@ -81,6 +81,9 @@ static void judge(struct finder *f, const char *real, bool writes)
         path_below(real, "/dev/pts") || is_among(&f->options->state_directories, real) ||
         is_among(&f->options->hidden, real))
         return;
+    /* Errors name the folders on the way here, as git's "up to mount point /home" does. */
+    if (!writes && path_below(f->files->directory, real))
+        return;
     if (access == HOST_HIDDEN && path_type(real) == S_IFSOCK)
         add_hint(f, real, "hidden", "allow-socket");
     else if (access == HOST_HIDDEN && !has_stand_in(plan, real, writes))

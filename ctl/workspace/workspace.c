@@ -155,6 +155,8 @@ static json_t *sweep_and_report(struct workspace *w)
     json_t *report = report_new(w->layout.workspace, w->home_name);
     int stage = receive_stage(w), copies;
 
+    if (w->options->agent)
+        json_object_set_new(report, "agent", json_string(w->options->agent));
     untrusted_override_modes();
     copies = open_git_copies(w, stage);
     if (w->scope.roots.count)
@@ -219,8 +221,9 @@ void workspace_print_notices(const struct workspace *w)
 {
     if (w->layout.why_none)
         notice("this run has no workspace, since %s is %s. Start it in a project's folder, or add "
-               "--workspace DIR or --host-files",
-               w->options->directory, w->layout.why_none);
+               "--workspace DIR%s",
+               w->options->directory, w->layout.why_none,
+               w->options->agent ? "" : " or --host-files");
 }
 
 /* What went into a pipe cannot be known. */

@@ -212,6 +212,18 @@ def test_what_is_missing_is_named(agents, jail):
     assert jail.ctl("agent", "claude", "--", "one").stdout == "own one\n"
 
 
+def test_a_first_start_stores_nothing_unless_it_runs_and_gives_no_false_advice(agents, jail):
+    jail.daemon.stop()
+    assert "login" not in agents.sh("claude", "true", ["--max-cost", "x"], status=2).stderr
+    assert jail.ctl("secret", "ls", "--json").json() == []
+    notes = jail.write(jail.home / "notes", "")
+    said = agents.sh("claude", f"cat {notes}", cwd=jail.home, status=1).stderr
+    assert "no login yet" in said and "--workspace DIR" in said and f"--read-only {notes}" in said
+    assert "no daemon" not in said and "--host-files" not in said
+    assert "stands in quotes" in agents.sh("claude", "true", status=2,
+                                           env={"ANTHROPIC_API_KEY": '"made-up-key"'}).stderr
+
+
 def test_a_key_that_is_stored_for_another_host_is_not_taken(agents, jail):
     variable, key = made_up_key("codex")
     jail.ctl("secret", "set", variable, "--host", "gateway.test", input=key)

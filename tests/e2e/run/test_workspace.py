@@ -244,7 +244,7 @@ def test_a_failure_names_the_flag_that_cures_it(jail, project):
         [hint] = json.loads(done.stderr.splitlines()[-1])["files"]["hints"]
         assert done.returncode and hint["flags"].startswith(flag) and hint["path"] == str(path)
         jail.run(*command, cwd=folder, env=env, flags=[flag, path])
-    assert not jail.files("cat /etc/os-release ~/none > /dev/null; echo > /tmp/x; ls ~; false",
+    assert not jail.files("cat /etc/os-release ~/none > /dev/null; echo > /tmp/x; ls ~ ..; false",
                           status=1)["hints"]
 
 
