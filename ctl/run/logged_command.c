@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "ctl/run/secret_copies.h"
+#include "ctl/run/typed_credentials.h"
 #include "log/record.h"
 #include "secrets/leak_patterns.h"
 
@@ -55,23 +56,37 @@ static void append_without_url_secrets(struct buffer *out, const char *text)
     buffer_append(out, slice_of(text));
 }
 
+static void append_argument(struct buffer *line, const char *text, struct typed_credentials *typed)
+{
+    struct buffer whole = {0}, shown = {0};
+
+    append_without_url_secrets(&whole, text);
+
+    struct slice start = slice_take(buffer_slice(&whole), RECORD_PROSE_MAX);
+    size_t length = typed_credentials_find(typed, start);
+
+    buffer_append(&shown, slice_take(start, length));
+    buffer_append(&shown, length < start.length ? SLICE("***") : SLICE(""));
+    text_shell_word(line, buffer_slice(&shown));
+    buffer_free(&whole);
+    buffer_free(&shown);
+}
+
 char *logged_command(const struct run_options *options, json_t *changes, const json_t *granted)
 {
     json_t *values = secret_copies_values(granted, &options->flags);
-    struct buffer line = {0}, word = {0};
+    struct buffer line = {0};
+    struct typed_credentials typed = {0};
 
     add_removed_variables(values, changes);
     for (char **at = options->command; *at && buffer_length(&line) < RECORD_PROSE_MAX; at++) {
-        buffer_clear(&word);
-        append_without_url_secrets(&word, holds_credential(*at, values) ? "***" : *at);
         buffer_append(&line, at == options->command ? SLICE("") : SLICE(" "));
-        text_shell_word(&line, buffer_slice(&word));
+        append_argument(&line, holds_credential(*at, values) ? "***" : *at, &typed);
     }
 
     char *text = slice_dup(slice_take(buffer_slice(&line), RECORD_PROSE_MAX));
 
     buffer_free(&line);
-    buffer_free(&word);
     json_decref(values);
     return text;
 }

@@ -114,6 +114,7 @@ def test_the_list_of_runs(jail, origin):
     summary = json.loads(done.stderr)
     key, token = "made-up-value-1234", "ghp_" + "a1B2" * 9
     jail.run("true", f"k={key}", token, "https://me:pw@a.test/p?q=1", "two words",
+             "-u", "me:hunter2", "--password=hunter2",
              flags=["--name", "job", "--secret", "API_KEY=a.test"], env={"API_KEY": key})
     running = jail.spawn("echo ready; exec sleep 60")
 
@@ -122,7 +123,9 @@ def test_the_list_of_runs(jail, origin):
     assert (first["exit_status"], first["blocked"], first["state"]) == (3, 1, "ended")
     for figure in "requests", "upload", "download":
         assert first[figure] == summary[figure] > 0
-    assert second["command"] == "true '***' '***' 'https://***@a.test/p?***' 'two words'"
+    assert second["command"] == ("true '***' '***' 'https://***@a.test/p?***' 'two words' "
+                                 "-u '***' '--password=***'")
+    assert "hunter2" not in jail.daemon.log_path.read_text()
     assert (second["sandbox"], second["exit_status"], second["requests"]) == ("job", 0, 0)
     assert (third["state"], third["ended"]) == ("running", None)
     assert re.search(r"^job .* 3 +2 +1 .* sh -c", jail.ctl("log", "runs").stdout, re.M)
