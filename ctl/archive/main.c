@@ -3,7 +3,7 @@
  *     pack STATE FILE log|no-log     FILE exists, and is empty
  *     unpack STATE FILE FOLDER
  *
- * It prints the backup's manifest, or else the fault on standard error. */
+ * It prints the backup's manifest, or else the fault's code, and its text on standard error. */
 #include <fcntl.h>
 #include <grp.h>
 #include <signal.h>
@@ -54,8 +54,10 @@ int main(int argc, char **argv)
 
     bool done = manifest && json_dumpf(manifest, stdout, 0) == 0;
 
-    if (!manifest)
+    if (!manifest) {
+        fputs(error_code_name(diag.code), stdout);
         fprintf(stderr, "%s\n", diag.text);
+    }
     json_decref(manifest);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

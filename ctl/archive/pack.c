@@ -31,10 +31,10 @@ struct packer {
 
 static bool fail_to_write(const struct packer *packer)
 {
-    int error = archive_errno(packer->archive);
-
-    return diag_set(packer->diag, "cannot write the backup: %s",
-                    error > 0 ? strerror(error) : archive_error_string(packer->archive));
+    errno = archive_errno(packer->archive);
+    return errno > 0 ? diag_errno(packer->diag, "cannot write the backup")
+                     : diag_set(packer->diag, "cannot write the backup: %s",
+                                archive_error_string(packer->archive));
 }
 
 static bool write_header(const struct packer *packer, const char *path, const struct stat *status)
@@ -101,13 +101,22 @@ static void cut_at_last_record(struct packer *packer, int fd, struct stat *statu
 
 static bool is_a_runs(const struct packer *packer, const char *folder, const char *name)
 {
-    char *sandbox = slice_dup((struct slice){name, strcspn(name, ".")});
+    struct slice owner = slice_of(name);
+    bool has_owner = strcmp(folder, "sandboxes") == 0 ||
+                     (strcmp(folder, "secrets") == 0 && slice_take_suffix(&owner, SLICE(".json")));
+    char *sandbox = slice_dup(owner);
     struct sandbox_spec spec;
-    bool temporary = (strcmp(folder, "sandboxes") == 0 || strcmp(folder, "secrets") == 0) &&
-                     sandbox_load(packer->state, sandbox, &spec, NULL) && spec.temporary;
+    bool temporary =
+        has_owner && sandbox_load(packer->state, sandbox, &spec, NULL) && spec.temporary;
 
     free(sandbox);
     return temporary;
+}
+
+/* Elsewhere that may be the name of a sandbox. */
+static bool is_lock(const char *folder, const char *name)
+{
+    return strcmp(name, "lock") == 0 && (strcmp(folder, "log") == 0 || strcmp(folder, "ca") == 0);
 }
 
 /* The log's note and its present file go first. What has been rotated since is in them already. */
@@ -127,7 +136,7 @@ static bool is_wanted(const struct packer *packer, const char *folder, const cha
 {
     if (strcmp(folder, ".") == 0)
         return backup_covers(name, log_part) && (!log_part || !backup_covers(name, false));
-    return *name != '.' && strcmp(name, "lock") != 0 && !is_a_runs(packer, folder, name) &&
+    return *name != '.' && !is_lock(folder, name) && !is_a_runs(packer, folder, name) &&
            !(strcmp(folder, "log") == 0 && is_packed_or_later(packer, name));
 }
 

@@ -33,7 +33,7 @@ static json_t *run_archiver(const char *verb, const struct state *state, const c
     struct slice fault = slice_trim(buffer_slice(&errors));
 
     if (status >= 0 && !manifest && fault.length)
-        diag_set(diag, "%.*s", SLICE_ARGS(fault));
+        diag_refuse(diag, error_code_from_name(buffer_text(&output)), "%.*s", SLICE_ARGS(fault));
     else if (status >= 0 && !manifest)
         diag_set(diag, "%s ended with status %d", path, status);
     buffer_free(&output);
@@ -86,8 +86,10 @@ int operations_command_backup(struct invocation *invocation)
 
     json_t *manifest = write_backup(state, file, with_log, &diag);
 
-    if (!manifest)
-        return fail(EXIT_REFUSED, "no backup was made to %s: %s", file, diag.text);
+    if (!manifest) {
+        diag_prefix(&diag, "no backup was made to %s", file);
+        return fail_with(EXIT_REFUSED, &diag);
+    }
     if (log_note_read(state, &note, NULL) && with_log && note.file)
         warning("the log goes to %s, and is not in the backup",
                 note.stream ? "a stream" : note.file);
@@ -96,7 +98,9 @@ int operations_command_backup(struct invocation *invocation)
     if (invocation->json)
         print_json(json_incref(manifest));
     else
-        printf("Wrote %s. It holds the CA's key and the secrets, so keep it private.\n", file);
+        printf("Wrote %s. It holds the CA's key and the secrets, so keep it private, and out of "
+               "any run's workspace.\n",
+               file);
     json_decref(manifest);
     return EXIT_DONE;
 }
@@ -191,8 +195,8 @@ int operations_command_restore(struct invocation *invocation)
     int daemon = changes < 0 ? -1 : control_claim(state, NULL, &diag);
 
     if (daemon < 0 && errno == EADDRINUSE)
-        diag_set(&diag, "a daemon is running on %s; stop it, restore, and start it again",
-                 state->path);
+        diag_refuse(&diag, ERROR_IN_USE,
+                    "a daemon is running on %s; stop it, restore, and start it again", state->path);
 
     json_t *result = daemon < 0 ? NULL : restore(state, invocation->operands[0], &diag);
 

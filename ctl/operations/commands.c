@@ -26,8 +26,8 @@ const struct command operations_commands[] = {
         .summary = "Save the settings, CA, sandboxes, secrets and log in one file",
         .details =
             "The daemon may be running. The file is a tar archive under gzip, which only you "
-            "can read. It is not encrypted.",
-        .examples = "egressctl backup state.tar.gz\negressctl backup --no-log rules.tar.gz",
+            "can read. It is not encrypted, so keep it out of any folder that you start a run in.",
+        .examples = "egressctl backup ~/state.tar.gz\negressctl backup --no-log ~/rules.tar.gz",
         .flags = {backup_flags},
         .run = operations_command_backup,
     },
@@ -40,7 +40,7 @@ const struct command operations_commands[] = {
         .details = "Stop the daemon first. A file that is cut short, damaged or of a later format "
                    "changes nothing. What is replaced is kept under removed/ in the state "
                    "directory.",
-        .examples = "egressctl restore state.tar.gz",
+        .examples = "egressctl restore ~/state.tar.gz",
         .run = operations_command_restore,
     },
     {0},

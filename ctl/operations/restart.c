@@ -17,7 +17,7 @@ static bool restart(const struct state *state, struct diag *diag)
     if (connection < 0 && errno == ENOENT) {
         char *absence = daemon_absence(state);
 
-        diag_set(diag, "%s; start one with: egressd", absence);
+        diag_refuse(diag, ERROR_NO_DAEMON, "%s; start one with: egressd", absence);
         free(absence);
     }
     if (connection < 0)

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import json
+import re
 import shutil
 import tarfile
 import threading
@@ -85,6 +86,29 @@ def test_a_restore_keeps_what_it_replaces(egress, flags):
     egress.ctl("check", "https://a.test/")
     assert bool(egress.records("change", sandbox="later")) == bool(flags)
     assert "restored from a backup" in egress.ctl("log", "verify").stderr
+
+
+def test_a_backup_has_every_sandbox_whatever_its_name_and_no_run(egress):
+    lasting, runs = ["lock", "a.lock", "job.prod", "job.json"], ["job", "lock.run"]
+    (egress.state / "secrets").mkdir(parents=True)
+    for name in lasting + runs:
+        (egress.state / "sandboxes" / name).mkdir(parents=True)
+        (egress.state / "sandboxes" / name / "sandbox.json").write_text(
+            json.dumps({"version": 1, "temporary": name in runs}))
+        (egress.state / "secrets" / f"{name}.json").write_text("{}")
+    egress.ctl("backup", "state.tar.gz")
+    with tarfile.open("state.tar.gz") as backup:
+        assert {name for name in backup.getnames() if name.startswith(("sandboxes/", "secrets/"))
+                and name.endswith(".json") and backup.getmember(name).isfile()} == {
+            path for name in lasting
+            for path in (f"sandboxes/{name}/sandbox.json", f"secrets/{name}.json")}
+
+
+def test_no_example_puts_a_backup_in_the_current_folder(egress):
+    """That folder is the workspace of the next run. The home never is."""
+    for text in egress.ctl("backup", "--help").stdout, (ROOT / "docs/operations.md").read_text():
+        files = re.findall(r"^ *egressctl backup (?:--\S+ )*(\S+)", text, re.MULTILINE)
+        assert files and all(re.fullmatch(r"~/[^/]+", file) for file in files)
 
 
 def test_a_bad_backup_is_refused_whole(egress):

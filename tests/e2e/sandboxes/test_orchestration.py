@@ -140,7 +140,9 @@ def test_an_error_is_an_object_with_a_code(proxy):
                 ("remove a.test", 1, "not_found"),
                 ("approve 00000000", 1, "not_found"),
                 *((f"{kind} rm typo", 1, "not_found") for kind in ("secret", "home", "trust")),
+                ("backup typo/file", 1, "not_found"),
                 ("sandbox rm base", 1, "in_use"),
+                ("restore typo", 1, "in_use"),
                 ("sandbox rm default", 1, "failed"),
                 ("allow-host a..b", 2, "invalid_argument"),
                 ("rules --no-such-flag", 2, "invalid_argument"),
@@ -153,7 +155,9 @@ def test_an_error_is_an_object_with_a_code(proxy):
     assert names(proxy) == ["default", "base", "child"]
     assert proxy.ctl("sandbox", "rm", "typo", status=1).stdout == ""
     proxy.stop()
-    assert proxy.ctl_json("deny", "00000000", status=1)["error"] == "no_daemon"
+    for line, code in (("deny 00000000", "no_daemon"), ("restart", "no_daemon"),
+                       ("restore typo", "not_found")):
+        assert proxy.ctl_json(*line.split(), status=1)["error"] == code, line
 
 
 def test_the_program_in_the_manual(proxy, origin):
