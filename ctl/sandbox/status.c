@@ -72,7 +72,8 @@ static void print_if_set(const json_t *status, const char *label, const char *ke
 
 static const char *format_amount(const char *resource, long long amount, char text[SIZE_TEXT_SIZE])
 {
-    if (strcmp(resource, "memory") == 0 || slice_starts_with(slice_of(resource), SLICE("log_")))
+    if (strcmp(resource, "memory") == 0 || strcmp(resource, "captures") == 0 ||
+        slice_starts_with(slice_of(resource), SLICE("log_")))
         return size_format((uint64_t)amount, text);
     snprintf(text, SIZE_TEXT_SIZE, "%lld", amount);
     return text;

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import random
+import re
 import signal
 import stat
 from pathlib import Path
@@ -259,5 +260,6 @@ def test_falling_behind_drops_captures_and_no_record(a_test_is_allowed, proxy):
     wait_for(lambda: len(files(proxy)) == 11 - named.count("dropped"), "the queued captures")
     share = proxy.ctl_json("status")["shares"]["captures"]
     assert share["shortages"] == named.count("dropped") and share["used"] == 0
+    assert re.search(r"^  captures +0 B +[\d.]+ MB ", proxy.ctl("status").stdout, re.MULTILINE)
     dropped = proxy.record("request", capture="dropped")["seq"]
     assert "was dropped" in proxy.ctl("log", "show", dropped).stdout
