@@ -87,8 +87,11 @@ function recordParts(record) {
     .filter((name) => name in record && !UNSHOWN.includes(name));
   const facts = make("dl", "facts",
     ...definitions(names.map((name) => [visible(name), visible(spell(record[name]))])));
-  const absence = record.capture_missing || (record.event === "request" &&
-    "Headers and bodies were not captured. To have them, use run --capture or egressctl capture on.");
+  const advice = record.verdict === "block" && !record.bytes_up
+    ? "A request that is blocked by its host, method or path never is."
+    : "To have them, use run --capture or egressctl capture on.";
+  const absence = record.capture_missing ||
+    (record.event === "request" && `Headers and bodies were not captured. ${advice}`);
 
   if (record.captured) return [facts, ...captureParts(record.captured)];
   return [facts, absence ? make("p", "faint", visible(absence)) : ""];

@@ -85,7 +85,7 @@ def test_a_person_reviews_traffic_and_acts_on_it_by_keyboard(proxy, origin, show
     page.keys("/", "EVIL")
     wait_for(lambda: "/bytes/" not in page.texts("#log")[0])
     page.keys(*[Keys.TAB] * 4, Keys.ENTER)
-    page.sees("#detail", path, "not_allowed", "were not captured")
+    page.sees("#detail", path, "not_allowed", "were not captured", "never is")
     page.keys(Keys.ESCAPE, Keys.TAB, Keys.ENTER)
     assert page.sees("#rule-command", "egressctl") == "egressctl allow-host evil.test"
     page.keys(Keys.TAB, Keys.ENTER)
