@@ -6,7 +6,11 @@
 #include "proxy/core/exchange_private.h"
 #include "proxy/core/flow_private.h"
 
-enum { CLIENT_CHECK_MS = 500, MEMORY_UNIT = 16 * 1024 };
+enum {
+    CLIENT_CHECK_MS = 500,
+    MEMORY_UNIT = 16 * 1024,
+    WORK_PER_TURN = 256 * 1024, /* a held or compressed body must not keep the worker to itself */
+};
 
 /* A client whose request waits is not being read from, so its leaving has to be looked for. */
 static void check_client(struct timer *timer)
@@ -21,11 +25,17 @@ static void check_client(struct timer *timer)
         timer_set(timer, CLIENT_CHECK_MS);
 }
 
+static void go_on(struct task *task)
+{
+    flow_pump_later(&CONTAINER_OF(task, struct chain, next_turn)->exchange->flow);
+}
+
 struct chain *chain_new(struct exchange *exchange)
 {
     struct chain *chain = exchange->flow.chain = xcalloc(1, sizeof(*chain));
 
     chain->exchange = exchange;
+    chain->next_turn.run = go_on;
     for (enum direction direction = UPLOAD; direction <= DOWNLOAD; direction++) {
         chain->first[direction] = &chain->exits[direction];
         chain->exits[direction].direction = direction;
@@ -59,6 +69,7 @@ void chain_free(struct chain *chain)
     passage_free(&chain->exits[DOWNLOAD]);
     flow_return_memory(&chain->exchange->flow, chain->memory);
     timer_stop(&chain->client_check);
+    loop_cancel(chain->exchange->flow.worker->loop, &chain->next_turn);
     http_head_free(&chain->response);
     free(chain);
 }
@@ -177,6 +188,7 @@ static bool step_exit(struct chain *chain, struct passage *exit)
 
     flow_accept(flow, exit->direction, part);
     buffer_consume(&exit->input, part.length);
+    chain->work += part.length;
     return true;
 }
 
@@ -202,12 +214,13 @@ static void charge_memory(struct chain *chain)
 void chain_pump(struct chain *chain, enum direction direction)
 {
     const struct flow *flow = &chain->exchange->flow;
+    uint64_t enough = chain->work + WORK_PER_TURN;
     bool moved = true;
 
     if (chain->pumping[direction] || flow->lanes[direction].ended)
         return;
     chain->pumping[direction] = true;
-    while (moved && !flow->closed) {
+    while (moved && !flow->closed && chain->work < enough) {
         struct passage *passage = chain->first[direction];
 
         moved = false;
@@ -218,6 +231,8 @@ void chain_pump(struct chain *chain, enum direction direction)
         charge_memory(chain);
     }
     chain->pumping[direction] = false;
+    if (moved && !flow->closed)
+        loop_defer_slow_fairly(flow->worker->loop, &chain->next_turn, &flow->share->slow_round);
 }
 
 static bool is_skipped(const struct passage *passage)

@@ -137,6 +137,7 @@ static bool has_unread(const struct passage *passage)
 static bool read_part(struct passage *passage)
 {
     struct slice unread = slice_skip(buffer_slice(&passage->input), passage->read);
+    size_t decoded = buffer_length(&passage->decoded);
     enum decode result = DECODE_OK;
 
     if (passage->decoder)
@@ -144,6 +145,7 @@ static bool read_part(struct passage *passage)
     else
         unread = slice_skip(unread, is_held(passage) ? unread.length : IO_READ_SIZE);
     passage->read = buffer_length(&passage->input) - unread.length;
+    passage->stage->exchange->flow.chain->work += buffer_length(&passage->decoded) - decoded;
 
     if (result == DECODE_TOO_LARGE)
         give_up_beyond(passage, "decoded, it is more than 100 times its size plus",

@@ -53,6 +53,8 @@ struct chain {
     uint32_t unasked, present; /* by their place in worker->stages */
     struct http_head response;
     size_t memory; /* what the flow has been charged */
+    uint64_t work; /* bytes decoded or passed on */
+    struct task next_turn;
     struct timer client_check;
 };
 
@@ -78,7 +80,7 @@ bool passage_step_body(struct passage *passage);
 /* chain_websocket.c */
 bool passage_step_messages(struct passage *passage);
 
-/* chain_stages.c. Adds the next stage that the request needs; false if there is none. */
+/* chain_open_stages.c. Adds the next stage that the request needs; false if there is none. */
 bool chain_open_next(struct chain *chain);
 /* chain.c */
 struct chain *chain_new(struct exchange *exchange);

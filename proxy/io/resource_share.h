@@ -35,8 +35,8 @@ struct share {
 
     TAILQ_HEAD(, closing) closing; /* its streams that their owners are done with, oldest first */
     size_t closing_count;
-    uint64_t signer_turn;     /* of the last leaf that it asked for */
-    uint32_t handshake_round; /* for loop_defer_slow_fairly() */
+    uint64_t signer_turn; /* of the last leaf that it asked for */
+    uint32_t slow_round;  /* for loop_defer_slow_fairly() */
     char name[SANDBOX_NAME_MAX + 1];
 };
 

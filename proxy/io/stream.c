@@ -120,8 +120,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     } else if (!wants_to_read(stream) || stream->handshake.queued) {
         stream_watch_reads(stream, false);
     } else if (stream->handshaking) {
-        loop_defer_slow_fairly(stream->io->loop, &stream->handshake,
-                               &stream->share->handshake_round);
+        loop_defer_slow_fairly(stream->io->loop, &stream->handshake, &stream->share->slow_round);
     } else {
         receive(stream);
         loop_yield(stream->io->loop);

@@ -78,7 +78,7 @@ void stream_start_outer_tls(struct stream *stream, SSL *ssl)
     SSL_set_bio(ssl, bio, bio);
     stream->ssl = ssl;
     stream->secure = stream->tls_starting = stream->handshaking = true;
-    loop_defer_slow_fairly(stream->io->loop, &stream->handshake, &stream->share->handshake_round);
+    loop_defer_slow_fairly(stream->io->loop, &stream->handshake, &stream->share->slow_round);
 }
 
 void stream_start_tls(struct stream *stream, SSL *ssl)

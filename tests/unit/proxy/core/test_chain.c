@@ -465,6 +465,31 @@ static void a_source_is_stopped(void)
     sample_free(&request);
 }
 
+static void a_large_body_takes_turns(void)
+{
+    enum { SIZE = 1 << 20 };
+    const struct received *request = &rig->origins[0].request;
+    char *text = memset(xcalloc(SIZE + 1, 1), 'A', SIZE);
+    struct sample sample;
+
+    script = (typeof(script)){.uses = {BODY_EDIT}};
+    make_sample(&sample, text, &encodings[1], true);
+    connect_client();
+    REQUIRE(write(rig->client, sample.wire.data, sample.wire.end) == (ssize_t)sample.wire.end);
+    for (int turn = 0; turn < 1000 && !request->ended; turn++) {
+        size_t before = buffer_length(&request->body);
+
+        loop_turn(rig->worker->loop, false);
+        REQUIRE(buffer_length(&request->body) - before <= SIZE / 2);
+        log_queue_flush(rig->worker->log_queue);
+        acknowledge_log();
+    }
+    REQUIRE(request->ended && slice_equals(buffer_slice(&request->body), slice_of(text)));
+    disconnect_client();
+    sample_free(&sample);
+    free(text);
+}
+
 static void a_stage_fetches(void)
 {
     struct sample request, answer, endless;
@@ -601,6 +626,7 @@ int main(void)
         RIG_TEST(responses_are_refused),
         RIG_TEST(a_held_body_is_asked_for),
         RIG_TEST(a_source_is_stopped),
+        RIG_TEST(a_large_body_takes_turns),
         RIG_TEST(a_stage_fetches),
         RIG_TEST(messages_pass),
     };
