@@ -182,7 +182,7 @@ class Bench:
         home = self.proxy.folder / "mitmproxy"
         process = self.proxy.spawn(
             tools.installed("mitmproxy") / "bin/mitmdump", "-q", "-p", "8080", "--set",
-            f"confdir={home}",
+            f"confdir={home}", "--set", "stream_large_bodies=1",
             "--set", f"ssl_verify_upstream_trusted_ca={self.authority.path}")
         wait_for(lambda: not socket.socket().connect_ex(("127.0.0.1", 8080)), "mitmproxy")
         return process, Client(lambda: [home / "mitmproxy-ca-cert.pem"], 8080).open(SCRIPTED)
@@ -190,18 +190,37 @@ class Bench:
     def agent(self):
         guarded = self.sandbox("agent", *MODEL_RULE, ["scan", "block"],
                                ["secret", "set", "KEY", "--host", "a.test:*"])
-        headers = {**JSON, "X-Api-Key": self.proxy.env("agent")["KEY"], "X-Events": ANSWER_EVENTS}
+        headers = {**JSON, "X-Api-Key": self.proxy.env("agent")["KEY"]}
         body = model_request(200 * KIB)
 
-        def send(connection):
-            assert connection.post("/v1/messages", body, headers=headers).text.count("\n\n") > 100
+        def paced(connection):
+            """As from a model, which is slower than any proxy: each event travels alone."""
+            response = connection.stream("/v1/messages", "POST", {**headers, "X-Events": "caller"},
+                                         body)
+            response.read_until(b"\n\n")
+            origin, done = self.paused.get()
+            for _ in range(ANSWER_EVENTS):
+                origin.send(delta)
+                assert response.stream.read_some() == delta
+            done.put(None)
+            assert "message_stop" in response.text
+
+        def in_a_burst(connection):
+            """A slow proxy finds many events waiting, and so wakes less often."""
+            response = connection.post("/v1/messages", body,
+                                       headers={**headers, "X-Events": ANSWER_EVENTS})
+            assert response.text.count("\n\n") > ANSWER_EVENTS
 
         connections = [client.open(SCRIPTED) for client in (self.plain, guarded)]
-        without, with_, ratio = self.compare(connections, send, 200)
-        peer, connection = self.mitmproxy()
-        theirs = statistics.median(cost(peer, lambda: send(connection)) for _ in self.rounds(40))
-        return {"agent: CPU µs with no guard": without * 1e6, "agent: CPU µs": with_ * 1e6,
-                "agent: times": ratio, "agent: of mitmproxy": with_ / theirs}
+        (peer, through_peer), delta, figures = self.mitmproxy(), event(DELTA), {}
+        for name, send in ("agent", paced), ("burst", in_a_burst):
+            without, with_, ratio = self.compare(connections, send, 200)
+            theirs = statistics.median(cost(peer, lambda: send(through_peer))
+                                       for _ in self.rounds(40))
+            figures |= {f"{name}: CPU µs with no guard": without * 1e6,
+                        f"{name}: CPU µs": with_ * 1e6, f"{name}: times": ratio,
+                        f"{name}: of mitmproxy": with_ / theirs}
+        return figures
 
     def neighbour(self):
         """Small requests, while another sandbox on the same worker sends those of 32 MiB."""
