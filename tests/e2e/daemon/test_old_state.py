@@ -81,6 +81,24 @@ def test_the_daemon_carries_on_from_it(old, origin):
     check_daemon(old, origin)
 
 
+@pytest.mark.parametrize("old", RELEASES[1:], ids=lambda path: path.name, indirect=True)
+def test_what_came_after_the_first_release_opens_too(old, origin):
+    usage = old.ctl_json("-s", "agent", "usage")
+    assert (usage["tokens"], usage["cost"], usage["limits"]["cost"]) == (300, 0.5, 5)
+    assert "wanted" in old.ctl("-s", "agent", "rules", "--history").stdout
+    assert "own-model" in old.ctl("price", "ls").stdout
+    [turn] = old.ctl("log", "--json", "--label", "team=a", "--event", "request", "--host",
+                     "model.test").json_lines()
+    assert "output_tokens" in old.ctl("log", "show", str(turn["seq"])).stdout
+
+    old.ctl("ca", "rotate")
+    agent, variables = old.start().client(3202), old.env("agent")
+    agent.get(f"https://api.test/?key={variables['VAULT']}",
+              headers={"Authorization": f"Bearer {variables['LOGIN']}"})
+    assert origin.requests[-1].headers["authorization"] == "Bearer made-up-access-token"
+    assert origin.requests[-1].target == "/?key=made-up-key-in-a-vault"
+
+
 def store_what_no_fixture_holds(proxy):
     """A grant, the user's patterns, and a second file of the log."""
     held = proxy.open("https://asked.test").start("GET", "/granted", more=False)

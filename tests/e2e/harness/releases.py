@@ -36,6 +36,18 @@ sandbox create idle --listen 127.0.0.1:3201 --source 127.0.0.0/8
 -s idle policy allow
 sandbox pause idle
 """
+# What came with 0.2.0, in a sandbox of its own.
+NEWER_COMMANDS = """
+sandbox create agent --listen 127.0.0.1:3202 --label team=a --for 36500d
+-s agent allow-repo git.test/acme/app --push agent/* --note wanted
+-s agent allow-host model.test --api anthropic --provider-tool web_search
+-s agent allow-host registry.test --api npm --min-age 7d
+-s agent allow-host auth.test api.test
+-s agent limit --cost 5 --tokens 1M
+-s agent capture on --host model.test
+-s agent secret set LOGIN --host api.test --oauth https://auth.test/token
+price set own-model --input 1000 --output 2000
+"""
 
 
 def fill_state(proxy):
@@ -51,6 +63,21 @@ def fill_state(proxy):
     proxy.run("curl", "--fail", "https://child.test/", sandbox="child")
     proxy.ctl("alert", "add", "new-host", "--webhook", "https://hooks.test/made-up")
     proxy.ctl("-s", "child", "alert", "add", "volume", "--upload", "50MB")
+
+
+def add_newer_state(proxy, origin):
+    for line in NEWER_COMMANDS.strip().splitlines():
+        proxy.ctl(*line.split())
+    proxy.ctl("-s", "agent", "secret", "set", "VAULT", "--host", "api.test", "--in-query", "key",
+              "--from-command", "echo made-up-key-in-a-vault")
+    origin.serve("/token", '{"access_token": "made-up-access-token", "refresh_token": "made-up-2"}')
+    origin.serve("/v1/messages", '{"usage": {"input_tokens": 100, "output_tokens": 200}}')
+    agent = proxy.client(3202)
+    assert agent.post("https://auth.test/token", "grant_type=authorization_code&code=1", headers={
+        "Content-Type": "application/x-www-form-urlencoded"}).status == 200
+    assert agent.post("https://model.test/v1/messages",
+                      '{"model": "own-model", "max_tokens": 300}').status == 200
+    proxy.record("request", host="model.test")
 
 
 def install_commit(commit, folder, *flavour):
