@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include "common/store/change_lock.h"
 #include "common/store/file.h"
 #include "common/store/sandbox.h"
+#include "common/store/usage_file.h"
 #include "common/units.h"
 #include "log/files.h"
 #include "log/line_reader.h"
@@ -86,6 +88,27 @@ static bool pack_file(const struct packer *packer, const char *path, int fd,
         done += size;
     }
     return ok;
+}
+
+static bool is_usage_file(const char *path, const struct stat *status)
+{
+    return S_ISREG(status->st_mode) && status->st_size == sizeof(struct usage_file) &&
+           fnmatch("sandboxes/*/" SANDBOX_USAGE_FILE, path, FNM_PATHNAME) == 0;
+}
+
+/* Within one boot the counts are exact. Under another, as on another machine, what is reserved
+ * ahead of them would be taken for what a power cut had lost. */
+static bool pack_usage_file(const struct packer *packer, const char *path, int fd,
+                            const struct stat *status)
+{
+    struct usage_file copy;
+
+    if (pread(fd, &copy, sizeof(copy), 0) != sizeof(copy) || copy.version != USAGE_FILE_VERSION ||
+        copy.boot_id != clock_boot_id())
+        return pack_file(packer, path, fd, status);
+    for (size_t i = 0; i < USAGE_TALLIES; i++)
+        reservation_clear(&copy.reservations[i]);
+    return pack_text(packer, path, (struct slice){(const char *)&copy, sizeof(copy)});
 }
 
 static void cut_at_last_record(struct packer *packer, int fd, struct stat *status)
@@ -179,6 +202,8 @@ static bool pack_path(struct packer *packer, const char *path, unsigned depth)
         ok = diag_set(packer->diag, "%s/%s lies too deep", packer->state->path, path);
     else if (S_ISDIR(status.st_mode))
         ok = write_header(packer, path, &status) && pack_folder(packer, path, depth, false);
+    else if (is_usage_file(path, &status))
+        ok = pack_usage_file(packer, path, fd, &status);
     else if (S_ISREG(status.st_mode) && !log_file_is_same(&status, &packer->output))
         ok = pack_file(packer, path, fd, &status);
     close(fd);

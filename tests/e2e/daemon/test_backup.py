@@ -15,6 +15,8 @@ import pytest
 
 from harness import PATIENCE, ROOT, run
 
+BOOT_ID = 24  # an offset; see common/store/usage_file.h
+
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes()
@@ -71,6 +73,20 @@ def test_a_backup_taken_under_load_serves_on_another_machine(proxy, origin):
     verdict = proxy.ctl_json("log", "verify")
     assert verdict["first"] == 1 and "losses" not in verdict
     assert [item["kind"] for item in verdict["breaks"]] == ["restored"]
+
+
+def test_a_restore_under_another_boot_is_not_taken_for_a_power_cut(proxy, a_test_is_allowed):
+    proxy.ctl("limit", "--requests", "3200", "--download", "32MB")
+    assert proxy.get("http://a.test/").status == 200
+    before = proxy.ctl_json("usage")
+    proxy.ctl("backup", "state.tar.gz")
+    proxy.stop()
+    proxy.ctl("restore", "state.tar.gz")
+    with open(proxy.state / "sandboxes/default/usage", "r+b") as usage:
+        usage.seek(BOOT_ID)
+        usage.write(b"12345678")
+    proxy.start()
+    assert proxy.ctl_json("usage") == before and before["requests"] == 1
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-log",)])
