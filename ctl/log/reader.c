@@ -397,12 +397,27 @@ const struct log_place *reader_place(const struct reader *reader)
     return &reader->place;
 }
 
+/* A restore moves the log's folder aside, and nothing is written to that one again. */
+static bool folder_was_replaced(const struct log_place *place)
+{
+    char *path = slice_dup((struct slice){place->path, (size_t)(place->name - place->path)});
+    struct stat named, held;
+    bool replaced = stat(path, &named) == 0 && fstat(place->directory, &held) == 0 &&
+                    !log_file_is_same(&named, &held);
+
+    free(path);
+    return replaced;
+}
+
 bool reader_refresh(struct reader *reader)
 {
     struct stat named, held = {0};
     struct slice line;
     struct log_entry entry = {0};
 
+    if (folder_was_replaced(&reader->place))
+        return diag_refuse(&reader->failure, ERROR_NOT_FOUND,
+                           "the log was replaced, as by a restore; read it again from its start");
     fstat(reader->last_fd, &held);
     if (held.st_size < reader->window.position)
         enter_file(reader, reader->index); /* it was emptied in place */

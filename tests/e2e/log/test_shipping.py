@@ -4,7 +4,7 @@ import json
 import os
 import socket
 
-from harness import run
+from harness import PATIENCE, run
 
 SMALL_FILES = {"rotate_size": "4KiB"}
 
@@ -41,6 +41,15 @@ def test_after_resumes_across_files_that_each_name_their_machine(egress):
     assert f"records 2 to {second - 1} are no longer" in egress.ctl("log", "--after", 1).stderr
     assert egress.ctl_json("log", "--after", 10**6, status=1)["error"] == "not_found"
     egress.ctl("log", "--after", "1h", status=2)
+
+
+def test_a_follower_does_not_wait_for_ever_on_a_log_that_a_restore_replaced(egress):
+    egress.ctl("allow-host", "a.test")
+    egress.ctl("backup", "state.tar.gz")
+    follower = egress.spawn("egressctl", "log", "-f", "--json")
+    assert json.loads(follower.stdout.readline())["seq"] == 1
+    egress.ctl("restore", "state.tar.gz")
+    assert "was replaced" in follower.communicate(timeout=PATIENCE)[1] and follower.returncode == 1
 
 
 def test_log_group_reads_the_log_across_rotation_and_nothing_else(egress, other_user):
