@@ -1,5 +1,6 @@
 #include "ctl/sandbox/sandbox.h"
 
+#include "common/clock.h"
 #include "common/control/message.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
@@ -51,6 +52,11 @@ static json_t *describe_named(const struct state *state, const char *name, bool 
     }
     if (spec.temporary && !live)
         return NULL;
+
+    /* One whose time is up is paused until a daemon can remove it. */
+    for (size_t i = 0; i < depth; i++)
+        chain[i].paused |= sandbox_has_expired(&chain[i], clock_wall_ms());
+    spec.paused = chain[0].paused;
 
     json_t *json = sandbox_describe(state, &spec);
     size_t first = 0;

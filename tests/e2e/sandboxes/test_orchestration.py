@@ -123,6 +123,14 @@ def test_a_sandbox_and_its_children_go_when_its_time_is_up(proxy, origin):
     assert lasting.get("http://a.test/").status == 200
 
 
+def test_a_sandbox_whose_time_is_up_is_not_listed_as_active(egress):
+    egress.ctl("sandbox", "create", "brief", "--for", "1ms")
+    egress.ctl("sandbox", "create", "lasting", "--for", "1h")
+    assert [each["name"] for each in egress.ctl_json("sandbox", "ls") if each["paused"]] == [
+        "brief"]
+    assert re.search(r"^brief +paused", egress.ctl("sandbox", "ls").stdout, re.MULTILINE)
+
+
 def test_an_error_is_an_object_with_a_code(proxy):
     create = "sandbox create"
     proxy.ctl("sandbox", "create", "base", "--listen", "127.0.0.1:4000")
