@@ -283,9 +283,15 @@ TEST(a_lost_question_is_asked_again)
     struct probe probe;
 
     ask(&probe, "a.test");
-    expect_questions("a.test");
-    answer_a();
-    answer_empty(&aaaa, 0);
+    /* With a recent c-ares, each comes again from two channels, and in any order. */
+    for (; !probe.calls; loop_turn(loop, true)) {
+        while (receive(&a)) {
+            if (a.query.type == TYPE_A)
+                answer_a();
+            else
+                answer_empty(&a, 0);
+        }
+    }
     assert_string_equal(result(&probe), "192.0.2.7");
 }
 
