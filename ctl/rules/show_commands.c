@@ -2,13 +2,14 @@
 #include "common/clock.h"
 #include "common/control/message.h"
 #include "common/store/sandbox.h"
+#include "common/text.h"
 #include "common/units.h"
 #include "ctl/cli/output.h"
 #include "ctl/rules/commands.h"
 #include "ctl/rules/policy_file.h"
 #include "ctl/rules/policy_json.h"
 #include "ctl/rules/preset.h"
-#include "rules/rule.h"
+#include "rules/rule_api.h"
 
 static void words_cell(struct grid *grid, const struct words *words, const char *between)
 {
@@ -19,6 +20,23 @@ static void words_cell(struct grid *grid, const struct words *words, const char 
     grid_cell(grid, words->count ? COLOUR_NONE : COLOUR_DIM, "%s",
               words->count ? buffer_text(&text) : "any");
     buffer_free(&text);
+}
+
+/* "npm --min-age 7d": what follows --api in the command that adds the rule. */
+static void api_cell(struct grid *grid, const struct rule *rule)
+{
+    json_t *arguments = must(json_array());
+    struct buffer text = {0};
+
+    if (rule_api(rule))
+        scope_api_arguments(rule->scope, arguments);
+    for (size_t i = 1; i < json_array_size(arguments); i++) {
+        buffer_append(&text, slice_of(i > 1 ? " " : ""));
+        text_shell_word(&text, slice_of(json_string_value(json_array_get(arguments, i))));
+    }
+    grid_cell(grid, COLOUR_NONE, "%s", buffer_text(&text));
+    buffer_free(&text);
+    json_decref(arguments);
 }
 
 /* `ancestor` is the sandbox that the rule is inherited from, or NULL. */
@@ -59,10 +77,16 @@ static json_t *rule_record(const struct rule *rule, const char *sandbox)
     return json;
 }
 
+static bool has_apis(const struct ruleset *rules)
+{
+    return rules && (policy_has_apis(rules->policy) || has_apis(rules->parent));
+}
+
 static void print_rules(const struct ruleset *rules, bool as_json)
 {
-    static const char *const headings[] = {"ID",     "ACTION",  "PATTERN", "METHODS", "PATHS",
-                                           "SOURCE", "EXPIRES", "NOTE",    NULL};
+    const char *api = has_apis(rules) ? "API" : NULL;
+    const char *const headings[] = {"ID",     "ACTION",  "PATTERN", "METHODS", "PATHS",
+                                    "SOURCE", "EXPIRES", "NOTE",    api,       NULL};
     const char *fallback = fallback_name(ruleset_fallback(rules));
     json_t *records = as_json ? must(json_array()) : NULL;
     json_t *shadowed = as_json ? must(json_array()) : NULL;
@@ -82,6 +106,8 @@ static void print_rules(const struct ruleset *rules, bool as_json)
             }
             grid = grid ? grid : grid_new(headings);
             rule_row(grid, &list[i], level == rules ? NULL : level->sandbox, now_ms);
+            if (api)
+                api_cell(grid, &list[i]);
         }
     }
     if (as_json) {

@@ -85,6 +85,7 @@ def test_options_hold_beside_a_wider_rule_and_in_a_child(proxy, npm):
 def test_the_fix_spares_one_package(proxy, npm):
     other = npm.publish("other", "1.0.0", 1)
     proxy.ctl(*NPM, *WEEK)
+    assert " npm --min-age 7d\n" in proxy.ctl("rules").stdout
     refused = proxy.get(npm.new)
     assert f"leaf 1.1.0 is too new until {stamp(-6)} (--min-age 7d)" in refused.json()["error"]
     record = proxy.record("request", reason="package_too_new")
