@@ -17,6 +17,7 @@ struct unpacker {
     const struct state *state;
     const char *folder;
     gzFile input;
+    bool is_damaged;
     struct archive *archive;
     struct diag *diag;
     char inflated[CHUNK_SIZE], chunk[CHUNK_SIZE];
@@ -27,13 +28,23 @@ static bool fail_as_damaged(const struct unpacker *unpacker)
     return diag_set(unpacker->diag, "it is cut short or damaged");
 }
 
+/* From 1.3.2, zlib forgets at the next read that the input was cut short. */
+static int read_input(struct unpacker *unpacker, void *into, unsigned size)
+{
+    int length = gzread(unpacker->input, into, size), error;
+
+    gzerror(unpacker->input, &error);
+    unpacker->is_damaged |= error != Z_OK;
+    return length;
+}
+
 static la_ssize_t inflate_more(struct archive *archive, void *context, const void **data)
 {
     struct unpacker *unpacker = context;
 
     (void)archive;
     *data = unpacker->inflated;
-    return gzread(unpacker->input, unpacker->inflated, sizeof(unpacker->inflated));
+    return read_input(unpacker, unpacker->inflated, sizeof(unpacker->inflated));
 }
 
 /* The path of the next entry, or "" if there is none. */
@@ -50,7 +61,6 @@ static json_t *read_manifest(struct unpacker *unpacker)
 {
     struct archive_entry *entry;
     la_ssize_t size = -1;
-    int error;
 
     if (!gzdirect(unpacker->input) &&
         archive_read_open(unpacker->archive, unpacker, NULL, inflate_more, NULL) == ARCHIVE_OK &&
@@ -63,11 +73,10 @@ static json_t *read_manifest(struct unpacker *unpacker)
     if (version == BACKUP_VERSION)
         return manifest;
     json_decref(manifest);
-    gzerror(unpacker->input, &error);
     if (version > BACKUP_VERSION)
         diag_set(unpacker->diag, "it has format %lld, and this release reads %d; upgrade egressd",
                  version, BACKUP_VERSION);
-    else if (error != Z_OK)
+    else if (unpacker->is_damaged)
         fail_as_damaged(unpacker);
     else
         diag_set(unpacker->diag, "it is not a file that `egressctl backup` wrote");
@@ -128,12 +137,9 @@ static bool unpack_entries(struct unpacker *unpacker, bool with_log)
 
 static bool check_the_rest(struct unpacker *unpacker)
 {
-    int error;
-
-    while (gzread(unpacker->input, unpacker->chunk, CHUNK_SIZE) > 0)
+    while (read_input(unpacker, unpacker->chunk, CHUNK_SIZE) > 0)
         continue;
-    gzerror(unpacker->input, &error);
-    return error == Z_OK || fail_as_damaged(unpacker);
+    return !unpacker->is_damaged || fail_as_damaged(unpacker);
 }
 
 json_t *backup_unpack(const struct state *state, const char *folder, int fd, struct diag *diag)
