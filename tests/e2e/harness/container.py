@@ -33,6 +33,9 @@ class Image:
         mounts = [("/usr", "/usr", True), (programs, "/opt/bin", True),
                   ((programs / "egressd-data").resolve(), "/opt/share/egressd", True),
                   *((path, f"/etc/{path.name}", True) for path in self.etc.iterdir()), *mounts]
+        # The OpenSSL of the flavour `latest` looks for the system's roots in its own folder.
+        if (own := Path(os.environ["EGRESS_BUILD"], "libraries/ssl/cert.pem")).exists():
+            mounts.append((self.etc / "ssl/certs/ca-certificates.crt", own, True))
         root = ["--dev", "/dev", "--proc", "/proc"]
         for path in map(Path, ("/bin", "/sbin", "/lib", "/lib64")):
             root += ["--ro-bind-try", path, path]

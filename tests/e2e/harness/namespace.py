@@ -46,6 +46,7 @@ SYSTEM_FILES = {
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"
 KEPT_VARIABLES = ("PYTEST_", "PYTHONDONTWRITEBYTECODE", "GCOV_", "COLUMNS", "EGRESSCTL_BUILD")
+LATEST_LIBRARIES = ("libssl.", "libcrypto.", "libcares.", "libnghttp2.", "libz.")
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "exitcode=99",
     "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
@@ -132,6 +133,11 @@ def install_programs(build, work):
         if program.exists():
             shutil.copyfile(program, work / "bin" / program.name)
             (work / "bin" / program.name).chmod(0o755)
+    # Those of the flavour `latest`, each by the name that programs ask for.
+    for library in build.glob("libraries/lib/*.so.*"):
+        if library.stem.endswith(".so") and library.name.startswith(LATEST_LIBRARIES):
+            (work / "bin/libraries/lib").mkdir(parents=True, exist_ok=True)
+            shutil.copy(library, work / "bin/libraries/lib")
 
 
 def reset_signals():
