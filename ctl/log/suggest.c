@@ -2,6 +2,7 @@
  */
 #include <stdlib.h>
 
+#include "api/package.h"
 #include "common/clock.h"
 #include "common/store/sandbox.h"
 #include "ctl/cli/output.h"
@@ -320,6 +321,12 @@ static void remark_on_passed(const struct suggestion *suggestion, const struct p
     }
 }
 
+/* A rule for a registry binds whatever other rule lets a request through. */
+static bool restricts(const struct rule *rule)
+{
+    return rule->action >= RULE_ASK || (rule_api(rule) && package_registry_of(rule_api(rule)));
+}
+
 /* Traffic shows what to allow, but not what someone chose to refuse. */
 static void keep_restrictions(const struct suggestion *suggestion)
 {
@@ -329,7 +336,7 @@ static void keep_restrictions(const struct suggestion *suggestion)
     json_array_foreach (json_object_get(suggestion->present, "rules"), index, json) {
         struct rule rule;
 
-        if (rule_parse(json, &rule, NULL, NULL) && rule.action >= RULE_ASK &&
+        if (rule_parse(json, &rule, NULL, NULL) && restricts(&rule) &&
             !rule_has_expired(&rule, clock_wall_ms())) {
             rule.shadowed_until_ms = 0;
             json_array_append_new(suggestion->rules, rule_to_json(&rule));
@@ -337,7 +344,7 @@ static void keep_restrictions(const struct suggestion *suggestion)
         rule_clear(&rule);
     }
     if (json_array_size(suggestion->rules) > before)
-        REMARK("This policy keeps the block and ask rules of %s, %zu in all.\n",
+        REMARK("This policy keeps the block, ask and registry rules of %s, %zu in all.\n",
                suggestion->sandbox, json_array_size(suggestion->rules) - before);
 }
 

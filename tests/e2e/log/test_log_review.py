@@ -280,7 +280,7 @@ def test_importing_a_suggestion_lifts_no_limit_and_its_fixes_outlive_a_run(egres
         "version": 1, "default": "deny", "scan": "block", "limits": {"upload": "1MB"},
         "rules": [{"action": "allow", "host": "a.test:443", "methods": ["GET"]},
                   {"action": "ask", "host": "a.test", "methods": ["DELETE"]}]}
-    assert "keeps the block and ask rules of default, 1 in all" in result.stderr
+    assert "keeps the block, ask and registry rules of default, 1 in all" in result.stderr
     assert "to allow it: egressctl allow-host b.test\n" in result.stderr
 
 

@@ -82,6 +82,16 @@ def test_options_hold_beside_a_wider_rule_and_in_a_child(proxy, npm):
     assert proxy.record("request", sandbox="default", reason="package_too_new")["api"] == "npm"
 
 
+def test_a_suggested_policy_keeps_the_age(proxy, npm):
+    proxy.ctl(*NPM, *WEEK)
+    assert proxy.get(npm.old).status == 200
+    proxy.record("request", path=f"/leaf/-/{Path(npm.old).name}")
+    Path("suggested.json").write_text(proxy.ctl("log", "suggest").stdout)
+    proxy.ctl("import", "suggested.json")
+    assert proxy.get(npm.new).reason == "package_too_new" and proxy.get(npm.old).status == 200
+    assert set(npm.downloads()) == {"leaf-1.0.0.tgz"}
+
+
 def test_the_fix_spares_one_package(proxy, npm):
     other = npm.publish("other", "1.0.0", 1)
     proxy.ctl(*NPM, *WEEK)
