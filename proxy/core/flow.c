@@ -58,6 +58,15 @@ static bool awaits_client(const struct flow *flow)
            !http_fields_find(&flow->request->fields, SLICE("expect"));
 }
 
+static const char *name_idle_timeout(const struct flow *flow)
+{
+    const struct timeouts *timeouts = &flow->worker->settings->timeouts;
+
+    if (flow->request && flow->idle_timeout_ms == timeouts->stall_ms)
+        return "stall";
+    return flow->idle_timeout_ms == timeouts->tunnel_idle_ms ? "tunnel_idle" : "head";
+}
+
 static void check_deadlines(struct flow *flow)
 {
     /* A stage that waits has a deadline of its own. */
@@ -68,8 +77,9 @@ static void check_deadlines(struct flow *flow)
     char timeout[DURATION_TEXT_SIZE];
 
     if (left_ms <= 0) {
-        flow_abort(flow, REASON_TIMEOUT, "nothing moved to or from %s for %s",
-                   flow->destination.host.text, duration_format(flow->idle_timeout_ms, timeout));
+        flow_abort(flow, REASON_TIMEOUT, "nothing moved to or from %s for %s (the timeout %s)",
+                   flow->destination.host.text, duration_format(flow->idle_timeout_ms, timeout),
+                   name_idle_timeout(flow));
         if (flow->refusal.reason == REASON_TIMEOUT && awaits_client(flow))
             flow->refusal.cause = CAUSE_SLOW_CLIENT;
         return;

@@ -56,6 +56,7 @@ def test_an_origin_that_stops_in_mid_exchange_times_out_in_either_version(proxy,
     unanswered.send("the first part")
     begun = proxy.stream("https://a.test/begins", front=front)
     assert (unanswered.response().reason, begun.was_aborted()) == ("timeout", True)
+    assert "(the timeout stall)" in proxy.record("request", status=504)["detail"]
     proxy.wait_for_records(2, "request", reason="timeout")
 
 
