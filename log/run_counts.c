@@ -164,14 +164,20 @@ static bool lists(const json_t *fixes, struct slice fix)
     return false;
 }
 
-/* A request knows more than its connection. Each refused request may need a rule of its own, but
- * otherwise the latest fix is the best: for a limit, it asks for the most. */
+/* For any other reason the latest fix is the best: for a limit, it asks for the most. */
+static bool needs_each_fix(enum reason reason)
+{
+    return reason == REASON_NOT_ALLOWED || reason == REASON_PACKAGE_TOO_NEW ||
+           reason == REASON_PROVIDER_TOOL || reason == REASON_LEAK_DETECTED;
+}
+
+/* A request knows more than its connection. */
 static void keep_fix(struct run_counts *counts, json_t *row, const struct record *record)
 {
     json_t *fixes = member(row, "fixes", json_array), *text;
     struct fix fix;
     bool has_requests = number_at(row, event_name(EVENT_REQUEST)) > 0;
-    bool adds = has_requests && record->reason == REASON_NOT_ALLOWED;
+    bool adds = has_requests && needs_each_fix(record->reason);
 
     if (has_requests && record->event != EVENT_REQUEST && json_array_size(fixes))
         return;

@@ -59,6 +59,14 @@ static bool add_jail_variables(json_t *changes, const struct run_options *option
     return variables && json_object_update_new(changes, variables) == 0;
 }
 
+/* Rules for safe installs refuse the audit that npm adds to each install. */
+static void skip_npm_audit(json_t *changes, const struct invocation *flags)
+{
+    if (flag_given(flags, "min-age") || flag_given(flags, "lockfile") ||
+        flag_given(flags, "downloads-only"))
+        set(changes, SLICE("npm_config_audit"), "false");
+}
+
 static bool keep_named(json_t *changes, const struct invocation *invocation, struct diag *diag)
 {
     for (size_t i = 0; i < invocation->argument_count; i++) {
@@ -80,6 +88,7 @@ json_t *environment_changes(const struct run_options *options, const struct trus
     json_t *changes = must(json_object());
 
     drop_unwanted(changes);
+    skip_npm_audit(changes, &options->flags);
     if (options->user.switched)
         introduce_user(changes, &options->user);
     if (add_jail_variables(changes, options, place, diag) &&

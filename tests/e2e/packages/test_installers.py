@@ -139,12 +139,20 @@ def test_a_run_says_what_was_withheld_and_the_log_what_was_installed(jail, origi
     registry.publish("leaf", "1.2.0", 1)
     jail.write(jail.home / ".npmrc", f"registry={registry.url}/\nupdate-notifier=false\n")
     os.chdir(jail.write(jail.home / "project/package.json", "{}").parent)
-    done = jail.run("npm", "install", "leaf", flags=["--preset", "npm", *WEEK])
+    done = jail.run("npm", "install", "leaf", flags=["--preset", "npm", *WEEK, "--fail-on-block"])
     assert f"egressctl: withheld from leaf: 1.2.0 (too new until {PASSES})" in done.stderr
     assert json.loads(Path("node_modules/leaf/package.json").read_text())["version"] == "1.1.0"
     listed = jail.ctl("log", "summary", "--packages", "--json").json()["packages"]
     assert [(row["package"], row.get("version"), row["outcome"]) for row in listed] == [
         ("leaf", None, "withheld"), ("leaf", "1.1.0", "downloaded")]
+
+
+def test_a_run_advises_on_each_package_that_was_too_new(jail, origin):
+    registry = Npm(origin)
+    urls = [registry.publish(name, "1.0.0", 1) for name in ("one", "two")]
+    done = jail.run("curl", *urls, flags=["--allow-host", "npm.test", "--api", "npm", *WEEK])
+    [line] = [line for line in done.stderr.splitlines() if "package_too_new" in line]
+    assert "one" in line.split("to allow")[1] and "two" in line.split("to allow")[1]
 
 
 @pytest.fixture
