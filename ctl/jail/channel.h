@@ -9,6 +9,7 @@
  *   ready      All is in place. It carries the two ends of the terminal, if there is one.
  *   stopped    The command has been suspended.
  *   timed-out  The command's time is over.
+ *   ended      No other process is left, and this one will exit with this "status".
  * From outside:
  *   start      The daemon serves the listeners: set these further "variables", and run the command.
  *   end        Act as if the command's time were over.

@@ -167,6 +167,17 @@ static void attend(struct running_command *running, int signals, int programs)
     program_finder_close(&finder);
 }
 
+/* The kernel would end them too, but then takes the namespaces apart before it tells anyone. */
+static void end_the_rest(const struct running_command *running)
+{
+    while (kill(-1, SIGKILL) == 0 && waitpid(-1, NULL, __WALL) > 0)
+        while (waitpid(-1, NULL, __WALL | WNOHANG) > 0)
+            continue;
+    if (kill(-1, 0) != 0 && errno == ESRCH)
+        jail_channel_send(running->channel,
+                          json_pack("{sssi}", "op", "ended", "status", running->status), NULL, 0);
+}
+
 int command_run_in_jail(const struct run_options *options, int channel, int programs)
 {
     struct running_command running = {
@@ -189,5 +200,6 @@ int command_run_in_jail(const struct run_options *options, int channel, int prog
     /* So that the other end of a pipe sees when the command closes it. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
     attend(&running, signals, programs);
+    end_the_rest(&running);
     return running.status;
 }

@@ -86,16 +86,31 @@ static void suspend(struct monitor *monitor)
     send_signal(monitor, SIGCONT, true);
 }
 
+static int collect_status(struct jail *jail)
+{
+    int status = 0;
+
+    TEMP_FAILURE_RETRY(waitpid(jail->init, &status, 0));
+    jail->init = -1;
+    return command_exit_status(status);
+}
+
 static void hear_jail(struct monitor *monitor)
 {
     struct message message;
 
     monitor->ended = !jail_channel_receive(monitor->jail->channel, &message);
-    if (jail_channel_says(&message, "timed-out"))
+    if (monitor->ended) {
+        monitor->ending.status = collect_status(monitor->jail);
+    } else if (jail_channel_says(&message, "ended")) {
+        monitor->ended = true;
+        monitor->ending.status = (int)json_integer_value(json_object_get(message.json, "status"));
+    } else if (jail_channel_says(&message, "timed-out")) {
         monitor->ending.timed_out = !monitor->asked_to_end;
-    else if (jail_channel_says(&message, "stopped") &&
-             (monitor->asked_to_stop || terminal_is_present(monitor->terminal)))
+    } else if (jail_channel_says(&message, "stopped") &&
+               (monitor->asked_to_stop || terminal_is_present(monitor->terminal))) {
         suspend(monitor);
+    }
     message_free(&message);
 }
 
@@ -175,15 +190,6 @@ static void let_go_of_streams(void)
     close(nothing);
 }
 
-static int collect_status(struct jail *jail)
-{
-    int status = 0;
-
-    TEMP_FAILURE_RETRY(waitpid(jail->init, &status, 0));
-    jail->init = -1;
-    return command_exit_status(status);
-}
-
 /* The signals stay blocked afterwards: one that was meant for the command must not cost the caller
  * its exit status. */
 struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t *start,
@@ -204,7 +210,6 @@ struct ending monitor_jail(struct jail *jail, struct terminal *terminal, json_t 
     json_object_set_new(start, "op", json_string("start"));
     jail_channel_send(jail->channel, start, NULL, 0);
     relay(&monitor, signals);
-    monitor.ending.status = collect_status(jail);
     terminal_release(terminal);
     close(signals);
     return monitor.ending;

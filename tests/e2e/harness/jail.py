@@ -15,6 +15,24 @@ from .waiting import PATIENCE
 USER = 4321  # in no user database
 PYTHON = ("/usr/bin/python3", "-IS", "-c")
 
+# Refuses the socket by which a run loads its rules itself. The tools ask for SOCK_RAW.
+WITHOUT_OWN_NETLINK = """
+import ctypes, os, sys
+from socket import AF_NETLINK, SOCK_CLOEXEC, SOCK_DGRAM
+ALLOW, FAIL, EQUAL, NETLINK_NETFILTER = 0x7fff0000, 0x50001, 4, 12
+seccomp = ctypes.CDLL("libseccomp.so.2")
+seccomp.seccomp_init.restype = ctypes.c_void_p
+rules = ctypes.c_void_p(seccomp.seccomp_init(ALLOW))
+class Test(ctypes.Structure):
+    _fields_ = [("argument", ctypes.c_uint), ("how", ctypes.c_int), ("values", ctypes.c_uint64 * 2)]
+tests = (Test * 3)(*((place, EQUAL, (value, 0)) for place, value in
+                     enumerate([AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_NETFILTER])))
+call = seccomp.seccomp_syscall_resolve_name(b"socket")
+assert seccomp.seccomp_rule_add_array(rules, FAIL, call, 3, tests) == 0
+assert seccomp.seccomp_load(rules) == 0
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
 
 class Jail:
     """The user owns the test's folder, which is the workspace, and the state directory. HOME moves
@@ -52,6 +70,9 @@ class Jail:
     def start(self):
         self.daemon.start(wrapper=self.become, bare=True)
         return self
+
+    def need_firewall_tools(self):
+        self.become = [*self.become, *PYTHON, WITHOUT_OWN_NETLINK]
 
     def outside(self, *command, **options):
         return run(*self.become, *command, **options)

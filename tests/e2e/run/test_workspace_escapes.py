@@ -4,6 +4,7 @@ succeed. All that it aims at was made by the test."""
 import os
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -156,6 +157,19 @@ def test_what_exists_is_safe_even_while_the_command_runs(jail):
     assert "core.hookspath" in process.communicate("\n", PATIENCE)[1]
 
 
+def test_a_large_workspace_is_searched_where_it_has_changed_and_after_the_last_process(jail):
+    jail.outside("mkdir", "-p", *(f"{outer}/{inner}" for outer in range(7) for inner in range(100)))
+    wait_for(lambda: time.time() > Path("6").stat().st_ctime + 0.1, "the folders to count as old")
+    jail.run("true")
+    jail.write("3/50/.envrc", "mine")
+    script = """echo > 3/50/.envrc; mv 0 moved; echo > moved/7/.envrc
+        setsid sh -c 'while :; do : > 6/99/.envrc; done' &
+        until [ -e 6/99/.envrc ]; do :; done"""
+    assert sorted(row["path"] for row in jail.files(script)["set_aside"]) == [
+        f"{jail.folder}/6/99/.envrc", f"{jail.folder}/moved/7/.envrc"]
+    assert [path.read_text() for path in Path().glob("*/*/.envrc")] == ["mine"]
+
+
 def test_the_workspace_is_swept_even_if_egressctl_is_killed(jail):
     process = jail.spawn("echo : > .envrc; echo ready; read go")
     process.kill()
@@ -222,6 +236,7 @@ def test_a_program_left_in_a_folder_on_path_is_not_run_outside(jail):
     assert [row["path"] for row in jail.files(plant, env=env)["set_aside"]] == [
         f"{jail.folder}/venv/bin/git"]
     jail.outside("git", "--version", env=env)
+    jail.need_firewall_tools()
     for cwd in (".", "/"):
         assert jail.sh("command -v npm", flags=["--preset", "npm", "--workspace", jail.folder],
                        env=env, cwd=cwd).stdout == f"{jail.folder}/venv/bin/npm\n"
