@@ -86,13 +86,15 @@ static bool place_nssdb(struct mounts *mounts, const struct run_options *options
 }
 
 /* This part is planned here, where the caller's own folders are open whatever their modes. */
-static bool complete_plan(struct mount_plan *plan, const struct run_options *options,
+static bool complete_plan(struct jail_files *files, const struct run_options *options,
                           const struct jail_trust *trust, const struct mount_table *table,
                           struct diag *diag)
 {
+    struct mount_plan *plan = &files->plan;
+
     mount_plan_add(plan, MOUNT_EMPTY, JAIL_TRUST_FOLDER);
     if (options->user.uid == 0)
-        system_folders_guard_from_root(plan);
+        system_folders_guard_from_root(plan, &files->private_files);
     if (!protected_paths_plan(plan, options, table, diag))
         return false;
     etc_files_plan(plan, options, buffer_slice(&trust->files.contents[TRUST_BUNDLE]));
@@ -117,7 +119,7 @@ bool filesystem_build(struct jail_files *files, const struct run_options *option
     struct mount_table table = {0};
     struct mounts mounts;
     bool ok = mounts_open(&mounts, diag) && mount_table_read(&table, diag) &&
-              complete_plan(&files->plan, options, trust, &table, diag) &&
+              complete_plan(files, options, trust, &table, diag) &&
               carry_out(&mounts, &files->plan, &table, &options->user, diag) &&
               place_trust_files(&mounts, &trust->files, diag) &&
               place_nssdb(&mounts, options, &trust->nssdb, diag);

@@ -19,7 +19,8 @@ struct jail_trust {
 /* What is decided before the jail's first process is made. */
 struct jail_files {
     struct mount_plan plan;
-    char *directory;  /* where the command starts */
+    struct paths private_files; /* for root's command; see ctl/jail/private_files.h */
+    char *directory;            /* where the command starts */
     int stage_socket; /* gets a message with the descriptor of the stage, which so outlasts the jail
                        */
 };

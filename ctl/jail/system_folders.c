@@ -1,7 +1,5 @@
 #include "ctl/jail/system_folders.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -42,12 +40,6 @@ static const char *const links[][2] = {
     {"/dev/ptmx", "pts/ptmx"},          {"/var/run", "../run"},
     {"/var/lock", "../run/lock"},
 };
-
-/* Where root keeps private settings, and how many levels are searched for them. */
-static const struct {
-    const char *path;
-    int depth;
-} settings_folders[] = {{"/etc", 8}, {"/usr/local/etc", 8}, {"/opt", 2}};
 
 static bool is_listed(const char *path, const char *const *list, size_t count)
 {
@@ -121,32 +113,6 @@ void system_folders_isolate(struct mount_plan *plan, const struct run_options *o
             mount_plan_add_text(plan, MOUNT_LINK, links[i][0], slice_of(links[i][1]));
 }
 
-static void hide_private_entries(struct mount_plan *plan, const char *folder, int depth)
-{
-    DIR *listing = opendir(folder);
-
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        const struct mount_step *holder;
-        struct stat status;
-        char *path;
-
-        if (entry->d_type == DT_LNK || strcmp(entry->d_name, ".") == 0 ||
-            strcmp(entry->d_name, "..") == 0 ||
-            fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
-            ((status.st_mode & S_IROTH) && !S_ISDIR(status.st_mode)))
-            continue;
-        path = path_join(folder, entry->d_name);
-        holder = mount_plan_holder(plan, path); /* one that was asked for stays */
-        if (!holder && !(status.st_mode & (S_IROTH | (S_ISDIR(status.st_mode) ? S_IXOTH : 0))))
-            mount_plan_add(plan, MOUNT_HIDE, path);
-        else if (!holder && depth > 1)
-            hide_private_entries(plan, path, depth - 1);
-        free(path);
-    }
-    if (listing)
-        closedir(listing);
-}
-
 /* The settings in /proc ask for uid 0 and for no capability. */
 static void seal_kernel_settings(struct mount_plan *plan)
 {
@@ -166,11 +132,11 @@ static void seal_kernel_settings(struct mount_plan *plan)
     paths_free(&names);
 }
 
-void system_folders_guard_from_root(struct mount_plan *plan)
+void system_folders_guard_from_root(struct mount_plan *plan, const struct paths *private_files)
 {
-    for (size_t i = 0; i < COUNT_OF(settings_folders); i++)
-        if (path_type(settings_folders[i].path) == S_IFDIR)
-            hide_private_entries(plan, settings_folders[i].path, settings_folders[i].depth);
+    for (size_t i = 0; i < private_files->count; i++)
+        if (!mount_plan_holder(plan, private_files->at[i])) /* one that was asked for stays */
+            mount_plan_add(plan, MOUNT_HIDE, private_files->at[i]);
     seal_kernel_settings(plan);
 }
 

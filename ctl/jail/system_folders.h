@@ -13,7 +13,7 @@ void system_folders_isolate(struct mount_plan *plan, const struct run_options *o
 
 /* Root's command has no capabilities, but owns root's files: this hides those that other users may
  * not read, and seals the kernel's settings. */
-void system_folders_guard_from_root(struct mount_plan *plan);
+void system_folders_guard_from_root(struct mount_plan *plan, const struct paths *private_files);
 
 /* True for a folder that is the system's, or that everyone shares, and so is nobody's project. */
 bool system_folders_include(const char *real);

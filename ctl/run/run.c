@@ -10,6 +10,7 @@
 #include "ctl/cli/output.h"
 #include "ctl/daemon/client.h"
 #include "ctl/jail/channel.h"
+#include "ctl/jail/private_files.h"
 #include "ctl/run/environment.h"
 #include "ctl/run/logged_command.h"
 #include "ctl/run/project_trust.h"
@@ -96,16 +97,26 @@ static int read_options(struct run *run)
 static int prepare_jail(struct run *run)
 {
     const struct trust_place place = {JAIL_TRUST_FOLDER, .inherits = true, .apt_keeps_user = true};
+    struct private_file_search search = {0};
+    struct paths private_files = {0};
+    int status = EXIT_DONE;
     struct diag diag;
 
     if (!load_trust(run, &place, &diag))
         return not_run(&diag);
+    if (run->options.user.uid == 0)
+        private_files_search(&search, &private_files);
     run->variables = environment_changes(&run->options, &place, &diag);
     if (!run->variables)
-        return bad_flag(run, &diag);
-    return workspace_prepare(&run->workspace, &run->options, &diag)
-               ? EXIT_DONE
-               : run_not_started(run_files_blame(run->files, run->invocation, &diag));
+        status = bad_flag(run, &diag);
+    else if (!workspace_prepare(&run->workspace, &run->options, &diag))
+        status = run_not_started(run_files_blame(run->files, run->invocation, &diag));
+    private_files_await(&search);
+    if (status == EXIT_DONE)
+        run->workspace.files.private_files = private_files;
+    else
+        paths_free(&private_files);
+    return status;
 }
 
 static int spawn_jail(struct run *run)

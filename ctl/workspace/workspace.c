@@ -242,11 +242,8 @@ static void read_last_errors(const struct workspace *w, struct buffer *out)
 
 static void stop_watchdog(struct workspace *w)
 {
-    if (w->watchdog > 0) {
+    if (w->watchdog > 0)
         kill(w->watchdog, SIGKILL);
-        waitpid(w->watchdog, NULL, 0);
-    }
-    w->watchdog = 0;
 }
 
 void workspace_conclude(struct workspace *w, bool failed, struct slice terminal_output,
@@ -289,6 +286,9 @@ void workspace_free(struct workspace *w)
     file_close(w->files.stage_socket);
     free(w->home_name);
     free(w->files.directory);
+    paths_free(&w->files.private_files);
     mount_plan_free(&w->files.plan);
     layout_free(&w->layout);
+    if (w->watchdog > 0)
+        waitpid(w->watchdog, NULL, 0);
 }
