@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "ctl/jail/channel.h"
@@ -46,48 +45,8 @@ static bool send_ready_and_close_the_rest(const struct terminal *terminal, int p
            diag_errno(diag, "cannot close the jail's descriptors");
 }
 
-static int report_failure(const struct diag *diag)
-{
-    json_t *failure = message_error("%s", diag->text);
-
-    json_object_set_new(failure, "op", json_string("failed"));
-    jail_channel_send(CHANNEL_FD, failure, NULL, 0);
-    return EXIT_NO_JAIL;
-}
-
-/* `programs` is the daemon's end of the listener of that kind, or -1. */
-static int network_main(const struct run_options *options, int programs)
-{
-    struct network network;
-    struct diag diag;
-
-    if (!lockdown_lend_network_powers(&diag) || !network_build(&network, options, &diag))
-        return report_failure(&diag);
-    if (programs >= 0)
-        network_add_listener(&network, "programs", programs);
-    return send_listeners(&network, &diag) ? EXIT_DONE : report_failure(&diag);
-}
-
-/* The network and the files take about as long, so a child builds the one while this process builds
- * the other. The child keeps the host's files, where the firewall's tools are. */
-static bool build_network_and_files(const struct jail_plan *plan, int programs, struct diag *diag)
-{
-    pid_t child = namespaces_fork_mounts(&plan->options->user, diag);
-    int status = -1;
-
-    if (child == 0)
-        _exit(network_main(plan->options, programs));
-    if (child < 0)
-        return false;
-
-    bool ok = filesystem_build(plan->files, plan->options, plan->trust, diag);
-
-    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    return ok && (status == 0 || diag_set(diag, "cannot set up the jail's network"));
-}
-
-/* `programs` gets the two ends of that listener, the daemon's first. */
-static bool build(const struct jail_plan *plan, int programs[2], struct diag *diag)
+/* The network comes first, so that the daemon can take it up while the rest is built. */
+static bool build(const struct jail_plan *plan, struct network *network, struct diag *diag)
 {
     const struct run_options *options = plan->options;
     struct terminal *terminal = plan->terminal;
@@ -95,28 +54,31 @@ static bool build(const struct jail_plan *plan, int programs[2], struct diag *di
     /* In the caller's session, kill(0, ...) would reach the caller's processes. */
     if (setsid() < 0)
         return diag_errno(diag, "cannot start a session");
-    if (!flag_given(&options->flags, "no-programs") &&
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, programs) != 0)
-        return diag_errno(diag, "cannot make a socket pair");
-    return namespaces_adopt(&options->user, diag) &&
-           build_network_and_files(plan, programs[0], diag) &&
+    return namespaces_adopt(&options->user, diag) && lockdown_lend_network_powers(diag) &&
+           network_build(network, options, diag) && send_listeners(network, diag) &&
+           filesystem_build(plan->files, options, plan->trust, diag) &&
            (!terminal_is_present(terminal) ||
             terminal_make_inner(terminal, options->user.uid, diag)) &&
            lockdown_apply(options, diag) &&
-           send_ready_and_close_the_rest(terminal, programs[1], diag);
+           send_ready_and_close_the_rest(terminal, network->programs, diag);
 }
 
 /* If `egressctl run` is gone before the request for SIGKILL is made, the channel says so. */
 static int init_main(const struct jail_plan *plan)
 {
     mode_t callers_mask = umask(022);
-    int programs[2] = {-1, -1};
+    struct network network = {0};
     struct message start;
     struct diag diag;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (!build(plan, programs, &diag))
-        return report_failure(&diag);
+    if (!build(plan, &network, &diag)) {
+        json_t *failure = message_error("%s", diag.text);
+
+        json_object_set_new(failure, "op", json_string("failed"));
+        jail_channel_send(CHANNEL_FD, failure, NULL, 0);
+        return EXIT_NO_JAIL;
+    }
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
     umask(callers_mask);
     if (!jail_channel_receive(CHANNEL_FD, &start))
@@ -124,7 +86,7 @@ static int init_main(const struct jail_plan *plan)
     environment_apply(plan->variables);
     environment_apply(json_object_get(start.json, "variables"));
     home_edits_apply(json_object_get(start.json, "home_edits"));
-    return command_run_in_jail(plan->options, CHANNEL_FD, programs[1] < 0 ? -1 : PROGRAMS_FD);
+    return command_run_in_jail(plan->options, CHANNEL_FD, network.programs < 0 ? -1 : PROGRAMS_FD);
 }
 
 bool init_spawn(const struct jail_plan *plan, struct jail *jail, struct diag *diag)

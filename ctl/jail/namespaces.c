@@ -66,9 +66,10 @@ static bool explain_refusal(const struct identity *user, struct diag *diag)
                     strerror(error), find_cure(user, error));
 }
 
-static pid_t fork_into(unsigned long namespaces, const struct identity *user, struct diag *diag)
+pid_t namespaces_fork(const struct identity *user, struct diag *diag)
 {
-    unsigned long flags = namespaces | SIGCHLD;
+    unsigned long flags = CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | SIGCHLD |
+                          (user->switched ? 0 : CLONE_NEWUSER);
 #ifdef __s390__
     pid_t child = (pid_t)syscall(SYS_clone, NULL, flags, NULL, NULL, NULL);
 #else
@@ -80,18 +81,6 @@ static pid_t fork_into(unsigned long namespaces, const struct identity *user, st
     else if (child < 0)
         explain_refusal(user, diag);
     return child;
-}
-
-pid_t namespaces_fork(const struct identity *user, struct diag *diag)
-{
-    return fork_into(CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC |
-                         (user->switched ? 0 : CLONE_NEWUSER),
-                     user, diag);
-}
-
-pid_t namespaces_fork_mounts(const struct identity *user, struct diag *diag)
-{
-    return fork_into(CLONE_NEWNS, user, diag);
 }
 
 bool namespaces_set(const char *path, const char *text)

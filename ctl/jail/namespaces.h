@@ -7,9 +7,6 @@
  * root is to become another user: then files keep their owners, and it needs none. */
 pid_t namespaces_fork(const struct identity *user, struct diag *diag);
 
-/* fork(), for a child that keeps the mounts as they are now. */
-pid_t namespaces_fork_mounts(const struct identity *user, struct diag *diag);
-
 /* In the child: takes its own uid and gid into the user namespace, and makes its mounts
  * private. */
 bool namespaces_adopt(const struct identity *user, struct diag *diag);

@@ -7,6 +7,7 @@
 #include "ctl/jail/namespaces.h"
 #include "ctl/jail/netlink.h"
 #include "ctl/jail/redirect.h"
+#include "ctl/jail/redirect_netlink.h"
 #include "ctl/workspace/search_path.h"
 
 /* What is captured where no firewall can redirect: ssh, HTTP and HTTPS. */
@@ -20,7 +21,7 @@ static struct address parsed(const char *text)
     return address;
 }
 
-void network_add_listener(struct network *network, const char *kind, int fd)
+static void add_listener(struct network *network, const char *kind, int fd)
 {
     network->kinds[network->count] = kind;
     network->fds[network->count++] = fd;
@@ -36,7 +37,7 @@ static bool listen_at(struct network *network, const char *kind, int type, const
 
     if (fd < 0)
         return diag_errno(diag, "cannot make a socket in the jail");
-    network_add_listener(network, kind, fd);
+    add_listener(network, kind, fd);
     if (storage.ss_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
     if (bind(fd, (struct sockaddr *)&storage, size) != 0 ||
@@ -57,7 +58,7 @@ static bool capture_by_redirect(struct network *network, struct diag *diag)
     int packets = nflog_open(JAIL_PACKET_GROUP);
 
     if (packets >= 0)
-        network_add_listener(network, "packets", packets);
+        add_listener(network, "packets", packets);
     return listen_on_loopback(network, "transparent", SOCK_STREAM, JAIL_TRANSPARENT_PORT, diag);
 }
 
@@ -90,6 +91,17 @@ static bool capture_host_ports(struct network *network, const struct run_ports *
     return true;
 }
 
+static bool open_programs(struct network *network, struct diag *diag)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
+        return diag_errno(diag, "cannot make a socket pair");
+    add_listener(network, "programs", ends[0]);
+    network->programs = ends[1];
+    return true;
+}
+
 /* The command has no capabilities, yet may serve on any port, and ping: that is then logged.
  * These are conveniences, so may fail. */
 static void permit_unprivileged_use(gid_t group)
@@ -101,20 +113,28 @@ static void permit_unprivileged_use(gid_t group)
     namespaces_set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
+static enum coverage load_firewall(const struct run_options *options)
+{
+    if (redirect_netlink_load())
+        return REDIRECT_ALL;
+
+    char *search_path = search_path_narrow(&options->flags);
+    enum coverage coverage = redirect_load();
+
+    search_path_restore(search_path);
+    return coverage;
+}
+
 bool network_build(struct network *network, const struct run_options *options, struct diag *diag)
 {
     struct address v4 = parsed(JAIL_ADDRESS_V4), v6 = parsed(JAIL_ADDRESS_V6);
     enum coverage coverage;
     enum route route;
 
-    *network = (struct network){0};
+    *network = (struct network){.programs = -1};
     if (!netlink_raise_loopback() || !netlink_add_address(&v4))
         return diag_errno(diag, "cannot set up the jail's network interface");
-
-    char *search_path = search_path_narrow(&options->flags);
-
-    coverage = redirect_load();
-    search_path_restore(search_path);
+    coverage = load_firewall(options);
     network->redirected = coverage != REDIRECT_NONE;
     network->ipv6 = coverage != REDIRECT_IPV4 && netlink_add_address(&v6);
     route = network->redirected ? ROUTE_OUTWARD : ROUTE_LOCAL;
@@ -127,5 +147,6 @@ bool network_build(struct network *network, const struct run_options *options, s
            listen_on_loopback(network, "dns-tcp", SOCK_STREAM, DNS_PORT, diag) &&
            (network->redirected ? capture_by_redirect(network, diag)
                                 : capture_common_ports(network, diag)) &&
-           capture_host_ports(network, &options->ports, diag);
+           capture_host_ports(network, &options->ports, diag) &&
+           (flag_given(&options->flags, "no-programs") || open_programs(network, diag));
 }

@@ -18,13 +18,13 @@ struct network {
     int fds[MESSAGE_FDS_MAX];
     const char *kinds[MESSAGE_FDS_MAX];
     size_t count;
+    int programs; /* the jail's end of the listener of that kind, or -1 */
     bool ipv6;
     bool redirected; /* if not, only the common ports are captured, and no packet is logged */
 };
 
 /* Builds it in this process's network namespace, which must be new. */
 bool network_build(struct network *network, const struct run_options *options, struct diag *diag);
-void network_add_listener(struct network *network, const char *kind, int fd);
 
 /* True for the ports on which the proxy listens where no firewall can redirect. */
 bool network_is_common_port(uint16_t port);

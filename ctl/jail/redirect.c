@@ -4,9 +4,6 @@
 #include "ctl/jail/network.h"
 #include "ctl/system/netfilter.h"
 
-/* Of packets, not of rejections: a flood must not fill the log. */
-enum { LOGGED_PER_SECOND = 50, LOGGED_AT_ONCE = 200 };
-
 struct family {
     const char *nft_name, *restore_tool;
     const char *loopback, *own_address;
@@ -58,7 +55,7 @@ static bool load_with_nft(void)
                   "reject with icmpx type admin-prohibited\n"
                   "}\n"
                   "}\n",
-                  LOGGED_PER_SECOND, LOGGED_AT_ONCE, JAIL_PACKET_GROUP);
+                  REDIRECT_LOGGED_PER_SECOND, REDIRECT_LOGGED_AT_ONCE, JAIL_PACKET_GROUP);
     return load((const char *[]){"nft", "-f", "/dev/stdin", NULL}, &rules);
 }
 
@@ -91,7 +88,7 @@ static bool load_with_iptables(const struct family *family)
                   " -j NFLOG --nflog-group %d\n"
                   "-A OUTPUT -j REJECT\n"
                   "COMMIT\n",
-                  LOGGED_PER_SECOND, LOGGED_AT_ONCE, JAIL_PACKET_GROUP);
+                  REDIRECT_LOGGED_PER_SECOND, REDIRECT_LOGGED_AT_ONCE, JAIL_PACKET_GROUP);
     load(argv, &rules); /* without these, other packets are merely lost */
     return true;
 }

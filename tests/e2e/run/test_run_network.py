@@ -34,18 +34,21 @@ with socket.create_connection(({host!r}, {port}), 20) as s:
 """
 
 
-@pytest.fixture(params=["nft", "iptables-nft", "iptables-legacy"])
-def backend(request, scratch):
-    """The variables under which the jail gets its rules from this tool."""
+@pytest.fixture(params=["netlink", "nft", "iptables-legacy"])
+def backend(request, jail):
+    """The variables under which the jail gets its rules in this way."""
+    if request.param == "netlink":
+        return with_tools(jail, {"nft": "false", "iptables-restore": "false"}, needed=False)
     if request.param == "nft":
-        return with_tools(scratch, {"iptables-restore": "false"})
-    variant = request.param.removeprefix("iptables")
-    return with_tools(scratch, {"nft": "false", "iptables-restore": f"iptables{variant}-restore",
-                                "ip6tables-restore": f"ip6tables{variant}-restore"})
+        return with_tools(jail, {"iptables-restore": "false"})
+    return with_tools(jail, {"nft": "false", "iptables-restore": "iptables-legacy-restore",
+                             "ip6tables-restore": "ip6tables-legacy-restore"})
 
 
-def with_tools(scratch, tools):
-    folder = scratch.with_name(f"{scratch.name}-tools")  # `run` starts none from the workspace
+def with_tools(jail, tools, needed=True):
+    if needed:
+        jail.need_firewall_tools()
+    folder = jail.home / "tools"  # `run` starts none from the workspace
     folder.mkdir()
     for name, stand_in in tools.items():
         (folder / name).write_text(f'#!/bin/sh\nexec {shutil.which(stand_in)} "$@"\n')
@@ -279,8 +282,8 @@ def test_the_hosts_localhost_has_a_name_and_needs_a_rule(jail, origin, mode):
     assert origin.connections[0].address in ("127.0.0.1", "::1")
 
 
-def test_without_a_firewall_the_common_ports_are_captured(jail, origin, scratch):
-    broken = with_tools(scratch, {"nft": "false", "iptables-restore": "false"})
+def test_without_a_firewall_the_common_ports_are_captured(jail, origin):
+    broken = with_tools(jail, {"nft": "false", "iptables-restore": "false"})
     done = jail.sh(f"{CURL} http://{PUBLIC_V4}/; {CURL} http://[{PUBLIC_V6}]/; "
                    f"{CURL} http://a.test:8080/", flags=ALLOW, env=broken, status=7)
     assert done.stdout.count("not_allowed") == 2 and "Install nftables" in done.stderr
@@ -288,8 +291,8 @@ def test_without_a_firewall_the_common_ports_are_captured(jail, origin, scratch)
     assert "hello" in jail.sh(f"{CURL} https://a.test/", flags=ALLOW, env=broken).stdout
 
 
-def test_without_ip6tables_there_is_no_ipv6(jail, origin, scratch):
-    broken = with_tools(scratch, {"nft": "false", "ip6tables-restore": "false"})
+def test_without_ip6tables_there_is_no_ipv6(jail, origin):
+    broken = with_tools(jail, {"nft": "false", "ip6tables-restore": "false"})
     jail.sh(f"{CURL} http://[{PUBLIC_V6}]/", flags=ALLOW, env=broken, status=7)
     assert origin.saw_nothing()
     assert "hello" in jail.sh(f"{CURL} http://a.test/", flags=ALLOW, env=broken).stdout
