@@ -158,12 +158,15 @@ def test_a_bad_backup_is_refused_whole(egress):
     egress.ctl("restore", "good")
 
 
+NO_COVERAGE = {"GCOV_PREFIX": "/dev/null"}  # its counts too are files
+
+
 def test_a_backup_that_fails_leaves_the_last_one(egress, scratch):
     (scratch / "out").mkdir()
     egress.ctl("backup", "out/backup")
     before = contents(scratch / "out")
     assert "too large" in run("prlimit", "--fsize=100", "egressctl", "backup", "out/backup",
-                              status=1).stderr
+                              status=1, env=NO_COVERAGE).stderr
     assert contents(scratch / "out") == before
     assert "ordinary file" in egress.ctl("backup", "out", status=1).stderr
 

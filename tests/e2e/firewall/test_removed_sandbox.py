@@ -14,7 +14,8 @@ def take_every_free_port():
     def take():
         for port in range(20000, 30000):
             with contextlib.suppress(OSError):
-                sockets.enter_context(socket.socket()).bind(("0.0.0.0", port))
+                # Unlike a plain bind, this takes the ports that earlier tests left in TIME_WAIT.
+                sockets.enter_context(socket.create_server(("0.0.0.0", port)))
 
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     with contextlib.ExitStack() as sockets:

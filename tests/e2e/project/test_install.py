@@ -122,7 +122,8 @@ def test_the_units_commands_work_with_their_capabilities(prefix, egress, other_u
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, network():
         systemd.bind("\0notify")
         systemd.settimeout(PATIENCE)
-        process = egress.spawn(*as_daemon, *words(*daemon["ExecStart"]),
+        # Not into a pipe, which a coverage build fills with its complaints.
+        process = egress.spawn(*as_daemon, *words(*daemon["ExecStart"]), stderr=None,
                                env={"NOTIFY_SOCKET": "@notify"})
         assert systemd.recv(100) == b"READY=1"
         assert re.search(r"CapPrm:\s0+\n", Path(f"/proc/{process.pid}/status").read_text())
