@@ -80,8 +80,7 @@ void doctor_check_firewall(struct checkup *checkup)
 
     if (!tool && !(tool = netfilter_find("iptables-restore"))) {
         checkup_fault(checkup, "Install the package nftables",
-                      "neither nft nor iptables is installed: `egressctl firewall` cannot work, "
-                      "and `egressctl run` captures only ports 22, 80 and 443");
+                      "neither nft nor iptables is installed: `egressctl firewall` cannot work");
         return;
     }
 

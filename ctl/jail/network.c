@@ -118,7 +118,7 @@ static enum coverage load_firewall(const struct run_options *options)
     if (redirect_netlink_load())
         return REDIRECT_ALL;
 
-    char *search_path = search_path_narrow(&options->flags);
+    char *search_path = search_path_narrow(flag_value(&options->flags, "workspace"));
     enum coverage coverage = redirect_load();
 
     search_path_restore(search_path);

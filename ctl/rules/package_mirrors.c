@@ -9,6 +9,7 @@
 #include "common/store/json_file.h"
 #include "common/text.h"
 #include "ctl/system/subprocess.h"
+#include "ctl/workspace/search_path.h"
 #include "rules/host_pattern.h"
 
 enum { LIST_MAX = 4 << 20, MIRRORS_MAX = 256 };
@@ -196,9 +197,12 @@ static bool find(const char *tool, json_t *mirrors, struct diag *diag)
 json_t *mirrors_find(const char *tool, struct diag *diag)
 {
     json_t *mirrors = must(json_array());
+    char *search_path = search_path_narrow(NULL);
     struct diag cause;
+    bool found = find(tool, mirrors, &cause);
 
-    if (find(tool, mirrors, &cause)) {
+    search_path_restore(search_path);
+    if (found) {
         if (json_array_size(mirrors))
             return mirrors;
         diag_set(&cause, "%s is not set up with any HTTP or HTTPS server", tool);

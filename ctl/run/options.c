@@ -234,7 +234,7 @@ int run_options_read_flags(struct run_options *options, const struct invocation 
                                     .policy = policy_json_new(),
                                     .command = invocation->operands};
 
-    char *search_path = search_path_narrow(&options->flags);
+    char *search_path = search_path_narrow(flag_value(&options->flags, "workspace"));
 
     status = run_policy_build(invocation, files, options->policy, &options->duration_ms);
     search_path_restore(search_path);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/buffer.h"
 #include "ctl/jail/paths.h"
 #include "ctl/jail/system_folders.h"
 
@@ -30,7 +31,7 @@ static bool leads_through(const char *folder, const struct paths *workspaces)
     return does;
 }
 
-char *search_path_narrow(const struct invocation *flags)
+char *search_path_narrow(const char *workspace)
 {
     const char *path = getenv("PATH");
     struct paths workspaces = {0};
@@ -42,7 +43,7 @@ char *search_path_narrow(const struct invocation *flags)
     char *saved = xstrdup(path);
 
     add_workspace(&workspaces, ".");
-    add_workspace(&workspaces, flag_value(flags, "workspace"));
+    add_workspace(&workspaces, workspace);
     for (struct slice rest = slice_of(saved); rest.length;) {
         char *folder = slice_dup(slice_split(&rest, ':'));
 

@@ -103,8 +103,8 @@ static bool check_priced(const struct model_turn *turn, struct refusal *refusal)
 {
     if (!turn->is_priced) {
         refusal_set(refusal, REASON_CANNOT_METER,
-                    "there is a limit on cost, and the model %.100s has no price; give it one, in "
-                    "dollars a million tokens",
+                    "there is a limit on cost, and the model %.100s has no price; the fix guesses "
+                    "one, so put in the provider's own dollars a million tokens",
                     turn->model);
         if (turn->model[0] != '-')
             FIX_SET(&refusal->fix, NULL, "price", "set", turn->model, "--input", "15", "--output",
@@ -114,7 +114,8 @@ static bool check_priced(const struct model_turn *turn, struct refusal *refusal)
     if (!turn->is_priority || turn->price.priority > 0)
         return true;
     refusal_set(refusal, REASON_CANNOT_METER,
-                "there is a limit on cost, and the model %.100s has no price for priority",
+                "there is a limit on cost, and the model %.100s has no price for priority; the fix "
+                "guesses a high factor",
                 turn->model);
     FIX_SET(&refusal->fix, NULL, "price", "set", turn->model, "--priority", "6");
     return false;

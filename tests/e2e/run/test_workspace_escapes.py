@@ -240,6 +240,7 @@ def test_a_program_left_in_a_folder_on_path_is_not_run_outside(jail):
     for cwd in (".", "/"):
         assert jail.sh("command -v npm", flags=["--preset", "npm", "--workspace", jail.folder],
                        env=env, cwd=cwd).stdout == f"{jail.folder}/venv/bin/npm\n"
+    jail.ctl("preset", "add", "npm", env=env)
     assert not list(jail.folder.glob("*.ran"))
     jail.outside("sh", "-c", "; ".join([plant, *names]), env=env)
     assert sorted(path.stem for path in jail.folder.glob("*.ran")) == names
