@@ -25,7 +25,9 @@ WAYS = "one", "turns"
 # For each line of input, makes a batch of connections one after another, and prints their times.
 # With "turns", a process chosen at random makes each; otherwise the oldest child makes them all.
 CLIENT = """
-import os, random, socket, ssl, sys, time
+import os, random, socket, sys, time
+os.environ["OPENSSL_CONF"] = os.devnull  # some systems put P-384 first, whose cost would hide ours
+import ssl
 count, turns, batch = int(sys.argv[1]), sys.argv[2] == "turns", int(sys.argv[3])
 context = ssl.create_default_context(cafile=sys.argv[4])
 def connect():
