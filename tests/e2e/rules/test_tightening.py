@@ -1,12 +1,13 @@
 """A change that takes permissions away holds at once, and no change loses what it replaces."""
 
+import contextlib
 import fcntl
 import struct
 from pathlib import Path
 
 import pytest
 
-from harness import run, wait_for
+from harness import Aborted, run, wait_for
 
 
 @pytest.fixture
@@ -86,7 +87,8 @@ def test_a_pause_does_not_wait_for_a_change_to_everything(proxy, origin):
                                               ("block-host", "allow-host")])
 def test_a_rule_that_expires_only_shadows_one_that_lasts(proxy, origin, lasting, passing):
     def decides(verb):
-        return (proxy.get("https://a.test/").status == 200) == (verb == "allow-host")
+        with contextlib.suppress(Aborted):  # by the rule's end
+            return (proxy.get("https://a.test/").status == 200) == (verb == "allow-host")
 
     proxy.ctl(lasting, "a.test", "--note", "mine")
     change = proxy.ctl_json(passing, "a.test", "--for", "1h")

@@ -128,9 +128,12 @@ def test_a_sandbox_past_its_share_of_history_is_merged_and_then_slowed(proxy, ba
     assert {read_response(send(b"/" + BULKY)).body for _ in range(150)} == {
         b"hello from a.bad.test\n"}
     assert log_size(proxy) < MIB
+    in_background(wire.drain)
+    has_run_out = False
     for number in range(150):
         send(b"/%d" % number + BULKY)
-    in_background(wire.drain)
+        # In step with the supervisor: a whole queue of records is more than so small a log holds.
+        has_run_out = has_run_out or shares(proxy)["log_history"]["shortages"]
     wait_for(lambda: shares(proxy)["log_history"]["shortages"], "the share to run out")
     waiting = bad.raw().send("CONNECT new.bad.test:443 HTTP/1.1\r\nHost: new.bad.test\r\n\r\n")
     assert [proxy.get("http://a.test/during").status for _ in range(5)] == [200] * 5
