@@ -1,6 +1,7 @@
 /* The homes that runs keep, in the state directory. homes/NAME holds:
- *   files      what the command sees as its home
- *   workspace  the path of the last workspace; also the lock that its runs share */
+ *   files         what the command sees as its home
+ *   mount-points  see home_mount_points.h
+ *   workspace     the path of the last workspace; also the lock that its runs share */
 #pragma once
 
 #include "ctl/run/options.h"

@@ -21,6 +21,7 @@
 #include "ctl/workspace/discarded_writes.h"
 #include "ctl/workspace/files_report.h"
 #include "ctl/workspace/hidden_file_hints.h"
+#include "ctl/workspace/home_mount_points.h"
 #include "ctl/workspace/homes.h"
 #include "ctl/workspace/untrusted_files.h"
 
@@ -122,6 +123,9 @@ bool workspace_prepare(struct workspace *w, const struct run_options *options, s
         free(path);
     }
     ok = plan_as_user(w, kept_home, diag);
+    if (ok && kept_home && w->layout.home)
+        home_mount_points_renew(&options->flags.state, w->home_name, w->home_lock, w->layout.home,
+                                &w->files.plan);
     free(kept_home);
     return ok;
 }

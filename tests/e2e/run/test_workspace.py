@@ -98,6 +98,15 @@ def test_a_home_is_kept_for_each_workspace_or_under_a_name(jail, project):
     jail.sh("cat ~/note", status=1)
 
 
+def test_a_file_that_was_shown_once_leaves_no_empty_one_in_the_home(jail, project):
+    shown = [jail.write(jail.home / name, "{}") for name in (".toolrc", ".config/tool/a.json")]
+    first = jail.spawn(f"echo ready; read go; cat {shown[0]} {shown[1]}; : > ~/own",
+                       flags=["--read-only", shown[0], "--read-only", shown[1]])
+    jail.sh("true")
+    assert first.communicate("\n", PATIENCE)[0] == "{}{}"
+    assert jail.sh("cd; ls -d own .toolrc .config/tool/*", status=2).stdout == "own\n"
+
+
 def test_with_user_the_workspace_and_the_home_are_that_users(egress, other_user, scratch):
     jail = Jail(egress, root=True).start()
     users = jail.write("passwd", f"me:x:{other_user}:{other_user}::{scratch}/home:/bin/sh\n")
