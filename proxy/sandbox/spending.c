@@ -61,6 +61,8 @@ static bool hold_on(const struct gauge *gauge, struct spending amount)
 
     reservation->held_tokens += amount.tokens;
     reservation->held_cost += amount.cost;
+    gauge->counter->held_tokens += amount.tokens;
+    gauge->counter->held_cost += amount.cost;
     gauge->counter->meters++;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (gauge_cap(gauge, kinds[i]) != LIMIT_NONE)
@@ -98,6 +100,29 @@ static const struct tightest_limit *find_limits(const struct meter *meter, struc
     return !limits[0].left ? &limits[0] : !limits[1].left ? &limits[1] : NULL;
 }
 
+/* hold_settle() may hold no lock. It lowers `own` last, so that is read first. */
+static void count_surplus(uint64_t own, _Atomic uint64_t *held, _Atomic uint64_t *used)
+{
+    uint64_t all = *held;
+
+    if (all > own) {
+        *used += all - own;
+        subtract(held, all - own);
+    }
+}
+
+/* Once this is the only proxy process, what another holds will never be settled. */
+static void count_abandoned_holds(const struct meter *meter)
+{
+    for (size_t i = 0; !meter->sandbox->shared_limits && i < meter->gauge_count; i++) {
+        const struct counter *counter = meter_gauge(meter, i)->counter;
+        struct reservation *reservation = tally_reservation(counter->tally);
+
+        count_surplus(counter->held_tokens, &reservation->held_tokens, &counter->tally->tokens);
+        count_surplus(counter->held_cost, &reservation->held_cost, &counter->tally->cost);
+    }
+}
+
 enum hold_result hold_take(struct hold *hold, const struct meter *meter, struct spending worst,
                            bool (*lower)(void *context, struct spending left,
                                          struct spending *worst),
@@ -105,6 +130,9 @@ enum hold_result hold_take(struct hold *hold, const struct meter *meter, struct 
 {
     struct tightest_limit limits[COUNT_OF(kinds)];
     struct moment now = meter_begin(meter);
+
+    count_abandoned_holds(meter);
+
     const struct tightest_limit *spent = find_limits(meter, now, limits);
     struct spending left = {limits[0].left, limits[1].left};
     bool waits = !spent && (is_crowded(meter, LIMIT_TOKENS, worst.tokens) ||
@@ -131,11 +159,13 @@ void hold_settle(struct hold *hold, const struct meter *meter, struct spending u
     for (size_t i = 0; i < hold->count; i++) {
         struct tally *tally = hold->counters[i].counter->tally;
         struct reservation *reservation = tally_reservation(tally);
-        /* Or else a newer proxy has taken the hold for that of a crash, and counted it. */
+        /* Or else the file was opened again, and the hold counted as that of a crash. */
         bool is_held = reservation->epoch == hold->counters[i].epoch;
 
         subtract(is_held ? &reservation->held_tokens : &tally->tokens, hold->amount.tokens);
         subtract(is_held ? &reservation->held_cost : &tally->cost, hold->amount.cost);
+        hold->counters[i].counter->held_tokens -= hold->amount.tokens;
+        hold->counters[i].counter->held_cost -= hold->amount.cost;
         hold->counters[i].counter->meters--;
     }
     meter_unlock(meter);
@@ -143,40 +173,11 @@ void hold_settle(struct hold *hold, const struct meter *meter, struct spending u
     *hold = (struct hold){0};
 }
 
-/* Whether a newer proxy has counted the hold as spent there. */
-static bool was_counted(const struct hold *hold, const struct counter *counter)
-{
-    for (size_t i = 0; i < hold->count; i++)
-        if (hold->counters[i].counter == counter)
-            return tally_reservation(counter->tally)->epoch != hold->counters[i].epoch;
-    return false;
-}
-
-static bool others_leave_room(const struct hold *hold, const struct meter *meter)
-{
-    struct spending amount = hold->amount;
-
-    for (size_t i = 0; i < meter->gauge_count; i++) {
-        const struct gauge *gauge = meter_gauge(meter, i);
-
-        for (size_t k = 0; k < COUNT_OF(kinds); k++) {
-            uint64_t cap = gauge_cap(gauge, kinds[k]), used = used_of(gauge, kinds[k]);
-
-            if (cap != LIMIT_NONE && used >= cap &&
-                (!was_counted(hold, gauge->counter) || used - cap >= *part_of(&amount, kinds[k])))
-                return false;
-        }
-    }
-    return was_counted(hold, hold->counters[0].counter);
-}
-
-bool hold_can_go_on(const struct hold *hold, const struct meter *meter, struct refusal *refusal)
+bool hold_can_go_on(const struct meter *meter, struct refusal *refusal)
 {
     struct tightest_limit limits[COUNT_OF(kinds)];
     const struct tightest_limit *spent = find_limits(meter, meter_begin(meter), limits);
 
-    if (spent && others_leave_room(hold, meter))
-        spent = NULL;
     meter_unlock(meter);
     return !spent || meter_refuse(meter, spent, 1, refusal);
 }

@@ -35,5 +35,5 @@ enum hold_result hold_take(struct hold *hold, const struct meter *meter, struct 
 /* Gives back the hold, if there is one, and charges what was used. */
 void hold_settle(struct hold *hold, const struct meter *meter, struct spending used);
 
-/* False if a limit on tokens or cost is used up by others than this hold. */
-bool hold_can_go_on(const struct hold *hold, const struct meter *meter, struct refusal *refusal);
+/* False if a limit on tokens or cost is used up. What is only held does not count. */
+bool hold_can_go_on(const struct meter *meter, struct refusal *refusal);

@@ -31,7 +31,6 @@ struct usage_counters *usage_counters_open(int fd, struct diag *diag)
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
     pthread_mutex_init(&account->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    usage_file_count_holds(usage_file);
     account->usage_file = usage_file;
     account->totals.tally = &usage_file->tallies[0];
     account->skew_ms = clock_wall_ms() - clock_steady_ms();

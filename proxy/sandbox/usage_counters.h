@@ -10,9 +10,10 @@
 /* Everything that is counted under one scope of limits. */
 struct counter {
     struct tally *tally;
-    atomic_size_t meters; /* that are bound to it; not kept for the totals */
-    atomic_size_t flows;  /* that are admitted */
-    int64_t paid_ns;      /* --rate: when the bytes sent so far will have been earned */
+    atomic_size_t meters;                    /* that are bound to it; not kept for the totals */
+    atomic_size_t flows;                     /* that are admitted */
+    _Atomic uint64_t held_tokens, held_cost; /* this process's part of the reservation's */
+    int64_t paid_ns; /* --rate: when the bytes sent so far will have been earned */
 };
 
 struct usage_counters {

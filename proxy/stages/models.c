@@ -317,7 +317,7 @@ static void review(struct stage *stage)
         return;
     if (!models->turn.hold.count)
         stage_refuse_because(stage, REASON_REVOKED, "there is now a limit on tokens or cost");
-    else if (!hold_can_go_on(&models->turn.hold, &flow->meter, &refusal))
+    else if (!hold_can_go_on(&flow->meter, &refusal))
         stage_refuse(stage, &refusal);
 }
 

@@ -252,6 +252,9 @@ static struct sandbox_row *add_row(struct sandbox_table *table, struct message *
 
     if (!account)
         return NULL;
+    /* Across a restart they belong to requests that another process is still serving. */
+    if (!table->shared_limits)
+        usage_file_count_holds(account->usage_file);
 
     struct sandbox_row *row = xcalloc(1, sizeof(*row));
 

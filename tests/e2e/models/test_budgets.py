@@ -142,19 +142,31 @@ def test_a_cap_holds_across_a_restart_with_requests_in_flight(proxy, providers, 
         wait_for(lambda: len(providers.billed) == len(limits), "the first requests to be in flight")
         proxy.ctl("restart")
         proxy.ctl("allow-host", "a.test")  # has those in flight judged again
-        if len(limits) > 1:
-            late = pool.map(send, [300] * 10)
-            wait_for(lambda: len(providers.billed) == 4, "the new proxy to let one go")
-            assert output_limit(providers.bodies[3]) < 100
-        else:
-            late = [send(300)]
-            assert late[0].reason == "budget_exhausted"
+        assert spent(proxy) == 0
+        late = pool.submit(send, 300)
+        wait_for(lambda: proxy.ctl_json("status")["census"]["exchanges"], "the new one to have it")
+        assert len(providers.billed) == len(limits)
         providers.gate.set()
-        assert all("message_stop" in response.text for response in early)
-        assert {response.status for response in late} <= {200, 403}
+        assert all("message_stop" in response.text for response in [*early, late.result()])
+        assert output_limit(providers.bodies[-1]) == 300
     assert [send(300).status for _ in range(6)][-1] == 403
     bill = sum(ONE_INPUT + output * PER_OUTPUT for output in providers.billed)
     assert 0.99 < bill <= 1 + ONE_INPUT and spent(proxy) == pytest.approx(bill)
+
+
+def test_the_reservation_of_an_old_proxy_that_is_killed_counts_as_spent(proxy, providers):
+    proxy.ctl("limit", "--cost", "1")
+    proxy.children_may_die = True
+    providers.gate.clear()
+    old = proxy.child("proxy")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(proxy.post, ANTHROPIC, ask(900, stream=True))
+        wait_for(lambda: providers.billed, "the request to be in flight")
+        proxy.ctl("restart")
+        old.kill()
+        providers.gate.set()
+    assert proxy.post(ANTHROPIC, ask(300)).status == 200
+    assert output_limit(providers.bodies[-1]) < 100 and spent(proxy) > 0.9
 
 
 def test_alone_a_request_has_its_output_lowered_to_what_is_left(proxy, providers):
