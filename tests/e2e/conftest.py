@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,20 @@ NOBODY = 65534
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+    parser.addoption("--sample", action="store_true",
+                     help="run one case of each test, and none that is marked heavy")
     parser.addoption("--record", action="store_true", help="save what the real agents send")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--sample"):
+        return
+    cases = {}
+    for item in items:
+        if not item.get_closest_marker("heavy"):
+            cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    # Always the same case, but not the first of every test.
+    items[:] = [each[zlib.crc32(name.encode()) % len(each)] for name, each in cases.items()]
 
 
 def forbid_skip(report, config):

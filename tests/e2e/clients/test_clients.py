@@ -18,7 +18,7 @@ from werkzeug.serving import make_server
 from harness import PUBLIC_V4, Wire, payload, run
 from harness.client import Client
 
-pytestmark = pytest.mark.usefixtures("a_test_is_allowed")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("a_test_is_allowed")]
 
 HELLO = "hello from a.test\n"
 DENIAL = "Blocked by egress policy: evil.test is not allowed"

@@ -68,6 +68,7 @@ def spent(proxy, *words):
     return proxy.ctl_json(*words, "usage")["cost"]
 
 
+@pytest.mark.heavy
 def test_the_official_sdks_count_as_we_do_and_show_a_refusal(proxy, origin, providers, project):
     modules = ":".join(str(tools.installed(name) / "lib/node_modules")
                        for name in ("anthropic-ai-sdk", "openai", "google-genai"))

@@ -10,6 +10,8 @@ import pytest
 from harness import tools
 from harness.registries import Crates, Npm, Pypi, stamp
 
+pytestmark = pytest.mark.heavy
+
 WEEK = ["--min-age", "7d"]
 PASSES = stamp(1 - 7)
 OLD_TARBALLS = ["app-1.0.0.tgz", "leaf-1.1.0.tgz"]

@@ -112,6 +112,7 @@ def tarball(manifest):
     return packed.getvalue()
 
 
+@pytest.mark.heavy
 def test_npm_installs_but_cannot_publish(proxy, origin, scratch):
     Path.home().joinpath(".npmrc").write_text(
         "registry=https://npm.test/mirror/\n@corp:registry=https://corp.test/\n"
@@ -138,6 +139,7 @@ def test_npm_installs_but_cannot_publish(proxy, origin, scratch):
     assert methods_seen(origin) == {"GET", "POST"}
 
 
+@pytest.mark.heavy
 def test_pypi_installs_but_cannot_upload(proxy, origin, scratch):
     wheel, name = io.BytesIO(), "tiny-1.0-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:

@@ -10,6 +10,8 @@ from harness import PATIENCE, namespace, run, tools
 from harness.jail import USER, Replaced
 from harness.waiting import in_background
 
+pytestmark = pytest.mark.heavy
+
 HELLO = "hello from a.test"
 
 AIOHTTP = """

@@ -14,6 +14,8 @@ import pytest
 from harness import tools, wait_for
 from harness.jail import USER, Replaced
 
+pytestmark = pytest.mark.heavy
+
 GIT_SETTINGS = '[user]\nname = Me\nemail = me@a.test\n[init]\ndefaultBranch = main\n' \
                '[protocol "file"]\nallow = always\n'
 REGISTRY = ["--allow-host", "a.test"]

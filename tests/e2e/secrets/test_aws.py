@@ -92,6 +92,7 @@ def bucket(origin):
     return objects
 
 
+@pytest.mark.heavy
 def test_the_aws_cli_lists_uploads_and_downloads(proxy, origin, bucket, project):
     data = hashlib.shake_128().digest(1_000_003) * 100
     (project / "up").write_bytes(data)

@@ -12,6 +12,8 @@ from harness.page import Browser, PageServer, append_requests
 from harness.providers import Providers
 from harness.waiting import keep_clear_of_midnight
 
+pytestmark = pytest.mark.heavy
+
 MARKUP = "<img src=x onerror=document.title='taken'>"
 READY = "[aria-disabled=false]"
 
