@@ -61,7 +61,8 @@ static bool names_credential(struct slice name, struct slice value)
     bool suspected = credential_suspected(slice_of(variable), value);
 
     free(variable);
-    return suspected || slice_take_suffix(&name, SLICE("storepass")) || /* Java's tools */
+    return suspected || slice_equals(name, SLICE("PWD")) || /* ODBC */
+           slice_take_suffix(&name, SLICE("storepass")) ||  /* Java's tools */
            slice_take_suffix(&name, SLICE("keypass"));
 }
 
@@ -99,7 +100,7 @@ static const char *read_short_options(struct typed_credentials *state, struct sl
 {
     for (size_t i = 1; i < word.length && ascii_is_alnum(word.data[i]); i++) {
         struct slice rest = slice_skip(word, i + 1);
-        bool is_password = word.data[i] == state->option;
+        bool is_password = is_one_of(word.data[i], state->options);
 
         if (!is_password && ascii_lower(word.data[i]) != 'u')
             continue;
@@ -118,8 +119,9 @@ static void read_operand(struct typed_credentials *state, struct slice word)
     if (slice_equals(word, SLICE("set"))) /* npm config set NAME VALUE */
         state->expected = EXPECT_SETTING;
     for (size_t i = 0; i < COUNT_OF(password_options); i++)
-        if (slice_equals(program, slice_of(password_options[i].program)))
-            state->option = password_options[i].letter;
+        if (slice_equals(program, slice_of(password_options[i].program)) &&
+            !is_one_of(password_options[i].letter, state->options))
+            state->options[strlen(state->options)] = password_options[i].letter;
 }
 
 /* Returns where a credential starts in the word or in what follows it, or NULL. */

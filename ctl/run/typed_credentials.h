@@ -9,7 +9,7 @@ enum expected_word { EXPECT_ANYTHING, EXPECT_PASSWORD, EXPECT_USER_AND_PASSWORD,
 /* What the earlier arguments of one command say about the next. Start with a zeroed one. */
 struct typed_credentials {
     enum expected_word expected;
-    char option; /* the letter that takes a password in the last program named, or 0 */
+    char options[16]; /* the letters that take a password in some program that was named */
 };
 
 /* Takes the next argument, which may be a whole script. Returns how many of its bytes come before

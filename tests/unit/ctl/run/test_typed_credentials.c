@@ -37,6 +37,8 @@ TEST(a_typed_credential_is_hidden)
         {"env|PGPASSWORD=pw|SECRET_KEY_BASE=pw|psql",
          "env|PGPASSWORD=***|SECRET_KEY_BASE=***|psql"},
         {"mvn|-Dsonar.token=pw|-Dpassword=pw", "mvn|-Dsonar.token=***|-Dpassword=***"},
+        {"x|UID=sa;PWD=pw", "x|UID=sa;PWD=***"},
+        {"curl|https://a.test/login|-b|session=pw", "curl|https://a.test/login|-b|***"},
         {"x|Server=a;Pwd=pw;Db=b|-passin|pass:pw", "x|Server=a;Pwd=***|-passin|pass:***"},
         {"npm|config|set|//a.test/:_authToken|pw", "npm|config|set|//a.test/:_authToken|***"},
         {"aws|configure|set|aws_secret_access_key|pw",
