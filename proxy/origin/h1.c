@@ -16,6 +16,7 @@ struct h1_origin {
     bool forwarding;
     enum { UNASKED, ASKED, ANSWERING, ANSWERED } stage;
     bool heard;   /* some byte of an answer */
+    bool hung_up; /* the client has, perhaps before all of its request had gone on */
     bool spoiled; /* it cannot be used again */
 };
 
@@ -162,10 +163,16 @@ static void hang_up(struct leg *leg)
 {
     struct h1_origin *connection = connection_of(leg);
 
-    if (connection->h1.sent_all) {
-        connection->spoiled = true;
+    connection->hung_up = connection->spoiled = true;
+    if (connection->h1.sent_all)
         stream_shutdown(connection->h1.stream, false);
-    }
+}
+
+static void send_end(struct leg *leg, const struct http_fields *trailers, bool clean)
+{
+    h1_leg_send_end(leg, trailers, clean);
+    if (connection_of(leg)->hung_up)
+        hang_up(leg);
 }
 
 static void release(struct leg *leg, enum ending ending)
@@ -218,7 +225,7 @@ struct origin *h1_origin_new(struct worker *worker, struct stream *stream, bool 
     static const struct leg_ops leg_ops = {
         .head = send_head,
         .data = h1_leg_send_data,
-        .end = h1_leg_send_end,
+        .end = send_end,
         .credit = h1_leg_credit,
         .release = release,
         .surrender = surrender,

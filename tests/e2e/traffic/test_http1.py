@@ -138,6 +138,16 @@ def test_a_client_that_half_closes_gets_its_answer(proxy):
     assert wire.read_all() == b""
 
 
+def test_a_half_close_reaches_the_origin_after_a_held_body(proxy, serve):
+    server = serve(lambda wire: wire.read_all() and wire.send("HTTP/1.1 204 Done\r\n\r\n"))
+    proxy.ctl("allow-host", f"model.test:{server.port}", "--api", "anthropic")
+    body = '{"model": "a", "max_tokens": 1}'.ljust(4 << 20)
+    wire = proxy.raw().send(f"POST http://model.test:{server.port}/v1/messages HTTP/1.1\r\n"
+                            f"Host: model.test\r\nContent-Length: {len(body)}\r\n\r\n{body}")
+    wire.finish()
+    assert read_response(wire).status == 204
+
+
 def test_an_http_1_0_client_gets_no_chunks(proxy):
     wire = proxy.raw().send(get("/chunks/100000", "1.0"))
     response = read_response(wire)
