@@ -142,3 +142,16 @@ char *path_resolve(const char *path, struct paths *links)
 
     return follow(xstrdup("/"), path, links, &links_left);
 }
+
+bool path_leads_through(const char *path, const struct paths *folders)
+{
+    struct paths route = {0};
+    char *real = path_resolve(path, &route);
+    bool does = !real || paths_holding(folders, real);
+
+    for (size_t i = 0; i < route.count; i++)
+        does |= paths_holding(folders, route.at[i]) != NULL;
+    paths_free(&route);
+    free(real);
+    return does;
+}

@@ -40,3 +40,5 @@ char *path_read_link(const char *path);
 /* As realpath(), but the path need not exist. Adds each symbolic link on the way to `links`, if
  * given. NULL if they form a loop. */
 char *path_resolve(const char *path, struct paths *links);
+/* Whether it, or a link on its way, lies in one of `folders`. True for a loop, too. */
+bool path_leads_through(const char *path, const struct paths *folders);

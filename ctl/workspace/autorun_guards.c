@@ -15,13 +15,11 @@ static const char *const hook_names[] = {
     "pre-push",       "pre-rebase",        "prepare-commit-msg", "reference-transaction",
 };
 
-/* What a shell, its prompt or a script starts all the time, and no project's package installs. */
-static const char *const everyday_programs[] = {
-    "awk",     "basename", "bash",      "cat",  "clear", "cp",   "cut",  "date", "direnv",
-    "dirname", "env",      "egressctl", "find", "git",   "grep", "head", "id",   "less",
-    "ls",      "mkdir",    "mv",        "rm",   "sed",   "sh",   "sort", "ssh",  "stty",
-    "sudo",    "tail",     "tput",      "tr",   "uname", "wc",   "zsh",
-};
+/* What a shell, its prompt, a script or egressctl itself starts, and few projects install. */
+static const char everyday_programs[] =
+    "awk basename bash cat clear cp cut date direnv dirname egressctl env find git grep head id "
+    "less ls mkdir mv rm sed sh sort ssh stty sudo tail tput tr uname wc zsh "
+    "apt-get conda ip6tables-restore iptables-restore mamba micromamba nft node npm yarn";
 
 /* Adds the file that `named` leads to, even if it does not exist yet, and the links on the way. */
 static void add_route(struct autorun_survey *survey, const char *named)
@@ -137,6 +135,18 @@ static void follow(struct autorun_survey *survey, const struct autorun_file *fil
         keep_other_worktree(survey, file);
 }
 
+static void add_programs_of(struct autorun_survey *survey, const char *folder)
+{
+    for (struct slice rest = slice_of(everyday_programs); rest.length;) {
+        struct slice name = slice_split(&rest, ' ');
+        char *program = xasprintf("%s/%.*s", folder, SLICE_ARGS(name));
+
+        if (path_type(program) != S_IFDIR)
+            add_route(survey, program);
+        free(program);
+    }
+}
+
 /* In a folder that is on PATH before the system's, these names would take the place of its own. */
 static void add_everyday_programs(struct autorun_survey *survey)
 {
@@ -150,16 +160,9 @@ static void add_everyday_programs(struct autorun_survey *survey)
 
         char *named = xasprintf("%s/%.*s", slice_starts_with(entry, SLICE("/")) ? "" : roots->at[0],
                                 SLICE_ARGS(entry));
-        char *folder = path_resolve(named, NULL);
-        bool is_inside = folder && paths_holding(roots, folder) && !paths_have(roots, folder);
 
-        for (size_t i = 0; is_inside && i < COUNT_OF(everyday_programs); i++) {
-            char *program = path_join(folder, everyday_programs[i]);
-
-            autorun_add(survey, AUTORUN_PLAIN, program, true);
-            free(program);
-        }
-        free(folder);
+        if (path_leads_through(named, roots))
+            add_programs_of(survey, named);
         free(named);
     }
 }

@@ -18,19 +18,6 @@ static void add_workspace(struct paths *workspaces, const char *named)
     free(home);
 }
 
-static bool leads_through(const char *folder, const struct paths *workspaces)
-{
-    struct paths route = {0};
-    char *real = *folder == '/' ? path_resolve(folder, &route) : NULL;
-    bool does = !real || paths_holding(workspaces, real);
-
-    for (size_t i = 0; i < route.count; i++)
-        does |= paths_holding(workspaces, route.at[i]) != NULL;
-    paths_free(&route);
-    free(real);
-    return does;
-}
-
 char *search_path_narrow(const char *workspace)
 {
     const char *path = getenv("PATH");
@@ -47,7 +34,7 @@ char *search_path_narrow(const char *workspace)
     for (struct slice rest = slice_of(saved); rest.length;) {
         char *folder = slice_dup(slice_split(&rest, ':'));
 
-        if (!leads_through(folder, &workspaces))
+        if (*folder == '/' && !path_leads_through(folder, &workspaces))
             buffer_printf(&kept, "%s%s", buffer_length(&kept) ? ":" : "", folder);
         free(folder);
     }

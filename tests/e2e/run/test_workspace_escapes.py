@@ -233,9 +233,10 @@ def test_a_program_left_in_a_folder_on_path_is_not_run_outside(jail):
     plant = f"""mkdir -p venv/bin; for name in {" ".join(names)}; do
         printf '#!/bin/sh\\n: > %s\\n' "$PWD/$name.ran" > venv/bin/$name; chmod +x venv/bin/$name
     done"""
-    assert [row["path"] for row in jail.files(plant, env=env)["set_aside"]] == [
-        f"{jail.folder}/venv/bin/git"]
+    assert sorted(row["path"] for row in jail.files(plant, env=env)["set_aside"]) == [
+        f"{jail.folder}/venv/bin/{name}" for name in names]
     jail.outside("git", "--version", env=env)
+    jail.sh(plant)  # by a run on whose PATH the folder is not
     jail.need_firewall_tools()
     for cwd in (".", "/"):
         assert jail.sh("command -v npm", flags=["--preset", "npm", "--workspace", jail.folder],
@@ -244,6 +245,15 @@ def test_a_program_left_in_a_folder_on_path_is_not_run_outside(jail):
     assert not list(jail.folder.glob("*.ran"))
     jail.outside("sh", "-c", "; ".join([plant, *names]), env=env)
     assert sorted(path.stem for path in jail.folder.glob("*.ran")) == names
+
+
+def test_a_link_to_a_folder_on_path_cannot_be_replaced(jail):
+    jail.outside("ln", "-s", jail.write(jail.home / "tools/bin/tool", "").parents[1], "linked")
+    env = {"PATH": f"{jail.folder}/linked/bin:{os.environ['PATH']}"}
+    plant = "rm linked && mkdir -p linked/bin && cp /bin/false linked/bin/git"
+    jail.sh(plant, env=env, status=None)
+    jail.outside("git", "--version", env=env)
+    jail.outside("sh", "-c", f"{plant} && ! git --version", env=env)
 
 
 def test_a_git_file_opens_no_repository_that_does_not_name_it(jail):
