@@ -16,7 +16,7 @@ schemadir = $(pkgdatadir)/schemas
 
 apparmor_DATA = contrib/apparmor/egressctl
 schema_DATA = contrib/schemas/log.schema.json contrib/schemas/policy.schema.json \
-	contrib/schemas/project.schema.json
+	contrib/schemas/project.schema.json contrib/schemas/agent.schema.json
 man_MANS = contrib/man/egressd.8 contrib/man/egress-policy.5 generated/egressctl.1
 bashcompletion_DATA = generated/egressctl
 fishcompletion_DATA = generated/egressctl.fish

@@ -1,4 +1,5 @@
-/* Answers a sandbox's DNS lookups from its policy alone. Nothing is ever asked upstream. */
+/* Answers a sandbox's DNS lookups from its policy. Only SRV and TXT lookups under an allow-tcp rule
+ * are asked upstream. */
 #pragma once
 
 #include "proxy/core/worker.h"
