@@ -121,8 +121,9 @@ static size_t measure(struct slice bytes)
 {
     const unsigned char *header = (const unsigned char *)bytes.data;
 
-    return TLS13_HEADER_SIZE +
-           (bytes.length < TLS13_HEADER_SIZE ? 0 : (size_t)header[3] << 8 | header[4]);
+    if (!header || bytes.length < TLS13_HEADER_SIZE)
+        return TLS13_HEADER_SIZE;
+    return TLS13_HEADER_SIZE + ((size_t)header[3] << 8 | header[4]);
 }
 
 static int check_header(struct slice bytes)
@@ -141,7 +142,7 @@ static struct slice gather(struct tls13 *tls13, struct slice *ciphertext)
 {
     struct slice record = buffer_slice(&tls13->partial);
 
-    if (record.data && record.length == measure(record))
+    if (record.length == measure(record))
         buffer_free(&tls13->partial);
     if (buffer_length(&tls13->partial) == 0 && ciphertext->length >= measure(*ciphertext)) {
         record = slice_take(*ciphertext, measure(*ciphertext));

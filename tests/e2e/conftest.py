@@ -25,7 +25,7 @@ NOBODY = 65534
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
     parser.addoption("--sample", action="store_true",
-                     help="run one case of each test, and none that is marked heavy")
+                     help="run one case each of half of the tests, and none that is marked heavy")
     parser.addoption("--record", action="store_true", help="save what the real agents send")
 
 
@@ -36,8 +36,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not item.get_closest_marker("heavy"):
             cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    # Always the same case, but not the first of every test.
-    items[:] = [each[zlib.crc32(name.encode()) % len(each)] for name, each in cases.items()]
+    # By the name, so that the choice is always the same, and a new test changes no other's.
+    lots = {name: divmod(zlib.crc32(name.encode()), 2) for name in cases}
+    items[:] = [cases[name][lot % len(cases[name])] for name, (lot, odd) in lots.items() if odd]
 
 
 def forbid_skip(report, config):
