@@ -139,6 +139,33 @@ json_t *prices_in_force(const struct state *state, struct diag *diag)
     return models;
 }
 
+bool prices_pack(const struct state *state, struct buffer *out, struct diag *diag)
+{
+    char *shipped = file_find_data(PRICES_FILE);
+    json_t *own = prices_load(state, diag);
+    char *text = own ? must(json_dumps(own, JSON_COMPACT)) : NULL;
+
+    buffer_printf(out, "[%s%s", text ? text : "", shipped ? "," : "");
+
+    bool ok = own && (!shipped || file_read(AT_FDCWD, shipped, PRICES_FILE_MAX, out, diag));
+
+    buffer_append_byte(out, ']');
+    json_decref(own);
+    free(shipped);
+    free(text);
+    return ok;
+}
+
+json_t *prices_unpack(struct slice text)
+{
+    json_t *files = json_loadb(text.data, text.length, 0, NULL);
+    json_t *models = json_incref(json_object_get(json_array_get(files, 0), "models"));
+
+    json_object_update_missing(models, json_object_get(json_array_get(files, 1), "models"));
+    json_decref(files);
+    return models;
+}
+
 /* In `pattern`, a 0 stands for any digit. */
 static bool ends_like(struct slice name, struct slice pattern)
 {

@@ -49,6 +49,11 @@ bool price_read(json_t *entry, int64_t now_ms, struct price *price, struct diag 
 json_t *prices_load(const struct state *state, struct diag *diag);
 /* The entries of both files by model, as a new object. */
 json_t *prices_in_force(const struct state *state, struct diag *diag);
+/* The same in two steps, for the proxy process, which can open no file. To save time at the start,
+ * the package's table is parsed only by the second, and an entry of it is checked when it is used.
+ */
+bool prices_pack(const struct state *state, struct buffer *out, struct diag *diag);
+json_t *prices_unpack(struct slice text);
 /* `models` is such an object. A name that ends in a date or "-latest" has the price of the rest. */
 json_t *prices_entry(const json_t *models, struct slice model);
 bool prices_find(const json_t *models, struct slice model, int64_t now_ms, struct price *price);

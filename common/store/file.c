@@ -10,23 +10,22 @@
 
 enum { READ_SIZE = 16384 };
 
-/* What is left to read of a regular file; 0 if that cannot be told. */
-static uint64_t known_size(int fd)
+/* True unless it is a regular file of which more is left to read. */
+static bool may_fit(int fd, size_t limit)
 {
     struct stat status;
     off_t at = lseek(fd, 0, SEEK_CUR);
 
-    if (at < 0 || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size < at)
-        return 0;
-    return (uint64_t)(status.st_size - at);
+    return at < 0 || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size < at ||
+           (uint64_t)(status.st_size - at) <= limit;
 }
 
 bool file_read_fd(int fd, const char *name, size_t limit, struct buffer *out, struct diag *diag)
 {
     char shown[SIZE_TEXT_SIZE];
-    bool may_fit = known_size(fd) <= limit;
 
-    for (size_t total = 0; may_fit && total <= limit;) {
+    /* Most files end within one read, and so need no look at their size. */
+    for (size_t total = 0; total <= limit && (total != READ_SIZE || may_fit(fd, limit - total));) {
         size_t size = total ? total : READ_SIZE;
         ssize_t got;
 

@@ -118,17 +118,15 @@ static void reload_leak_patterns(struct supervisor *supervisor, struct completio
 static void send_prices(struct supervisor *supervisor, struct completion *completion)
 {
     struct diag diag;
-    json_t *prices = prices_in_force(supervisor->state, &diag);
-    char *text = prices ? must(json_dumps(prices, JSON_COMPACT)) : NULL;
+    struct buffer text = {0};
 
-    if (text)
+    if (prices_pack(supervisor->state, &text, &diag))
         proxy_link_send(&supervisor->link, completion,
                         &(struct proxy_request){.json = json_pack("{ss}", "op", "prices"),
-                                                .bytes = slice_of(text)});
+                                                .bytes = buffer_slice(&text)});
     else
         completion_fail(completion, diag.text);
-    json_decref(prices);
-    free(text);
+    buffer_free(&text);
 }
 
 void supervisor_reload(struct supervisor *supervisor, struct completion *completion)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "api/models/price.h"
 #include "common/store/json_file.h"
 #include "proxy/sandbox/budget.h"
 #include "proxy/sandbox/known_api_ids.h"
@@ -396,12 +397,13 @@ static void destroy_prices(void *prices)
 bool sandbox_table_set_prices(struct sandbox_table *table, struct message *message,
                               struct diag *diag)
 {
-    struct slice text = buffer_slice(&message->bytes);
-    json_t *prices = text.length ? json_loadb(text.data, text.length, 0, NULL) : NULL;
+    json_t *prices = prices_unpack(buffer_slice(&message->bytes));
 
+    if (!prices)
+        return diag_set(diag, "the package's " PRICES_FILE " is malformed; install it again");
     retire(table, table->prices, destroy_prices);
     table->prices = prices;
-    return prices || diag_set(diag, "the prices are malformed");
+    return true;
 }
 
 static bool add_address(void *target, const char *text, struct diag *diag)
