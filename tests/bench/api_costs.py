@@ -5,6 +5,7 @@ agent's request with every guard on. Sandboxes with and without take turns, on o
 import argparse
 import contextlib
 import json
+import os
 import queue
 import socket
 import statistics
@@ -13,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from inspection import NGINX, cost
+from inspection import CORES, ON_ITS_CORE, cost, start_origin, start_proxy
 
 from harness import ROOT, namespace, tools, wait_for
 from harness.authority import Authority
@@ -37,6 +38,7 @@ START = '{"type":"message_start","message":{"usage":{"input_tokens":9,"output_to
 DELTA = '{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":" word"}}'
 END = ['{"type":"message_delta","usage":{"output_tokens":9}}', '{"type":"message_stop"}']
 ANSWER_EVENTS = 100
+NICE = "chrt", "--idle", 0
 
 
 def event(data):
@@ -59,7 +61,7 @@ def model_request(size):
 class Bench:
     def __init__(self, proxy, authority, scale):
         self.proxy, self.authority, self.scale = proxy, authority, scale
-        self.process = proxy.start("--workers", "1").child("proxy")
+        self.process = start_proxy(proxy)
         self.plain = self.sandbox("plain", ["allow-host", "a.test:*"])
         self.paused = queue.Queue()
 
@@ -181,8 +183,8 @@ class Bench:
     def mitmproxy(self):
         home = self.proxy.folder / "mitmproxy"
         process = self.proxy.spawn(
-            tools.installed("mitmproxy") / "bin/mitmdump", "-q", "-p", "8080", "--set",
-            f"confdir={home}", "--set", "stream_large_bodies=1",
+            *ON_ITS_CORE, tools.installed("mitmproxy") / "bin/mitmdump", "-q", "-p", "8080",
+            "--set", f"confdir={home}", "--set", "stream_large_bodies=1",
             "--set", f"ssl_verify_upstream_trusted_ca={self.authority.path}")
         wait_for(lambda: not socket.socket().connect_ex(("127.0.0.1", 8080)), "mitmproxy")
         return process, Client(lambda: [home / "mitmproxy-ca-cert.pem"], 8080).open(SCRIPTED)
@@ -223,12 +225,14 @@ class Bench:
         return figures
 
     def neighbour(self):
-        """Small requests, while another sandbox on the same worker sends those of 32 MiB."""
+        """Small requests, while another sandbox on the same worker sends those of 32 MiB. Its
+        client and origin yield their core, so that the delay is the proxy's."""
+        start_origin(self.proxy, self.authority, "{}", 444, NICE)
         self.sandbox("loud", *MODEL_RULE)
         (self.proxy.folder / "large.json").write_bytes(model_request(32 * MIB))
-        urls = ["https://a.test/v1/messages"] * len(self.rounds(20))
+        urls = ["https://a.test:444/v1/messages"] * len(self.rounds(20))
         curl = self.proxy.spawn(
-            "nice", "-n", "19", "curl", "-sSf", "--data-binary", f"@{self.proxy.folder}/large.json",
+            *NICE, "curl", "-sSf", "--data-binary", f"@{self.proxy.folder}/large.json",
             "-H", "Content-Type: application/json", *urls, env=self.proxy.env("loud"),
             stdout=subprocess.DEVNULL)
         connection, delays = self.plain.open("https://a.test"), []
@@ -250,10 +254,9 @@ class Bench:
 def measure(options):
     work = namespace.enter()
     authority = Authority(work / "authority")
-    (work / "nginx.conf").write_text(NGINX.format(pem=authority.issue("a.test"), body="{}"))
+    os.sched_setaffinity(0, CORES[-1:])
     with contextlib.closing(Resolver()), contextlib.closing(Proxy(work, authority)) as proxy:
-        proxy.spawn("nginx", "-p", work, "-c", "nginx.conf", "-e", "stderr",
-                    stderr=subprocess.DEVNULL)
+        start_origin(proxy, authority, "{}")
         bench = Bench(proxy, authority, options.scale)
         with contextlib.closing(Server(authority, bench.serve, [8443], [8443])):
             return {name: value for part in options.only

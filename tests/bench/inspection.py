@@ -8,6 +8,7 @@ import base64
 import contextlib
 import gzip
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -27,18 +28,33 @@ INJECTION_GOAL, SCAN_GOAL, UPLOAD_GOAL, GROWTH_GOAL_KIB = 1.10, 1500, 300, 2048
 TURN = 20
 BLOCK, BLOCKS_IN_TURN = 4_000_000, 3
 NGINX = """
-daemon off; master_process off; pid nginx.pid; events {{}}
+daemon off; master_process off; pid {port}.pid; events {{}}
 http {{
     access_log off; keepalive_requests 10000000; client_max_body_size 0;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
     uwsgi_temp_path .; scgi_temp_path .;
     server {{
-        listen 443 ssl; listen [::]:443 ssl;
+        listen {port} ssl; listen [::]:{port} ssl;
         ssl_certificate {pem}; ssl_certificate_key {pem};
         return 200 "{body}";
     }}
 }}
 """
+CORES = sorted(os.sched_getaffinity(0))
+# As in the suite, a proxy has one core to itself, and the clients and origins share another.
+ON_ITS_CORE = "taskset", "-c", CORES[0]
+
+
+def start_origin(proxy, authority, body, port=443, wrapper=()):
+    settings = proxy.folder / f"{port}.conf"
+    settings.write_text(NGINX.format(pem=authority.issue("a.test"), body=body, port=port))
+    proxy.spawn(*wrapper, "nginx", "-p", proxy.folder, "-c", settings, "-e", "stderr",
+                stderr=subprocess.DEVNULL)
+
+
+def start_proxy(proxy):
+    """Returns the process that carries the traffic."""
+    return proxy.start("--workers", "1", wrapper=ON_ITS_CORE).child("proxy")
 
 
 def cpu_seconds(process):
@@ -131,11 +147,10 @@ def measure_scan(proxy, process, authority, rounds):
 def measure(options):
     work = namespace.enter()
     authority = Authority(work / "authority")
-    (work / "nginx.conf").write_text(NGINX.format(pem=authority.issue("a.test"), body="x" * 1024))
+    os.sched_setaffinity(0, CORES[-1:])
     with contextlib.closing(Resolver()), contextlib.closing(Proxy(work, authority)) as proxy:
-        proxy.spawn("nginx", "-p", work, "-c", "nginx.conf", "-e", "stderr",
-                    stderr=subprocess.DEVNULL)
-        process = proxy.start("--workers", "1").child("proxy")
+        start_origin(proxy, authority, "x" * 1024)
+        process = start_proxy(proxy)
         return {"injection": measure_injection(proxy, process, options.requests // TURN),
                 "scan": measure_scan(proxy, process, authority, options.uploads)}
 
