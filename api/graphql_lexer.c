@@ -17,7 +17,7 @@ static inline uint8_t class_at(struct slice text, size_t at)
     return at < text.length ? classes[(uint8_t)text.data[at]] : OTHER;
 }
 
-static bool has_at(struct slice text, size_t at, const char *word)
+static inline bool has_at(struct slice text, size_t at, const char *word)
 {
     return slice_starts_with(slice_skip(text, at), slice_of(word));
 }
@@ -116,29 +116,38 @@ static bool take_rare(struct graphql_lexer *lexer, struct slice text)
     return lexer->kind == '#';
 }
 
+/* Takes a name or a punctuator, or else leaves `rest` at what comes after any white space. */
+static inline bool take_common(struct graphql_lexer *lexer)
+{
+    struct slice text = lexer->rest;
+    uint8_t class = OTHER;
+    size_t length = 1;
+
+    while (text.length && (class = classes[(uint8_t)*text.data]) == IGNORED)
+        text.data++, text.length--;
+    if (class == PUNCTUATOR) {
+        take(lexer, text, text.data[0], length);
+    } else if (class == LETTER) {
+        while (length < text.length && classes[(uint8_t)text.data[length]] >= DIGIT)
+            length++;
+        take(lexer, text, GRAPHQL_NAME, length);
+    } else {
+        lexer->token = lexer->rest = text;
+        lexer->kind = GRAPHQL_END;
+        return !text.length;
+    }
+    return true;
+}
+
+/* Apart, so that the common tokens do not pay for its stack. */
+__attribute__((noinline)) static void advance_from_rare(struct graphql_lexer *lexer)
+{
+    while (take_rare(lexer, lexer->rest) && !take_common(lexer))
+        continue;
+}
+
 void graphql_advance(struct graphql_lexer *lexer)
 {
-    struct slice text;
-
-    do {
-        size_t at = 0;
-        while (class_at(lexer->rest, at) == IGNORED)
-            at++;
-        text = slice_skip(lexer->rest, at);
-        if (!text.length) {
-            lexer->kind = GRAPHQL_END;
-            lexer->token = lexer->rest = text;
-            return;
-        }
-        if (class_at(text, 0) == PUNCTUATOR) {
-            take(lexer, text, text.data[0], 1);
-            return;
-        }
-        if (class_at(text, 0) == LETTER) {
-            for (at = 1; class_at(text, at) >= DIGIT;)
-                at++;
-            take(lexer, text, GRAPHQL_NAME, at);
-            return;
-        }
-    } while (take_rare(lexer, text));
+    if (!take_common(lexer))
+        advance_from_rare(lexer);
 }
