@@ -30,12 +30,12 @@ static bool fail(struct document *document, const char *error)
     return false;
 }
 
-static bool take(struct document *document, char kind)
+static inline bool take(struct document *document, char kind)
 {
     return graphql_accept(&document->lexer, kind);
 }
 
-static bool expect(struct document *document, char kind)
+static inline bool expect(struct document *document, char kind)
 {
     return take(document, kind) || fail(document, "the syntax is wrong");
 }
@@ -85,12 +85,12 @@ static bool parse_argument(struct document *document)
     return expect(document, GRAPHQL_NAME) && expect(document, ':') && parse_value(document);
 }
 
-static bool parse_arguments(struct document *document)
+static inline bool parse_arguments(struct document *document)
 {
     return !take(document, '(') || parse_list(document, parse_argument, ')', false);
 }
 
-static bool parse_directives(struct document *document)
+static inline bool parse_directives(struct document *document)
 {
     while (take(document, '@'))
         if (!expect(document, GRAPHQL_NAME) || !parse_arguments(document))
@@ -153,11 +153,14 @@ static bool parse_selection(struct document *document, bool at_top)
     field.name = field.key;
     if (take(document, ':') && !expect_name(document, &field.name))
         return false;
+    if (!at_top)
+        return parse_arguments(document) && parse_directives(document) &&
+               (document->lexer.kind != '{' || parse_selection_set(document, false));
     field.arguments = from_here(document, '(');
     if (!parse_arguments(document) || !parse_directives(document))
         return false;
     field.selection = from_here(document, '{');
-    return (!at_top || keep_selection(document, &field)) &&
+    return keep_selection(document, &field) &&
            (!field.selection.length || parse_selection_set(document, false));
 }
 

@@ -116,7 +116,17 @@ static bool take_rare(struct graphql_lexer *lexer, struct slice text)
     return lexer->kind == '#';
 }
 
-/* Takes a name or a punctuator, or else leaves `rest` at what comes after any white space. */
+/* 0 for any number but a plain integer, and for a malformed one. */
+static inline size_t integer_length(struct slice text)
+{
+    size_t length = 1;
+
+    while (text.data[0] != '0' && class_at(text, length) == DIGIT)
+        length++;
+    return class_at(text, length) >= DIGIT || has_at(text, length, ".") ? 0 : length;
+}
+
+/* Takes a name, a punctuator or an integer, or else leaves `rest` just after any white space. */
 static inline bool take_common(struct graphql_lexer *lexer)
 {
     struct slice text = lexer->rest;
@@ -131,6 +141,8 @@ static inline bool take_common(struct graphql_lexer *lexer)
         while (length < text.length && classes[(uint8_t)text.data[length]] >= DIGIT)
             length++;
         take(lexer, text, GRAPHQL_NAME, length);
+    } else if (class == DIGIT && (length = integer_length(text))) {
+        take(lexer, text, GRAPHQL_NUMBER, length);
     } else {
         lexer->token = lexer->rest = text;
         lexer->kind = GRAPHQL_END;

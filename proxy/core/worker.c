@@ -13,7 +13,7 @@ static uint64_t emit(struct worker *worker, const struct record *record, bool ah
 uint64_t worker_log(struct worker *worker, const struct sandbox *sandbox,
                     const struct record *record, bool ahead)
 {
-    if (!sandbox || !sandbox->stages)
+    if (!sandbox || !sandbox->stages || !sandbox_has_secrets(sandbox))
         return emit(worker, record, ahead);
 
     struct record masked = *record;
