@@ -116,39 +116,35 @@ static bool take_rare(struct graphql_lexer *lexer, struct slice text)
     return lexer->kind == '#';
 }
 
-/* 0 for any number but a plain integer, and for a malformed one. */
-static inline size_t integer_length(struct slice text)
-{
-    size_t length = 1;
-
-    while (text.data[0] != '0' && class_at(text, length) == DIGIT)
-        length++;
-    return class_at(text, length) >= DIGIT || has_at(text, length, ".") ? 0 : length;
-}
-
 /* Takes a name, a punctuator or an integer, or else leaves `rest` just after any white space. */
-static inline bool take_common(struct graphql_lexer *lexer)
+__attribute__((always_inline)) static inline bool take_common(struct graphql_lexer *lexer)
 {
     struct slice text = lexer->rest;
-    uint8_t class = OTHER;
+    uint8_t class = OTHER, next = OTHER;
     size_t length = 1;
 
     while (text.length && (class = classes[(uint8_t)*text.data]) == IGNORED)
         text.data++, text.length--;
     if (class == PUNCTUATOR) {
         take(lexer, text, text.data[0], length);
-    } else if (class == LETTER) {
-        while (length < text.length && classes[(uint8_t)text.data[length]] >= DIGIT)
+        return true;
+    }
+    if (class == LETTER) {
+        while (class_at(text, length) >= DIGIT)
             length++;
         take(lexer, text, GRAPHQL_NAME, length);
-    } else if (class == DIGIT && (length = integer_length(text))) {
-        take(lexer, text, GRAPHQL_NUMBER, length);
-    } else {
-        lexer->token = lexer->rest = text;
-        lexer->kind = GRAPHQL_END;
-        return !text.length;
+        return true;
     }
-    return true;
+    while (class == DIGIT && (next = class_at(text, length)) == DIGIT)
+        length++;
+    if (class == DIGIT && (next == PUNCTUATOR || next == IGNORED) &&
+        (length == 1 || text.data[0] != '0')) {
+        take(lexer, text, GRAPHQL_NUMBER, length);
+        return true;
+    }
+    lexer->token = lexer->rest = text;
+    lexer->kind = GRAPHQL_END;
+    return !text.length;
 }
 
 /* Apart, so that the common tokens do not pay for its stack. */

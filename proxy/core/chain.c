@@ -278,8 +278,22 @@ bool chain_is_waiting(const struct chain *chain)
     return false;
 }
 
-void chain_respond(struct chain *chain, const struct http_head *response)
+static bool sees_responses(const struct chain *chain)
 {
+    for (const struct passage *at = chain->first[DOWNLOAD]; at->stage; at = at->next)
+        if (at->ops->head || at->ops->trailers)
+            return true;
+    return false;
+}
+
+void chain_respond(struct chain *chain, struct http_head *response)
+{
+    if (response->status >= 200 && !sees_responses(chain)) {
+        chain->first[DOWNLOAD] = &chain->exits[DOWNLOAD];
+        chain->exits[DOWNLOAD].state = PASSAGE_IN_BODY;
+        exchange_pass_response(chain->exchange, response);
+        return;
+    }
     http_head_free(&chain->response);
     http_head_copy_response(&chain->response, response);
     if (response->status >= 200 || response->status == 101) {

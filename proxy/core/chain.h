@@ -15,8 +15,8 @@ static inline bool chain_may_be_needed(const struct exchange *exchange)
 bool chain_start(struct exchange *exchange);
 void chain_free(struct chain *chain);
 
-/* Copies `response`, and calls exchange_pass_response() when that has passed every stage. */
-void chain_respond(struct chain *chain, const struct http_head *response);
+/* Calls exchange_pass_response() once `response`, or a copy of it, has passed every stage. */
+void chain_respond(struct chain *chain, struct http_head *response);
 /* From here on the bytes are WebSocket frames. */
 void chain_upgrade(struct chain *chain);
 
