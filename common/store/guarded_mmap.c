@@ -20,11 +20,19 @@ static struct {
 
 static struct sigaction earlier_action;
 
+/* Not by MAP_FIXED, which may unmap the old pages and then fail, and which TSan takes for a write.
+ */
 bool guarded_remap(void *address, size_t size, int fd)
 {
-    int flags = MAP_FIXED | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+    int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
 
-    return mmap(address, size, PROT_READ | PROT_WRITE, flags, fd, 0) != MAP_FAILED;
+    if (pages == MAP_FAILED)
+        return false;
+    if (mremap(pages, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) != MAP_FAILED)
+        return true;
+    munmap(pages, size);
+    return false;
 }
 
 /* On return the access is tried again: on the zeroes, or else under the earlier action. */
