@@ -92,8 +92,10 @@ class Bench:
         return range(max(int(count * self.scale), 1))
 
     def compare(self, connections, work, count):
-        """The median CPU seconds of each, and the median of the rounds' ratios."""
-        pairs = [[cost(self.process, lambda: work(one)) for one in connections]
+        """The median CPU seconds of each, and the median of the rounds' ratios. As in the suite,
+        they include the supervisor's, which writes the log."""
+        supervisor = self.process.parent()
+        pairs = [[cost(self.process, lambda: work(one), supervisor) for one in connections]
                  for _ in [0, *self.rounds(count)]][1:]
         return (*map(statistics.median, zip(*pairs)),
                 statistics.median(with_ / without for without, with_ in pairs))

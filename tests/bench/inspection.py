@@ -62,10 +62,10 @@ def cpu_seconds(process):
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
-def cost(process, work):
-    before = cpu_seconds(process)
+def cost(process, work, *others):
+    before = sum(map(cpu_seconds, [process, *others]))
     work()
-    return cpu_seconds(process) - before
+    return sum(map(cpu_seconds, [process, *others])) - before
 
 
 def sandbox(proxy, name, *commands):
