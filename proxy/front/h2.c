@@ -87,14 +87,17 @@ static void on_ended(struct h2_link *link, const char *cause, bool blamed)
     struct client *client = client_of(link);
     struct refusal refusal;
     struct h2_leg *leg;
+    bool broke_off = false;
 
     /* From 1.67, nghttp2 ends the connection where it reset the stream of an answered upload. */
-    TAILQ_FOREACH (leg, &link->legs, siblings)
+    TAILQ_FOREACH (leg, &link->legs, siblings) {
+        broke_off |= leg->sent_all && !leg->received_all;
         if (blamed && leg->sent_all && leg->leg.flow)
             on_reset(leg, NGHTTP2_PROTOCOL_ERROR);
+    }
     refusal_set(&refusal, REASON_BAD_REQUEST, "HTTP/2 error: %s", blamed ? cause : "");
     client_close(client, link->stream->end == STREAM_OPEN ? CLOSE_FINISH : CLOSE_CUT,
-                 blamed ? &refusal : NULL);
+                 blamed && !broke_off ? &refusal : NULL);
 }
 
 static void note_busy(struct h2_link *link)

@@ -9,6 +9,7 @@ from unittest import mock
 
 import hpack
 import pytest
+from hyperframe.frame import DataFrame
 
 from harness import PATIENCE, Aborted, in_parallel, payload, wait_for
 from harness.http2 import Http2Stream
@@ -399,3 +400,13 @@ def test_a_frame_on_a_stream_that_the_client_has_closed_gets_stream_closed(proxy
         raw.wire.send(late[:4]).send(late[4:] + raw.head(5, GET))
         assert raw.outcome(5) == "closed"
         assert raw.wire.read(8)[4:] == word(STREAM_CLOSED)
+
+
+def test_a_refused_upload_that_is_broken_off_is_no_bad_request(proxy, origin):
+    proxy.ctl("allow-host", "get.test", "--method", "GET")
+    with proxy.open("https://get.test", "h2") as client:
+        upload = client.start("POST", "/", {"Content-Length": 10})
+        assert upload.response().reason == "not_allowed"
+        proxy.record("request", host="get.test")
+        client.wire.send(DataFrame(1, flags=["END_STREAM"]).serialize()).finish()
+        assert proxy.record("close", host="get.test").get("reason") != "bad_request"
