@@ -408,5 +408,7 @@ def test_a_refused_upload_that_is_broken_off_is_no_bad_request(proxy, origin):
         upload = client.start("POST", "/", {"Content-Length": 10})
         assert upload.response().reason == "not_allowed"
         proxy.record("request", host="get.test")
-        client.wire.send(DataFrame(1, flags=["END_STREAM"]).serialize()).finish()
-        assert proxy.record("close", host="get.test").get("reason") != "bad_request"
+        client.wire.send(DataFrame(1, flags=["END_STREAM"]).serialize())
+        with contextlib.suppress(Aborted, EOFError, OSError):  # from 1.67, nghttp2 has left
+            client.get("/")
+    assert proxy.record("close", host="get.test").get("reason") != "bad_request"
