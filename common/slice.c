@@ -68,3 +68,10 @@ char *slice_dup(struct slice slice)
     text[slice.length] = '\0';
     return text;
 }
+
+uint64_t slice_hash(uint64_t hash, struct slice slice)
+{
+    for (size_t i = 0; i < slice.length; i++)
+        hash = (hash ^ (uint8_t)slice.data[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}

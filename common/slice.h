@@ -89,3 +89,8 @@ bool slice_to_number(struct slice slice, uint64_t *number);
 
 /* A NUL-terminated copy, which the caller frees. */
 char *slice_dup(struct slice slice);
+
+/* FNV-1a, carried on from `hash`. Stored files hold its results, so it may never change. A peer can
+ * make collisions in it. */
+#define SLICE_HASH_START UINT64_C(0xcbf29ce484222325)
+uint64_t slice_hash(uint64_t hash, struct slice slice);

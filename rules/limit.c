@@ -200,16 +200,12 @@ const char *limit_format(enum limit_kind kind, uint64_t cap, char text[LIMIT_TEX
     return text;
 }
 
-/* FNV-1a. Usage files store the result, so it may never change. */
+/* Usage files store the result, so it may never change. */
 uint64_t limit_scope_key(const struct pattern *host, enum limit_window window)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-
     if (!host)
         return window;
-    for (const char *at = pattern_text(host); *at; at++)
-        hash = (hash ^ (uint8_t)*at) * UINT64_C(0x100000001b3);
-    return hash << 3 | 4 | window;
+    return slice_hash(SLICE_HASH_START, slice_of(pattern_text(host))) << 3 | 4 | window;
 }
 
 const struct limit_scope *limit_set_find(const struct limit_set *set, uint64_t key)

@@ -313,13 +313,11 @@ static bool read_members(const json_t *json, struct rule *rule, const char **key
 static void name_rule(struct rule *rule)
 {
     struct buffer identity = {0};
-    uint64_t hash = 0xcbf29ce484222325;
+    uint64_t hash;
 
     buffer_append(&identity, slice_of(action_names[rule->action]));
     rule_identity(rule, &identity);
-    struct slice bytes = buffer_slice(&identity);
-    for (size_t i = 0; i < bytes.length; i++)
-        hash = (hash ^ (uint8_t)bytes.data[i]) * 0x100000001b3;
+    hash = slice_hash(SLICE_HASH_START, buffer_slice(&identity));
     hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
     for (size_t i = 0; i < ID_LENGTH; i++, hash <<= 5)
         rule->id[i] = "0123456789abcdefghjkmnpqrstvwxyz"[hash >> 59];

@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/random.h"
 #include "common/store/file.h"
 #include "common/store/guarded_mmap.h"
 #include "common/store/sandbox.h"
@@ -30,16 +30,6 @@ struct header {
     uint32_t version, padding;
     uint64_t generation;
 };
-
-/* Never 0. */
-static uint64_t random_number(void)
-{
-    uint64_t number;
-
-    if (getrandom(&number, sizeof number, 0) != sizeof number)
-        abort();
-    return number | 1;
-}
 
 static bool fail_as_lost(const char *how, struct diag *diag)
 {

@@ -33,13 +33,12 @@ bool daemon_runs(const struct state *state)
     return connection >= 0 && close(connection) == 0;
 }
 
-json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_count,
-                    struct diag *diag)
+bool daemon_exchange(int connection, json_t *request, const int *fds, size_t fd_count,
+                     struct message *reply, struct diag *diag)
 {
     struct timeval patience = {.tv_sec = REPLY_SECONDS};
     struct message_reader reader = {0};
-    struct message reply = {0};
-    json_t *result = NULL;
+    bool ok = false;
     int error = EPROTO;
 
     setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
@@ -52,15 +51,14 @@ json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_c
         diag_errno(diag, "cannot write to the daemon");
         goto done;
     }
-    switch (message_read(connection, &reader, &reply, diag)) {
+    switch (message_read(connection, &reader, reply, diag)) {
     case MESSAGE_READY:
-        if (!json_object_get(reply.json, "error")) {
-            result = json_incref(reply.json);
+        ok = !json_object_get(reply->json, "error");
+        if (ok)
             break;
-        }
-        diag_refuse(diag, error_code_from_name(message_text(reply.json, "code")), "%s",
-                    message_text(reply.json, "error"));
-        if (json_is_true(json_object_get(reply.json, "again")))
+        diag_refuse(diag, error_code_from_name(message_text(reply->json, "code")), "%s",
+                    message_text(reply->json, "error"));
+        if (json_is_true(json_object_get(reply->json, "again")))
             error = ECONNRESET;
         break;
     case MESSAGE_PARTIAL:
@@ -74,9 +72,22 @@ json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_c
         break;
     }
 done:
-    message_free(&reply);
     message_reader_free(&reader);
     json_decref(request);
+    errno = error;
+    return ok;
+}
+
+json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_count,
+                    struct diag *diag)
+{
+    struct message reply = {0};
+    json_t *result = daemon_exchange(connection, request, fds, fd_count, &reply, diag)
+                         ? json_incref(reply.json)
+                         : NULL;
+    int error = errno;
+
+    message_free(&reply);
     errno = error;
     return result;
 }

@@ -28,12 +28,16 @@
  *            "sandbox", for its "port". See ctl/run/publisher.h.
  *   packets  Hands in the one descriptor sent, from nflog_open(), for the "packet_group" of
  *            "sandbox". The daemon can bind that group itself only while it starts as root.
+ *   lend-watch  Replies with the descriptor and "token" kept for a "workspace", if there are any.
+ *            It fails while another connection has them. See ctl/workspace/stored_index.h.
+ *   keep-watch  Gives back, or first hands in, that descriptor, with its present "token".
  *
  * Any other goes to the proxy process; see proxy/worker/control_queries.c. */
 #pragma once
 
 #include <jansson.h>
 
+#include "common/control/message.h"
 #include "common/store/sandbox.h"
 
 /* Who logged in to run this command, which under sudo is not its user; NULL if that is unknown.
@@ -50,6 +54,9 @@ int daemon_hold(const struct state *state, struct diag *diag);
  * with the daemon's error; errno is then ECONNRESET if the daemon went away instead. */
 json_t *daemon_call(int connection, json_t *request, const int *fds, size_t fd_count,
                     struct diag *diag);
+/* The same for a reply with descriptors. The caller frees it, even on failure. */
+bool daemon_exchange(int connection, json_t *request, const int *fds, size_t fd_count,
+                     struct message *reply, struct diag *diag);
 
 /* Connects, calls and hangs up, again if the daemon or its proxy process is just being replaced.
  * On failure errno is ENOENT if no daemon runs. */

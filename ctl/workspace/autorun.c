@@ -6,8 +6,8 @@
 
 #include "ctl/workspace/untrusted_files.h"
 
-/* Change it with wants(), as stored indexes list only what that took. */
-#define INDEX_VERSION "folders 2"
+/* Change it with wants() and visit(), as stored indexes list only what those took. */
+#define INDEX_VERSION "folders 3"
 
 /* Names are compared without case, as some file systems do. docs/workspace.md lists them. */
 static const char *const plain_names[] = {
@@ -60,7 +60,7 @@ static bool is_plain_name(const char *name)
 
 static bool wants(const char *name)
 {
-    return *name == '.' || is_plain_name(name) || strcasecmp(name, "HEAD") == 0 ||
+    return is_plain_name(name) || strcasecmp(name, ".git") == 0 || strcasecmp(name, "HEAD") == 0 ||
            strcasecmp(name, "objects") == 0 || strcasecmp(name, "commondir") == 0;
 }
 
@@ -142,28 +142,32 @@ static void add_in(struct autorun_survey *survey, enum autorun_kind kind, const 
 }
 
 /* Git takes any folder with these entries for a repository, whatever its name. */
-static void visit(void *context, const char *folder, struct slice entries)
+static bool visit(void *context, const char *folder, struct slice entries)
 {
     struct autorun_survey *survey = context;
-    bool has_head = false, has_store = false, is_folder;
+    bool has_head = false, has_store = false, has_other = false, is_folder;
 
-    for (const char *name; (name = folder_next_entry(&entries, &is_folder));) {
-        if (is_plain_name(name))
-            add_in(survey, AUTORUN_PLAIN, folder, name);
-        else if (!is_folder && strcasecmp(name, ".git") == 0)
-            add_in(survey, AUTORUN_GIT_POINTER, folder, name);
+    for (const char *name; (name = folder_entry_read(&entries, &is_folder));) {
+        bool is_plain = is_plain_name(name);
+
+        if (is_plain || (!is_folder && strcasecmp(name, ".git") == 0)) {
+            add_in(survey, is_plain ? AUTORUN_PLAIN : AUTORUN_GIT_POINTER, folder, name);
+            has_other = true;
+        }
         has_head |= strcasecmp(name, "HEAD") == 0;
         has_store |= strcasecmp(name, "objects") == 0 || strcasecmp(name, "commondir") == 0;
     }
-    if ((has_head && has_store) || strcasecmp(path_name(folder), ".git") == 0) {
-        char *copy = xstrdup(folder);
+    if (!(has_head && has_store) && strcasecmp(path_name(folder), ".git") != 0)
+        return has_other;
 
-        free(table_put(&survey->git_folders, slice_of(copy), copy));
-        add_in(survey, AUTORUN_GIT_CONFIG, folder, "config");
-        add_in(survey, AUTORUN_GIT_CONFIG, folder, "config.worktree");
-        add_in(survey, AUTORUN_GIT_HOOKS, folder, "hooks");
-        add_in(survey, AUTORUN_GIT_POINTER, folder, "commondir");
-    }
+    char *copy = xstrdup(folder);
+
+    free(table_put(&survey->git_folders, slice_of(copy), copy));
+    add_in(survey, AUTORUN_GIT_CONFIG, folder, "config");
+    add_in(survey, AUTORUN_GIT_CONFIG, folder, "config.worktree");
+    add_in(survey, AUTORUN_GIT_HOOKS, folder, "hooks");
+    add_in(survey, AUTORUN_GIT_POINTER, folder, "commondir");
+    return true;
 }
 
 void autorun_survey(struct autorun_survey *survey, const struct autorun_scope *scope,

@@ -4,137 +4,32 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "common/clock.h"
+#include "common/random.h"
 #include "common/store/file.h"
-#include "common/table.h"
-
-/* The text is the version and a NUL, then for each folder a struct record, its path and a NUL, and
- * its entries. An entry is 'd' or 'f', the name and a NUL. */
-struct record {
-    uint64_t inode, changed_ns; /* 0 for a folder that must be read again */
-    uint64_t entries_length;
-};
+#include "ctl/workspace/known_folders.h"
 
 /* A second change within one tick of the file system's clock may leave the ctime as it is. */
 #define SECOND_NS UINT64_C(1000000000)
 #define FINE_TICK_NS (SECOND_NS / 50)
 #define COARSE_TICK_NS (2 * SECOND_NS)
 
-/* Fewer folders than this are not worth a thread. */
-enum { FOLDERS_PER_THREAD = 300, THREADS_MAX = 8 };
-
-/* A folder of the old text. */
-struct known_folder {
-    struct record record;
-    struct slice path; /* a NUL follows it, and then the entries */
-    bool is_unchanged;
-};
-
 struct walker {
     const struct folder_walk *walk;
-    struct known_folder *known;
-    size_t known_count;
-    atomic_size_t next_to_check;
-    size_t next_to_visit;
-    struct table by_path; /* made when it is first needed */
-    struct buffer out;
+    int watch; /* or -1 */
+    struct known_folders known;
+    enum { BY_STAT, BY_NOTES, NOT_AT_ALL } trust;
+    bool has_gap; /* a folder is not watched */
+    struct buffer summary, out;
     uint64_t began_ns;
     int root; /* from which paths are quicker to look up */
     size_t root_length;
     char path[PATH_MAX];
 };
-
-static uint64_t nanoseconds(struct timespec time)
-{
-    return (uint64_t)time.tv_sec * SECOND_NS + (uint64_t)time.tv_nsec;
-}
-
-static void read_records(struct walker *w, struct slice text)
-{
-    struct record record;
-
-    if (!slice_equals(slice_split(&text, '\0'), slice_of(w->walk->version)))
-        return;
-    while (text.length > sizeof record) {
-        struct slice path;
-
-        memcpy(&record, text.data, sizeof record);
-        text = slice_skip(text, sizeof record);
-        if (!memchr(text.data, '\0', text.length))
-            return;
-        path = slice_split(&text, '\0');
-        if (record.entries_length > text.length ||
-            (record.entries_length && text.data[record.entries_length - 1] != '\0'))
-            return;
-        if ((w->known_count & (w->known_count - 1)) == 0)
-            w->known = xreallocarray(w->known, w->known_count * 2 + 1, sizeof *w->known);
-        w->known[w->known_count++] = (struct known_folder){record, path, false};
-        text = slice_skip(text, record.entries_length);
-    }
-}
-
-/* `path` lies in the present root. */
-static bool stat_folder(const struct walker *w, struct slice path, struct stat *status)
-{
-    const char *from_root = path.length > w->root_length ? path.data + w->root_length + 1 : ".";
-
-    return fstatat(w->root, from_root, status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0;
-}
-
-/* Several threads do this at once, each taking the next few folders. */
-static void *check_known_folders(void *walker)
-{
-    enum { BATCH = 32 };
-    struct walker *w = walker;
-    struct stat status;
-
-    for (size_t first; (first = atomic_fetch_add(&w->next_to_check, BATCH)) < w->known_count;) {
-        for (size_t i = first; i < first + BATCH && i < w->known_count; i++) {
-            struct known_folder *folder = &w->known[i];
-
-            if (folder->record.changed_ns && path_below(folder->path.data, w->path))
-                folder->is_unchanged = stat_folder(w, folder->path, &status) &&
-                                       status.st_ino == folder->record.inode &&
-                                       nanoseconds(status.st_ctim) == folder->record.changed_ns;
-        }
-    }
-    return NULL;
-}
-
-/* These calls are most of a walk's time. A thread that cannot be started is not missed. */
-static void check_root(struct walker *w)
-{
-    pthread_t threads[THREADS_MAX - 1];
-    size_t started = 0;
-    cpu_set_t cores;
-
-    w->next_to_check = 0;
-    while (started < COUNT_OF(threads) && (started + 2) * FOLDERS_PER_THREAD <= w->known_count &&
-           sched_getaffinity(0, sizeof cores, &cores) == 0 &&
-           started + 1 < (size_t)CPU_COUNT(&cores) &&
-           pthread_create(&threads[started], NULL, check_known_folders, w) == 0)
-        started++;
-    check_known_folders(w);
-    while (started)
-        pthread_join(threads[--started], NULL);
-}
-
-const char *folder_next_entry(struct slice *entries, bool *is_folder)
-{
-    struct slice entry = slice_split(entries, '\0');
-
-    if (entry.length < 2)
-        return NULL;
-    *is_folder = entry.data[0] == 'd';
-    return entry.data + 1;
-}
 
 static bool is_folder_entry(DIR *listing, const struct dirent *entry)
 {
@@ -146,129 +41,205 @@ static bool is_folder_entry(DIR *listing, const struct dirent *entry)
             S_ISDIR(status.st_mode));
 }
 
-static bool list_folder(const struct walker *w, struct buffer *entries)
+/* Closes `folder`. */
+static void list_folder(const struct walker *w, int folder, struct buffer *entries)
 {
-    DIR *listing = opendir(w->path);
+    DIR *listing = must(fdopendir(folder));
 
-    if (!listing)
-        return false;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         bool is_folder = is_folder_entry(listing, entry);
 
         if (is_folder ? strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0
-                      : w->walk->wants(entry->d_name)) {
-            buffer_append_byte(entries, is_folder ? 'd' : 'f');
-            buffer_append(entries, (struct slice){entry->d_name, strlen(entry->d_name) + 1});
-        }
+                      : w->walk->wants(entry->d_name))
+            folder_entry_write(entries, entry->d_name, is_folder);
     }
     closedir(listing);
-    return true;
 }
 
-/* Lists the folder at w->path, and fills in `record`. False if no folder is there. */
-static bool read_folder(struct walker *w, size_t length, struct record *record,
-                        struct buffer *listed)
+/* The folder at w->path, which is watched from before `state` is read; or -1. */
+static int open_folder(struct walker *w, size_t length, struct folder_state *state)
 {
+    int folder = openat(w->root, length > w->root_length ? w->path + w->root_length + 1 : ".",
+                        O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    uint64_t key = folder >= 0 && w->watch >= 0 ? folder_watch_add(w->watch, folder) : 0;
     struct stat status;
-    bool exists = stat_folder(w, (struct slice){w->path, length}, &status);
 
-    if (exists && !S_ISDIR(status.st_mode))
-        return false;
-
-    bool was_read = exists && list_folder(w, listed);
-
-    if (!was_read && errno != ENOENT)
-        paths_take(w->walk->unreadable, xstrdup(w->path));
-    if (!exists)
-        return false;
-
-    uint64_t tick = status.st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS;
-
-    *record = (struct record){status.st_ino, nanoseconds(status.st_ctim), buffer_length(listed)};
-    if (!was_read || record->changed_ns + tick > w->began_ns)
-        record->changed_ns = 0;
-    return true;
+    if (folder < 0 || fstat(folder, &status) != 0) {
+        if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+            paths_take(w->walk->unreadable, xstrdup(w->path));
+        file_close(folder);
+        return -1;
+    }
+    *state = (struct folder_state){status.st_ino, nanoseconds(status.st_ctim), key, true};
+    if (state->changed_ns + (status.st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS) > w->began_ns)
+        state->changed_ns = 0;
+    return folder;
 }
 
-/* Unless folders have come or gone, a walk meets them in the order of the last. */
-static const struct known_folder *find_known(struct walker *w, struct slice path)
+enum finding { FOUND_NOTHING, FOUND_SAME, FOUND_CHANGED };
+
+/* Fills in `record`, whose entries may be in `listed`. A folder without a note may have been
+ * replaced all the same, if the one around it has changed. */
+static enum finding look_at(struct walker *w, struct folder_record *record, enum finding around,
+                            struct buffer *listed)
 {
-    if (w->next_to_visit < w->known_count && slice_equals(w->known[w->next_to_visit].path, path))
-        return &w->known[w->next_to_visit++];
-    if (!w->by_path.count)
-        for (size_t i = 0; i < w->known_count; i++)
-            table_put(&w->by_path, w->known[i].path, &w->known[i]);
+    const struct known_folder *known = known_folders_find(&w->known, record->path);
+    int folder;
 
-    const struct known_folder *found = table_get(&w->by_path, path);
-
-    if (found)
-        w->next_to_visit = (size_t)(found - w->known) + 1;
-    return found;
+    if (known && known->is_unchanged && (w->trust == BY_STAT || around == FOUND_SAME)) {
+        *record = known->record;
+        return FOUND_SAME;
+    }
+    if ((folder = open_folder(w, record->path.length, &record->state)) < 0)
+        return FOUND_NOTHING;
+    if (known && record->state.changed_ns && known->record.state.inode == record->state.inode &&
+        known->record.state.changed_ns == record->state.changed_ns) {
+        close(folder);
+        record->entries = known->record.entries;
+        return FOUND_SAME;
+    }
+    list_folder(w, folder, listed);
+    record->entries = buffer_slice(listed);
+    return FOUND_CHANGED;
 }
 
-static void walk_folder(struct walker *w, size_t length)
+static void walk_folder(struct walker *w, size_t length, enum finding around)
 {
-    const struct known_folder *known;
+    struct folder_record record = {.path = {w->path, length}};
     struct buffer listed = {0};
-    struct record record;
-    struct slice entries;
+    enum finding found;
     bool is_folder;
 
     if (paths_have(w->walk->skipped, w->path))
         return;
-    known = find_known(w, (struct slice){w->path, length});
-    if (known && known->is_unchanged) {
-        record = known->record;
-        entries = (struct slice){known->path.data + length + 1, record.entries_length};
-    } else if (read_folder(w, length, &record, &listed)) {
-        entries = buffer_slice(&listed);
-    } else {
+    found = look_at(w, &record, around, &listed);
+    w->has_gap |= !record.state.watch_key;
+    if (found == FOUND_NOTHING)
         return;
-    }
-    buffer_append(&w->out, (struct slice){(const char *)&record, sizeof record});
-    buffer_append(&w->out, (struct slice){w->path, length + 1});
-    buffer_append(&w->out, entries);
-    if (entries.length)
-        w->walk->visit(w->walk->context, w->path, entries);
-    for (const char *inner; (inner = folder_next_entry(&entries, &is_folder));) {
+    record.state.matters =
+        record.state.matters && w->walk->visit(w->walk->context, w->path, record.entries);
+    if (record.state.matters)
+        folder_record_write(&w->summary, &record);
+    folder_record_write(&w->out, &record);
+    for (const char *inner; (inner = folder_entry_read(&record.entries, &is_folder));) {
         size_t inner_length = length + 1 + strlen(inner);
 
         /* With room for the names of the files in it. */
         if (inner_length + NAME_MAX >= sizeof w->path) {
             paths_take(w->walk->unreadable, xstrdup(w->path));
+            w->has_gap = true;
         } else if (is_folder) {
             w->path[length] = '/';
             memcpy(w->path + length + 1, inner, inner_length - length);
-            walk_folder(w, inner_length);
+            walk_folder(w, inner_length, found);
             w->path[length] = '\0';
         }
     }
     buffer_free(&listed);
 }
 
+static void walk_roots(struct walker *w)
+{
+    for (size_t i = 0; i < w->walk->roots->count; i++) {
+        const char *root = w->walk->roots->at[i];
+
+        w->root_length = strlen(root);
+        w->root = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        w->has_gap |= w->root < 0;
+        if (w->root < 0)
+            continue;
+        if (w->trust == BY_STAT)
+            known_folders_check_by_stat(&w->known, w->root, root, w->watch >= 0);
+        memcpy(w->path, root, w->root_length + 1);
+        walk_folder(w, w->root_length, FOUND_SAME);
+        close(w->root);
+    }
+}
+
+/* With a `watch` it also depends on which folders are at the paths, and is 0 if one is not watched.
+ */
+static uint64_t hash_paths(const struct paths *paths, int watch)
+{
+    uint64_t hash = SLICE_HASH_START;
+
+    for (size_t i = 0; i < paths->count; i++) {
+        uint64_t key = watch < 0 ? 1 : folder_watch_find(watch, paths->at[i]);
+
+        if (!key)
+            return 0;
+        hash = slice_hash(hash ^ key, (struct slice){paths->at[i], strlen(paths->at[i]) + 1});
+    }
+    return hash | 1;
+}
+
+/* False if the text is damaged, and then it has visited nothing. */
+static bool visit_as_before(const struct folder_walk *walk, struct slice summary)
+{
+    struct folder_record record;
+
+    for (struct slice rest = summary; rest.length;)
+        if (!folder_record_read(&rest, &record))
+            return false;
+    while (folder_record_read(&summary, &record))
+        walk->visit(walk->context, record.path.data, record.entries);
+    return true;
+}
+
+static void replace_text(struct folder_index *index, const struct walker *w,
+                         struct folder_header header)
+{
+    if (w->watch >= 0) {
+        header.token = index->token = random_number();
+        header.roots_hash = hash_paths(w->walk->roots, w->watch);
+    }
+    header.skipped_hash = w->has_gap ? 0 : hash_paths(w->walk->skipped, -1);
+    header.summary_length = buffer_length(&w->summary);
+    buffer_clear(&index->new_text);
+    folder_header_write(&index->new_text, w->walk->version, header);
+    buffer_append(&index->new_text, buffer_slice(&w->summary));
+    buffer_append(&index->new_text, buffer_slice(&w->out));
+    index->text = buffer_slice(&index->new_text);
+}
+
+/* Takes the watch's notes, and decides how far the records can be believed. */
+static struct folder_changes consult_watch(struct walker *w, const struct folder_index *index,
+                                           const struct folder_header *header)
+{
+    if (index->watch < 0 || !folder_watch_suits(w->walk->roots))
+        return (struct folder_changes){0};
+    w->watch = index->watch;
+    w->trust = header->roots_hash && header->token == index->token &&
+                       header->roots_hash == hash_paths(w->walk->roots, w->watch)
+                   ? BY_NOTES
+                   : NOT_AT_ALL;
+    return folder_watch_read(w->watch, w->walk->wants);
+}
+
 void folder_index_walk(struct folder_index *index, const struct folder_walk *walk)
 {
-    struct walker w = {.walk = walk};
-    struct timespec now;
+    struct walker w = {.walk = walk, .watch = -1, .began_ns = (uint64_t)clock_wall_ms() * 1000000};
+    struct slice rest = index->text;
+    struct folder_header header = {0};
 
-    clock_gettime(CLOCK_REALTIME, &now);
-    w.began_ns = nanoseconds(now);
-    read_records(&w, buffer_slice(&index->text));
-    buffer_reserve(&w.out, buffer_length(&index->text));
-    buffer_append(&w.out, (struct slice){walk->version, strlen(walk->version) + 1});
-    for (size_t i = 0; i < walk->roots->count; i++) {
-        w.root_length = strlen(walk->roots->at[i]);
-        w.root = open(walk->roots->at[i], O_PATH | O_DIRECTORY | O_CLOEXEC);
-        if (w.root >= 0) {
-            memcpy(w.path, walk->roots->at[i], w.root_length + 1);
-            check_root(&w);
-            walk_folder(&w, w.root_length);
-        }
-        file_close(w.root);
-    }
-    table_free(&w.by_path, NULL);
-    free(w.known);
-    index->changed |= !slice_equals(buffer_slice(&index->text), buffer_slice(&w.out));
-    buffer_free(&index->text);
-    index->text = w.out;
+    if (!folder_header_read(&rest, walk->version, &header))
+        rest = SLICE("");
+
+    struct slice records = slice_skip(rest, header.summary_length);
+    struct folder_changes changes = consult_watch(&w, index, &header);
+    bool is_quiet = w.trust == BY_NOTES && !changes.count && !changes.is_partial;
+
+    if (is_quiet && header.skipped_hash == hash_paths(walk->skipped, -1) && records.length &&
+        visit_as_before(walk, slice_take(rest, header.summary_length)))
+        return;
+    known_folders_read(&w.known, records);
+    if (w.trust == BY_NOTES && !known_folders_check_by_notes(&w.known, &changes))
+        w.trust = BY_STAT;
+    buffer_reserve(&w.out, records.length);
+    walk_roots(&w);
+    if (!slice_equals(records, buffer_slice(&w.out)) || (w.watch >= 0 && !is_quiet))
+        replace_text(index, &w, header);
+    known_folders_free(&w.known);
+    buffer_free(&w.summary);
+    buffer_free(&w.out);
+    free(changes.keys);
 }

@@ -28,11 +28,9 @@ char *home_name_for(const char *workspace, uid_t uid)
 {
     char *identity = xasprintf("%u:%s", uid, workspace ? workspace : "");
     const char *stem = workspace ? path_name(workspace) : "no-workspace";
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    uint64_t hash = slice_hash(SLICE_HASH_START, slice_of(identity));
     size_t length;
 
-    for (const char *c = identity; *c; c++)
-        hash = (hash ^ (unsigned char)*c) * UINT64_C(0x100000001b3);
     free(identity);
     stem += strspn(stem, ".-");
     length = strspn(stem, NAME_CHARACTERS);

@@ -25,16 +25,7 @@
 #include "ctl/workspace/homes.h"
 #include "ctl/workspace/untrusted_files.h"
 
-enum { INDEX_MAX = 1 << 30, LAST_OUTPUT_SIZE = 8192 };
-
-static char *index_path(const struct workspace *w)
-{
-    char *name = home_name_for(w->layout.workspace, w->options->user.uid);
-    char *path = xasprintf(INDEXES_FOLDER "/%s", name);
-
-    free(name);
-    return path;
-}
+enum { LAST_OUTPUT_SIZE = 8192 };
 
 static void skip_all(struct autorun_scope *scope, const struct paths *named)
 {
@@ -57,7 +48,7 @@ static void guard_workspace(struct workspace *w)
     skip_all(&w->scope, &w->options->hidden);
     skip_all(&w->scope, &w->layout.writable);
     w->scope.home = run_options_home(w->options);
-    autorun_survey(&w->survey, &w->scope, &w->index);
+    autorun_survey(&w->survey, &w->scope, &w->folders.index);
     autorun_guard(&w->survey, &w->files.plan, w->options->user.uid);
 }
 
@@ -116,11 +107,11 @@ bool workspace_prepare(struct workspace *w, const struct run_options *options, s
     if (!layout_choose(&w->layout, options, diag) ||
         (!w->layout.host_files && !(kept_home = open_home(w, diag))))
         return false;
-    if (w->layout.workspace) {
-        char *path = index_path(w);
+    if (w->layout.workspace && !w->layout.ephemeral) {
+        char *name = home_name_for(w->layout.workspace, options->user.uid);
 
-        state_read(&options->flags.state, path, INDEX_MAX, &w->index.text, NULL);
-        free(path);
+        stored_index_open(&w->folders, &options->flags.state, name);
+        free(name);
     }
     ok = plan_as_user(w, kept_home, diag);
     if (ok && kept_home && w->layout.home)
@@ -164,7 +155,7 @@ static json_t *sweep_and_report(struct workspace *w)
     untrusted_override_modes();
     copies = open_git_copies(w, stage);
     if (w->scope.roots.count)
-        sweep_workspace(&w->survey, &w->index, copies, &w->options->user, report);
+        sweep_workspace(&w->survey, &w->folders.index, copies, &w->options->user, report);
     json_object_set_new(report, "discarded", discarded_list(&w->files.plan, stage));
     file_close(copies);
     file_close(stage);
@@ -195,6 +186,7 @@ static void be_watchdog(struct workspace *w, int parent, int jail)
         if (fd != STDERR_FILENO && fd != parent && fd != jail && fd != w->stage_socket)
             close(fd);
     close_range((unsigned)highest + 1, ~0U, 0);
+    w->folders.index.watch = -1;
     await_end(parent);
     await_end(jail);
     report = sweep_and_report(w);
@@ -202,7 +194,7 @@ static void be_watchdog(struct workspace *w, int parent, int jail)
     json_decref(report);
 }
 
-bool workspace_watch(struct workspace *w, pid_t jail, struct diag *diag)
+bool workspace_start_watchdog(struct workspace *w, pid_t jail, struct diag *diag)
 {
     int parent, init;
     bool ok;
@@ -257,13 +249,7 @@ void workspace_conclude(struct workspace *w, bool failed, struct slice terminal_
     struct buffer output = {0};
 
     stop_watchdog(w);
-    if (w->index.changed) {
-        char *path = index_path(w);
-
-        state_write(&w->options->flags.state, path, buffer_slice(&w->index.text), STATE_VOLATILE,
-                    NULL);
-        free(path);
-    }
+    stored_index_save(&w->folders);
     if (failed && !w->layout.host_files) {
         buffer_append(&output, terminal_output);
         read_last_errors(w, &output);
@@ -282,7 +268,7 @@ void workspace_free(struct workspace *w)
         return;
     stop_watchdog(w);
     autorun_survey_free(&w->survey);
-    buffer_free(&w->index.text);
+    stored_index_close(&w->folders);
     paths_free(&w->scope.roots);
     paths_free(&w->scope.skipped);
     file_close(w->home_lock);

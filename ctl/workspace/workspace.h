@@ -5,6 +5,7 @@
 #include "ctl/run/summary.h"
 #include "ctl/workspace/autorun.h"
 #include "ctl/workspace/mount_layout.h"
+#include "ctl/workspace/stored_index.h"
 
 /* Owns its members. A zeroed one has not been prepared. */
 struct workspace {
@@ -17,7 +18,7 @@ struct workspace {
 
     struct autorun_scope scope; /* without roots if nothing that the command writes is kept */
     struct autorun_survey survey;
-    struct folder_index index;
+    struct stored_index folders;
     pid_t watchdog;
 };
 
@@ -26,7 +27,7 @@ bool workspace_prepare(struct workspace *workspace, const struct run_options *op
                        struct diag *diag);
 
 /* Starts a process that sweeps the workspace if this one is killed before it can. */
-bool workspace_watch(struct workspace *workspace, pid_t jail, struct diag *diag);
+bool workspace_start_watchdog(struct workspace *workspace, pid_t jail, struct diag *diag);
 
 void workspace_print_notices(const struct workspace *workspace);
 

@@ -10,7 +10,7 @@ struct completion *completion_new(void (*done)(void *owner, struct completion *c
     struct completion *completion = xmalloc(sizeof(*completion));
 
     *completion = (struct completion){
-        .result = must(json_object()), .holds = 1, .done = done, .owner = owner};
+        .result = must(json_object()), .fd = -1, .holds = 1, .done = done, .owner = owner};
     return completion;
 }
 

@@ -11,6 +11,7 @@ struct completion {
     struct diag fault; /* the first, and how many more there were */
     bool interrupted;  /* by the end of the proxy process, so it may succeed if it is repeated */
     json_t *result;    /* an object */
+    int fd;            /* borrowed, to be sent with the result; or -1 */
     json_t *change;    /* the request that asked for it, or NULL; see change_log.h */
 
     /* The completion's own. */

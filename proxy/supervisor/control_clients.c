@@ -26,6 +26,7 @@ static void free_client(struct control_client *client)
             proxy_link_order(&supervisor->link, completion, "publish");
         completion_release(completion);
     }
+    workspace_watches_forget_borrower(&supervisor->workspace_watches, client);
     LIST_REMOVE(client, link);
     supervisor->clients.count--;
     message_channel_free(client->channel);
@@ -64,7 +65,7 @@ static void on_answer(void *owner, struct completion *completion)
     change_log_end(client->supervisor->logger, completion);
     /* The caller may read the log next, and must find there what its request brought about. */
     logger_drain(client->supervisor->logger);
-    message_channel_send(client->channel, reply, SLICE(""), NULL, 0);
+    message_channel_send(client->channel, reply, SLICE(""), &completion->fd, completion->fd >= 0);
     message_channel_resume(client->channel);
 }
 

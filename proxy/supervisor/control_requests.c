@@ -213,6 +213,8 @@ static const struct {
     {"unsaved", on_unsaved},
     {"room", on_room},
     {"restart", on_restart},
+    {"lend-watch", workspace_watches_lend},
+    {"keep-watch", workspace_watches_keep},
 };
 
 void control_requests_handle(struct control_client *client, struct message *request,

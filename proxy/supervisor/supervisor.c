@@ -393,6 +393,7 @@ static void let_go(struct supervisor *supervisor)
     timer_stop(&supervisor->census);
     children_close(&supervisor->children);
     control_clients_close(&supervisor->clients);
+    workspace_watches_close(&supervisor->workspace_watches);
     registry_close(&supervisor->registry);
     if (supervisor->signals >= 0)
         event_del(&supervisor->signal_event);

@@ -12,6 +12,7 @@
 #include "proxy/supervisor/sandbox_registry.h"
 #include "proxy/supervisor/secret_service.h"
 #include "proxy/supervisor/state_watch.h"
+#include "proxy/supervisor/workspace_watches.h"
 
 enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_STOPPING };
 
@@ -28,6 +29,7 @@ struct supervisor {
     struct host_watch watch;
     struct clock_watch clock;
     struct state_watch state_watch;
+    struct workspace_watches workspace_watches;
     struct listening metrics; /* its descriptor is the logger's, or -1 */
     enum phase phase;
     int64_t started_ms;

@@ -49,6 +49,13 @@ def make_workspace(folder, files, per_folder):
     return folder
 
 
+def save_a_file(workspace):
+    """As an editor does."""
+    file = next(workspace.glob("part0/*/*.c"))
+    file.with_suffix(".tmp").touch()
+    file.with_suffix(".tmp").replace(file)
+
+
 def await_no_daemon(state):
     """So that the next run has to start one."""
     running = [process for process in psutil.process_iter(["cmdline"])
@@ -73,7 +80,7 @@ def measure(folder, options):
     large = make_workspace(folder / "large", options.files, options.per_folder)
     small = make_workspace(folder / "small", SMALL, options.per_folder)
     true = [*caller.run, "true"]
-    times = {"bwrap": [], **{name: [] for name in GOALS},
+    times = {"bwrap": [], **{name: [] for name in GOALS}, "large, after a new folder": [],
              "first use": [caller.milliseconds(true, small)]}
     for _ in range(max(options.rounds // 3, 1)):
         await_no_daemon(caller.state)
@@ -82,11 +89,15 @@ def measure(folder, options):
                           stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=caller.env,
                           cwd=small) as holder:
         holder.stdout.readline()
-        times["first in the large workspace"] = [caller.milliseconds(true, large)]
-        for _ in range(options.rounds):
+        for place in "first", "second":
+            times[f"{place} in the large one"] = [caller.milliseconds(true, large)]
+        for number in range(options.rounds):
+            save_a_file(small), save_a_file(large)
             times["bwrap"].append(caller.milliseconds(BWRAP, small))
             times["small workspace"].append(caller.milliseconds(true, small))
             times["large workspace"].append(caller.milliseconds(true, large))
+            (large / f"new{number}").mkdir()
+            times["large, after a new folder"].append(caller.milliseconds(true, large))
     await_no_daemon(caller.state)
     return {name: statistics.median(values) for name, values in times.items()}
 
@@ -95,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--files", type=int, default=100_000, help="in the large workspace")
-    parser.add_argument("--per-folder", type=int, default=100, help="files in each folder")
+    parser.add_argument("--per-folder", type=int, default=10, help="files in each folder")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not shutil.which("bwrap"):

@@ -12,6 +12,7 @@ fuzz/llhttp_%.o: /usr/share/llhttp/%.c
 fuzz/http1: $(llhttp_objects)
 
 fuzz/decoder: layers = $(CMOCKA_LIBS)
+fuzz/folder_records: $(srcdir)/ctl/workspace/folder_records.c
 fuzz/host_list: $(srcdir)/ctl/rules/host_list.c
 
 fuzz/log_batch: layers = libio.a liblog.a
