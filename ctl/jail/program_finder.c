@@ -1,9 +1,7 @@
 #include "ctl/jail/program_finder.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netinet/in.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -14,6 +12,7 @@
 #include "common/control/message.h"
 #include "common/net/original_destination.h"
 #include "common/store/file.h"
+#include "ctl/jail/network.h"
 
 /* Both the channel's buffer and the user's allowance of descriptors in flight can be full, and
  * poll() tells only of the first. */
@@ -23,12 +22,11 @@ void program_finder_open(struct program_finder *finder, int channel)
 {
     struct rlimit files;
 
-    *finder = (struct program_finder){
-        .channel = channel, .diagnostics = -1, .owners.proc = -1, .connection = -1};
+    *finder = (struct program_finder){.channel = channel, .diagnostics = -1, .connection = -1};
+    socket_owners_open(&finder->owners);
     if (channel < 0)
         return;
     finder->diagnostics = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    finder->owners.proc = open("/proc", O_PATH | O_CLOEXEC);
     /* That allowance is this limit. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
@@ -44,7 +42,7 @@ static void put_endpoint(const struct endpoint *endpoint, __be32 address[4], __b
 static uint32_t find_inode(const struct program_finder *finder)
 {
     const struct endpoint *peer = &finder->answer.peer;
-    struct endpoint arrival, original;
+    struct endpoint arrival, original = {{AF_INET, {127, 0, 0, 1}}, JAIL_PROXY_PORT};
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
@@ -61,7 +59,8 @@ static uint32_t find_inode(const struct program_finder *finder)
         struct inet_diag_msg body;
     } reply;
 
-    if (!original_destination(finder->connection, &arrival, &original))
+    if (finder->answer.transparent &&
+        !original_destination(finder->connection, &arrival, &original))
         return 0;
     put_endpoint(peer, request.body.id.idiag_src, &request.body.id.idiag_sport);
     put_endpoint(&original, request.body.id.idiag_dst, &request.body.id.idiag_dport);
@@ -74,19 +73,15 @@ static uint32_t find_inode(const struct program_finder *finder)
                : 0;
 }
 
-/* Appends where /proc/PID/NAME leads, and returns its length. */
-static size_t append_link(struct program_finder *finder, const char *name)
+/* Appends where a link of the process leads, and returns its length. */
+static size_t append_link(struct program_finder *finder, struct slice name)
 {
-    char path[32], *out = finder->answer.text + (finder->answer_size - PROGRAM_QUERY_SIZE);
+    char *out = finder->answer.text + (finder->answer_size - PROGRAM_QUERY_SIZE);
+    size_t length = socket_owner_read_link(&finder->owners, (pid_t)finder->answer.pid, name, out,
+                                           PROGRAM_PATH_MAX);
 
-    snprintf(path, sizeof(path), "%u/%s", finder->answer.pid, name);
-
-    ssize_t length = readlinkat(finder->owners.proc, path, out, PROGRAM_PATH_MAX);
-
-    if (length < 0)
-        return 0;
-    finder->answer_size += (size_t)length;
-    return (size_t)length;
+    finder->answer_size += length;
+    return length;
 }
 
 /* False if none waits. */
@@ -108,8 +103,8 @@ static bool take_question(struct program_finder *finder)
     finder->answer_size = PROGRAM_QUERY_SIZE;
     answer->pid = inode ? (uint32_t)socket_owner_find(&finder->owners, inode) : 0;
     if (answer->pid) {
-        answer->program_length = (uint16_t)append_link(finder, "exe");
-        append_link(finder, "cwd");
+        answer->program_length = (uint16_t)append_link(finder, SLICE("/exe"));
+        append_link(finder, SLICE("/cwd"));
     }
     return true;
 }
@@ -146,6 +141,5 @@ void program_finder_close(struct program_finder *finder)
     file_close(finder->channel);
     file_close(finder->connection);
     file_close(finder->diagnostics);
-    file_close(finder->owners.proc);
-    socket_owners_free(&finder->owners);
+    socket_owners_close(&finder->owners);
 }

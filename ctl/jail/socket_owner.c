@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,6 +18,8 @@ enum {
 struct known_process {
     pid_t pid;
     int fd;         /* that of its last socket, or 0 */
+    bool is_steady; /* that number was guessed */
+    bool was_put_off;
     int64_t cpu_ns; /* when its descriptors were last looked through */
 };
 
@@ -74,10 +75,9 @@ static int number_at(const struct buffer *numbers, size_t index)
 static pid_t newest_pid(const struct socket_owners *owners)
 {
     char text[128] = "";
-    int fd = openat(owners->proc, "loadavg", O_RDONLY | O_CLOEXEC);
-    const char *last = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0 ? strrchr(text, ' ') : NULL;
+    const char *last =
+        pread(owners->load, text, sizeof(text) - 1, 0) > 0 ? strrchr(text, ' ') : NULL;
 
-    file_close(fd);
     return last ? (pid_t)strtol(last, NULL, 10) : 0;
 }
 
@@ -104,19 +104,40 @@ static void add_new_processes(struct socket_owners *owners)
             add_process(owners, ++owners->newest);
 }
 
-static bool holds_at(struct socket_owners *owners, struct known_process *process, int fd,
-                     const char *wanted)
+/* printf() would take as long as the look itself. */
+static const char *path_of(struct socket_owners *owners, pid_t pid, struct slice name, int fd)
 {
-    char path[NAME_SIZE], target[NAME_SIZE];
+    buffer_clear(&owners->path);
+    buffer_append_number(&owners->path, (uint64_t)pid);
+    buffer_append(&owners->path, name);
+    if (fd >= 0)
+        buffer_append_number(&owners->path, (uint64_t)fd);
+    return buffer_text(&owners->path);
+}
+
+size_t socket_owner_read_link(struct socket_owners *owners, pid_t pid, struct slice name, char *out,
+                              size_t size)
+{
+    ssize_t length = readlinkat(owners->proc, path_of(owners, pid, name, -1), out, size);
+
+    return length < 0 ? 0 : (size_t)length;
+}
+
+static bool holds_at(struct socket_owners *owners, struct known_process *process, int fd)
+{
+    char text[NAME_SIZE];
+    uint64_t inode;
 
     if (!owners->looks_left)
         return false;
     owners->looks_left--;
-    snprintf(path, sizeof(path), "%d/fd/%d", process->pid, fd);
 
-    ssize_t length = readlinkat(owners->proc, path, target, sizeof(target));
+    ssize_t length = readlinkat(owners->proc, path_of(owners, process->pid, SLICE("/fd/"), fd),
+                                text, sizeof(text));
+    struct slice target = {text, length < 0 ? 0 : (size_t)length};
 
-    if (length < 0 || !slice_equals((struct slice){target, (size_t)length}, slice_of(wanted)))
+    if (!slice_take_prefix(&target, SLICE("socket:[")) ||
+        !slice_to_number(slice_take_digits(&target), &inode) || inode != owners->wanted)
         return false;
     owners->last_fd = process->fd = fd;
     return true;
@@ -124,29 +145,28 @@ static bool holds_at(struct socket_owners *owners, struct known_process *process
 
 /* A new socket gets the lowest free number, which is mostly the last one's or the next. For a
  * process's first, the best guess is the number that another used. */
-static bool holds_as_before(struct socket_owners *owners, struct known_process *process,
-                            const char *wanted)
+static bool holds_as_before(struct socket_owners *owners, struct known_process *process)
 {
-    if (!process->fd)
-        return owners->last_fd && holds_at(owners, process, owners->last_fd, wanted);
-    return holds_at(owners, process, process->fd, wanted) ||
-           holds_at(owners, process, process->fd + 1, wanted);
+    bool holds = process->fd ? holds_at(owners, process, process->fd) ||
+                                   holds_at(owners, process, process->fd + 1)
+                             : owners->last_fd && holds_at(owners, process, owners->last_fd);
+
+    process->is_steady |= holds;
+    return holds;
 }
 
-static bool holds(struct socket_owners *owners, struct known_process *process, const char *wanted,
-                  int lowest_fd)
+static bool holds_anywhere(struct socket_owners *owners, struct known_process *process,
+                           int lowest_fd)
 {
     struct buffer fds = {0};
-    char path[NAME_SIZE];
-    bool found = process->pid != owners->guessed && holds_as_before(owners, process, wanted);
+    bool found = false;
 
-    snprintf(path, sizeof(path), "%d/fd", process->pid);
-    if (!found)
-        list_numbers(owners, path, &fds);
+    list_numbers(owners, path_of(owners, process->pid, SLICE("/fd"), -1), &fds);
     for (size_t i = buffer_length(&fds) / sizeof(int);
          !found && i-- > 0 && number_at(&fds, i) >= lowest_fd;)
-        found = holds_at(owners, process, number_at(&fds, i), wanted);
+        found = holds_at(owners, process, number_at(&fds, i));
     buffer_free(&fds);
+    process->is_steady &= !found;
     return found;
 }
 
@@ -159,23 +179,35 @@ static struct known_process take_out(struct socket_owners *owners, size_t index)
     return process;
 }
 
-/* Looks through the processes that have run since the last look at them. */
-static pid_t search(struct socket_owners *owners, const char *wanted, int lowest_fd)
+static pid_t put_last(struct socket_owners *owners, size_t index)
+{
+    struct known_process owner = take_out(owners, index);
+
+    owners->processes[owners->count++] = owner;
+    return owner.pid;
+}
+
+/* Looks through the processes that have run since the last look at them. One whose numbers could be
+ * guessed so far has its descriptors listed only if nothing else helps. */
+static pid_t search(struct socket_owners *owners, int lowest_fd)
 {
     for (size_t i = owners->count; owners->looks_left && i-- > 0;) {
         struct known_process *process = &owners->processes[i];
         int64_t before_ns = process->cpu_ns;
 
         process->cpu_ns = cpu_time(process->pid);
-        if (process->cpu_ns < 0) {
+        process->was_put_off = process->is_steady && process->cpu_ns != before_ns;
+        if (process->cpu_ns < 0)
             take_out(owners, i);
-        } else if (process->cpu_ns != before_ns && holds(owners, process, wanted, lowest_fd)) {
-            struct known_process owner = take_out(owners, i);
-
-            owners->processes[owners->count++] = owner;
-            return owner.pid;
-        }
+        else if (process->cpu_ns != before_ns &&
+                 ((process->pid != owners->guessed && holds_as_before(owners, process)) ||
+                  (!process->is_steady && holds_anywhere(owners, process, lowest_fd))))
+            return put_last(owners, i);
     }
+    for (size_t i = owners->count; owners->looks_left && i-- > 0;)
+        if (owners->processes[i].was_put_off &&
+            holds_anywhere(owners, &owners->processes[i], lowest_fd))
+            return put_last(owners, i);
     return 0;
 }
 
@@ -194,12 +226,11 @@ static void drop_ended(struct socket_owners *owners)
 pid_t socket_owner_find(struct socket_owners *owners, uint32_t inode)
 {
     struct known_process *last = owners->count ? &owners->processes[owners->count - 1] : NULL;
-    char wanted[NAME_SIZE];
     pid_t pid = 0;
 
-    snprintf(wanted, sizeof(wanted), "socket:[%u]", inode);
+    owners->wanted = inode;
     owners->looks_left = LOOKS_MAX;
-    if (last && holds_as_before(owners, last, wanted))
+    if (last && holds_as_before(owners, last))
         return last->pid;
     owners->guessed = last ? last->pid : 0;
     if (owners->count >= owners->tidy_at)
@@ -207,16 +238,25 @@ pid_t socket_owner_find(struct socket_owners *owners, uint32_t inode)
     add_new_processes(owners);
     /* The time of a process that is on another processor shows only once that has let go of it. */
     for (int pass = 0; !pid && pass < 2; pass++)
-        pid = search(owners, wanted, STDERR_FILENO + 1);
+        pid = search(owners, STDERR_FILENO + 1);
     if (pid || !owners->looks_left)
         return pid;
     /* Start afresh. A fork takes its number before the process can be seen, so one may be missing.
      */
     list_processes(owners);
-    return search(owners, wanted, STDIN_FILENO);
+    return search(owners, STDIN_FILENO);
 }
 
-void socket_owners_free(struct socket_owners *owners)
+void socket_owners_open(struct socket_owners *owners)
 {
+    *owners = (struct socket_owners){.proc = open("/proc", O_PATH | O_CLOEXEC),
+                                     .load = open("/proc/loadavg", O_RDONLY | O_CLOEXEC)};
+}
+
+void socket_owners_close(struct socket_owners *owners)
+{
+    file_close(owners->proc);
+    file_close(owners->load);
+    buffer_free(&owners->path);
     free(owners->processes);
 }

@@ -5,9 +5,12 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Set `proc`, a descriptor of /proc, and zero the rest. */
+#include "common/buffer.h"
+
 struct socket_owners {
-    int proc;
+    int proc, load; /* /proc and its loadavg */
+    struct buffer path;
+    uint32_t wanted;
     struct known_process *processes; /* the likeliest last */
     size_t count, capacity, tidy_at;
     pid_t newest;
@@ -16,6 +19,12 @@ struct socket_owners {
     unsigned looks_left;
 };
 
+void socket_owners_open(struct socket_owners *owners);
+void socket_owners_close(struct socket_owners *owners);
+
 /* The process with a descriptor for this inode, or 0 if none is found in a bounded time. */
 pid_t socket_owner_find(struct socket_owners *owners, uint32_t inode);
-void socket_owners_free(struct socket_owners *owners);
+
+/* Reads the link `name`, such as "/exe", of a process. Returns its length, or 0. */
+size_t socket_owner_read_link(struct socket_owners *owners, pid_t pid, struct slice name, char *out,
+                              size_t size);

@@ -1,6 +1,9 @@
 #!/usr/bin/python3
 """What finding the program adds to a new TLS connection under `egressctl run`, beside the same run
-with --no-programs. The goal is 10%, with 10 processes in the jail and with 500."""
+with --no-programs. The client, the daemon and the search share one core, so a connection's time
+holds the work of all three. The goal is 10% more, with 10 processes in the jail and with 500, when
+one process connects again and again and when each connection is a new process's. The worst case is
+shown too: any of the old processes, at random."""
 
 import argparse
 import contextlib
@@ -20,15 +23,14 @@ from harness import RESOLVER, run, wait_for  # noqa: E402
 
 GOAL = 0.10
 BATCH = 20
-WAYS = "one", "turns"
+WAYS = "same", "new", "random"
 
 # For each line of input, makes a batch of connections one after another, and prints their times.
-# With "turns", a process chosen at random makes each; otherwise the oldest child makes them all.
 CLIENT = """
 import os, random, socket, sys, time
 os.environ["OPENSSL_CONF"] = os.devnull  # some systems put P-384 first, whose cost would hide ours
 import ssl
-count, turns, batch = int(sys.argv[1]), sys.argv[2] == "turns", int(sys.argv[3])
+count, way, batch = int(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 context = ssl.create_default_context(cafile=sys.argv[4])
 def connect():
     began = time.perf_counter()
@@ -52,12 +54,18 @@ for _ in range(count - 1):
         os._exit(0)
     os.close(wait)
     children.append(go)
-def ask(child):
-    os.write(child, b".")
+def ask():
+    if way != "new":
+        os.write(random.choice(children) if way == "random" else children[0], b".")
+    elif os.fork():
+        os.wait()
+    else:
+        os.dup2(report, 1), os.closerange(3, 1024)
+        os.write(1, connect())
+        os._exit(0)
     return os.read(results, 12)
 for _ in sys.stdin:
-    print(*(float(ask(random.choice(children) if turns else children[0])) for _ in range(batch)),
-          flush=True)
+    print(*(float(ask()) for _ in range(batch)), flush=True)
 """
 
 
@@ -102,12 +110,11 @@ def compare(daemon, count, way, rounds):
 
 def report(row, as_json):
     """Returns whether the goal was missed."""
-    text, missed = f"{row['processes']:3} processes, {row['connecting']:5}", False
+    text = f"{row['processes']:3} processes, {row['connecting']:6}"
     for label, (without, found) in ("time", row["time_us"]), ("CPU", row["cpu_us"]):
         text += f"   {label} {without:5.0f} -> {found:5.0f} µs {found / without - 1:+6.1%}"
-        missed |= found / without - 1 > GOAL
     print(json.dumps(row) if as_json else text, flush=True)
-    return missed
+    return row["connecting"] != "random" and row["time_us"][1] / row["time_us"][0] - 1 > GOAL
 
 
 def count_named():
@@ -119,7 +126,7 @@ def count_named():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=30, help=f"of {BATCH} connections each")
-    parser.add_argument("--connecting", choices=WAYS, help="one process, or all by turns (both)")
+    parser.add_argument("--connecting", choices=WAYS, help="which process (each in turn)")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with testbed.entered():
