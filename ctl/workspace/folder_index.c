@@ -21,6 +21,7 @@
 struct walker {
     const struct folder_walk *walk;
     int watch; /* or -1 */
+    uint64_t roots_hash;
     struct known_folders known;
     enum { BY_STAT, BY_NOTES, NOT_AT_ALL } trust;
     bool has_gap; /* a folder is not watched */
@@ -56,22 +57,27 @@ static void list_folder(const struct walker *w, int folder, struct buffer *entri
     closedir(listing);
 }
 
-/* The folder at w->path, which is watched from before `state` is read; or -1. */
+/* The folder at w->path, which is watched from before `state` is read; or -1. A mount that has come
+ * during the walk could go again without a note. */
 static int open_folder(struct walker *w, size_t length, struct folder_state *state)
 {
-    int folder = openat(w->root, length > w->root_length ? w->path + w->root_length + 1 : ".",
+    bool is_root = length == w->root_length;
+    int folder = openat(w->root, is_root ? "." : w->path + w->root_length + 1,
                         O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     uint64_t key = folder >= 0 && w->watch >= 0 ? folder_watch_add(w->watch, folder) : 0;
-    struct stat status;
+    struct statx status;
 
-    if (folder < 0 || fstat(folder, &status) != 0) {
+    if (folder < 0 || statx(folder, "", AT_EMPTY_PATH, STATX_INO | STATX_CTIME, &status) != 0) {
         if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
             paths_take(w->walk->unreadable, xstrdup(w->path));
         file_close(folder);
         return -1;
     }
-    *state = (struct folder_state){status.st_ino, nanoseconds(status.st_ctim), key, true};
-    if (state->changed_ns + (status.st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS) > w->began_ns)
+    if (!is_root && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        key = 0;
+    *state = (struct folder_state){status.stx_ino, folder_changed_ns(&status), key, true};
+    if (state->changed_ns + (status.stx_ctime.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS) >
+        w->began_ns)
         state->changed_ns = 0;
     return folder;
 }
@@ -156,19 +162,14 @@ static void walk_roots(struct walker *w)
     }
 }
 
-/* With a `watch` it also depends on which folders are at the paths, and is 0 if one is not watched.
- */
-static uint64_t hash_paths(const struct paths *paths, int watch)
+static uint64_t hash_scope(const struct folder_walk *walk)
 {
+    const struct paths *lists[] = {walk->roots, walk->skipped};
     uint64_t hash = SLICE_HASH_START;
 
-    for (size_t i = 0; i < paths->count; i++) {
-        uint64_t key = watch < 0 ? 1 : folder_watch_find(watch, paths->at[i]);
-
-        if (!key)
-            return 0;
-        hash = slice_hash(hash ^ key, (struct slice){paths->at[i], strlen(paths->at[i]) + 1});
-    }
+    for (size_t i = 0; i < COUNT_OF(lists); i++, hash = slice_hash(hash, SLICE("\0")))
+        for (size_t j = 0; j < lists[i]->count; j++)
+            hash = slice_hash(hash, (struct slice){lists[i]->at[j], strlen(lists[i]->at[j]) + 1});
     return hash | 1;
 }
 
@@ -190,9 +191,8 @@ static void replace_text(struct folder_index *index, const struct walker *w,
 {
     if (w->watch >= 0) {
         header.token = index->token = random_number();
-        header.roots_hash = hash_paths(w->walk->roots, w->watch);
+        header.roots_hash = w->roots_hash;
     }
-    header.skipped_hash = w->has_gap ? 0 : hash_paths(w->walk->skipped, -1);
     header.summary_length = buffer_length(&w->summary);
     buffer_clear(&index->new_text);
     folder_header_write(&index->new_text, w->walk->version, header);
@@ -205,11 +205,13 @@ static void replace_text(struct folder_index *index, const struct walker *w,
 static struct folder_changes consult_watch(struct walker *w, const struct folder_index *index,
                                            const struct folder_header *header)
 {
-    if (index->watch < 0 || !folder_watch_suits(w->walk->roots))
+    bool were_watched;
+
+    if (index->watch < 0 ||
+        !(w->roots_hash = folder_watch_add_roots(index->watch, w->walk->roots, &were_watched)))
         return (struct folder_changes){0};
     w->watch = index->watch;
-    w->trust = header->roots_hash && header->token == index->token &&
-                       header->roots_hash == hash_paths(w->walk->roots, w->watch)
+    w->trust = were_watched && header->roots_hash == w->roots_hash && header->token == index->token
                    ? BY_NOTES
                    : NOT_AT_ALL;
     return folder_watch_read(w->watch, w->walk->wants);
@@ -228,7 +230,7 @@ void folder_index_walk(struct folder_index *index, const struct folder_walk *wal
     struct folder_changes changes = consult_watch(&w, index, &header);
     bool is_quiet = w.trust == BY_NOTES && !changes.count && !changes.is_partial;
 
-    if (is_quiet && header.skipped_hash == hash_paths(walk->skipped, -1) && records.length &&
+    if (is_quiet && header.scope_hash == hash_scope(walk) && records.length &&
         visit_as_before(walk, slice_take(rest, header.summary_length)))
         return;
     known_folders_read(&w.known, records);
@@ -236,8 +238,14 @@ void folder_index_walk(struct folder_index *index, const struct folder_walk *wal
         w.trust = BY_STAT;
     buffer_reserve(&w.out, records.length);
     walk_roots(&w);
-    if (!slice_equals(records, buffer_slice(&w.out)) || (w.watch >= 0 && !is_quiet))
+
+    uint64_t scope_hash = w.has_gap ? 0 : hash_scope(walk);
+
+    if (!slice_equals(records, buffer_slice(&w.out)) ||
+        (w.watch >= 0 && (!is_quiet || scope_hash != header.scope_hash))) {
+        header.scope_hash = scope_hash;
         replace_text(index, &w, header);
+    }
     known_folders_free(&w.known);
     buffer_free(&w.summary);
     buffer_free(&w.out);

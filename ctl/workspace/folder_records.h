@@ -8,7 +8,7 @@
 struct folder_header {
     /* The records' watch keys hold only for the watch with this token, on these roots. */
     uint64_t token, roots_hash;
-    uint64_t skipped_hash;   /* 0 unless every folder that was not skipped is watched */
+    uint64_t scope_hash;     /* of the roots and what was skipped; 0 if a folder is not watched */
     uint64_t summary_length; /* of the records that matter */
 };
 

@@ -23,7 +23,12 @@ int folder_watch_open(void)
                          O_RDONLY);
 }
 
-static bool is_local(const char *path)
+void folder_watch_clear(int watch)
+{
+    fanotify_mark(watch, FAN_MARK_FLUSH, 0, AT_FDCWD, NULL);
+}
+
+bool folder_watch_suits(const char *path)
 {
     static const uint32_t types[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
                                      F2FS_SUPER_MAGIC, TMPFS_MAGIC};
@@ -36,17 +41,15 @@ static bool is_local(const char *path)
     return false;
 }
 
-bool folder_watch_suits(const struct paths *roots)
+static bool may_have_mount_inside(const struct paths *roots)
 {
     struct mount_table mounts = {0};
-    bool suits = mount_table_read(&mounts, NULL);
+    bool may = !mount_table_read(&mounts, NULL);
 
-    for (size_t i = 0; suits && i < roots->count; i++)
-        suits = is_local(roots->at[i]);
-    for (size_t i = 0; suits && i < mounts.count; i++)
-        suits = !paths_holding(roots, mounts.at[i].point) || paths_have(roots, mounts.at[i].point);
+    for (size_t i = 0; !may && i < mounts.count; i++)
+        may = paths_holding(roots, mounts.at[i].point) && !paths_have(roots, mounts.at[i].point);
     mount_table_free(&mounts);
-    return suits;
+    return may;
 }
 
 /* Two folders with one key only cost a look at both. */
@@ -76,16 +79,23 @@ uint64_t folder_watch_add(int watch, int folder)
                                                                          : 0;
 }
 
-/* Removing an event that was never asked for fails only if the folder has no mark. */
-uint64_t folder_watch_find(int watch, const char *path)
+uint64_t folder_watch_add_roots(int watch, const struct paths *roots, bool *were_watched)
 {
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool is_marked =
-        folder >= 0 && fanotify_mark(watch, FAN_MARK_REMOVE, FAN_ACCESS, folder, NULL) == 0;
-    uint64_t key = is_marked ? key_of_folder(folder) : 0;
+    uint64_t hash = may_have_mount_inside(roots) ? 0 : SLICE_HASH_START;
 
-    file_close(folder);
-    return key;
+    *were_watched = true;
+    for (size_t i = 0; hash && i < roots->count; i++) {
+        const char *path = roots->at[i];
+        int root = folder_watch_suits(path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+        uint64_t key;
+
+        /* Removing an event that was never asked for fails only if the folder has no mark. */
+        *were_watched &= fanotify_mark(watch, FAN_MARK_REMOVE, FAN_ACCESS, root, NULL) == 0;
+        key = folder_watch_add(watch, root);
+        hash = key ? slice_hash(hash ^ key, slice_of(path)) | 1 : 0;
+        file_close(root);
+    }
+    return hash;
 }
 
 static void take_note(struct folder_changes *changes, uint64_t mask,

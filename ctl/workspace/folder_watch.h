@@ -10,13 +10,18 @@
 /* -1 where the system gives none. */
 int folder_watch_open(void);
 
-/* False if a change below these could go unnoted: on a network file system, or by a mount. */
-bool folder_watch_suits(const struct paths *roots);
+/* False for a file system that may change without this kernel's knowing, such as a network's. */
+bool folder_watch_suits(const char *path);
 
-/* Each returns the folder's key, or 0 if it is not watched. An unmount ends the watching without a
- * note. */
+void folder_watch_clear(int watch);
+
+/* Returns the key of the open `folder`, or 0 if it cannot be watched. */
 uint64_t folder_watch_add(int watch, int folder);
-uint64_t folder_watch_find(int watch, const char *path);
+
+/* Watches the roots themselves, and returns a hash of their paths and keys. It is 0 if a change
+ * below them could go unnoted, as with a mount there. An unmount ends the watching without a note,
+ * so it also tells if they `were_watched` until now. */
+uint64_t folder_watch_add_roots(int watch, const struct paths *roots, bool *were_watched);
 
 /* A zeroed one is empty. */
 struct folder_changes {

@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 /* Fewer folders than this are not worth a thread. */
 enum { FOLDERS_PER_THREAD = 300, THREADS_MAX = 8, BATCH = 32 };
@@ -37,14 +36,14 @@ static void check_folder(const struct check *check, struct known_folder *folder)
 {
     const struct folder_state *state = &folder->record.state;
     const char *from_root = path_below(folder->record.path.data, check->root_path);
-    struct stat status;
+    struct statx status;
 
     if (from_root)
         folder->is_unchanged =
             state->changed_ns && (state->watch_key || !check->must_be_watched) &&
-            fstatat(check->root, from_root, &status,
-                    AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0 &&
-            status.st_ino == state->inode && nanoseconds(status.st_ctim) == state->changed_ns;
+            statx(check->root, from_root, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
+                  STATX_INO | STATX_CTIME, &status) == 0 &&
+            status.stx_ino == state->inode && folder_changed_ns(&status) == state->changed_ns;
 }
 
 /* Several threads do this at once, each taking the next few folders. */

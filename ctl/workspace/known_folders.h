@@ -1,7 +1,7 @@
 /* The folders of the last walk, and which of them need not be read again. */
 #pragma once
 
-#include <time.h>
+#include <sys/stat.h>
 
 #include "common/table.h"
 #include "ctl/workspace/folder_records.h"
@@ -33,7 +33,7 @@ bool known_folders_check_by_notes(struct known_folders *known,
 /* NULL if there is none. It is quickest in the order of the last walk. */
 const struct known_folder *known_folders_find(struct known_folders *known, struct slice path);
 
-static inline uint64_t nanoseconds(struct timespec time)
+static inline uint64_t folder_changed_ns(const struct statx *status)
 {
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    return (uint64_t)status->stx_ctime.tv_sec * 1000000000 + status->stx_ctime.tv_nsec;
 }

@@ -29,6 +29,8 @@ static void borrow_watch(struct stored_index *stored, const char *name)
             index->token = (uint64_t)json_integer_value(json_object_get(reply.json, "token"));
         else
             index->watch = folder_watch_open();
+        if (!index->token) /* it may have been another workspace's */
+            folder_watch_clear(index->watch);
     }
     message_free(&reply);
 }
@@ -46,13 +48,17 @@ static struct slice map_text(const struct stored_index *stored)
     return text == MAP_FAILED ? SLICE("") : (struct slice){text, (size_t)status.st_size};
 }
 
-void stored_index_open(struct stored_index *stored, const struct state *state, const char *name)
+void stored_index_open(struct stored_index *stored, const struct state *state,
+                       const char *workspace, uid_t uid)
 {
+    char *name = home_name_for(workspace, uid);
+
     *stored = (struct stored_index){
         .index.watch = -1, .state = state, .path = path_join(INDEXES_FOLDER, name), .lender = -1};
     stored->index.text = stored->mapped = map_text(stored);
-    if (stored->mapped.length >= WORTH_WATCHING)
+    if (stored->mapped.length >= WORTH_WATCHING && folder_watch_suits(workspace))
         borrow_watch(stored, name);
+    free(name);
 }
 
 /* If the text is not written, its token will not be the watch's. */

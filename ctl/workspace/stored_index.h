@@ -14,7 +14,8 @@ struct stored_index {
     int lender; /* the connection on which the watch was borrowed, or -1 */
 };
 
-void stored_index_open(struct stored_index *stored, const struct state *state, const char *name);
+void stored_index_open(struct stored_index *stored, const struct state *state,
+                       const char *workspace, uid_t uid);
 /* Call it after the last walk. */
 void stored_index_save(struct stored_index *stored);
 void stored_index_close(struct stored_index *stored);

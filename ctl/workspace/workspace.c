@@ -107,12 +107,9 @@ bool workspace_prepare(struct workspace *w, const struct run_options *options, s
     if (!layout_choose(&w->layout, options, diag) ||
         (!w->layout.host_files && !(kept_home = open_home(w, diag))))
         return false;
-    if (w->layout.workspace && !w->layout.ephemeral) {
-        char *name = home_name_for(w->layout.workspace, options->user.uid);
-
-        stored_index_open(&w->folders, &options->flags.state, name);
-        free(name);
-    }
+    if (w->layout.workspace && !w->layout.ephemeral)
+        stored_index_open(&w->folders, &options->flags.state, w->layout.workspace,
+                          options->user.uid);
     ok = plan_as_user(w, kept_home, diag);
     if (ok && kept_home && w->layout.home)
         home_mount_points_renew(&options->flags.state, w->home_name, w->home_lock, w->layout.home,

@@ -2,58 +2,44 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/store/file.h"
 #include "proxy/supervisor/supervisor.h"
 
-static struct kept_watch take_out(struct workspace_watches *watches, size_t index)
+/* Its own, or else the place that has been unused for longest. To close a large watch would hold up
+ * the daemon, so it passes to the new workspace. */
+static struct kept_watch *find_place(struct workspace_watches *watches, const char *workspace)
 {
-    struct kept_watch watch = watches->at[index];
+    struct kept_watch *oldest = watches->at;
 
-    memmove(&watches->at[index], &watches->at[index + 1],
-            (--watches->count - index) * sizeof(watch));
-    return watch;
-}
-
-static void drop_oldest(struct workspace_watches *watches)
-{
-    struct kept_watch watch = take_out(watches, 0);
-
-    free(watch.workspace);
-    file_close(watch.fd);
-}
-
-/* Makes it the last. */
-static struct kept_watch *find_or_add(struct workspace_watches *watches, const char *workspace)
-{
-    size_t index = 0;
-
-    while (index < watches->count && strcmp(watches->at[index].workspace, workspace) != 0)
-        index++;
-
-    struct kept_watch watch = index < watches->count
-                                  ? take_out(watches, index)
-                                  : (struct kept_watch){xstrdup(workspace), -1, 0, NULL};
-
-    if (watches->count == WORKSPACE_WATCHES_MAX)
-        drop_oldest(watches);
-    watches->at[watches->count] = watch;
+    for (struct kept_watch *watch = watches->at; watch < watches->at + watches->count; watch++) {
+        if (strcmp(watch->workspace, workspace) == 0)
+            return watch;
+        if (oldest->borrower || (!watch->borrower && watch->lent_ms < oldest->lent_ms))
+            oldest = watch;
+    }
+    if (watches->count == COUNT_OF(watches->at))
+        return oldest;
+    watches->at[watches->count] = (struct kept_watch){.workspace = xstrdup(workspace), .fd = -1};
     return &watches->at[watches->count++];
 }
 
 void workspace_watches_lend(struct control_client *client, struct message *request,
                             struct completion *completion)
 {
-    struct kept_watch *watch = find_or_add(&client->supervisor->workspace_watches,
-                                           message_text(request->json, "workspace"));
+    const char *workspace = message_text(request->json, "workspace");
+    struct kept_watch *watch = find_place(&client->supervisor->workspace_watches, workspace);
 
     if (watch->borrower) {
-        completion_fail(completion, "another run has the watch on this workspace");
+        completion_fail(completion, "another run has the watch");
         return;
     }
-    json_object_set_new(completion->result, "token", json_integer(watch->token));
+    if (strcmp(watch->workspace, workspace) == 0)
+        json_object_set_new(completion->result, "token", json_integer(watch->token));
     completion->fd = watch->fd;
-    watch->borrower = client;
-    watch->token = 0; /* if the run is killed, the notes that it took are lost */
+    free(watch->workspace);
+    /* Without the token: if the run is killed, the notes that it took are lost. */
+    *watch = (struct kept_watch){xstrdup(workspace), watch->fd, 0, client, clock_steady_ms()};
 }
 
 void workspace_watches_keep(struct control_client *client, struct message *request,
@@ -83,6 +69,8 @@ void workspace_watches_forget_borrower(struct workspace_watches *watches,
 
 void workspace_watches_close(struct workspace_watches *watches)
 {
-    while (watches->count)
-        drop_oldest(watches);
+    while (watches->count) {
+        free(watches->at[--watches->count].workspace);
+        file_close(watches->at[watches->count].fd);
+    }
 }

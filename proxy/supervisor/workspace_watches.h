@@ -13,7 +13,8 @@ struct workspace_watches {
         int fd; /* or -1 */
         json_int_t token;
         const struct control_client *borrower; /* or NULL */
-    } at[WORKSPACE_WATCHES_MAX];               /* the one that was borrowed last comes last */
+        int64_t lent_ms;
+    } at[WORKSPACE_WATCHES_MAX];
     size_t count;
 };
 

@@ -9,6 +9,7 @@ import pytest
 from harness import PATIENCE, namespace
 from harness.jail import Replaced, succeeding
 
+FAN_REPORT_DFID_NAME = 0xc00
 MAKE = "for a in $(seq 20); do seq -f $a/%g 20 | xargs mkdir -p; done"
 
 
@@ -38,6 +39,10 @@ def fill(jail):
 @pytest.fixture
 def large(jail):
     """On a file system that can be watched, whatever the tests' own is."""
+    group = namespace.libc.fanotify_init(FAN_REPORT_DFID_NAME, 0)
+    if group < 0:
+        pytest.skip("this system gives no fanotify group")
+    os.close(group)
     folder = jail.folder / "large"
     folder.mkdir()
     namespace.mount("tmpfs", folder, "tmpfs")
@@ -110,3 +115,13 @@ def test_a_change_while_no_daemon_ran_is_seen(jail, large):
     jail.write(large / "3/4/.envrc", "mine")
     jail.start()
     assert is_guarded(jail, "3/4/.envrc")
+
+
+def test_a_ninth_workspace_takes_over_the_oldest_watch(jail, large):
+    for number in range(8):
+        folder = jail.write(large / f"other{number}/file", "").parent
+        jail.outside("sh", "-c", MAKE, cwd=folder)
+        for _ in "index", "watch":
+            jail.run("true", cwd=folder)
+    assert len(jail.files("touch 3/4/.exrc", cwd=folder)["set_aside"]) == 1
+    assert is_guarded(jail, jail.write(large / "3/4/.envrc", "mine"))

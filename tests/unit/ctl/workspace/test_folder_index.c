@@ -10,7 +10,7 @@
 #include "ctl/workspace/folder_index.h"
 #include "ctl/workspace/folder_watch.h"
 
-enum { ROUNDS = 400, DEPTH_MAX = 4 };
+enum { ROUNDS = 400, DEPTH_MAX = 4, TICK_US = 21000 };
 
 static char root[] = "/dev/shm/folder-index-XXXXXX";
 
@@ -31,15 +31,20 @@ static bool visit(void *found, const char *folder, struct slice entries)
     return false;
 }
 
-static struct paths find_hooks(struct folder_index *index)
+static struct paths find_hooks(struct folder_index *index, long scope)
 {
     struct paths found = {0}, roots = {0}, skipped = {0}, unreadable = {0};
 
-    paths_take(&roots, xstrdup(root));
+    paths_take(&roots, path_join(root, "0"));
+    if (scope != 0)
+        paths_take(&roots, path_join(root, "1"));
+    if (scope == 1)
+        paths_take(&skipped, path_join(root, "0/1"));
     folder_index_walk(
         index, &(struct folder_walk){&roots, &skipped, wants, "v", visit, &found, &unreadable});
     assert_int_equal(unreadable.count, 0);
     paths_free(&roots);
+    paths_free(&skipped);
     return found;
 }
 
@@ -100,12 +105,15 @@ static void compare_with_fresh_walks(int watch)
     srandom(1);
     for (int round = 0; round < ROUNDS; round++) {
         struct folder_index fresh = {.watch = -1};
+        long scope = random() % 8;
 
-        for (long changes = random() % 12; changes; changes--)
+        for (long changes = random() % 2 ? random() % 20 : 0; changes; changes--)
             change_something();
+        if (random() % 8 == 0)
+            usleep(TICK_US); /* until then a folder's time of change is not believed */
         kept.watch = random() % 3 ? watch : -1;
 
-        struct paths found = find_hooks(&kept), expected = find_hooks(&fresh);
+        struct paths found = find_hooks(&kept, scope), expected = find_hooks(&fresh, scope);
 
         require(found.count == expected.count, "round %d found %zu of %zu", round, found.count,
                 expected.count);
