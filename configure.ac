@@ -55,6 +55,7 @@ TRY_FLAGS([HARDENING_CFLAGS], [-fstack-clash-protection])
 TRY_FLAGS([HARDENING_CFLAGS], [-fcf-protection], [],
           [TRY_FLAGS([HARDENING_CFLAGS], [-mbranch-protection=standard])])
 TRY_FLAGS([HARDENING_CFLAGS], [-fPIE])
+TRY_FLAGS([HARDENING_CFLAGS], [-fno-plt])
 TRY_FLAGS([HARDENING_LDFLAGS], [-fPIE -pie])
 TRY_FLAGS([HARDENING_LDFLAGS], [[-Wl,-z,relro,-z,now]])
 TRY_FLAGS([HARDENING_LDFLAGS], [[-Wl,-z,noexecstack]])

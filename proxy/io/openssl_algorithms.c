@@ -4,11 +4,13 @@
 #include "proxy/io/openssl_algorithms.h"
 
 #include <openssl/core_dispatch.h>
+#include <openssl/core_names.h>
 #include <openssl/crypto.h>
 #include <openssl/provider.h>
 
 #include "common/alloc.h"
 #include "common/slice.h"
+#include "proxy/io/traffic_secrets.h"
 
 #define PROVIDER_NAME "egressd"
 
@@ -66,9 +68,13 @@ static void list_algorithms(const struct wanted *row)
 
     while (list[count].algorithm_names)
         count++;
-    for (; each && each->algorithm_names && count < LISTED_MAX; each++)
-        if (is_wanted(each, row))
-            list[count++] = *each;
+    for (; each && each->algorithm_names && count < LISTED_MAX; each++) {
+        if (!is_wanted(each, row))
+            continue;
+        list[count++] = *each;
+        if (strcmp(each->algorithm_names, OSSL_KDF_NAME_TLS1_3_KDF) == 0)
+            list[count - 1].implementation = traffic_secrets_tap(each->implementation);
+    }
 }
 
 static const OSSL_ALGORITHM *query_operation(void *context, int operation, int *no_cache)

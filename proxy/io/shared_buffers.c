@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { SPARE_CAPACITY_MAX = 4096 };
+
 struct io *io_new(struct loop *loop)
 {
     struct io *io = xmalloc(sizeof(*io));
@@ -27,6 +29,8 @@ void io_free(struct io *io)
 {
     while (io->spare_pipe_count)
         close_pipe(io->spare_pipes[--io->spare_pipe_count]);
+    while (io->spare_buffer_count)
+        buffer_free(&io->spare_buffers[--io->spare_buffer_count]);
     buffer_free(&io->scratch);
     free(io);
 }
@@ -54,6 +58,26 @@ void io_dequeue(struct share *share, struct buffer *queue, size_t size)
 void io_discard(struct share *share, struct buffer *queue)
 {
     io_dequeue(share, queue, buffer_length(queue));
+}
+
+struct buffer *io_with_memory(struct io *io, struct buffer *queue)
+{
+    if (!queue->data && io->spare_buffer_count)
+        *queue = io->spare_buffers[--io->spare_buffer_count];
+    return queue;
+}
+
+void io_dequeue_to_spare(struct io *io, struct share *share, struct buffer *queue, size_t size)
+{
+    if (!queue->data || size < buffer_length(queue) || queue->capacity > SPARE_CAPACITY_MAX ||
+        io->spare_buffer_count == IO_SPARE_BUFFERS) {
+        io_dequeue(share, queue, size);
+        return;
+    }
+    share_return(share, RESOURCE_MEMORY, size);
+    buffer_clear(queue);
+    io->spare_buffers[io->spare_buffer_count++] = *queue;
+    *queue = (struct buffer){0};
 }
 
 struct pipe *io_take_pipe(struct io *io)

@@ -1,4 +1,5 @@
-/* What the streams of one loop share: scratch space, spare pipes, and the streams that are closing.
+/* What the streams of one loop share: scratch space, spare pipes and buffers, and the streams that
+ * are closing.
  */
 #pragma once
 
@@ -11,6 +12,7 @@ enum {
     IO_RECORD_SIZE = 16384, /* the most plaintext in one TLS record */
     IO_PIPE_SIZE = 1024 * 1024,
     IO_SPARE_PIPES = 4,
+    IO_SPARE_BUFFERS = 16,
 };
 
 struct pipe {
@@ -25,6 +27,8 @@ struct io {
 
     struct pipe *spare_pipes[IO_SPARE_PIPES];
     size_t spare_pipe_count;
+    struct buffer spare_buffers[IO_SPARE_BUFFERS];
+    size_t spare_buffer_count;
 
     TAILQ_HEAD(, closing) closing; /* streams that their owners are done with, oldest first */
     size_t flushing_count;
@@ -47,6 +51,11 @@ struct buffer *io_scratch(struct io *io);
 void io_queue(struct share *share, struct buffer *queue, struct slice bytes);
 void io_dequeue(struct share *share, struct buffer *queue, size_t size);
 void io_discard(struct share *share, struct buffer *queue);
+
+/* For a queue that fills and empties with each message: the first gives it spare memory if it has
+ * none, and the second is io_dequeue(), but keeps the memory for the next. */
+struct buffer *io_with_memory(struct io *io, struct buffer *queue);
+void io_dequeue_to_spare(struct io *io, struct share *share, struct buffer *queue, size_t size);
 
 /* An empty pipe, or NULL if descriptors have run out. */
 struct pipe *io_take_pipe(struct io *io);

@@ -109,6 +109,12 @@ static bool wants_to_read(const struct stream *stream)
     return !stream->paused && stream->end == STREAM_OPEN;
 }
 
+void stream_read_more(struct stream *stream)
+{
+    if (wants_to_read(stream))
+        receive(stream);
+}
+
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
     struct stream *stream = argument;

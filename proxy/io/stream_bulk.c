@@ -6,11 +6,12 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-enum { BULK_AFTER = 4 * 1024 * 1024, BULK_READ = 16000, BULK_WAIT_MS = 5 };
+enum { BULK_AFTER = 4 * 1024 * 1024, BULK_READ = 16000, BULK_WAIT_MS = 5, BULK_PART = 512 * 1024 };
 
 struct bulk {
     struct stream *stream;
     struct timer timer;
+    struct task read_on;
 };
 
 static void wake_at(const struct stream *stream, int bytes)
@@ -23,12 +24,19 @@ static void stop_waiting(struct timer *timer)
     struct stream *stream = CONTAINER_OF(timer, struct bulk, timer)->stream;
 
     timer_stop(timer);
+    loop_cancel(stream->io->loop, &stream->bulk->read_on);
     wake_at(stream, 1);
     free(stream->bulk);
     stream->bulk = NULL;
 }
 
-void stream_note_read(struct stream *stream, size_t size, int part)
+/* A part takes several reads, and other streams have their turns between those. */
+static void read_on(struct task *task)
+{
+    stream_read_more(CONTAINER_OF(task, struct bulk, read_on)->stream);
+}
+
+void stream_note_read(struct stream *stream, size_t size, size_t asked)
 {
     if (stream->streak < BULK_AFTER) {
         stream->streak += size;
@@ -38,11 +46,13 @@ void stream_note_read(struct stream *stream, size_t size, int part)
         return;
     if (!stream->bulk) {
         stream->bulk = xmalloc(sizeof(*stream->bulk));
-        stream->bulk->stream = stream;
+        *stream->bulk = (struct bulk){.stream = stream, .read_on.run = read_on};
         timer_init(&stream->bulk->timer, stream->io->loop, stop_waiting);
-        wake_at(stream, part);
+        wake_at(stream, BULK_PART);
     }
     timer_set(&stream->bulk->timer, BULK_WAIT_MS);
+    if (size == asked)
+        loop_defer_slow(stream->io->loop, &stream->bulk->read_on);
 }
 
 void stream_read_promptly(struct stream *stream)

@@ -7,13 +7,15 @@ enum { PIPE_ENDS = 2 };
 
 /* stream.c */
 void stream_watch_reads(struct stream *stream, bool wanted);
+/* Reads without being told that there is something, unless it is paused. */
+void stream_read_more(struct stream *stream);
 /* Records the end, unless there is one. The handler is told at the next delivery. */
 void stream_note_end(struct stream *stream, enum stream_end end, const char *error);
 /* The same for a read that returned `result`, 0 or less, unless it only has to be tried again. */
 void stream_note_failed_read(struct stream *stream, ssize_t result);
 
-/* stream_bulk.c: `part` is how much is worth waiting for, if this read belongs to a long run. */
-void stream_note_read(struct stream *stream, size_t size, int part);
+/* stream_bulk.c: a read got `size` of the bytes that it `asked` for. */
+void stream_note_read(struct stream *stream, size_t size, size_t asked);
 
 /* stream_write.c */
 size_t stream_backlog(const struct stream *stream);

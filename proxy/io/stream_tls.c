@@ -131,7 +131,8 @@ static void note_stall(struct stream *stream)
 
 static void shake_hands(struct stream *stream)
 {
-    if (SSL_do_handshake(stream->ssl) != 1) {
+    if ((stream->tls13 ? tls13_handshake(stream->tls13, stream->ssl)
+                       : SSL_do_handshake(stream->ssl)) != 1) {
         note_stall(stream);
         return;
     }
@@ -155,9 +156,11 @@ static bool has_more_to_read(const struct stream *stream)
     return stream->ciphertext.length || (!stream->tls13 && SSL_pending(stream->ssl));
 }
 
-/* Servers send their tickets first. OpenSSL can read a record only if it has read all before it. */
+/* Servers send their tickets first. OpenSSL can read a record only if it has read all before it.
+ * One ticket is all that is kept, and each gives it a new session. */
 static void show_tickets_to_openssl(struct stream *stream, struct slice record)
 {
+    const SSL_SESSION *before = SSL_get_session(stream->ssl);
     struct slice rest = stream->ciphertext;
     char none;
 
@@ -165,7 +168,7 @@ static void show_tickets_to_openssl(struct stream *stream, struct slice record)
     stream->starved = false;
     SSL_read(stream->ssl, &none, sizeof(none));
     stream->ciphertext = rest;
-    if (!stream->starved) {
+    if (!stream->starved || SSL_get_session(stream->ssl) != before) {
         ERR_clear_error();
         free_ssl(stream);
     }

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { BACKLOG_LIMIT = 48 * 1024, RECORD_OVERHEAD = 64, SPLICED_PART = 256 * 1024 };
+enum { BACKLOG_LIMIT = 48 * 1024, RECORD_OVERHEAD = 64 };
 
 size_t stream_backlog(const struct stream *stream)
 {
@@ -61,10 +61,11 @@ static void encrypt(struct stream *stream, struct slice plaintext)
 
 static void seal_staged(struct stream *stream)
 {
-    if (stream_is_renegotiating(stream))
+    if (!stream->staged.data || stream_is_renegotiating(stream))
         return;
+    io_with_memory(stream->io, &stream->out);
     encrypt(stream, buffer_slice(&stream->staged));
-    io_discard(stream->share, &stream->staged);
+    io_dequeue_to_spare(stream->io, stream->share, &stream->staged, buffer_length(&stream->staged));
 }
 
 /* Whole records are encrypted where they lie; only the ends of `bytes` are copied. */
@@ -89,7 +90,8 @@ static void queue_for_tls(struct stream *stream, struct slice bytes)
         encrypt(stream, slice_take(bytes, whole));
         bytes = slice_skip(bytes, whole);
     }
-    io_queue(stream->share, &stream->staged, bytes);
+    if (bytes.length)
+        io_queue(stream->share, io_with_memory(stream->io, &stream->staged), bytes);
 }
 
 /* Returns how many bytes a call that returned `result` moved. */
@@ -120,8 +122,11 @@ void stream_send(struct stream *stream)
     struct slice out = buffer_slice(&stream->out);
 
     if (!stream->pipe && out.length) {
-        sent = sent_by(stream, send(stream->fd, out.data, out.length, MSG_NOSIGNAL));
-        io_dequeue(stream->share, &stream->out, sent);
+        /* The last bytes then share a packet with the FIN. */
+        int flags = MSG_NOSIGNAL | (stream->fin_wanted ? MSG_MORE : 0);
+
+        sent = sent_by(stream, send(stream->fd, out.data, out.length, flags));
+        io_dequeue_to_spare(stream->io, stream->share, &stream->out, sent);
     }
     watch_writes(stream, stream_backlog(stream) > buffer_length(&stream->staged));
     if (stream->fin_wanted && !stream->fin_sent && !stream->write_event) {
@@ -201,7 +206,7 @@ struct pipe *stream_splice_in(struct stream *from, size_t most)
 
     if (got > 0) {
         pipe->length = (size_t)got;
-        stream_note_read(from, pipe->length, SPLICED_PART);
+        stream_note_read(from, pipe->length, most);
         return pipe;
     }
     /* At TCP's urgent mark splice() reports no bytes, or even the end, and only recv() gets past.

@@ -10,12 +10,14 @@ static struct tls13_suite {
     uint32_t id;
     const char *cipher_name, *digest_name;
     size_t key_size, secret_size;
-    EVP_CIPHER *cipher;
     EVP_MAC_CTX *hmac; /* without a key, to be copied */
+    struct aead_algorithm cipher;
+    bool is_usable;
 } suites[] = {
-    {TLS1_3_CK_AES_128_GCM_SHA256, "AES-128-GCM", "SHA256", 16, 32, NULL, NULL},
-    {TLS1_3_CK_AES_256_GCM_SHA384, "AES-256-GCM", "SHA384", 32, 48, NULL, NULL},
-    {TLS1_3_CK_CHACHA20_POLY1305_SHA256, "ChaCha20-Poly1305", "SHA256", 32, 32, NULL, NULL},
+    {TLS1_3_CK_AES_128_GCM_SHA256, "AES-128-GCM", "SHA256", .key_size = 16, .secret_size = 32},
+    {TLS1_3_CK_AES_256_GCM_SHA384, "AES-256-GCM", "SHA384", .key_size = 32, .secret_size = 48},
+    {TLS1_3_CK_CHACHA20_POLY1305_SHA256, "ChaCha20-Poly1305", "SHA256", .key_size = 32,
+     .secret_size = 32},
 };
 
 static void fetch_algorithms(void)
@@ -29,25 +31,33 @@ static void fetch_algorithms(void)
             OSSL_PARAM_END};
 
         suite->hmac = EVP_MAC_CTX_new(hmac);
-        if (suite->hmac && EVP_MAC_CTX_set_params(suite->hmac, digest))
-            suite->cipher = EVP_CIPHER_fetch(NULL, suite->cipher_name, NULL);
+        suite->is_usable = suite->hmac && EVP_MAC_CTX_set_params(suite->hmac, digest) &&
+                           aead_algorithm_fetch(&suite->cipher, suite->cipher_name);
     }
     EVP_MAC_free(hmac);
     ERR_clear_error();
 }
 
+/* The caller frees it. NULL on failure. */
+static EVP_MAC_CTX *hmac_of_secret(const struct tls13_keys *keys)
+{
+    EVP_MAC_CTX *hmac = EVP_MAC_CTX_dup(keys->suite->hmac);
+
+    if (hmac && EVP_MAC_init(hmac, keys->secret.bytes, keys->secret.size, NULL))
+        return hmac;
+    EVP_MAC_CTX_free(hmac);
+    return NULL;
+}
+
 /* HKDF-Expand-Label with an empty context (RFC 8446, section 7.1). Nothing asked for is longer than
  * the hash, so it is one round of HMAC. */
-static bool expand(const struct tls13_keys *keys, struct slice label, unsigned char *out,
-                   size_t size)
+static bool expand(EVP_MAC_CTX *hmac, struct slice label, unsigned char *out, size_t size)
 {
     const unsigned char lengths[] = {0, (unsigned char)size, (unsigned char)label.length};
     const unsigned char no_context_and_round[] = {0, 1};
-    unsigned char block[TLS13_SECRET_MAX];
-    EVP_MAC_CTX *hmac = EVP_MAC_CTX_dup(keys->suite->hmac);
+    unsigned char block[TRAFFIC_SECRET_MAX];
     size_t written;
-    bool ok = hmac && EVP_MAC_init(hmac, keys->secret, keys->secret_size, NULL) &&
-              EVP_MAC_update(hmac, lengths, sizeof(lengths)) &&
+    bool ok = hmac && EVP_MAC_update(hmac, lengths, sizeof(lengths)) &&
               EVP_MAC_update(hmac, (const unsigned char *)label.data, label.length) &&
               EVP_MAC_update(hmac, no_context_and_round, sizeof(no_context_and_round)) &&
               EVP_MAC_final(hmac, block, &written, sizeof(block));
@@ -55,17 +65,19 @@ static bool expand(const struct tls13_keys *keys, struct slice label, unsigned c
     if (ok)
         memcpy(out, block, size);
     OPENSSL_cleanse(block, sizeof(block));
-    EVP_MAC_CTX_free(hmac);
     return ok;
 }
 
-static bool derive(struct tls13_keys *keys, bool encrypts)
+static bool derive(struct tls13_keys *keys)
 {
     unsigned char key[EVP_MAX_KEY_LENGTH];
-    bool ok = expand(keys, SLICE("tls13 key"), key, keys->suite->key_size) &&
-              expand(keys, SLICE("tls13 iv"), keys->iv, sizeof(keys->iv)) &&
-              EVP_CipherInit_ex2(keys->cipher, keys->suite->cipher, key, NULL, encrypts, NULL);
+    EVP_MAC_CTX *hmac = hmac_of_secret(keys);
+    bool ok = expand(hmac, SLICE("tls13 key"), key, keys->suite->key_size) &&
+              EVP_MAC_init(hmac, keys->secret.bytes, keys->secret.size, NULL) &&
+              expand(hmac, SLICE("tls13 iv"), keys->iv, sizeof(keys->iv)) &&
+              aead_set_key(&keys->cipher, &keys->suite->cipher, key, keys->encrypts);
 
+    EVP_MAC_CTX_free(hmac);
     OPENSSL_cleanse(key, sizeof(key));
     keys->sequence = 0;
     return ok;
@@ -79,70 +91,54 @@ bool tls13_keys_start(struct tls13_keys *keys, const SSL_CIPHER *suite, bool enc
     for (size_t i = 0; i < COUNT_OF(suites); i++)
         if (suites[i].id == SSL_CIPHER_get_id(suite))
             keys->suite = &suites[i];
-    if (!keys->suite || !keys->suite->cipher || keys->secret_size != keys->suite->secret_size)
-        return false;
-    keys->cipher = must(EVP_CIPHER_CTX_new());
-    return derive(keys, encrypts);
+    keys->encrypts = encrypts;
+    return keys->suite && keys->suite->is_usable && keys->secret.size == keys->suite->secret_size &&
+           derive(keys);
 }
 
 bool tls13_keys_update(struct tls13_keys *keys)
 {
-    return expand(keys, SLICE("tls13 traffic upd"), keys->secret, keys->secret_size) &&
-           derive(keys, EVP_CIPHER_CTX_is_encrypting(keys->cipher));
+    EVP_MAC_CTX *hmac = hmac_of_secret(keys);
+    bool ok = expand(hmac, SLICE("tls13 traffic upd"), keys->secret.bytes, keys->secret.size);
+
+    EVP_MAC_CTX_free(hmac);
+    return ok && derive(keys);
 }
 
 void tls13_keys_free(struct tls13_keys *keys)
 {
-    EVP_CIPHER_CTX_free(keys->cipher);
+    aead_free(&keys->cipher);
     OPENSSL_cleanse(keys, sizeof(*keys));
 }
 
 /* Each call uses up one sequence number, so no nonce is used twice (RFC 8446, section 5.3). */
-static bool begin_record(struct tls13_keys *keys, const unsigned char *header,
-                         const OSSL_PARAM *tag)
+static const unsigned char *next_nonce(struct tls13_keys *keys, unsigned char *nonce)
 {
-    unsigned char nonce[TLS13_NONCE_SIZE];
     uint64_t sequence = keys->sequence++;
-    int length;
 
-    memcpy(nonce, keys->iv, sizeof(nonce));
-    for (size_t i = sizeof(nonce); sequence; sequence >>= 8)
+    memcpy(nonce, keys->iv, sizeof(keys->iv));
+    for (size_t i = sizeof(keys->iv); sequence; sequence >>= 8)
         nonce[--i] ^= (unsigned char)sequence;
-    return EVP_CipherInit_ex2(keys->cipher, NULL, NULL, nonce, -1, tag) &&
-           EVP_CipherUpdate(keys->cipher, NULL, &length, header, TLS13_HEADER_SIZE);
+    return nonce;
 }
 
 bool tls13_keys_seal(struct tls13_keys *keys, struct slice content, unsigned char type,
                      unsigned char *record)
 {
     size_t size = content.length + 1 + TLS13_TAG_SIZE;
-    unsigned char *body = record + TLS13_HEADER_SIZE, *tag = body + content.length + 1;
-    const unsigned char header[] = {SSL3_RT_APPLICATION_DATA, 3, 3, (unsigned char)(size >> 8),
-                                    (unsigned char)size};
-    OSSL_PARAM wanted[] = {OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, tag, TLS13_TAG_SIZE),
-                           OSSL_PARAM_END};
-    int length;
+    const char header[] = {SSL3_RT_APPLICATION_DATA, 3, 3, (char)(size >> 8), (char)size};
+    const struct slice parts[] = {content, {(const char *)&type, 1}};
+    unsigned char nonce[AEAD_NONCE_SIZE];
 
     memcpy(record, header, sizeof(header));
-    return begin_record(keys, header, NULL) &&
-           EVP_EncryptUpdate(keys->cipher, body, &length, (const unsigned char *)content.data,
-                             (int)content.length) &&
-           EVP_EncryptUpdate(keys->cipher, tag - 1, &length, &type, 1) &&
-           EVP_EncryptFinal_ex(keys->cipher, tag, &length) &&
-           EVP_CIPHER_CTX_get_params(keys->cipher, wanted);
+    return aead_seal(&keys->cipher, next_nonce(keys, nonce), (struct slice){header, sizeof(header)},
+                     parts, COUNT_OF(parts), record + sizeof(header));
 }
 
 bool tls13_keys_open(struct tls13_keys *keys, struct slice record, unsigned char *into)
 {
-    const unsigned char *header = (const unsigned char *)record.data;
-    const unsigned char *body = header + TLS13_HEADER_SIZE;
-    size_t size = record.length - TLS13_HEADER_SIZE - TLS13_TAG_SIZE;
-    OSSL_PARAM tag[] = {
-        OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, (void *)(body + size), TLS13_TAG_SIZE),
-        OSSL_PARAM_END};
-    int length;
+    unsigned char nonce[AEAD_NONCE_SIZE];
 
-    return begin_record(keys, header, tag) &&
-           EVP_DecryptUpdate(keys->cipher, into, &length, body, (int)size) &&
-           EVP_DecryptFinal_ex(keys->cipher, into + size, &length) == 1;
+    return aead_open(&keys->cipher, next_nonce(keys, nonce), slice_take(record, TLS13_HEADER_SIZE),
+                     slice_skip(record, TLS13_HEADER_SIZE), into);
 }

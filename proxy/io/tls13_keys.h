@@ -1,19 +1,18 @@
 /* One direction's traffic keys in TLS 1.3, and the protection of one record with them. */
 #pragma once
 
-#include <openssl/ssl.h>
+#include "proxy/io/aead.h"
+#include "proxy/io/traffic_secrets.h"
 
-#include "common/slice.h"
-
-enum { TLS13_HEADER_SIZE = 5, TLS13_TAG_SIZE = 16, TLS13_NONCE_SIZE = 12, TLS13_SECRET_MAX = 48 };
+enum { TLS13_HEADER_SIZE = 5, TLS13_TAG_SIZE = AEAD_TAG_SIZE };
 
 struct tls13_keys {
     const struct tls13_suite *suite;
-    EVP_CIPHER_CTX *cipher;
+    struct aead cipher;
     uint64_t sequence;
-    unsigned char iv[TLS13_NONCE_SIZE];
-    unsigned char secret[TLS13_SECRET_MAX];
-    size_t secret_size;
+    unsigned char iv[AEAD_NONCE_SIZE];
+    bool encrypts;
+    struct traffic_secret secret;
 };
 
 /* From `secret`. False for a suite that is not one of the three usual ones. */

@@ -1,10 +1,8 @@
 #include "proxy/io/tls13_records.h"
 
 #include <openssl/provider.h>
-#include <pthread.h>
 #include <stdlib.h>
 
-#include "common/text.h"
 #include "proxy/io/tls13_keys.h"
 
 enum {
@@ -26,32 +24,7 @@ struct tls13 {
     size_t message_known, message_left;
 };
 
-static int ssl_slot;
-
-/* A line of the key log: a label, the client's random, and the secret in hex. */
-static void catch_secret(const SSL *ssl, const char *line)
-{
-    struct tls13 *tls13 = SSL_get_ex_data(ssl, ssl_slot);
-    struct slice hex = slice_of(line), label = slice_split(&hex, ' ');
-    bool of_server = slice_equals(label, SLICE("SERVER_TRAFFIC_SECRET_0"));
-
-    slice_split(&hex, ' ');
-    if (!tls13 || hex.length / 2 > TLS13_SECRET_MAX ||
-        (!of_server && !slice_equals(label, SLICE("CLIENT_TRAFFIC_SECRET_0"))))
-        return;
-
-    struct tls13_keys *keys = of_server == tls13->is_server ? &tls13->writing : &tls13->reading;
-
-    keys->secret_size = hex.length / 2;
-    for (size_t i = 0; i < keys->secret_size; i++)
-        keys->secret[i] = (unsigned char)(text_hex_digit(hex.data[2 * i]) * 16 +
-                                          text_hex_digit(hex.data[2 * i + 1]));
-}
-
-static void reserve_slot(void)
-{
-    ssl_slot = SSL_get_ex_new_index(0, NULL, NULL, NULL, NULL);
-}
+static bool takes_over;
 
 /* The take-over relies on when OpenSSL reads, writes and discloses its secrets, which no interface
  * promises. Under FIPS, traffic keys must not leave OpenSSL. */
@@ -63,21 +36,26 @@ static bool may_take_over(unsigned openssl_major)
 
 void tls13_prepare_context(SSL_CTX *context)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, reserve_slot);
-    if (may_take_over(OPENSSL_version_major()))
-        SSL_CTX_set_keylog_callback(context, catch_secret);
+    takes_over = may_take_over(OPENSSL_version_major());
+    if (takes_over)
+        traffic_secrets_prepare_context(context);
 }
 
-struct tls13 *tls13_new(SSL *ssl)
+struct tls13 *tls13_new(const SSL *ssl)
 {
-    struct tls13 *tls13 = xcalloc(1, sizeof(*tls13));
+    struct tls13 *tls13 = takes_over ? xcalloc(1, sizeof(*tls13)) : NULL;
 
-    tls13->is_server = SSL_is_server(ssl);
-    if (SSL_CTX_get_keylog_callback(SSL_get_SSL_CTX(ssl)) == catch_secret)
-        SSL_set_ex_data(ssl, ssl_slot, tls13);
+    if (tls13)
+        tls13->is_server = SSL_is_server(ssl);
     return tls13;
+}
+
+int tls13_handshake(struct tls13 *tls13, SSL *ssl)
+{
+    struct traffic_secret *ours = &tls13->writing.secret, *theirs = &tls13->reading.secret;
+
+    return tls13->is_server ? traffic_secrets_handshake(ssl, theirs, ours)
+                            : traffic_secrets_handshake(ssl, ours, theirs);
 }
 
 bool tls13_take_over(struct tls13 *tls13, SSL *ssl)
@@ -87,9 +65,6 @@ bool tls13_take_over(struct tls13 *tls13, SSL *ssl)
     bool small_records =
         fragments >= TLSEXT_max_fragment_length_512 && fragments <= TLSEXT_max_fragment_length_4096;
 
-    if (SSL_get_ex_data(ssl, ssl_slot) != tls13)
-        return false;
-    SSL_set_ex_data(ssl, ssl_slot, NULL);
     /* Both sequence numbers must still be 0: OpenSSL has neither read ahead nor sent tickets. */
     if (SSL_version(ssl) != TLS1_3_VERSION || small_records || SSL_has_pending(ssl) ||
         (tls13->is_server && SSL_get_num_tickets(ssl)) ||

@@ -14,12 +14,13 @@ enum { TLS13_PLAINTEXT_MAX = 16384, TLS13_OPENED_MAX = TLS13_PLAINTEXT_MAX + 256
 
 struct tls13;
 
-/* Called once for a context, so that its handshakes disclose their traffic secrets. It does
- * nothing under FIPS, or with a major version of OpenSSL that the tests have not run on. */
+/* Called once for a context, before any thread uses it. */
 void tls13_prepare_context(SSL_CTX *context);
 
-/* Collects the secrets of a handshake that is about to start. */
-struct tls13 *tls13_new(SSL *ssl);
+/* NULL under FIPS, or with a major version of OpenSSL that the tests have not run on. */
+struct tls13 *tls13_new(const SSL *ssl);
+/* SSL_do_handshake(), which also collects the secrets. */
+int tls13_handshake(struct tls13 *tls13, SSL *ssl);
 /* Once that is complete, and before `ssl` reads or writes anything more. False if the connection is
  * one that OpenSSL must go on with, such as TLS 1.2. If true, `ssl` can still read, but all that it
  * writes is discarded. */

@@ -17,7 +17,7 @@ static void start(struct tls13_keys *keys, bool encrypts)
         SSL_free(ssl);
         SSL_CTX_free(context);
     }
-    keys->secret_size = 32;
+    keys->secret.size = 32;
     REQUIRE(tls13_keys_start(keys, suite, encrypts));
 }
 

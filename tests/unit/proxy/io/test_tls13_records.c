@@ -6,6 +6,10 @@
 
 #include <cmocka.h>
 #include <openssl/err.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proxy/io/openssl_algorithms.h"
 
 /* For the sequence numbers, which would take minutes to count up. */
 #include "proxy/io/tls13_records.c" // NOLINT(bugprone-suspicious-include)
@@ -62,9 +66,12 @@ static struct slice output_of(SSL *ssl)
     return (struct slice){bytes, (size_t)length};
 }
 
-static void step(SSL *from, SSL *to)
+static void step(SSL *from, SSL *to, struct tls13 *tls13)
 {
-    SSL_do_handshake(from);
+    if (tls13)
+        tls13_handshake(tls13, from);
+    else
+        SSL_do_handshake(from);
     BIO_write(SSL_get_rbio(to), output_of(from).data, (int)output_of(from).length);
     assert_int_equal(BIO_reset(SSL_get_wbio(from)), 1);
 }
@@ -73,13 +80,13 @@ static void shake_hands(struct pair *pair)
 {
     pair->tls13 = tls13_new(pair->ours);
     for (int round = 0; round < 5 && !SSL_is_init_finished(pair->ours); round++) {
-        step(pair->peer, pair->ours);
-        step(pair->ours, pair->peer);
+        step(pair->peer, pair->ours, NULL);
+        step(pair->ours, pair->peer, pair->tls13);
     }
     assert_int_equal(SSL_do_handshake(pair->peer), 1);
     pair->wire = SSL_get_wbio(pair->ours);
     BIO_up_ref(pair->wire);
-    pair->took_over = tls13_take_over(pair->tls13, pair->ours);
+    pair->took_over = pair->tls13 && tls13_take_over(pair->tls13, pair->ours);
 }
 
 static void free_pair(struct pair *pair)
@@ -256,14 +263,14 @@ static void update_a_worn_key(struct pair *pair)
     struct tls13 *reader = xcalloc(1, sizeof(*reader));
     struct buffer sealed = {0};
 
-    reader->reading.secret_size = writing->secret_size;
-    memcpy(reader->reading.secret, writing->secret, writing->secret_size);
+    reader->reading.secret = writing->secret;
     assert_true(tls13_keys_start(&reader->reading, SSL_get_current_cipher(pair->ours), false));
     reader->reading.sequence = writing->sequence = (1 << 24) - 1;
     for (int i = 0; i < 3; i++)
         assert_true(tls13_seal(pair->tls13, SLICE("x"), &sealed));
     assert_int_equal(writing->sequence, 2);
-    assert_memory_not_equal(writing->secret, reader->reading.secret, writing->secret_size);
+    assert_memory_not_equal(writing->secret.bytes, reader->reading.secret.bytes,
+                            writing->secret.size);
 
     struct slice rest = buffer_slice(&sealed);
 
@@ -333,7 +340,6 @@ static void test_openssl_keeps_all_under_fips_or_when_told_to(void **state)
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         SSL_CTX *context = SSL_get_SSL_CTX(pairs[i].ours);
 
-        SSL_CTX_set_keylog_callback(context, NULL);
         /* Only for this call, since no handshake would work without a FIPS provider. */
         if (i == 0)
             EVP_default_properties_enable_fips(NULL, 1);
@@ -374,5 +380,13 @@ int main(void)
         cmocka_unit_test(test_openssl_keeps_what_we_cannot_do),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    /* The secrets come by another way once the provider is ours, so a child tries that. */
+    pid_t child = fork();
+    int status = 0;
+
+    if (child == 0)
+        openssl_narrow_algorithms();
+    else if (waitpid(child, &status, 0) != child)
+        return 1;
+    return cmocka_run_group_tests(tests, NULL, NULL) || status;
 }
