@@ -9,7 +9,7 @@
 #include "common/alloc.h"
 #include "secrets/prefilter.h"
 
-enum { BUCKET_BITS = 14, LONGEST_STRIDE = 16, BLOCK = 8 };
+enum { BUCKET_BITS = 14, LONGEST_STRIDE = 32, SIEVE_BITS = 17, BLOCK = 8 };
 
 /* Three bytes of a string. They are numbered from 1, so that 0 ends a chain. */
 struct gram {
@@ -18,9 +18,9 @@ struct gram {
 };
 
 /* The multiplier's low byte is zero, so the word's high byte plays no part. */
-static inline uint32_t hash(uint32_t word)
+static inline uint32_t hash(uint32_t word, int bits)
 {
-    return word * 0x9e377900U >> (32 - BUCKET_BITS);
+    return word * 0x9e377900U >> (32 - bits);
 }
 
 static inline uint32_t gram_at(const char *text)
@@ -30,13 +30,13 @@ static inline uint32_t gram_at(const char *text)
     return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16;
 }
 
-/* hash(gram_at(text)) in one load, where a fourth byte can be read. */
-static inline uint32_t bucket_of_word(const char *text)
+/* As good as gram_at() for hash(), in one load, where a fourth byte can be read. */
+static inline uint32_t word_at(const char *text)
 {
     uint32_t word;
 
     memcpy(&word, text, sizeof word);
-    return hash(le32toh(word));
+    return le32toh(word);
 }
 
 static inline struct slice text_of(const struct search_string *string)
@@ -81,14 +81,17 @@ void multi_search_seal(struct multi_search *set)
     if (set->count * set->stride > UINT16_MAX)
         set->stride = UINT16_MAX / set->count;
     set->buckets = xcalloc((size_t)1 << BUCKET_BITS, sizeof *set->buckets);
+    set->sieve = xcalloc(((size_t)1 << SIEVE_BITS) / 64, sizeof *set->sieve);
     set->grams = xcalloc(set->count * set->stride + 1, sizeof *set->grams);
     for (size_t i = 0; i < set->count; i++) {
         for (size_t offset = 0; offset < set->stride; offset++) {
             uint32_t bytes = gram_at(set->list[i].text + offset);
-            uint16_t *bucket = &set->buckets[hash(bytes)];
+            uint16_t *bucket = &set->buckets[hash(bytes, BUCKET_BITS)];
+            uint32_t bit = hash(bytes, SIEVE_BITS);
 
             set->grams[++count] = (struct gram){bytes, (uint16_t)i, (uint16_t)offset, *bucket};
             *bucket = count;
+            set->sieve[bit / 64] |= UINT64_C(1) << bit % 64;
         }
     }
     if (set->stride == 1)
@@ -107,6 +110,7 @@ void multi_search_free(struct multi_search *set)
     free(set->prefilter);
     free(set->grams);
     free(set->buckets);
+    free(set->sieve);
     *set = (struct multi_search){0};
 }
 
@@ -118,8 +122,20 @@ static size_t skip_blocks(const uint16_t *buckets, struct slice text, size_t at)
 
 #pragma GCC unroll 8
         for (size_t i = 0; i < BLOCK; i++)
-            any |= buckets[bucket_of_word(text.data + at + i)];
+            any |= buckets[hash(word_at(text.data + at + i), BUCKET_BITS)];
         if (any)
+            break;
+    }
+    return at;
+}
+
+/* Many buckets are in use, and each that is met costs a mispredicted branch. Few bits are. */
+static size_t skip_strides(const struct multi_search *set, struct slice text, size_t at)
+{
+    for (; at + sizeof(uint32_t) <= text.length; at += set->stride) {
+        uint32_t bit = hash(word_at(text.data + at), SIEVE_BITS);
+
+        if (set->sieve[bit / 64] >> bit % 64 & 1)
             break;
     }
     return at;
@@ -137,7 +153,7 @@ static inline uint32_t first_gram(const struct multi_search *set, const char *te
 {
     uint32_t bytes = gram_at(text);
 
-    return find_in_chain(set, set->buckets[hash(bytes)], bytes);
+    return find_in_chain(set, set->buckets[hash(bytes, BUCKET_BITS)], bytes);
 }
 
 static inline uint32_t next_gram(const struct multi_search *set, const struct gram *gram)
@@ -156,11 +172,13 @@ static bool probe(const struct multi_search *set, struct search *search)
         size_t end = text.length - SEARCH_STRING_MIN + 1;
 
         /* Hits come in clusters, so a block is looked up in full before each skip. */
-        if (stride == 1 && at + BLOCK < end)
+        if (at + BLOCK < end)
             end = at + BLOCK;
         for (; !gram && at < end; at += stride)
             gram = first_gram(set, text.data + at);
-        if (!gram && stride == 1)
+        if (!gram && stride > 1)
+            at = skip_strides(set, text, at);
+        else if (!gram)
             at = set->prefilter ? prefilter_skip(set->prefilter, text, at)
                                 : skip_blocks(set->buckets, text, at);
     }

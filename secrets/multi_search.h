@@ -19,6 +19,7 @@ struct multi_search {
 
     struct gram *grams;
     uint16_t *buckets;
+    uint64_t *sieve;             /* a bit for each hash that some run of three has */
     struct prefilter *prefilter; /* or NULL; the same is found without it */
     size_t stride, longest;
     bool is_first_byte[UINT8_MAX + 1];

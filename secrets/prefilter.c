@@ -1,6 +1,6 @@
 /* The method is known as Teddy. A byte shuffle is 32 look-ups in a table of 16 entries, so two of
  * them tell which groups of strings admit each of 32 bytes. A string may start where one group
- * admits all of the first bytes. */
+ * admits all of the first bytes. With AVX-512, one shuffle is 64 look-ups in a table of 128. */
 #include "secrets/prefilter.h"
 
 #ifdef __x86_64__
@@ -53,6 +53,15 @@ static size_t choose_group(const struct prefilter *filter, struct slice string)
     return best;
 }
 
+static bool has_wide_instructions(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512vbmi");
+#else
+    return false;
+#endif
+}
+
 void prefilter_add(struct prefilter *filter, struct slice string)
 {
     size_t g = choose_group(filter, string);
@@ -64,7 +73,10 @@ void prefilter_add(struct prefilter *filter, struct slice string)
             filter->low[i][nibble] |= (uint8_t)((group->low[i] >> nibble & 1) << g);
             filter->high[i][nibble] |= (uint8_t)((group->high[i] >> nibble & 1) << g);
         }
+        for (size_t byte = 0; byte <= UINT8_MAX; byte++)
+            filter->whole[i][byte & 127] |= filter->low[i][byte & 15] & filter->high[i][byte >> 4];
     }
+    filter->is_wide = has_wide_instructions();
 }
 
 #ifdef __x86_64__
@@ -74,8 +86,34 @@ static bool has_instructions(void)
     return __builtin_cpu_supports("avx2");
 }
 
-__attribute__((target("avx2"))) size_t prefilter_skip(const struct prefilter *filter,
-                                                      struct slice text, size_t at)
+__attribute__((target("avx512bw,avx512vbmi"))) static size_t
+skip_by_64(const struct prefilter *filter, struct slice text, size_t at)
+{
+    __m512i first[PREFILTER_WIDTH], second[PREFILTER_WIDTH];
+
+#pragma GCC unroll 4
+    for (size_t i = 0; i < PREFILTER_WIDTH; i++) {
+        first[i] = _mm512_loadu_si512(filter->whole[i]);
+        second[i] = _mm512_loadu_si512(filter->whole[i] + sizeof(__m512i));
+    }
+    for (; at + sizeof(__m512i) + PREFILTER_WIDTH - 1 <= text.length; at += sizeof(__m512i)) {
+        __m512i groups = _mm512_set1_epi8(-1);
+
+#pragma GCC unroll 4
+        for (size_t i = 0; i < PREFILTER_WIDTH; i++)
+            groups &= _mm512_permutex2var_epi8(first[i], _mm512_loadu_si512(text.data + at + i),
+                                               second[i]);
+
+        uint64_t admitted = _mm512_test_epi8_mask(groups, groups);
+
+        if (admitted)
+            return at + (size_t)__builtin_ctzll(admitted);
+    }
+    return at;
+}
+
+__attribute__((target("avx2"))) static size_t skip_by_32(const struct prefilter *filter,
+                                                         struct slice text, size_t at)
 {
     const __m256i nibble = _mm256_set1_epi8(15);
     __m256i low[PREFILTER_WIDTH], high[PREFILTER_WIDTH];
@@ -103,6 +141,11 @@ __attribute__((target("avx2"))) size_t prefilter_skip(const struct prefilter *fi
             return at + (size_t)__builtin_ctz(admitted);
     }
     return at;
+}
+
+size_t prefilter_skip(const struct prefilter *filter, struct slice text, size_t at)
+{
+    return (filter->is_wide ? skip_by_64 : skip_by_32)(filter, text, at);
 }
 
 #else

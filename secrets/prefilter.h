@@ -1,5 +1,5 @@
-/* Skips, 32 bytes at a time, the text where none of a few strings can start. It judges by their
- * first bytes, and so lets some other places through. */
+/* Skips, 32 or 64 bytes at a time, the text where none of a few strings can start. It judges by
+ * their first bytes, and so lets some other places through. */
 #pragma once
 
 #include "common/slice.h"
@@ -15,6 +15,9 @@ struct prefilter {
     struct prefilter_group {
         uint16_t low[PREFILTER_WIDTH], high[PREFILTER_WIDTH];
     } groups[PREFILTER_GROUPS];
+    /* The same by the low seven bits, for a processor that `is_wide`. */
+    uint8_t whole[PREFILTER_WIDTH][128];
+    bool is_wide;
 };
 
 void prefilter_add(struct prefilter *filter, struct slice string);

@@ -2,9 +2,10 @@
  * random strings and texts. */
 #include "tests/unit/bytes.h"
 
+#include "secrets/prefilter.h"
 #include "secrets/scanner.h"
 
-enum { VECTOR = 32, TEXT_SIZE = 5 * VECTOR, STRINGS_MAX = 24, STRING_MAX = 48 };
+enum { VECTOR = 64, TEXT_SIZE = 3 * VECTOR, STRINGS_MAX = 24, STRING_MAX = 48 };
 
 static unsigned short seed[3] = {1, 2, 3};
 
@@ -72,7 +73,7 @@ static void check_overhang(const struct multi_search *set, uint64_t owners, stru
 
 TEST(finds_every_occurrence_and_overhang_wherever_the_text_starts_and_ends)
 {
-    static const size_t shortest[] = {3, 3, 3, 4, 9, 18, 30}, alphabets[] = {2, 7, 256};
+    static const size_t shortest[] = {3, 3, 3, 4, 9, 18, 35}, alphabets[] = {2, 7, 256};
 
     for (size_t round = 0; round < 3 * COUNT_OF(shortest) * COUNT_OF(alphabets); round++) {
         size_t alphabet = alphabets[round % COUNT_OF(alphabets)];
@@ -87,6 +88,8 @@ TEST(finds_every_occurrence_and_overhang_wherever_the_text_starts_and_ends)
             multi_search_add(&set, (struct slice){text, length}, i);
         }
         multi_search_seal(&set);
+        if (set.prefilter && round % 2)
+            set.prefilter->is_wide = false;
         fill(text, sizeof text, alphabet);
         for (int i = 0; i < 4; i++)
             plant(text, string_at(&set, below(count)));
@@ -156,13 +159,19 @@ static size_t scan_in_two(const struct leak_patterns *patterns, struct slice tex
     return passed;
 }
 
-TEST(a_scan_stops_a_token_at_every_alignment_and_split_on_both_paths)
+TEST(a_scan_stops_a_token_at_every_alignment_and_split_on_every_path)
 {
     const struct leak_patterns *fast = leak_patterns_built_in();
-    struct leak_patterns portable = *fast;
+    struct leak_patterns portable = *fast, narrow = *fast;
+    struct prefilter by_32;
     struct buffer text = {0};
 
     portable.openings.prefilter = NULL;
+    if (fast->openings.prefilter) {
+        by_32 = *fast->openings.prefilter;
+        by_32.is_wide = false;
+        narrow.openings.prefilter = &by_32;
+    }
     for (int at = 0; at <= 2 * VECTOR; at++) {
         buffer_clear(&text);
         buffer_printf(&text, "%*snpm_%036d task-1 secret ghp_short%*s", at, "", 0, VECTOR, "");
@@ -171,6 +180,7 @@ TEST(a_scan_stops_a_token_at_every_alignment_and_split_on_both_paths)
 
             assert_in_range(passed, 0, at);
             assert_int_equal(scan_in_two(&portable, buffer_slice(&text), split), passed);
+            assert_int_equal(scan_in_two(&narrow, buffer_slice(&text), split), passed);
         }
     }
     buffer_free(&text);
@@ -183,7 +193,7 @@ int main(void)
         cmocka_unit_test(an_empty_set_finds_nothing),
         cmocka_unit_test(the_packages_patterns_have_a_prefilter_where_the_processor_allows),
         cmocka_unit_test(a_prefilter_that_would_skip_little_is_left_out),
-        cmocka_unit_test(a_scan_stops_a_token_at_every_alignment_and_split_on_both_paths),
+        cmocka_unit_test(a_scan_stops_a_token_at_every_alignment_and_split_on_every_path),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
