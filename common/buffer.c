@@ -3,8 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { SMALLEST_CAPACITY = 256 };
+enum { SMALLEST_CAPACITY = 256, RELEASED_FROM = 4 << 20 };
 
 char *buffer_grow(struct buffer *buffer, size_t size)
 {
@@ -93,6 +95,20 @@ void buffer_consume(struct buffer *buffer, size_t size)
         buffer_clear(buffer);
     else
         buffer->start += size;
+}
+
+void buffer_consume_and_release(struct buffer *buffer, size_t size)
+{
+    if (buffer->capacity >= RELEASED_FROM && size < buffer_length(buffer)) {
+        uintptr_t page = (uintptr_t)getpagesize(), base = (uintptr_t)buffer->data;
+        uintptr_t first = (base + buffer->start) / page * page;
+        uintptr_t end = (base + buffer->start + size) / page * page;
+
+        first += first < base ? page : 0;
+        if (first < end)
+            madvise(buffer->data + (first - base), end - first, MADV_DONTNEED);
+    }
+    buffer_consume(buffer, size);
 }
 
 void buffer_clear(struct buffer *buffer)

@@ -9,7 +9,7 @@
 enum {
     CLIENT_CHECK_MS = 500,
     MEMORY_UNIT = 16 * 1024,
-    WORK_PER_TURN = 256 * 1024, /* a held or compressed body must not keep the worker to itself */
+    WORK_PER_TURN = 128 * 1024, /* a held or compressed body must not keep the worker to itself */
 };
 
 /* A client whose request waits is not being read from, so its leaving has to be looked for. */
@@ -187,7 +187,7 @@ static bool step_exit(struct chain *chain, struct passage *exit)
     struct slice part = slice_take(buffer_slice(&exit->input), IO_READ_SIZE);
 
     flow_accept(flow, exit->direction, part);
-    buffer_consume(&exit->input, part.length);
+    buffer_consume_and_release(&exit->input, part.length);
     chain->work += part.length;
     return true;
 }

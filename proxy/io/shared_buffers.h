@@ -33,6 +33,8 @@ struct io {
     TAILQ_HEAD(, closing) closing; /* streams that their owners are done with, oldest first */
     size_t flushing_count;
 
+    unsigned step_began_in; /* OpenSSL's state, for the step of a handshake that is running */
+
     /* Valid until the next read. A record that began in one read may end in the next, and a
      * stream may have two layers of them. */
     char received[IO_READ_SIZE];

@@ -40,7 +40,7 @@ void stream_note_failed_read(struct stream *stream, ssize_t result)
 
 static bool is_listening(const struct stream *stream)
 {
-    return !stream->paused && !stream->closing && !stream->tls_starting;
+    return !stream->paused && !stream->closing && !stream->tls_has_input;
 }
 
 /* Returns what the handlers leave. */
@@ -145,21 +145,24 @@ static void on_flush(struct task *task)
     stream_flush(CONTAINER_OF(task, struct stream, flush));
 }
 
-/* Feeds the handshake what was read before it began. That is never more than a hello and a read. */
-static void begin_tls(struct stream *stream)
+/* Feeds the handshake what was read before it began, or was left by its last step. That is never
+ * more than a hello and a read. */
+static void feed_handshake(struct stream *stream)
 {
     struct buffer early = stream->in;
     struct slice rest = buffer_slice(&early);
 
     stream->in = (struct buffer){0};
-    stream->tls_starting = false;
+    stream->tls_has_input = false;
     if (stream->layered && rest.length)
         stream_note_end(stream, STREAM_BROKEN, "bytes came before the TLS handshake");
     do {
         io_queue(stream->share, &stream->in,
                  stream_decrypt(stream, slice_take(rest, IO_READ_SIZE)));
         rest = slice_skip(rest, IO_READ_SIZE);
-    } while (rest.length && !stream->closing);
+    } while (rest.length && !stream->closing && !stream->tls_has_input);
+    if (stream->tls_has_input)
+        io_queue(stream->share, &stream->in, rest);
     io_discard(stream->share, &early);
 }
 
@@ -170,8 +173,8 @@ static void on_handshake(struct task *task)
 
     if (wants_to_read(stream))
         stream_watch_reads(stream, true);
-    if (stream->tls_starting) {
-        begin_tls(stream);
+    if (stream->tls_has_input) {
+        feed_handshake(stream);
         deliver(stream, (struct slice){0});
     } else if (wants_to_read(stream)) {
         receive(stream);

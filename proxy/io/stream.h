@@ -71,7 +71,7 @@ struct stream {
     LIST_ENTRY(stream) link;
     bool reading; /* its event is in the base */
     bool paused, end_told, congested, write_failed, write_failure_told;
-    bool tls_starting, handshaking, layered, starved;
+    bool tls_has_input, handshaking, layered, starved;
     bool fin_wanted, fin_sent;
 };
 

@@ -9,10 +9,21 @@
 #include "proxy/io/tls13_records.h"
 #include "proxy/io/tls_context.h"
 
+/* An origin's first flight makes a millisecond of work, which is done in three steps: the key
+ * exchange, the certificates, and the rest. */
+static bool ends_step(const struct stream *stream)
+{
+    OSSL_HANDSHAKE_STATE state = SSL_get_state(stream->ssl);
+
+    return !stream->layered && state != stream->io->step_began_in &&
+           (state == TLS_ST_CR_SRVR_HELLO || state == TLS_ST_CR_CERT);
+}
+
 static int bio_read(BIO *bio, char *into, size_t size, size_t *got)
 {
     struct stream *stream = BIO_get_data(bio);
-    struct slice part = slice_take(stream->ciphertext, size);
+    struct slice part =
+        slice_take(stream->ciphertext, stream->handshaking && ends_step(stream) ? 0 : size);
 
     BIO_clear_retry_flags(bio);
     *got = part.length;
@@ -77,7 +88,7 @@ void stream_start_outer_tls(struct stream *stream, SSL *ssl)
         BIO_set_data(bio, stream);
     SSL_set_bio(ssl, bio, bio);
     stream->ssl = ssl;
-    stream->secure = stream->tls_starting = stream->handshaking = true;
+    stream->secure = stream->tls_has_input = stream->handshaking = true;
     loop_defer_slow_fairly(stream->io->loop, &stream->handshake, &stream->share->slow_round);
 }
 
@@ -129,11 +140,21 @@ static void note_stall(struct stream *stream)
     ERR_clear_error();
 }
 
+static void continue_later(struct stream *stream)
+{
+    io_queue(stream->share, &stream->in, stream->ciphertext);
+    stream->tls_has_input = true;
+    loop_defer_slow_fairly(stream->io->loop, &stream->handshake, &stream->share->slow_round);
+}
+
 static void shake_hands(struct stream *stream)
 {
+    stream->io->step_began_in = SSL_get_state(stream->ssl);
     if ((stream->tls13 ? tls13_handshake(stream->tls13, stream->ssl)
                        : SSL_do_handshake(stream->ssl)) != 1) {
         note_stall(stream);
+        if (stream->starved && stream->ciphertext.length)
+            continue_later(stream);
         return;
     }
     stream->handshaking = false;
