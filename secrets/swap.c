@@ -11,9 +11,11 @@ enum {
     SWAPS_MAX = 8,          /* in one field, which bounds its growth */
 };
 
-static const char *const credential_words[] = {
-    "auth",   "token",     "secret",          "passw",          "cookie",       "credential",
-    "apikey", "accesskey", "subscriptionkey", "applicationkey", "functionskey", "licensekey",
+static const struct slice credential_words[] = {
+    SLICE("auth"),           SLICE("token"),        SLICE("secret"),
+    SLICE("passw"),          SLICE("cookie"),       SLICE("credential"),
+    SLICE("apikey"),         SLICE("accesskey"),    SLICE("subscriptionkey"),
+    SLICE("applicationkey"), SLICE("functionskey"), SLICE("licensekey"),
 };
 
 static const char *const credential_parameters[] = {
@@ -204,20 +206,32 @@ static bool is_own_token(const struct secrets *secrets, uint64_t chosen, struct 
 /* In lower case and without "-" and "_", which servers treat alike. */
 static void append_folded(struct buffer *out, struct slice name)
 {
+    char *start = buffer_reserve(out, name.length), *end = start;
+
     for (size_t i = 0; i < name.length; i++)
         if (name.data[i] != '-' && name.data[i] != '_')
-            buffer_append_byte(out, ascii_lower(name.data[i]));
+            *end++ = ascii_lower(name.data[i]);
+    buffer_commit(out, (size_t)(end - start));
+}
+
+static bool has_credential_word(struct slice folded)
+{
+    for (size_t i = 0; i < COUNT_OF(credential_words); i++)
+        for (size_t at = 0; at + credential_words[i].length <= folded.length; at++)
+            if (folded.data[at] == credential_words[i].data[0] &&
+                slice_starts_with(slice_skip(folded, at), credential_words[i]))
+                return true;
+    return false;
 }
 
 bool swap_is_foreign_field(const struct secrets *secrets, uint64_t chosen, struct slice name,
                            struct slice value)
 {
     struct buffer text = {0};
-    bool foreign = false;
+    bool foreign;
 
     append_folded(&text, name);
-    for (size_t i = 0; i < COUNT_OF(credential_words) && !foreign; i++)
-        foreign = find(buffer_slice(&text), slice_of(credential_words[i])) != NULL;
+    foreign = has_credential_word(buffer_slice(&text));
     buffer_clear(&text);
     if (foreign && swap_decode_basic(value, &text))
         foreign = !is_own_basic(secrets, chosen, buffer_slice(&text));

@@ -228,8 +228,9 @@ void chain_pump(struct chain *chain, enum direction direction)
         for (; passage->stage && !flow->closed; passage = passage->next)
             moved |= step(passage);
         moved |= !flow->closed && step_exit(chain, passage);
-        charge_memory(chain);
     }
+    if (!flow->closed)
+        charge_memory(chain);
     chain->pumping[direction] = false;
     if (moved && !flow->closed)
         loop_defer_slow_fairly(flow->worker->loop, &chain->next_turn, &flow->share->slow_round);
