@@ -4,6 +4,7 @@
 #include "secrets/multi_search.h"
 
 #include <endian.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
@@ -104,8 +105,11 @@ void multi_search_free(struct multi_search *set)
         explicit_bzero(set->list[i].text, set->list[i].length);
         free(set->list[i].text);
     }
-    if (set->grams)
+    if (set->grams) {
         explicit_bzero(set->grams, (set->count * set->stride + 1) * sizeof *set->grams);
+        explicit_bzero(set->buckets, sizeof *set->buckets << BUCKET_BITS);
+        explicit_bzero(set->sieve, ((size_t)1 << SIEVE_BITS) / CHAR_BIT);
+    }
     free(set->list);
     free(set->prefilter);
     free(set->grams);

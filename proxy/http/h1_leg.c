@@ -15,7 +15,7 @@ size_t h1_leg_receive(struct h1_leg *h1, struct slice bytes)
             welcome = flow_data(flow, h1->incoming, data);
     } while (state == PARSE_MORE && data.length && welcome);
 
-    if (h1->body.state == BODY_COUNTED && h1->body.remaining < IO_READ_SIZE)
+    if (h1->body.state == BODY_COUNTED && h1->body.remaining < STREAM_BULK_PART)
         stream_read_promptly(h1->stream);
     if (state == PARSE_DONE && flow)
         flow_end(flow, h1->incoming, &h1->body.trailers, true);

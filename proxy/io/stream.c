@@ -68,6 +68,12 @@ static void shed_unread(struct stream *stream)
     stream_note_end(stream, STREAM_BROKEN, "the sandbox has used up its share of memory");
 }
 
+/* Of the handshake with an origin, whose next step takes all that is unread. */
+static bool is_between_steps(const struct stream *stream)
+{
+    return stream->tls_has_input && stream->ssl && !SSL_is_server(stream->ssl);
+}
+
 static void deliver(struct stream *stream, struct slice fresh)
 {
     if (buffer_length(&stream->in) == 0) {
@@ -79,7 +85,7 @@ static void deliver(struct stream *stream, struct slice fresh)
 
         io_dequeue(stream->share, &stream->in, all.length - offer(stream, all).length);
     }
-    if (buffer_length(&stream->in) > UNREAD_SPARED)
+    if (buffer_length(&stream->in) > UNREAD_SPARED && !is_between_steps(stream))
         shed_unread(stream);
     if (stream->end != STREAM_OPEN && !stream->end_told && is_listening(stream)) {
         stream->end_told = true;
@@ -111,7 +117,7 @@ static bool wants_to_read(const struct stream *stream)
 
 void stream_read_more(struct stream *stream)
 {
-    if (wants_to_read(stream))
+    if (wants_to_read(stream) && !stream->handshaking)
         receive(stream);
 }
 
@@ -237,6 +243,7 @@ void stream_resume(struct stream *stream)
     stream_watch_reads(stream, stream->end == STREAM_OPEN);
     if (buffer_length(&stream->in) || stream->end != STREAM_OPEN)
         loop_defer(stream->io->loop, &stream->wake);
+    stream_read_on_later(stream);
 }
 
 bool stream_peer_has_left(const struct stream *stream)

@@ -103,6 +103,7 @@ static inline bool stream_has_unread(const struct stream *stream)
 
 /* Megabytes that come with no write in between are read in larger parts, so the last of them may
  * wait a few milliseconds. This ends such a run, as a write does. */
+enum { STREAM_BULK_PART = 512 * 1024 };
 void stream_read_promptly(struct stream *stream);
 
 /* Asks the kernel whether the peer has closed its side, even behind bytes that are still unread. */

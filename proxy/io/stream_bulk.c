@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-enum { BULK_AFTER = 4 * 1024 * 1024, BULK_READ = 16000, BULK_WAIT_MS = 5, BULK_PART = 512 * 1024 };
+enum { BULK_AFTER = 4 * 1024 * 1024, BULK_READ = 16000, BULK_WAIT_MS = 5 };
 
 struct bulk {
     struct stream *stream;
@@ -36,6 +36,12 @@ static void read_on(struct task *task)
     stream_read_more(CONTAINER_OF(task, struct bulk, read_on)->stream);
 }
 
+void stream_read_on_later(struct stream *stream)
+{
+    if (stream->bulk)
+        loop_defer_slow(stream->io->loop, &stream->bulk->read_on);
+}
+
 void stream_note_read(struct stream *stream, size_t size, size_t asked)
 {
     if (stream->streak < BULK_AFTER) {
@@ -48,11 +54,11 @@ void stream_note_read(struct stream *stream, size_t size, size_t asked)
         stream->bulk = xmalloc(sizeof(*stream->bulk));
         *stream->bulk = (struct bulk){.stream = stream, .read_on.run = read_on};
         timer_init(&stream->bulk->timer, stream->io->loop, stop_waiting);
-        wake_at(stream, BULK_PART);
+        wake_at(stream, STREAM_BULK_PART);
     }
     timer_set(&stream->bulk->timer, BULK_WAIT_MS);
     if (size == asked)
-        loop_defer_slow(stream->io->loop, &stream->bulk->read_on);
+        stream_read_on_later(stream);
 }
 
 void stream_read_promptly(struct stream *stream)

@@ -16,6 +16,8 @@ void stream_note_failed_read(struct stream *stream, ssize_t result);
 
 /* stream_bulk.c: a read got `size` of the bytes that it `asked` for. */
 void stream_note_read(struct stream *stream, size_t size, size_t asked);
+/* For the rest of a part, which is too little to wake the loop. */
+void stream_read_on_later(struct stream *stream);
 
 /* stream_write.c */
 size_t stream_backlog(const struct stream *stream);

@@ -58,12 +58,31 @@ TEST(slices_are_split_trimmed_and_read_as_numbers)
     assert_false(slice_to_number(SLICE(""), &number));
 }
 
+TEST(releasing_what_is_consumed_keeps_the_rest)
+{
+    enum { SIZE = 5 << 20, PRIME = 251 };
+    struct buffer buffer = {0};
+
+    for (size_t i = 0; i < SIZE; i++)
+        buffer_append_byte(&buffer, (char)(1 + i % PRIME));
+    for (size_t at = 0, step = 1; at < SIZE; at += step, step = step * 7 % 20011) {
+        struct slice part = slice_take(buffer_slice(&buffer), step);
+
+        for (size_t i = 0; i < part.length; i++)
+            require(part.data[i] == (char)(1 + (at + i) % PRIME), "byte %zu is lost", at + i);
+        buffer_consume_and_release(&buffer, part.length);
+    }
+    assert_int_equal(buffer.data[SIZE / 2], 0);
+    buffer_free(&buffer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_empty_buffer_is_usable),
         cmocka_unit_test(appends_text_and_numbers),
         cmocka_unit_test(a_queue_keeps_its_order_and_does_not_grow),
+        cmocka_unit_test(releasing_what_is_consumed_keeps_the_rest),
         cmocka_unit_test(slices_are_split_trimmed_and_read_as_numbers),
     };
 
