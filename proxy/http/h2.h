@@ -25,14 +25,17 @@ struct h2_leg {
     bool oversized, has_head, received_all;
     size_t owed, passed; /* bytes not yet credited; those that moved on since the window grew */
     size_t drained;      /* bytes that came after its flow had ended */
+    uint64_t expected;   /* bytes of a declared length that are still to come */
     int32_t window;
 
     /* Going out. */
     struct buffer out;
     struct http_fields trailers;
     bool submitted_head, sent_head, congested, ending, sent_all;
-    bool resets;         /* we have reset it */
-    uint32_t reset_code; /* for when it is aborted */
+    struct early_answer *early; /* or NULL; see h2_early_answer.c */
+    bool holds_end;             /* for that */
+    bool resets;                /* we have reset it */
+    uint32_t reset_code;        /* for when it is aborted */
 
     bool closed;
     TAILQ_ENTRY(h2_leg) siblings;

@@ -102,6 +102,7 @@ static void receive_head(struct h2_leg *leg, bool ends_stream)
         head->framing = FRAMING_NONE;
     else if (head->status && head->framing == FRAMING_NONE)
         head->framing = FRAMING_LENGTH; /* of no bytes, but trailers may follow */
+    leg->expected = head->framing == FRAMING_LENGTH ? head->length : 0;
     leg->has_head = !head->status || head->status >= 200;
     leg->link->role->head(leg);
 }
@@ -115,6 +116,7 @@ static void receive_end(struct h2_leg *leg, struct http_fields *trailers)
         return;
     }
     leg->received_all = true;
+    h2_early_answer_note_upload(leg);
     if (trailers)
         http_trailers_drop_hop_fields(trailers);
     if (leg->leg.flow)
@@ -167,6 +169,8 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
     if (!leg)
         return 0;
     leg->owed += length;
+    leg->expected -= length < leg->expected ? length : leg->expected;
+    h2_early_answer_note_upload(leg);
     if (!leg->leg.flow) {
         leg->drained += length;
         h2_leg_credit(&leg->leg);

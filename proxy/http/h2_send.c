@@ -81,7 +81,7 @@ static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unuse
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     if (length > most)
         return (ssize_t)most;
-    if (!leg->ending)
+    if (!leg->ending || leg->holds_end)
         return length ? (ssize_t)length : NGHTTP2_ERR_DEFERRED;
     *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (leg->trailers.count) {
@@ -122,7 +122,8 @@ static int submit(struct h2_leg *leg, const struct http_head *head, const struct
 {
     nghttp2_session *session = leg->link->session;
     nghttp2_data_provider provider = {.source.ptr = leg, .read_callback = measure_data};
-    const nghttp2_data_provider *body = head->framing == FRAMING_NONE ? NULL : &provider;
+    const nghttp2_data_provider *body =
+        head->framing == FRAMING_NONE && !leg->holds_end ? NULL : &provider;
 
     if (head->status && head->status < 200)
         return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, leg->id, NULL, list->items,
@@ -134,17 +135,23 @@ static int submit(struct h2_leg *leg, const struct http_head *head, const struct
     return leg->id;
 }
 
+void h2_leg_resume(struct h2_leg *leg)
+{
+    nghttp2_session_resume_data(leg->link->session, leg->id);
+    h2_link_wake(leg->link);
+}
+
 /* A length where RFC 9110, section 8.6, forbids one is harmless in HTTP/1, and fatal here. */
-static struct slice omitted_field(const struct http_head *head)
+static struct slice omitted_field(const struct h2_leg *leg, const struct http_head *head)
 {
     if (!head->status)
         return SLICE("host");
-    return head->status < 200 || head->status == 204 ? SLICE("content-length") : SLICE("");
+    return head->status < 200 || head->status == 204 || leg->holds_end ? SLICE("content-length")
+                                                                       : SLICE("");
 }
 
-void h2_leg_send_head(struct leg *base, const struct http_head *head)
+void h2_leg_submit_head(struct h2_leg *leg, const struct http_head *head)
 {
-    struct h2_leg *leg = h2_leg_of(base);
     char status[12];
 
     if (leg->closed)
@@ -163,7 +170,7 @@ void h2_leg_send_head(struct leg *base, const struct http_head *head)
         if (head->accepts_trailers)
             list_add(&list, SLICE("te"), SLICE("trailers"), false);
     }
-    list_add_fields(&list, &head->fields, omitted_field(head));
+    list_add_fields(&list, &head->fields, omitted_field(leg, head));
 
     int result = submit(leg, head, &list);
 
@@ -175,10 +182,12 @@ void h2_leg_send_head(struct leg *base, const struct http_head *head)
     h2_link_wake(leg->link);
 }
 
-static void resume(struct h2_leg *leg)
+void h2_leg_send_head(struct leg *base, const struct http_head *head)
 {
-    nghttp2_session_resume_data(leg->link->session, leg->id);
-    h2_link_wake(leg->link);
+    struct h2_leg *leg = h2_leg_of(base);
+
+    if (!h2_is_server(leg->link) || !h2_early_answer_takes_head(leg, head))
+        h2_leg_submit_head(leg, head);
 }
 
 /* Any backlog counts once the peer holds it up, or many streams could each keep a small one. */
@@ -201,8 +210,10 @@ bool h2_leg_send_data(struct leg *base, struct slice bytes)
     if (leg->closed)
         return true;
     io_queue(leg->link->stream->share, &leg->out, bytes);
-    resume(leg);
+    h2_leg_resume(leg);
     leg->congested |= is_behind(leg);
+    if (leg->congested)
+        h2_early_answer_release_head(leg);
     return !leg->congested;
 }
 
@@ -210,12 +221,13 @@ void h2_leg_send_end(struct leg *base, const struct http_fields *trailers, bool 
 {
     struct h2_leg *leg = h2_leg_of(base);
 
+    h2_early_answer_release_head(leg);
     if (leg->closed || !clean)
         return;
     http_fields_copy(&leg->trailers, trailers);
     share_add(leg->link->stream->share, RESOURCE_MEMORY, http_fields_size(trailers));
     leg->ending = true;
-    resume(leg);
+    h2_leg_resume(leg);
 }
 
 /* RFC 9113, section 8.1, lets us reset a request that is still coming when its response has left,
@@ -237,6 +249,7 @@ void h2_leg_release(struct leg *base, enum ending ending)
     struct h2_leg *leg = h2_leg_of(base);
     bool server = h2_is_server(leg->link);
 
+    h2_early_answer_release_head(leg);
     h2_leg_credit(base);
     if (leg->closed || leg->id <= 0)
         h2_leg_free(leg);

@@ -207,6 +207,7 @@ void h2_leg_free(struct h2_leg *leg)
     TAILQ_REMOVE(&link->legs, leg, siblings);
     if (--link->leg_count == 0)
         h2_link_wake(link);
+    h2_early_answer_free(leg);
     io_discard(link->stream->share, &leg->out);
     share_return(link->stream->share, RESOURCE_MEMORY, http_fields_size(&leg->trailers));
     http_head_free(&leg->head);

@@ -5,13 +5,14 @@ import ctypes
 import itertools
 import queue
 import threading
+from pathlib import Path
 from unittest import mock
 
 import hpack
 import pytest
 from hyperframe.frame import DataFrame
 
-from harness import PATIENCE, Aborted, in_parallel, payload, wait_for
+from harness import PATIENCE, Aborted, in_parallel, payload, run, wait_for
 from harness.http2 import Http2Stream
 from harness.tools import library
 
@@ -412,3 +413,41 @@ def test_a_refused_upload_that_is_broken_off_is_no_bad_request(proxy, origin):
         with contextlib.suppress(Aborted, EOFError, OSError):  # from 1.67, nghttp2 has left
             client.get("/")
     assert proxy.record("close", host="get.test").get("reason") != "bad_request"
+
+
+@pytest.mark.parametrize("status, headers, body", [
+    (200, {"Content-Length": 2}, "ok"), (200, {}, "ok"), (204, {}, ""),
+    (413, {"Content-Length": 2}, "no")])
+def test_curl_gets_an_answer_that_comes_before_its_upload_ends(proxy, origin, status, headers,
+                                                               body):
+    origin.protocols = ["http/1.1"]
+
+    @origin.route("/early")
+    def early(request, reply):
+        reply.send_response(status, headers)
+        request.stream.read_some()
+        if body:
+            reply.send(body)
+        reply.end()
+
+    Path("large").write_bytes(payload(8 * MIB))
+    done = run("curl", "-sS", "--http2", "--data-binary", "@large", "-w", " %{http_code}",
+               "https://a.test/early", env=proxy.env())
+    assert done.stdout == f"{body} {status}"
+
+
+@pytest.mark.parametrize("status", [200, 413])
+def test_an_early_answer_reaches_a_client_that_waits_for_it(proxy, origin, status):
+    heard = threading.Event()
+
+    @origin.route("/early")
+    def early(request, reply):
+        reply.send_response(status)
+        heard.wait(2 * PATIENCE)
+        reply.send("all")
+        reply.end()
+
+    with proxy.open("https://a.test", "h2") as client:
+        response = client.start("POST", "/early", {"content-length": 10}).response()
+        heard.set()
+        assert (response.status, response.text) == (status, "all")
