@@ -51,6 +51,7 @@ const char *buffer_text(struct buffer *buffer) NEVER_NULL;
 void buffer_consume(struct buffer *buffer, size_t size);
 void buffer_clear(struct buffer *buffer);
 void buffer_free(struct buffer *buffer);
-/* buffer_consume(), but a large buffer gives those pages back now. To free many at once takes milliseconds.
+/* buffer_consume(), but a large buffer gives those pages back now. To free many at once takes
+ * milliseconds.
  */
 void buffer_consume_and_release(struct buffer *buffer, size_t size);
