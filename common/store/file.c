@@ -10,28 +10,36 @@
 
 enum { READ_SIZE = 16384 };
 
-/* True unless it is a regular file of which more is left to read. */
-static bool may_fit(int fd, size_t limit)
+/* How much is left to read of a regular file; 0 for any other. */
+static uint64_t size_left(int fd)
 {
     struct stat status;
     off_t at = lseek(fd, 0, SEEK_CUR);
 
-    return at < 0 || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size < at ||
-           (uint64_t)(status.st_size - at) <= limit;
+    return at >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > at
+               ? (uint64_t)(status.st_size - at)
+               : 0;
 }
 
 bool file_read_fd(int fd, const char *name, size_t limit, struct buffer *out, struct diag *diag)
 {
     char shown[SIZE_TEXT_SIZE];
 
-    /* Most files end within one read, and so need no look at their size. */
-    for (size_t total = 0; total <= limit && (total != READ_SIZE || may_fit(fd, limit - total));) {
-        size_t size = total ? total : READ_SIZE;
-        ssize_t got;
+    for (size_t total = 0; total <= limit;) {
+        /* Most files end within one read, and so need no look at their size. */
+        uint64_t left = total == READ_SIZE ? size_left(fd) : 0;
+
+        if (left > limit - total)
+            break;
+
+        size_t size = left ? (size_t)left : READ_SIZE;
 
         if (size > limit - total)
             size = limit - total + 1;
-        got = read(fd, buffer_reserve(out, size), size);
+
+        /* With room for the read that finds the end. */
+        ssize_t got = read(fd, buffer_reserve(out, size + (left ? READ_SIZE : 0)), size);
+
         if (got == 0)
             return true;
         if (got < 0 && errno != EINTR)

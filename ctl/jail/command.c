@@ -58,17 +58,29 @@ static int explain_failure(const char *program, int error)
                 program, strerror(error));
 }
 
-/* As a shell does, it gives the command a process group, so that the terminal can suspend it. */
-static int execute(const struct running_command *running, char **command,
-                   const sigset_t *callers_mask)
+/* As a shell does, it gives the command a process group, so that the terminal can suspend it.
+ * Returns 0, or the status to end with. fork() would add a twentieth to a short run. */
+static int start(struct running_command *running, char **command, const sigset_t *callers_mask)
 {
-    setpgid(0, 0);
-    if (running->terminal >= 0)
-        tcsetpgrp(running->terminal, getpgrp());
-    close(running->channel);
-    sigprocmask(SIG_SETMASK, callers_mask, NULL);
-    execvp(command[0], command);
-    return explain_failure(command[0], errno);
+    volatile int error = 0;
+    /* NOLINTBEGIN(clang-analyzer-*fork): the child makes only system calls */
+    pid_t child = vfork();
+
+    if (child == 0) {
+        setpgid(0, 0);
+        if (running->terminal >= 0)
+            tcsetpgrp(running->terminal, getpgrp());
+        close(running->channel);
+        sigprocmask(SIG_SETMASK, callers_mask, NULL);
+        execvp(command[0], command);
+        error = errno;
+        _exit(EXIT_CANNOT_EXECUTE);
+    }
+    /* NOLINTEND(clang-analyzer-*fork) */
+    running->command = child;
+    if (child < 0)
+        return fail(EXIT_NO_JAIL, "cannot start the command: %s", strerror(errno));
+    return error ? explain_failure(command[0], error) : 0;
 }
 
 static void tell(const struct running_command *running, const char *op)
@@ -193,10 +205,10 @@ int command_run_in_jail(const struct run_options *options, int channel, int prog
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     signals = signalfd(-1, &children, SFD_CLOEXEC);
-    if (signals < 0 || (running.command = fork()) < 0)
+    if (signals < 0)
         return fail(EXIT_NO_JAIL, "cannot start the command: %s", strerror(errno));
-    if (running.command == 0)
-        _exit(execute(&running, options->command, &callers_mask));
+    if ((running.status = start(&running, options->command, &callers_mask)))
+        return running.status;
     /* So that the other end of a pipe sees when the command closes it. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
     attend(&running, signals, programs);

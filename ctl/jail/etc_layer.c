@@ -67,15 +67,18 @@ bool etc_layer_by_overlay(struct mounts *mounts, const struct mount_plan *plan,
 static bool link_entries(int own, const char *host_path, const char *way);
 
 /* `way` leads from the folder `own` to the host's, which is open as `host`. */
-static bool link_entry(int own, int host, const char *host_path, const char *way, const char *name)
+static bool link_entry(int own, int host, const char *host_path, const char *way,
+                       const struct dirent *entry)
 {
+    const char *name = entry->d_name;
     char target[PATH_MAX] = "";
     char *inner_path, *inner_way;
     int inner;
     bool ok;
 
     /* Programs read the targets of some, such as localtime. Those of an outer jail would loop. */
-    if (readlinkat(host, name, target, sizeof target - 1) < 0 || strstr(target, HOST_ROOT ETC))
+    if (entry->d_type == DT_REG || entry->d_type == DT_DIR ||
+        readlinkat(host, name, target, sizeof target - 1) < 0 || strstr(target, HOST_ROOT ETC))
         snprintf(target, sizeof target, "%s/%s", way, name);
     if (symlinkat(target, own, name) == 0)
         return true;
@@ -102,7 +105,7 @@ static bool link_entries(int own, const char *host_path, const char *way)
     for (const struct dirent *entry; ok && (entry = readdir(host));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
             strcmp(entry->d_name, HOST_ROOT) != 0)
-            ok = link_entry(own, dirfd(host), host_path, way, entry->d_name);
+            ok = link_entry(own, dirfd(host), host_path, way, entry);
     closedir(host);
     return ok;
 }

@@ -92,7 +92,7 @@ WORKLOADS = {
     "jail": Workload(programs.jail, ALONE, {
         "`true` under bubblewrap, for comparison": "ms",
         "`run -- true`, daemon running, 1,000 files": "ms",
-        "The same with 100,000 files in 1,000 folders": "ms",
+        "The same with 100,000 files in 10,000 folders": "ms",
         "`run -- true`, starting the daemon": "ms",
         "The first `run -- true` of all, which makes the CA": "ms"}, once=True),
     "log": Workload(programs.log_review, ALONE, {
