@@ -58,29 +58,38 @@ static int explain_failure(const char *program, int error)
                 program, strerror(error));
 }
 
-/* As a shell does, it gives the command a process group, so that the terminal can suspend it.
- * Returns 0, or the status to end with. fork() would add a twentieth to a short run. */
-static int start(struct running_command *running, char **command, const sigset_t *callers_mask)
+static void do_nothing(int number)
 {
-    volatile int error = 0;
-    /* NOLINTBEGIN(clang-analyzer-*fork): the child makes only system calls */
-    pid_t child = vfork();
+    (void)number;
+}
 
-    if (child == 0) {
-        setpgid(0, 0);
-        if (running->terminal >= 0)
-            tcsetpgrp(running->terminal, getpgrp());
-        close(running->channel);
-        sigprocmask(SIG_SETMASK, callers_mask, NULL);
-        execvp(command[0], command);
-        error = errno;
-        _exit(EXIT_CANNOT_EXECUTE);
-    }
+/* As a shell does, it gives the command a process group, so that the terminal can suspend it. Not
+ * before it has started, though: after vfork() that would stop the first process too. */
+static int execute(const struct running_command *running, char **command,
+                   const sigset_t *callers_mask)
+{
+    if (signal(SIGTSTP, do_nothing) == SIG_IGN)
+        signal(SIGTSTP, SIG_IGN);
+    setpgid(0, 0);
+    if (running->terminal >= 0)
+        tcsetpgrp(running->terminal, getpgrp());
+    close(running->channel);
+    sigprocmask(SIG_SETMASK, callers_mask, NULL);
+    execvp(command[0], command);
+    return explain_failure(command[0], errno);
+}
+
+/* fork() adds a twentieth to a short run. But a deadline must hold even if the start hangs. */
+static pid_t start(const struct running_command *running, char **command,
+                   const sigset_t *callers_mask)
+{
+    /* NOLINTBEGIN(clang-analyzer-*fork): this process has one thread, which waits */
+    pid_t child = running->deadline_ms < 0 ? vfork() : fork();
+
+    if (child == 0)
+        _exit(execute(running, command, callers_mask));
     /* NOLINTEND(clang-analyzer-*fork) */
-    running->command = child;
-    if (child < 0)
-        return fail(EXIT_NO_JAIL, "cannot start the command: %s", strerror(errno));
-    return error ? explain_failure(command[0], error) : 0;
+    return child;
 }
 
 static void tell(const struct running_command *running, const char *op)
@@ -205,10 +214,8 @@ int command_run_in_jail(const struct run_options *options, int channel, int prog
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     signals = signalfd(-1, &children, SFD_CLOEXEC);
-    if (signals < 0)
+    if (signals < 0 || (running.command = start(&running, options->command, &callers_mask)) < 0)
         return fail(EXIT_NO_JAIL, "cannot start the command: %s", strerror(errno));
-    if ((running.status = start(&running, options->command, &callers_mask)))
-        return running.status;
     /* So that the other end of a pipe sees when the command closes it. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
     attend(&running, signals, programs);

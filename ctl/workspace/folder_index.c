@@ -202,16 +202,19 @@ static void replace_text(struct folder_index *index, const struct walker *w,
 }
 
 /* Takes the watch's notes, and decides how far the records can be believed. */
-static struct folder_changes consult_watch(struct walker *w, const struct folder_index *index,
+static struct folder_changes consult_watch(struct walker *w, struct folder_index *index,
                                            const struct folder_header *header)
 {
-    bool were_watched;
+    bool were_watched = true;
 
-    if (index->watch < 0 ||
-        !(w->roots_hash = folder_watch_add_roots(index->watch, w->walk->roots, &were_watched)))
+    if (index->watch >= 0)
+        w->roots_hash = folder_watch_add_roots(index->watch, w->walk->roots, &were_watched);
+    if (!were_watched)
+        index->token = 0;
+    if (!w->roots_hash)
         return (struct folder_changes){0};
     w->watch = index->watch;
-    w->trust = were_watched && header->roots_hash == w->roots_hash && header->token == index->token
+    w->trust = index->token && header->token == index->token && header->roots_hash == w->roots_hash
                    ? BY_NOTES
                    : NOT_AT_ALL;
     return folder_watch_read(w->watch, w->walk->wants);

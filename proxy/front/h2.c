@@ -124,7 +124,7 @@ static bool is_being_read(const struct h2_link *link)
     const struct h2_leg *leg;
 
     TAILQ_FOREACH (leg, &link->legs, siblings)
-        if (buffer_length(&leg->out) && still_ms < timeouts->stall_ms)
+        if (leg->holds_end || (buffer_length(&leg->out) && still_ms < timeouts->stall_ms))
             return true;
     return false;
 }

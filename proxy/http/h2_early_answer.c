@@ -21,6 +21,8 @@ void h2_early_answer_free(struct h2_leg *leg)
     if (!leg->early)
         return;
     timer_stop(&leg->early->stall);
+    share_return(leg->link->stream->share, RESOURCE_MEMORY,
+                 http_fields_size(&leg->early->head.fields));
     http_head_free(&leg->early->head);
     free(leg->early);
     leg->early = NULL;
@@ -40,10 +42,16 @@ static void on_stall(struct timer *timer)
     release(CONTAINER_OF(timer, struct early_answer, stall)->leg);
 }
 
+/* gRPC takes a status only from the frame that ends the stream. */
+static bool must_end_at_once(const struct http_head *head)
+{
+    return head->framing == FRAMING_NONE &&
+           (head->status >= 300 || http_fields_find(&head->fields, SLICE("grpc-status")));
+}
+
 bool h2_early_answer_takes_head(struct h2_leg *leg, const struct http_head *head)
 {
-    if (!leg->expected || head->status < 200 ||
-        (head->status >= 300 && head->framing == FRAMING_NONE))
+    if (!leg->expected || head->status < 200 || must_end_at_once(head))
         return false;
     leg->early = xcalloc(1, sizeof(*leg->early));
     leg->early->leg = leg;
@@ -52,6 +60,8 @@ bool h2_early_answer_takes_head(struct h2_leg *leg, const struct http_head *head
     leg->holds_end = head->status < 300;
     if (!leg->holds_end)
         http_head_copy_response(&leg->early->head, head);
+    share_add(leg->link->stream->share, RESOURCE_MEMORY,
+              http_fields_size(&leg->early->head.fields));
     return !leg->holds_end;
 }
 

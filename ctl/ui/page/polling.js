@@ -3,6 +3,7 @@
 import { ask, explain } from "./common.js";
 
 const PARTIAL_MS = 500;
+const REST_MAX_MS = 10000; // a call may seem slow only because the machine slept
 const AIMING_MS = 4000;
 
 /** @type {Element | null} the section in whose rows the pointer is */
@@ -77,7 +78,7 @@ export function keepShowing({ name, query, show, pauseMs, rests = isResting, sec
     report("", answer.partial === true && key !== shownKey);
     if (answer.partial) return 0;
     shownKey = key;
-    return Math.max(pauseMs, 2 * (performance.now() - began));
+    return Math.max(pauseMs, Math.min(2 * (performance.now() - began), REST_MAX_MS));
   };
 
   const wait = (/** @type {number} */ ms) => {

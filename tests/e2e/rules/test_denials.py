@@ -91,6 +91,14 @@ def test_grpc_gets_permission_denied(proxy):
     assert "evil.test is not allowed" in unquote(fields["grpc-message"])
 
 
+def test_grpc_gets_its_status_in_the_frame_that_ends_the_stream(proxy):
+    with proxy.open("https://evil.test", "h2") as client:
+        call = client.start("POST", "/pkg.Service/Call",
+                            {"Content-Type": "application/grpc", "Content-Length": 5})
+        assert call.next_response().headers["grpc-status"] == "7"
+        assert call.ended
+
+
 def test_a_denied_head_request_gets_no_body(proxy):
     wire = proxy.raw().send("HEAD http://evil.test/ HTTP/1.1\r\nHost: evil.test\r\n"
                             "Connection: close\r\n\r\n")
