@@ -1,9 +1,6 @@
 #!/usr/bin/python3
 """What finding the program adds to a new TLS connection under `egressctl run`, beside the same run
-with --no-programs. The client, the daemon and the search share one core, so a connection's time
-holds the work of all three. The goal is 10% more, with 10 processes in the jail and with 500, when
-one process connects again and again and when each connection is a new process's. The worst case is
-shown too: any of the old processes, at random."""
+with --no-programs. The goal is 10%, with 10 processes in the jail and with 500."""
 
 import argparse
 import contextlib
@@ -110,11 +107,12 @@ def compare(daemon, count, way, rounds):
 
 def report(row, as_json):
     """Returns whether the goal was missed."""
-    text = f"{row['processes']:3} processes, {row['connecting']:6}"
+    text, missed = f"{row['processes']:3} processes, {row['connecting']:6}", False
     for label, (without, found) in ("time", row["time_us"]), ("CPU", row["cpu_us"]):
         text += f"   {label} {without:5.0f} -> {found:5.0f} µs {found / without - 1:+6.1%}"
+        missed |= found / without - 1 > GOAL
     print(json.dumps(row) if as_json else text, flush=True)
-    return row["connecting"] != "random" and row["time_us"][1] / row["time_us"][0] - 1 > GOAL
+    return missed
 
 
 def count_named():

@@ -6,7 +6,6 @@ import time
 
 from costs import keep_busy, per_request, time_to_start
 from generators import Load, Way, load
-from testbed import IN_IDLE_TIME
 
 FIRST_PORT = 20000
 SANDBOXES = 1000
@@ -61,7 +60,7 @@ def neighbours(peer, seconds):
 
     def beside(flags, file, host):
         with Load(way_into(1), f"{flags} -t {seconds + 0.4}", file, f"{host}.noisy.bench.test",
-                  wrapper=IN_IDLE_TIME) as noise:
+                  wrapper=["nice", "-n", "19"]) as noise:
             time.sleep(0.2)
             return quiet(), noise.report()
 

@@ -19,8 +19,6 @@ from harness.authority import PEM, Authority
 CONF = Path(__file__).resolve().parent / "conf"
 # The harness routes these to loopback. Hosts under noisy.bench.test have an origin to themselves.
 ORIGIN, H2_ORIGIN, NOISY_ORIGIN, CAPTURED = PUBLIC_V4, *(f"203.0.113.{n}" for n in (11, 12, 13))
-# Even at nice 19, a program may keep the core from another for a whole tick.
-IN_IDLE_TIME = ["chrt", "--idle", "0"]
 FILES = {"small": 1024, "bulk": 64 << 20, "huge": 1 << 30}
 NEW_HOSTS = 600
 ORIGIN_CA, PROXY_CA = "origins/ca.pem", "proxy/ca.pem"
@@ -135,7 +133,7 @@ def start_servers(stack, authority):
         f"--address=/noisy.bench.test/{NOISY_ORIGIN}"])
     origin(ORIGIN, "*.bench.test")
     origin(H2_ORIGIN, "h2.bench.test", http2="http2")
-    origin(NOISY_ORIGIN, "*.noisy.bench.test", wrapper=IN_IDLE_TIME)
+    origin(NOISY_ORIGIN, "*.noisy.bench.test", wrapper=["nice", "-n", "19"])
 
 
 @contextlib.contextmanager
