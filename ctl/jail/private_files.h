@@ -12,7 +12,7 @@ struct private_file_search {
     bool is_running;
 };
 
-/* `found` has them once private_files_await() has returned, which must come before the jail is
- * made. */
+/* `found` has them once private_files_await() has returned. Do not fork until then: the child would
+ * wait for ever for any lock that the thread held. */
 void private_files_search(struct private_file_search *search, struct paths *found);
 void private_files_await(struct private_file_search *search);

@@ -102,11 +102,11 @@ static int prepare_jail(struct run *run)
     int status = EXIT_DONE;
     struct diag diag;
 
+    if (!load_trust(run, &place, &diag))
+        return not_run(&diag);
     if (run->options.user.uid == 0)
         private_files_search(&search, &private_files);
-    if (!load_trust(run, &place, &diag))
-        status = not_run(&diag);
-    else if (!(run->variables = environment_changes(&run->options, &place, &diag)))
+    if (!(run->variables = environment_changes(&run->options, &place, &diag)))
         status = bad_flag(run, &diag);
     else if (!workspace_prepare(&run->workspace, &run->options, &diag))
         status = run_not_started(run_files_blame(run->files, run->invocation, &diag));

@@ -216,3 +216,20 @@ def test_a_secret_in_a_variable_of_another_name_becomes_its_placeholder(jail):
     assert inside["HEADER"] == f"Bearer {inside['KEY']}" and inside["BOTH"].endswith(inside["KEY"])
     assert [name for name, value in inside.items() if "hush-stored" in value
             or "hush-granted" in value] == ["MEANT"]
+
+
+def test_roots_first_run_never_forks_beside_a_thread(egress, scratch):
+    """The child would hang on a lock that the thread held. The search is slowed down here."""
+    jail = Jail(egress, root=True).start()
+    run("strace", "--follow-forks", "--output=calls", "--trace=/^clone,/^fork,exit,execve,getdents64",
+        "--inject=getdents64:delay_enter=500ms:when=1", *jail.command("true"),
+        env={"ASAN_OPTIONS": "detect_leaks=0"})
+    calls = (scratch / "calls").read_text().splitlines()
+    main, threads, started = calls[0].split()[0], 0, []
+    for pid, call in (line.split(maxsplit=1) for line in calls):
+        if call.startswith("exit("):
+            threads -= 1
+        elif pid == main and call.startswith(("clone", "fork")) and "CLONE_VFORK" not in call:
+            started.append("thread" if "CLONE_THREAD" in call else f"fork beside {threads}")
+            threads += "CLONE_THREAD" in call
+    assert set(started) == {"thread", "fork beside 0"}
