@@ -1,5 +1,6 @@
 #include "api/github.h"
 
+#include "api/github_reach.h"
 #include "api/graphql.h"
 #include "api/graphql_lexer.h"
 #include "content/json_check.h"
@@ -129,15 +130,15 @@ static bool selects_only_scalars(struct slice selection)
     return lexer.kind == '}';
 }
 
-void github_repository_of(struct github_lookup *lookup, const struct graphql_field *field,
-                          struct buffer *out)
+struct slice github_repository_of(struct github_lookup *lookup, const struct graphql_field *field,
+                                  struct buffer *out)
 {
     static const char *const general[] = {"__schema", "__type", "__typename", "rateLimit"};
     struct value arguments = {.text = field->arguments};
 
     if (is_among(field->name, general, COUNT_OF(general)) ||
         (slice_equals(field->name, SLICE("viewer")) && selects_only_scalars(field->selection)))
-        return;
+        return SLICE("");
     if (slice_equals(field->name, SLICE("repository")))
         append_named(lookup, arguments, out);
     else if (slice_equals(field->name, SLICE("node")))
@@ -147,8 +148,14 @@ void github_repository_of(struct github_lookup *lookup, const struct graphql_fie
             append_recalled(
                 lookup, member(lookup, member(lookup, arguments, "input"), mutations[i].subject),
                 out);
+
+    struct slice beyond = buffer_length(out) ? github_reach_first_beyond(field) : SLICE("");
+
+    if (beyond.length)
+        buffer_clear(out);
     if (!buffer_length(out))
         buffer_append(out, API_FACT_UNKNOWN);
+    return beyond;
 }
 
 bool github_answer_is_plain(struct slice document)

@@ -13,9 +13,10 @@ struct github_lookup {
     size_t searched;        /* how many bytes of variables have been gone through */
 };
 
-/* Appends OWNER/NAME or API_FACT_UNKNOWN, or nothing for a field that can reach no repository. */
-void github_repository_of(struct github_lookup *lookup, const struct graphql_field *field,
-                          struct buffer *out);
+/* Appends OWNER/NAME or API_FACT_UNKNOWN, or nothing for a field that can reach no repository.
+ * If it is unknown because a field further down leads out of the repository, returns its name. */
+struct slice github_repository_of(struct github_lookup *lookup, const struct graphql_field *field,
+                                  struct buffer *out);
 
 /* False if an alias in the document could pass something else off as a repository's id. */
 bool github_answer_is_plain(struct slice document);

@@ -44,7 +44,8 @@ static bool add_field(const struct graphql_field *field, void *context)
 
     if (reading->on_github) {
         buffer_clear(&reading->repository);
-        github_repository_of(&reading->lookup, field, &reading->repository);
+        action.facts[GRAPHQL_THROUGH] =
+            github_repository_of(&reading->lookup, field, &reading->repository);
         action.facts[GRAPHQL_REPOSITORY] = buffer_slice(&reading->repository);
         action.reply_key = slice_take(field->key, API_FACT_BYTES_MAX);
     }
@@ -85,8 +86,8 @@ static bool read_parameters(struct reading *reading, const struct slice values[P
     if (reading->on_github && !reading->is_batch && github_answer_is_plain(values[QUERY]))
         reading->actions->flags |= REVEALS_IDS;
     return check_hash(values[EXTENSIONS], values[QUERY], reading->diag) &&
-           graphql_document_visit(values[QUERY], values[OPERATION_NAME], add_field, reading,
-                                  reading->diag);
+           graphql_document_visit(values[QUERY], values[OPERATION_NAME], reading->on_github,
+                                  add_field, reading, reading->diag);
 }
 
 static bool read_object(struct reading *reading, struct slice object)
@@ -335,6 +336,7 @@ const struct api graphql_api = {
             [GRAPHQL_OP] = {"op", .values = "query mutation subscription"},
             [GRAPHQL_FIELD] = {.name = "field"},
             [GRAPHQL_REPOSITORY] = {"repository", .phrase = "in *", .host = GITHUB_API_HOST},
+            [GRAPHQL_THROUGH] = {"through", .phrase = "through *", .host = GITHUB_API_HOST},
         },
     .plan = plan,
     .read = read_request,

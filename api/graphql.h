@@ -4,6 +4,6 @@
 
 #include "api/api.h"
 
-enum { GRAPHQL_OP, GRAPHQL_FIELD, GRAPHQL_REPOSITORY };
+enum { GRAPHQL_OP, GRAPHQL_FIELD, GRAPHQL_REPOSITORY, GRAPHQL_THROUGH };
 
 extern const struct api graphql_api;
