@@ -6,9 +6,9 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "common/clock.h"
 #include "common/random.h"
 #include "common/store/file.h"
 #include "ctl/workspace/known_folders.h"
@@ -220,9 +220,18 @@ static struct folder_changes consult_watch(struct walker *w, struct folder_index
     return folder_watch_read(w->watch, w->walk->wants);
 }
 
+/* The clock by which the kernel dates files. It lags while ticks are held up, as in a busy VM. */
+static uint64_t file_clock_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
+}
+
 void folder_index_walk(struct folder_index *index, const struct folder_walk *walk)
 {
-    struct walker w = {.walk = walk, .watch = -1, .began_ns = (uint64_t)clock_wall_ms() * 1000000};
+    struct walker w = {.walk = walk, .watch = -1, .began_ns = file_clock_ns()};
     struct slice rest = index->text;
     struct folder_header header = {0};
 

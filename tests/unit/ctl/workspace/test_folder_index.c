@@ -2,17 +2,22 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <sched.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/store/file.h"
+#include "ctl/jail/namespaces.h"
 #include "ctl/workspace/folder_index.h"
 #include "ctl/workspace/folder_watch.h"
 
-enum { ROUNDS = 400, DEPTH_MAX = 4, TICK_US = 21000 };
+enum { ROUNDS = 400, DEPTH_MAX = 4, TICK_US = 32000 };
+enum { ONE_ROOT, WITH_A_GAP, BOTH_ROOTS }; /* a scope; any higher one is as the last */
 
 static char root[] = "/dev/shm/folder-index-XXXXXX";
+static const char *to_cover; /* the next visit mounts something here */
 
 static bool wants(const char *name)
 {
@@ -23,6 +28,9 @@ static bool visit(void *found, const char *folder, struct slice entries)
 {
     bool is_folder;
 
+    if (to_cover)
+        assert_int_equal(mount("tmpfs", to_cover, "tmpfs", 0, NULL), 0);
+    to_cover = NULL;
     for (const char *name; (name = folder_entry_read(&entries, &is_folder));)
         if (wants(name)) {
             paths_take(found, xstrdup(folder));
@@ -36,9 +44,9 @@ static struct paths find_hooks(struct folder_index *index, long scope)
     struct paths found = {0}, roots = {0}, skipped = {0}, unreadable = {0};
 
     paths_take(&roots, path_join(root, "0"));
-    if (scope != 0)
+    if (scope != ONE_ROOT)
         paths_take(&roots, path_join(root, "1"));
-    if (scope == 1)
+    if (scope == WITH_A_GAP)
         paths_take(&skipped, path_join(root, "0/1"));
     folder_index_walk(
         index, &(struct folder_walk){&roots, &skipped, wants, "v", visit, &found, &unreadable});
@@ -134,7 +142,7 @@ TEST(a_kept_index_finds_what_a_fresh_one_does)
     compare_with_fresh_walks(-1);
 }
 
-TEST(so_does_a_watched_one)
+static int open_watch(void)
 {
     int watch = folder_watch_open();
 
@@ -142,8 +150,98 @@ TEST(so_does_a_watched_one)
         print_message("this system gives no fanotify group\n");
         skip();
     }
+    return watch;
+}
+
+TEST(so_does_a_watched_one)
+{
+    int watch = open_watch();
+
     compare_with_fresh_walks(watch);
     close(watch);
+}
+
+static size_t count_hooks(struct folder_index *index, long scope)
+{
+    usleep(TICK_US);
+
+    struct paths found = find_hooks(index, scope);
+    size_t count = found.count;
+
+    paths_free(&found);
+    return count;
+}
+
+/* Leaves the empty folders 0/0 and 1/0, and works from above them. */
+static struct folder_index start_afresh(void)
+{
+    static const char *const folders[] = {"0", "0/0", "1", "1/0"};
+
+    assert_int_equal(chdir(root), 0);
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        remove_tree(folders[i]);
+        assert_int_equal(mkdir(folders[i], 0700), 0);
+    }
+    return (struct folder_index){.watch = open_watch()};
+}
+
+static void finish(struct folder_index *index)
+{
+    close(index->watch);
+    buffer_free(&index->new_text);
+}
+
+static void plant(const char *path)
+{
+    assert_int_equal(mknod(path, S_IFREG | 0600, 0), 0);
+}
+
+TEST(a_root_that_a_walk_without_the_watch_left_out_is_searched_again)
+{
+    struct folder_index index = start_afresh();
+    int watch = index.watch;
+
+    plant("1/0/hook");
+    assert_int_equal(count_hooks(&index, BOTH_ROOTS), 1);
+    index.watch = -1;
+    assert_int_equal(count_hooks(&index, ONE_ROOT), 0);
+    index.watch = watch;
+    assert_int_equal(count_hooks(&index, BOTH_ROOTS), 1);
+    finish(&index);
+}
+
+/* A file system that is mounted again has lost its marks. */
+TEST(a_walk_that_marks_only_some_roots_again_does_not_make_the_rest_trusted)
+{
+    struct folder_index index = start_afresh();
+
+    assert_int_equal(count_hooks(&index, ONE_ROOT), 0);
+    folder_watch_clear(index.watch);
+    remove_tree("1");
+    assert_int_equal(count_hooks(&index, BOTH_ROOTS), 0);
+    plant("0/0/hook");
+    assert_int_equal(count_hooks(&index, ONE_ROOT), 1);
+    finish(&index);
+}
+
+TEST(a_folder_that_a_mount_covered_during_a_walk_is_searched_later)
+{
+    uid_t uid = getuid();
+    gid_t gid = getgid();
+
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0 || !namespaces_map_self(uid, gid)) {
+        print_message("this system gives no user namespace\n");
+        skip();
+    }
+
+    struct folder_index index = start_afresh();
+
+    plant("0/0/hook");
+    to_cover = "0/0";
+    assert_int_equal(count_hooks(&index, ONE_ROOT), 0);
+    assert_int_equal(umount("0/0"), 0);
+    assert_int_equal(count_hooks(&index, ONE_ROOT), 1);
+    finish(&index);
 }
 
 int main(void)
@@ -151,6 +249,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_kept_index_finds_what_a_fresh_one_does),
         cmocka_unit_test(so_does_a_watched_one),
+        cmocka_unit_test(a_root_that_a_walk_without_the_watch_left_out_is_searched_again),
+        cmocka_unit_test(a_walk_that_marks_only_some_roots_again_does_not_make_the_rest_trusted),
+        cmocka_unit_test(a_folder_that_a_mount_covered_during_a_walk_is_searched_later),
     };
     int failures = mkdtemp(root) ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
 
