@@ -68,15 +68,22 @@ static void do_nothing(int number)
 static int execute(const struct running_command *running, char **command,
                    const sigset_t *callers_mask)
 {
+    sigset_t own_mask;
+
     if (signal(SIGTSTP, do_nothing) == SIG_IGN)
         signal(SIGTSTP, SIG_IGN);
     setpgid(0, 0);
     if (running->terminal >= 0)
         tcsetpgrp(running->terminal, getpgrp());
     close(running->channel);
-    sigprocmask(SIG_SETMASK, callers_mask, NULL);
+    sigprocmask(SIG_SETMASK, callers_mask, &own_mask);
     execvp(command[0], command);
-    return explain_failure(command[0], errno);
+
+    int error = errno;
+
+    /* After vfork(), a death inside malloc() would leave the first process its heap locked. */
+    sigprocmask(SIG_SETMASK, &own_mask, NULL);
+    return explain_failure(command[0], error);
 }
 
 /* fork() adds a twentieth to a short run. But a deadline must hold even if the start hangs. */

@@ -1,6 +1,7 @@
 """`egressctl run` as a command: streams, statuses, signals, variables, summary and lifetime."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -229,7 +230,7 @@ def test_roots_first_run_never_forks_beside_a_thread(egress, scratch):
     for pid, call in (line.split(maxsplit=1) for line in calls):
         if call.startswith("exit("):
             threads -= 1
-        elif pid == main and call.startswith(("clone", "fork")) and "CLONE_VFORK" not in call:
+        elif pid == main and re.match(r"(clone|fork)(?!.*(CLONE_VFORK|ENOSYS))", call):
             started.append("thread" if "CLONE_THREAD" in call else f"fork beside {threads}")
             threads += "CLONE_THREAD" in call
     assert set(started) == {"thread", "fork beside 0"}
