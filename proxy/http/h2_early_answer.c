@@ -3,12 +3,12 @@
  * - it hangs if a success is complete before its upload. So that has no length, and its end waits.
  * - at the head of a failure it ends its upload short, for which nghttp2 resets the stream, and the
  *   body is lost. So that head waits for its body.
- * Neither waits for longer than a second in which nothing comes. */
+ * Neither waits for longer than 3 seconds in which nothing comes. */
 #include "proxy/http/h2_private.h"
 
 #include <stdlib.h>
 
-enum { STALL_MS = 1000 };
+enum { STALL_MS = 3000 };
 
 struct early_answer {
     struct h2_leg *leg;
