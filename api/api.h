@@ -60,6 +60,7 @@ struct api_fact {
     const char *phrase; /* in a sentence, with * for its value; NULL for the value alone */
     const char *values; /* all that it can be, with spaces between; NULL for any text */
     const char *host;   /* the only host on which actions have it, or NULL */
+    bool only_explains; /* so no rule may depend on it */
     /* Appends the canonical spelling of a glob. NULL leaves it as typed. */
     void (*spell)(struct slice glob, struct buffer *out);
 };

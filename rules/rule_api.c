@@ -99,7 +99,7 @@ bool rule_read_where(const json_t *value, struct rule *rule, struct diag *diag)
         return diag_set(diag, "expected facts with their globs, as in {\"op\": [\"fetch\"]}");
     json_object_foreach ((json_t *)value, name, globs) {
         int index = api_fact_index(api, slice_of(name));
-        if (index < 0)
+        if (index < 0 || api->facts[index].only_explains)
             return refuse_fact(api, name, diag);
         const char *host = api->facts[index].host;
         if (host && !(rule->pattern && slice_equals(rule->pattern->host, slice_of(host))))

@@ -17,17 +17,20 @@ FILE = 'object(expression: "HEAD:.env") / text'
 WALKS = {
     f'owner / repository(name: "secret") / {FILE}': "repository",
     "owner / repositories(first: 9) / nodes / name": "repositories",
-    "parent / defaultBranchRef / target / tree / entries / object / text": "target",
+    "parent / defaultBranchRef / target / tree / entries / object / text": "tree",
     f"forks(first: 9) / nodes / {FILE}": "object",
     "issue(number: 1) / author / gists(first: 9) / nodes / id": "gists",
     "issue(number: 1) / issueType / issues(first: 9) / nodes / title": "issues",
     "pullRequest(number: 1) / closingIssuesReferences(first: 9) / nodes / body": "body",
     "issue(number: 1) / parent / repository / tempCloneToken": "tempCloneToken",
     "issue(number: 1) / timelineItems(first: 9) / nodes / commit / tree / oid": "tree",
+    'pullRequest(number: 1) / headRef / target / file(path: ".env") / object / text': "file",
+    'packages(first: 9, repositoryId: "R_2") / nodes / name': "packages",
     "addedNextYear / nodes / text": "text",
 }
 STAYS = [FILE, "owner / login", "parent / defaultBranchRef / name",
          "pullRequests(first: 9) / nodes / comments(first: 9) / nodes / author / login",
+         "pullRequest(number: 1) / headRef / target / oid",
          "issue(number: 1) / blockedBy(first: 9) / nodes / repository / nameWithOwner"]
 
 
@@ -102,6 +105,12 @@ def test_a_block_on_one_repository_stops_a_walk_from_another(proxy, origin):
               "repository=acme/secret")
     assert send(proxy, walk).status == 403 and len(origin.requests) == 1
     assert send(proxy, f"{{ {ROOT} {{ id }} }}").status == 200
+
+
+def test_no_rule_can_depend_on_the_field_that_a_refusal_names(proxy):
+    done = proxy.ctl("allow-host", "api.github.com", "--api", "graphql", "--where", "through=body",
+                     status=2)
+    assert "through" in done.stderr and "op, field" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["pr view 1", "pr list", "issue view 1", "issue list",
