@@ -145,38 +145,44 @@ static struct slice from_here(const struct graphql_document *document, char kind
 
 static bool parse_selection_set(struct graphql_document *document, bool keeps);
 
+/* From after its name. */
+static bool parse_and_keep_field(struct graphql_document *document, struct slice key,
+                                 struct slice name)
+{
+    struct graphql_field field = {.name = name, .key = key, .arguments = from_here(document, '(')};
+    size_t index = selection_count(document);
+
+    if (!parse_arguments(document) || !parse_directives(document))
+        return false;
+    field.selection = from_here(document, '{');
+    if (!keep_selection(document, &field) ||
+        (field.selection.length && !parse_selection_set(document, document->keeps_inner)))
+        return false;
+    selections_of(document)[index].inner_count = selection_count(document) - index - 1;
+    return true;
+}
+
 static bool parse_selection(struct graphql_document *document, bool keeps)
 {
-    struct graphql_field field = {0};
+    struct slice key, name;
 
     if (take(document, '.')) {
         bool typed = accept_word(document, SLICE("on"));
         if (typed || document->lexer.kind != GRAPHQL_NAME)
             return (!typed || expect(document, GRAPHQL_NAME)) && parse_directives(document) &&
                    parse_selection_set(document, keeps);
-        return expect_name(document, &field.name) && parse_directives(document) &&
-               (!keeps || keep_selection(document, &field));
+        return expect_name(document, &name) && parse_directives(document) &&
+               (!keeps || keep_selection(document, &(struct graphql_field){.name = name}));
     }
-    if (!expect_name(document, &field.key))
+    if (!expect_name(document, &key))
         return false;
-    field.name = field.key;
-    if (take(document, ':') && !expect_name(document, &field.name))
+    name = key;
+    if (take(document, ':') && !expect_name(document, &name))
         return false;
-    if (!keeps)
-        return parse_arguments(document) && parse_directives(document) &&
-               (document->lexer.kind != '{' || parse_selection_set(document, false));
-    field.arguments = from_here(document, '(');
-    if (!parse_arguments(document) || !parse_directives(document))
-        return false;
-    field.selection = from_here(document, '{');
-
-    size_t index = selection_count(document);
-
-    if (!keep_selection(document, &field) ||
-        (field.selection.length && !parse_selection_set(document, document->keeps_inner)))
-        return false;
-    selections_of(document)[index].inner_count = selection_count(document) - index - 1;
-    return true;
+    if (keeps)
+        return parse_and_keep_field(document, key, name);
+    return parse_arguments(document) && parse_directives(document) &&
+           (document->lexer.kind != '{' || parse_selection_set(document, false));
 }
 
 static bool parse_and_keep_selection(struct graphql_document *document)
