@@ -220,9 +220,10 @@ def test_a_secret_in_a_variable_of_another_name_becomes_its_placeholder(jail):
 
 
 def test_roots_first_run_never_forks_beside_a_thread(egress, scratch):
-    """The child would hang on a lock that the thread held. The search is slowed down here."""
+    """The child would hang on a lock that the thread held. strace slows the search down."""
     jail = Jail(egress, root=True).start()
-    run("strace", "--follow-forks", "--output=calls", "--trace=/^clone,/^fork,exit,execve,getdents64",
+    run("strace", "--follow-forks", "--output=calls",
+        "--trace=/^clone,/^fork,exit,execve,getdents64",
         "--inject=getdents64:delay_enter=500ms:when=1", *jail.command("true"),
         env={"ASAN_OPTIONS": "detect_leaks=0"})
     calls = (scratch / "calls").read_text().splitlines()
