@@ -39,11 +39,12 @@ size_t http1_measure_head(struct slice bytes, size_t *scanned)
     return 0;
 }
 
-static bool take_line(struct slice *rest, enum sender sender, struct slice *line)
+/* False if it ends in a bare LF. */
+static bool take_line(struct slice *rest, struct slice *line)
 {
     *line = slice_split(rest, '\n');
     if (line->length == 0 || line->data[line->length - 1] != '\r')
-        return sender == FROM_SERVER;
+        return false;
     line->length--;
     return true;
 }
@@ -64,7 +65,7 @@ static const char *add_field(struct http_fields *fields, struct slice name, stru
 /* For both of these, `rest` must be kept by `fields`. */
 static const char *parse_client_fields(struct slice rest, struct http_fields *fields)
 {
-    for (struct slice line; take_line(&rest, FROM_CLIENT, &line);) {
+    for (struct slice line; take_line(&rest, &line);) {
         struct slice value = line, name = slice_split(&value, ':');
 
         if (line.length == 0)
@@ -118,7 +119,10 @@ static const char *parse_server_fields(struct slice rest, struct http_fields *fi
     const char *problem = NULL;
     bool follows_field = false;
 
-    for (struct slice line; !problem && take_line(&rest, FROM_SERVER, &line) && line.length;) {
+    for (struct slice line; !problem;) {
+        *mended |= !take_line(&rest, &line);
+        if (!line.length)
+            break;
         *mended |= blank_out_controls(line);
 
         struct slice value = line, name = slice_split(&value, ':');
@@ -195,31 +199,38 @@ static const char *parse_request_line(struct slice line, struct http_head *head)
     return NULL;
 }
 
+/* A whole URL needs one too (RFC 9112, section 3.2). */
+static const char *check_host(const struct http_head *head)
+{
+    const struct http_field *host = http_fields_find(&head->fields, SLICE("host"));
+
+    if (host && !host->value.length && head->authority.length)
+        return "the Host is empty";
+    return head->version == HTTP_1_1 && !(host && head->authority.length) ? "there is no Host"
+                                                                          : NULL;
+}
+
 const char *http1_parse_request(struct slice bytes, struct http_head *head)
 {
     struct slice line, rest = http_fields_keep(&head->fields, bytes);
-    const char *problem =
-        take_line(&rest, FROM_CLIENT, &line) ? parse_request_line(line, head) : bare_line_feed;
+    const char *problem = take_line(&rest, &line) ? parse_request_line(line, head) : bare_line_feed;
 
     if (!problem)
         problem = parse_client_fields(rest, &head->fields);
     if (!problem)
         problem = http_head_take_hop_fields(head);
-    /* A whole URL needs one too (RFC 9112, section 3.2), but real clients omit it from CONNECT. */
-    if (!problem && head->version == HTTP_1_1 && !http_method_is(head, SLICE("CONNECT")) &&
-        (!head->authority.length || !http_fields_find(&head->fields, SLICE("host"))))
-        problem = "there is no Host";
-    return problem;
+    /* Real clients omit it from CONNECT. */
+    return problem || http_method_is(head, SLICE("CONNECT")) ? problem : check_host(head);
 }
 
 static const char *parse_status_line(struct slice line, struct http_head *head)
 {
-    head->mended = blank_out_controls(line);
+    head->mended |= blank_out_controls(line);
 
     struct slice version = slice_split(&line, ' ');
 
-    while (line.length && is_blank(line.data[0]))
-        line = slice_skip(line, 1);
+    for (; line.length && is_blank(line.data[0]); line = slice_skip(line, 1))
+        head->mended = true;
 
     struct slice digits = slice_split(&line, ' ');
     uint64_t status;
@@ -237,7 +248,7 @@ const char *http1_parse_response(struct slice bytes, bool answers_head, struct h
 {
     struct slice line, rest = http_fields_keep(&head->fields, bytes);
 
-    take_line(&rest, FROM_SERVER, &line);
+    head->mended = !take_line(&rest, &line);
     head->framing = FRAMING_CLOSE;
 
     const char *problem = parse_status_line(line, head);

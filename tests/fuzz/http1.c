@@ -177,7 +177,7 @@ static bool is_known_leeway(const struct message *ours, struct slice input, size
     struct slice line = line_at(input, error_at);
 
     if (error_at <= ours->head_size)
-        return ours->head.status != 0; /* a server's bare LF, or its repeated length */
+        return ours->head.status != 0; /* as a server's repeated length */
     /* The syntax of a chunk extension, or a trailer that we drop. */
     return memchr(line.data, ';', line.length) ||
            has_framing_field(slice_skip(slice_take(input, error_at), ours->head_size));

@@ -136,6 +136,7 @@ TEST(a_request_with_two_readings_is_refused)
          "one 'chunked'"},
         {SLICE("POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n"), "only HTTP/1.1"},
         {SLICE(GET "Host: b.test\r\n\r\n"), "more than one Host"},
+        {SLICE("GET http://a.test/ HTTP/1.1\r\nHost: \r\n\r\n"), "Host is empty"},
         {SLICE(GET "A: b\r\n c\r\n\r\n"), "folded"},
         {SLICE(GET "A: b\rC: d\r\n\r\n"), "control character"},
         {SLICE(GET "A: \0\r\n\r\n"), "control character"},
@@ -196,6 +197,26 @@ TEST(a_response_is_framed_by_its_status_and_then_by_its_fields)
     }
 }
 
+TEST(a_bare_line_feed_from_a_server_leaves_the_end_in_doubt)
+{
+    static const char *const sections[] = {"A: b\r\n\r\n", "A: b\n\r\n", "A: b\r\n\n"};
+
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        char *whole = xasprintf(OK "%s", sections[i]);
+        struct http_fields trailers = {0};
+        bool mended = false;
+
+        assert_null(http1_parse_trailers(slice_of(sections[i]), FROM_SERVER, &trailers, &mended));
+        assert_int_equal(mended, i > 0);
+        assert_contains(response(slice_of(whole), false), "A: b\r\n");
+        assert_int_equal(head.mended, i > 0);
+        http_fields_free(&trailers);
+        free(whole);
+    }
+    assert_contains(response(SLICE("HTTP/1.1 200 OK\n\r\n"), false), "200 OK\r\n");
+    assert_true(head.mended);
+}
+
 TEST(a_sloppy_response_is_put_right_and_an_ambiguous_one_refused)
 {
     assert_string_equal(
@@ -207,6 +228,8 @@ TEST(a_sloppy_response_is_put_right_and_an_ambiguous_one_refused)
     assert_string_equal(
         response(SLICE(OK "Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n"), false),
         OK "Transfer-Encoding: chunked\r\n\r\n");
+    assert_true(head.mended);
+    assert_contains(response(SLICE("HTTP/1.1  200 OK\r\n\r\n"), false), OK);
     assert_true(head.mended);
     assert_string_equal(response(SLICE(OK "Content-Length : 2\r\n\r\n"), false),
                         OK "Content-Length: 2\r\n\r\n");
@@ -270,6 +293,8 @@ int main(void)
         cmocka_unit_test_teardown(a_request_with_two_readings_is_refused, tear_down),
         cmocka_unit_test_teardown(the_number_of_fields_is_bounded, tear_down),
         cmocka_unit_test_teardown(a_response_is_framed_by_its_status_and_then_by_its_fields,
+                                  tear_down),
+        cmocka_unit_test_teardown(a_bare_line_feed_from_a_server_leaves_the_end_in_doubt,
                                   tear_down),
         cmocka_unit_test_teardown(a_sloppy_response_is_put_right_and_an_ambiguous_one_refused,
                                   tear_down),
