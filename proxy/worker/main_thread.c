@@ -115,10 +115,18 @@ static json_t *on_accept(struct main_thread *thread, struct message *message)
     return json_object();
 }
 
+static void retire_clients(struct main_thread *thread)
+{
+    workers_retire_clients(thread->workers);
+    thread->retire_step_ms = clock_steady_ms() + RETIRE_STEP_MS;
+}
+
+/* `egressctl restart` returns on this answer, so the clients are told first. */
 static json_t *on_retire(struct main_thread *thread, struct message *message)
 {
     thread->drain_until_ms =
         clock_steady_ms() + json_integer_value(json_object_get(message->json, "drain_ms"));
+    retire_clients(thread);
     return json_object();
 }
 
@@ -174,10 +182,8 @@ static bool has_drained(struct main_thread *thread)
 {
     int64_t now_ms = clock_steady_ms();
 
-    if (now_ms >= thread->retire_step_ms) {
-        thread->retire_step_ms = now_ms + RETIRE_STEP_MS;
-        workers_retire_clients(thread->workers);
-    }
+    if (now_ms >= thread->retire_step_ms)
+        retire_clients(thread);
     if (now_ms < thread->drain_until_ms && workers_are_busy(thread->workers))
         return false;
     thread->grace_ms = 0;
