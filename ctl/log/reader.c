@@ -409,11 +409,22 @@ static bool folder_was_replaced(const struct log_place *place)
     return replaced;
 }
 
+/* Of the last file that has a record, all of them having been read. */
+static uint64_t latest_seq(struct reader *reader)
+{
+    struct slice line;
+    struct log_entry entry;
+
+    while (log_line_reader_previous(&reader->window, &line))
+        if (log_line_parse(&reader->parser, line, &entry) == LOG_LINE_OK)
+            return entry.seq;
+    return reader->files.count ? reader->files.items[reader->files.count - 1].seq : 0;
+}
+
 bool reader_refresh(struct reader *reader)
 {
     struct stat named, held = {0};
     struct slice line;
-    struct log_entry entry = {0};
 
     if (folder_was_replaced(&reader->place))
         return diag_refuse(&reader->failure, ERROR_NOT_FOUND,
@@ -432,14 +443,12 @@ bool reader_refresh(struct reader *reader)
 
     /* Several files may have come and gone since, so go on with the first that has newer records.
      */
-    while (log_line_reader_previous(&reader->window, &line) &&
-           log_line_parse(&reader->parser, line, &entry) != LOG_LINE_OK)
-        continue;
+    uint64_t seq = latest_seq(reader);
+
     if (!list_files(reader))
         return false;
     reader->first = 0;
-    while (reader->first < reader->files.count &&
-           reader->files.items[reader->first].seq <= entry.seq)
+    while (reader->first < reader->files.count && reader->files.items[reader->first].seq <= seq)
         reader->first++;
     enter_file(reader, reader->first);
     return true;

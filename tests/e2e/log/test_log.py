@@ -129,6 +129,17 @@ def test_follow_and_the_chain_go_on_across_rotation_and_restarts(proxy, scratch)
     wait_for(lambda: (scratch / "out").read_text() == stored, "log -f to catch up")
 
 
+def test_follow_repeats_nothing_if_it_starts_in_mid_rotation(egress, scratch):
+    egress.ctl("allow-host", "a.test")
+    egress.log_path.rename(f"{egress.log_path}.{1:012}")
+    with open(scratch / "out", "w") as out:
+        egress.spawn("egressctl", "log", "-f", "--json", stdout=out)
+    wait_for((scratch / "out").read_text, "the rotated file")
+    egress.ctl("allow-host", "b.test")
+    wait_for(lambda: (scratch / "out").read_text().endswith(egress.log_path.read_text()))
+    assert (scratch / "out").read_text() == egress.ctl("log", "--json").stdout
+
+
 @pytest.mark.egressd(settings={"log": {"rotate_size": "8KiB", "keep_size": "64KiB"}})
 def test_old_files_go_by_total_size_and_by_age(proxy):
     def rotated():
