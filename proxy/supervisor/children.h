@@ -34,7 +34,8 @@ struct children {
     /* The children's own. */
     struct supervisor *supervisor;
     struct candidate candidate;
-    uint64_t ca_stamp; /* of the CA that the last signer tried */
+    struct diag signer_refusal; /* by the proxy process, of the last that it answered for, or "" */
+    uint64_t ca_stamp;          /* of the CA that the last signer tried */
     struct timer deadline;
 };
 

@@ -55,18 +55,20 @@ static void on_handed_over(void *context, const json_t *reply, struct completion
 {
     struct children *children = context;
 
-    if (!json_object_get(reply, "error"))
+    diag_set(&children->signer_refusal, "%s", message_text(reply, "error"));
+    if (!*children->signer_refusal.text)
         return;
-    diag_set(&children->signer_fault, "%s", message_text(reply, "error"));
+    children->signer_fault = children->signer_refusal;
     completion_fail(completion, children->signer_fault.text);
 }
 
+/* A refused signer's replacement may have cleared `signer_fault` by now. */
 static void on_caught_up(void *context, const json_t *reply, struct completion *completion)
 {
     const struct children *children = context;
 
-    if (reply && *children->signer_fault.text)
-        completion_fail(completion, children->signer_fault.text);
+    if (reply && *children->signer_refusal.text)
+        completion_fail(completion, children->signer_refusal.text);
 }
 
 /* The jobs end when the proxy process has answered all that was sent before. */
