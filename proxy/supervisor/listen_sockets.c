@@ -145,6 +145,16 @@ void sockets_close_inherited(struct sockets *sockets)
     LIST_INIT(&sockets->inherited);
 }
 
+void sockets_shut_inherited(struct sockets *sockets)
+{
+    const struct listening *listening;
+
+    LIST_FOREACH (listening, &sockets->inherited, link)
+        if (listening->address.port)
+            shutdown(listening->fd, SHUT_RD);
+    sockets_close_inherited(sockets);
+}
+
 bool sockets_match(const struct listening *socket, const struct endpoint *address)
 {
     struct endpoint wanted = *address;

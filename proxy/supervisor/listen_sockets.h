@@ -52,6 +52,8 @@ void sockets_inherit(struct sockets *sockets, const struct listening *socket);
 /* Adds the inherited socket with this id, if there is one. The set must have room. */
 void sockets_claim(struct sockets *sockets, uint64_t id, struct socket_set *set);
 void sockets_close_inherited(struct sockets *sockets);
+/* Likewise, and their ports refuse at once, though the daemon before may still hold them. */
+void sockets_shut_inherited(struct sockets *sockets);
 /* True if `socket` is what opening `address` would give. */
 bool sockets_match(const struct listening *socket, const struct endpoint *address);
 

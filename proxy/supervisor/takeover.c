@@ -187,7 +187,7 @@ static void begin_serving(struct supervisor *supervisor)
     for (struct message *item = NULL; (item = next_item(takeover, item, "captures"));)
         logger_attach_captures(supervisor->logger, message_take_fd(item, 0));
     old_proxies_start(&supervisor->old_proxies, completion);
-    sockets_close_inherited(&supervisor->registry.sockets);
+    sockets_shut_inherited(&supervisor->registry.sockets);
     completion_release(completion);
     free(detail);
 }

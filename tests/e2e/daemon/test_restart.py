@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from harness import PATIENCE, payload, run, wait_for
+from harness import PATIENCE, Wire, payload, run, wait_for
 from harness.jail import Jail
 from harness.proxy import is_alive
 
@@ -272,15 +272,17 @@ def test_new_settings_apply_and_chosen_ports_stay(egress, origin):
     egress.ctl("allow-host", "a.test")
     egress.start(settings=settings, stdout=subprocess.PIPE)
     output, before = egress.process.stdout, egress.ctl_json("status")
+    stream = egress.client(3201).stream("http://a.test/events")
     egress.write_settings({**settings, "listen": ["127.0.0.1:0", "127.0.0.1:3202"]})
     restart(egress)
     after = egress.ctl_json("status")
     assert after["listeners"][0] == before["listeners"][0]
     assert run("curl", "-s", f"http://{before['metrics']}/healthz").stdout == "ok\n"
     assert egress.client(3202).get("http://a.test/").status == 200
-    wait_until_alone(egress)
-    with pytest.raises(ConnectionRefusedError):
+    with pytest.raises(ConnectionRefusedError):  # though the old daemon still has that socket
         socket.create_connection(("127.0.0.1", 3201))
+    assert stream.next_event() == "tick"
+    Wire.close_all()
     egress.stop()
     records = [json.loads(line) for line in output]
     assert [record["seq"] for record in records] == list(range(1, len(records) + 1))
