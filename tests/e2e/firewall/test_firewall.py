@@ -370,6 +370,7 @@ def test_dockers_resolver_is_no_way_out(proxy, user, backend):
         run("iptables-restore", input=DOCKER)
         assert user.look_up("before.test", "127.0.0.11") == PUBLIC_V4
         firewall(proxy, "apply", *user.flags, "--allow-local", "1-65535/udp", backend=backend)
+        forget_connections()
         assert user.look_up(SECRET_NAME, "127.0.0.11").startswith("198.1")
         user.attempt("udp", "127.0.0.11", 40053)
         assert proxy.record("packet", address="127.0.0.11", port=40053)

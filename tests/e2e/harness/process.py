@@ -1,12 +1,13 @@
-"""Running a program to its end."""
+"""Running a program."""
 
+import contextlib
 import json
 import os
 import re
 import shlex
 import subprocess
 
-from .waiting import PATIENCE
+from .waiting import PATIENCE, in_background
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 
@@ -17,6 +18,22 @@ class Result(subprocess.CompletedProcess):
 
     def json_lines(self):
         return [json.loads(line) for line in self.stdout.splitlines()]
+
+
+class Process(subprocess.Popen):
+    def communicate(self, input=None, timeout=2 * PATIENCE):
+        """Popen's own would lose what an earlier readline() has read ahead."""
+        outputs = {}
+        readers = [in_background(lambda pipe: outputs.update({pipe: pipe.read()}), pipe)
+                   for pipe in (self.stdout, self.stderr) if pipe]
+        if self.stdin:
+            with contextlib.suppress(BrokenPipeError), self.stdin:
+                if input:
+                    self.stdin.write(input)
+        self.wait(timeout)
+        for reader in readers:
+            reader.join(timeout)
+        return tuple(pipe and outputs[pipe] for pipe in (self.stdout, self.stderr))
 
 
 def as_user(user):

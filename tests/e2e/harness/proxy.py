@@ -10,7 +10,7 @@ import psutil
 
 from .client import Client
 from .namespace import RESOLVER
-from .process import SANITIZER_REPORT, as_user, run
+from .process import SANITIZER_REPORT, Process, as_user, run
 from .waiting import PATIENCE, wait_for
 
 
@@ -52,7 +52,7 @@ class Proxy(Client):
     def spawn(self, *command, env=None, user=None, **options):
         """Starts any program, with pipes unless told otherwise. It ends with the test."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen(
+        process = Process(
             list(map(str, command)), **{"text": True, **pipes, **options}, **as_user(user),
             env={**os.environ, "EGRESS_STATE": str(self.state), **(env or {})})
         self.spawned.append(process)

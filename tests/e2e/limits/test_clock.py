@@ -109,6 +109,7 @@ def test_a_clock_that_goes_back_lengthens_no_rule(egress, clock, daemon):
     stored = policy.read_text()
     clock.set(-3 * DAY)  # only the daemon is there to notice this
     wait_for(lambda: policy.read_text() != stored, "the rules to follow")
+    egress.ctl("reload")  # lest the daemon's own cut a request below
     clock.set(-3 * DAY + 4 * HOUR)
     wait_for(lambda: reasons() == ["not_allowed"] * 3, "every rule to have expired")
 

@@ -244,9 +244,10 @@ def test_the_sandbox_with_most_gives_way_and_verify_knows(a_test_is_allowed, pro
 
 
 @pytest.mark.egressd("--workers", "1")
-def test_falling_behind_drops_captures_and_no_record(a_test_is_allowed, proxy):
+def test_falling_behind_drops_captures_and_no_record(a_test_is_allowed, proxy, origin):
     size = 4_000_000
     proxy.ctl("capture", "on", "--body-bytes", size)
+    origin.protocols = ["http/1.1"]  # so that an exchange ends with its last byte
     connection = proxy.open("https://a.test/", "h1")
     connection.get("/")
     proxy.signal(signal.SIGSTOP)

@@ -151,10 +151,8 @@ def test_nothing_outlives_its_permission(proxy, origin, serve, scratch, name):
 
 def expire_rules(proxy):
     policy = proxy.ctl_json("-s", "box", "export")
-    proxy.ctl("proxy", "box", "--block-host", "timer.test", "--for", "1s")
-    rules = proxy.ctl_json("-s", "box", "export")["rules"]
-    expires = next(rule["expires"] for rule in rules if "expires" in rule)
-    policy["rules"] = [{**rule, "expires": expires} for rule in policy["rules"]]
+    [timer] = proxy.ctl_json("-s", "box", "block-host", "timer.test", "--for", "1s")["added"]
+    policy["rules"] = [{**rule, "expires": timer["expires"]} for rule in policy["rules"]]
     proxy.ctl("-s", "box", "import", "-", input=json.dumps(policy))
     proxy.wait_for_records(5, "request", reason="revoked")
 

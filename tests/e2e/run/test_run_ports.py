@@ -106,6 +106,7 @@ def test_a_port_is_published_later_and_outlasts_the_daemon(jail, start):
     assert fetch(port) == 5
     assert jail.daemon.record("change", detail=f"publish {address}:7000")["sandbox"] == "job"
     jail.daemon.restart()
+    jail.daemon.record("change", detail="run resumed")
     assert fetch(port) == 5
     assert "only a sandbox of" in jail.ctl("-s", "default", "publish", "7000", status=1).stderr
     assert "name the run" in jail.ctl("publish", "7000", status=2).stderr

@@ -34,6 +34,7 @@ def test_it_goes_on_with_its_usage_rules_secrets_and_counts(jail, origin, killed
         jail.start()
     else:
         jail.daemon.restart()
+    jail.daemon.record("change", detail="run resumed")
     assert fetch(process, "https://a.test/") == "200"
     assert origin.requests[-1].headers["authorization"] == "hush-hush-hush"
     assert fetch(process, "--noproxy b.test https://b.test/") == "200"

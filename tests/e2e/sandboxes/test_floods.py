@@ -219,7 +219,7 @@ def test_few_descriptors_are_shared_out_and_status_shows_how(proxy, bad, origin,
     wait_for(lambda: "bad" not in shares(proxy)["connections"]["sandboxes"], "all to be given back")
 
 
-@pytest.mark.egressd(settings={"limits": {"connections": 1000}})
+@pytest.mark.egressd("--workers", 1, settings={"limits": {"connections": 1000}})
 def test_silent_connections_give_way_to_a_client_with_a_token(proxy, origin):
     tenants = [proxy.sandbox(name, "--listen", "127.0.0.1:3200", "--token", "--extends", "default")
                for name in ("one", "two")]

@@ -104,6 +104,7 @@ def test_a_new_value_applies_at_once_on_an_open_connection(proxy, origin, key):
     connection.get("/", headers=bearer(key))
     assert set_secret(proxy, value="the-second-value") == key == proxy.env()["API_KEY"]
     connection.get("/", headers=bearer(key))
+    proxy.wait_for_records(2, "request")  # the removal would cut one that is still open
     proxy.ctl("secret", "rm", "API_KEY")
     connection.get("/", headers=bearer(key))
     assert [request.headers["authorization"] for request in origin.requests] == [

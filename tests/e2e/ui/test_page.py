@@ -414,10 +414,10 @@ def test_a_postinstall_scripts_request_is_two_clicks_away(jail, origin, show):
     page.sees("#runs tr:last-child", "npm install", "exit 0")
     page.click("#runs tr:last-child a")
     page.sees("#run-title", "npm install")
+    wait_for(lambda: "other.test" not in page.texts("main")[0], "the other run's rows to go")
     page.sees("#hosts tr", "a.test", shown, "/left")
     assert re.search(r"allow.*a\.test.*POST /collect.*200.*\d+ B", page.sees(
         "#log tr", "/collect", shown), re.DOTALL)
-    assert "other.test" not in page.texts("main")[0]
 
     page.click("#log tr:has([title^='POST /collect']) .what")
     page.sees("#detail .facts", f"/left/{shown}")
