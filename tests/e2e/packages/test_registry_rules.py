@@ -107,6 +107,7 @@ def test_the_fix_spares_one_package(proxy, npm):
     assert "every version of other is withheld" in proxy.get(f"{npm.url}/other").json()["error"]
 
     proxy.wait_for_records(3, "request", reason="package_too_new")
+    proxy.record("request", verdict="allow", status=200)
     for form, row in [([], "npm leaf 1.1.0 downloaded"), (["--csv"], "npm,other,1.0.0,refused,"),
                       (["--markdown"], "| `leaf` | `1.1.0` | `refused` |")]:
         assert row in " ".join(proxy.ctl("log", "summary", "--packages", *form).stdout.split())

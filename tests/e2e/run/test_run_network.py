@@ -179,7 +179,7 @@ def test_nothing_leaves_once_the_daemon_is_dead(jail, origin, resolver):
     process = jail.spawn(f"echo ready; read go; {tries}", flags=["--policy", "allow"])
     jail.daemon.kill()
     output, errors = process.communicate("\n", PATIENCE)
-    assert (output, process.returncode) == ("", 7)
+    assert output == "" and process.returncode in (7, 56)  # refused, or reset as its port closed
     assert "the daemon has ended" in errors
     assert origin.saw_nothing() and resolver.saw_nothing()
     assert jail.outside("sh", "-c", tries).stdout.count("hello") == 3

@@ -96,6 +96,7 @@ def test_a_person_reviews_traffic_and_acts_on_it_by_keyboard(proxy, origin, show
     page.sees("#log", "/live")
 
     for label, status in [("Approve", 200), ("Deny", 403)]:
+        wait_for(lambda: not page.texts("#pending li"))  # or the next would move, and take no key
         stream = hold(proxy, "/drop", label + " me")
         page.sees("#pending", label + " me")
         page.press(button(label) + READY)
