@@ -55,14 +55,15 @@ static long pause_after(long result)
     return result;
 }
 
-ssize_t write(int fd, const void *bytes, size_t length)
+/* The parameters have the C library's names. */
+ssize_t write(int fd, const void *buf, size_t n)
 {
-    return pause_after(syscall(SYS_write, fd, bytes, length));
+    return pause_after(syscall(SYS_write, fd, buf, n));
 }
 
-ssize_t send(int fd, const void *bytes, size_t length, int flags)
+ssize_t send(int fd, const void *buf, size_t n, int flags)
 {
-    return pause_after(syscall(SYS_sendto, fd, bytes, length, flags, NULL, 0));
+    return pause_after(syscall(SYS_sendto, fd, buf, n, flags, NULL, 0));
 }
 
 ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
@@ -80,19 +81,19 @@ int shutdown(int fd, int how)
     return (int)pause_after(syscall(SYS_shutdown, fd, how));
 }
 
-int kill(pid_t pid, int number)
+int kill(pid_t pid, int sig)
 {
-    return (int)pause_after(syscall(SYS_kill, pid, number));
+    return (int)pause_after(syscall(SYS_kill, pid, sig));
 }
 
-int poll(struct pollfd *fds, nfds_t count, int timeout_ms)
+int poll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
-    struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
+    struct timespec limit = {timeout / 1000, timeout % 1000 * 1000000L};
 
-    return (int)pause_after(ppoll(fds, count, timeout_ms < 0 ? NULL : &timeout, NULL));
+    return (int)pause_after(ppoll(fds, nfds, timeout < 0 ? NULL : &limit, NULL));
 }
 
-int epoll_wait(int fd, struct epoll_event *events, int count, int timeout_ms)
+int epoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
 {
-    return (int)pause_after(epoll_pwait(fd, events, count, timeout_ms, NULL));
+    return (int)pause_after(epoll_pwait(epfd, events, maxevents, timeout, NULL));
 }
