@@ -150,7 +150,8 @@ def test_a_sandbox_past_its_share_of_history_is_merged_and_then_slowed(proxy, ba
 
 
 def test_a_run_is_charged_to_the_history_of_its_sandbox(proxy, origin):
-    proxy.ctl("run", "--name", "brief", "--", "curl", "-sS", "http://a.test/" + "x" * 4000)
+    # A share drains by about 3 kB a second, and is not listed once it is empty.
+    proxy.ctl("run", "--name", "brief", "--", "curl", "-sS", "http://a.test/[1-20]" + "x" * 4000)
     assert list(shares(proxy)["log_history"]["sandboxes"]) == ["default"]
 
 
