@@ -176,11 +176,13 @@ def test_a_nested_namespace_has_no_more_power(jail, origin):
 
 def test_nothing_leaves_once_the_daemon_is_dead(jail, origin, resolver):
     tries = f"curl -sS http://a.test/; {CURL} http://a.test/; {CURL} http://{PUBLIC_V4}/"
-    process = jail.spawn(f"echo ready; read go; {tries}", flags=["--policy", "allow"])
+    # The first tries may be reset as the ports close. The second must be refused.
+    process = jail.spawn(f"echo ready; read go; {tries}; read again; {tries}",
+                         flags=["--policy", "allow"])
     jail.daemon.kill()
-    output, errors = process.communicate("\n", PATIENCE)
-    assert output == "" and process.returncode in (7, 56)  # refused, or reset as its port closed
-    assert "the daemon has ended" in errors
+    print(file=process.stdin, flush=True)
+    assert any("the daemon has ended" in line for line in process.stderr)
+    assert (process.communicate("\n", PATIENCE)[0], process.returncode) == ("", 7)
     assert origin.saw_nothing() and resolver.saw_nothing()
     assert jail.outside("sh", "-c", tries).stdout.count("hello") == 3
 
